@@ -1,0 +1,49 @@
+"""The table of model names, which drives the command line, the model file and the contract tests."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from tikhon.contracts import Family
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Where a family lives, the estimators that front it, and the arguments that a name implies."""
+
+    home: str
+    regressor: str
+    classifier: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+    def family(self, **arguments: Any) -> Family:
+        module, _, name = self.home.rpartition(".")
+        return getattr(import_module(f"tikhon.{module}"), name)(**self.arguments | arguments)
+
+
+def _linear(penalty: str) -> Entry:
+    return Entry(
+        "families.linear.Linear", "LinearRegressor", "LinearClassifier", {"penalty": penalty}
+    )
+
+
+def _series(basis: str) -> Entry:
+    return Entry("families.series.Series", "SeriesRegressor", None, {"basis": basis})
+
+
+MODELS = {
+    "auto": Entry("auto.family.Automatic", "Regressor", "Classifier"),
+    "ridge": _linear("ridge"),
+    "lasso": _linear("lasso"),
+    "elastic-net": _linear("elastic-net"),
+    "subset": Entry("families.subset.Subset", "SubsetRegressor"),
+    "polynomial": _series("polynomial"),
+    "trigonometric": _series("trigonometric"),
+    "rbf": _series("rbf"),
+    "spline": Entry("families.spline.Spline", "SplineRegressor"),
+    "local": Entry("families.local.Local", "LocalRegressor"),
+    "kernel": Entry("families.kernel.Kernel", "KernelRegressor", "KernelClassifier"),
+    "additive": Entry("families.additive.Additive", "AdditiveRegressor", "AdditiveClassifier"),
+    "network": Entry("families.network.Network", "NetworkRegressor", "NetworkClassifier"),
+    "projection-pursuit": Entry("families.pursuit.ProjectionPursuit", "ProjectionPursuitRegressor"),
+}

@@ -1,0 +1,27 @@
+"""The contracts between the parts.
+
+    table -> sample -> family.path -> risk curve -> rule -> model
+
+Predictions are on the link scale, without any offset. For several candidates they are shaped
+(rows, candidates), with a last axis for many targets or for more than two classes.
+"""
+
+from tikhon.contracts.knobs import Axis, Curve, KnobValues, grid, ladder
+from tikhon.contracts.model import Choice, Model
+from tikhon.contracts.path import Family, HeldOut, Path, Selector, Split, Validation
+
+__all__ = [
+    "Axis",
+    "Choice",
+    "Curve",
+    "Family",
+    "HeldOut",
+    "KnobValues",
+    "Model",
+    "Path",
+    "Selector",
+    "Split",
+    "Validation",
+    "grid",
+    "ladder",
+]

@@ -1,0 +1,1 @@
+"""From users' tables to the numbers that families fit."""

@@ -1,0 +1,100 @@
+"""What the columns of an encoded matrix are."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tikhon.errors import InputError, require_memory, suggest
+from tikhon.plain import FloatArray, IntArray, Matrix, Plain
+
+UNSEEN = -1
+"""The code of a level that the training rows did not have."""
+
+
+@dataclass(frozen=True, eq=False)
+class Category(Plain):
+    """A column's levels, and the share of the training weight that each has."""
+
+    levels: tuple[str, ...]
+    shares: FloatArray
+
+    @property
+    def shown(self) -> slice:
+        """The levels that get an indicator: all, so that none is special, or one of two."""
+        return slice(int(len(self.levels) == 2), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout(Plain):
+    """Names and kinds of the encoded columns. A category is one column of level codes.
+
+    ``dates`` hold days since 1970. ``flags`` maps each column that marks missing cells to the
+    column in which those cells were filled.
+    """
+
+    width: int
+    given_names: tuple[str, ...] | None = None
+    categories: dict[int, Category] = field(default_factory=dict)
+    dates: tuple[int, ...] = ()
+    flags: dict[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.given_names or tuple(f"x{j}" for j in range(self.width))
+
+    def positions(self, columns: Iterable[str | int] | str | int, argument: str) -> list[int]:
+        """Where the columns are that a user's ``argument`` gives by name or position."""
+        known = {name: j for j, name in enumerate(self.names)}
+        found = []
+        for column in [columns] if isinstance(columns, str | int) else columns:
+            if isinstance(column, int | np.integer) and 0 <= column < self.width:
+                found.append(int(column))
+            elif isinstance(column, str) and column in known:
+                found.append(known[column])
+            else:
+                raise InputError(
+                    f"{argument} names {column!r}, which is not among the columns in use. "
+                    f"{suggest(column, self.names)}"
+                )
+        return found
+
+    @cached_property
+    def sources(self) -> IntArray:
+        """For each column of ``expand``'s result, the encoded column that it comes from."""
+        counts = np.ones(self.width, dtype=np.intp)
+        for j, category in self.categories.items():
+            counts[j] = len(category.levels[category.shown])
+        return np.repeat(np.arange(self.width), counts)
+
+    @cached_property
+    def expanded_names(self) -> tuple[str, ...]:
+        names: list[str] = []
+        for j, name in enumerate(self.names):
+            if category := self.categories.get(j):
+                names.extend(f"{name}={level}" for level in category.levels[category.shown])
+            else:
+                names.append(name)
+        return tuple(names)
+
+    def expand(self, x: Matrix) -> Matrix:
+        """Replace codes by indicators. An unseen level gets the shares: the average effect."""
+        if not self.categories:
+            return x
+        require_memory(
+            len(x) * len(self.sources),
+            f"A design of {len(x):,} rows and {len(self.sources):,} columns",
+            "Drop the categories with the most levels, or use the additive model.",
+        )
+        expanded = np.zeros((len(x), len(self.sources)))
+        starts = np.searchsorted(self.sources, np.arange(self.width))
+        numeric = [j for j in range(self.width) if j not in self.categories]
+        expanded[:, starts[numeric]] = x[:, numeric]
+        for j, category in self.categories.items():
+            codes, shares = x[:, j].astype(np.intp), category.shares[category.shown]
+            block = expanded[:, starts[j] : starts[j] + len(shares)]
+            rows = np.flatnonzero(codes >= category.shown.start)
+            block[rows, codes[rows] - category.shown.start] = 1
+            block[codes == UNSEEN] = shares
+        return expanded

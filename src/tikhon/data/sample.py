@@ -1,0 +1,56 @@
+"""The rows that a family fits."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tikhon.data.layout import Layout
+from tikhon.plain import FloatArray, IntArray, Matrix, Rows
+
+if TYPE_CHECKING:
+    from tikhon.losses import Loss
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Finite, encoded rows. Nothing may write to these arrays: they can be the user's own.
+
+    ``y`` holds numbers, class codes (as floats), or a column per target. ``weights`` are positive
+    with mean 1. ``groups`` and ``time`` are integer codes, the latter in order of time.
+    """
+
+    x: Matrix
+    y: FloatArray
+    weights: FloatArray
+    layout: Layout
+    loss: "Loss"
+    offset: FloatArray | None = None
+    groups: IntArray | None = None
+    time: IntArray | None = None
+    seed: int = 0
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Rows) -> "Sample":
+        weights = self.weights[rows]
+        return replace(
+            self,
+            x=self.x[rows],
+            y=self.y[rows],
+            weights=weights / weights.mean(),
+            offset=None if self.offset is None else self.offset[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            time=None if self.time is None else self.time[rows],
+        )
+
+    def row_losses(self, rows: Rows, predictions: FloatArray) -> FloatArray:
+        """Each row's loss under predictions shaped (rows, candidates[, outputs]), less offset."""
+        if self.offset is not None:
+            predictions = predictions + self.offset[rows, None]
+        return self.loss.risk(self.y[rows, None], predictions)
+
+    def total_loss(self, rows: Rows, predictions: FloatArray) -> FloatArray:
+        """The weighted sum of ``row_losses``: one value per candidate (and target)."""
+        return np.tensordot(self.weights[rows], self.row_losses(rows, predictions), 1)

@@ -1,0 +1,79 @@
+"""Checking what comes with each row: its target, weight, offset, group and time."""
+
+from typing import Any
+
+import numpy as np
+
+from tikhon.data.cells import clean, settle
+from tikhon.data.table import as_table, is_frame, label
+from tikhon.errors import InputError
+from tikhon.plain import FloatArray, IntArray
+
+
+def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatArray:
+    """One finite number per row, or with ``many`` a row of them."""
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        hint = " For classes, use a classifier." if name == "y" else ""
+        raise InputError(f"{name} must hold numbers: {error}.{hint}") from error
+    _check_shape(name, array, rows, many)
+    if not np.isfinite(array).all():
+        kind = "missing (NaN)" if np.isnan(array).any() else "infinite (inf)"
+        first = np.argwhere(~np.isfinite(array))[0, 0]
+        raise InputError(f"{name} has {kind} values, first in row {first}. Drop or correct them.")
+    return array
+
+
+def row_weights(values: Any, rows: int) -> FloatArray:
+    if values is None:
+        return np.ones(rows)
+    weights = numbers(
+        "sample_weight", np.full(rows, values) if np.isscalar(values) else values, rows
+    )
+    if (weights < 0).any():
+        raise InputError(f"Weights can't be negative, but one is {weights.min():g}.")
+    if not weights.any():
+        raise InputError("All weights are zero, which leaves no row to fit.")
+    return weights / weights.max()
+
+
+def labels(name: str, values: Any, rows: int) -> tuple[np.ndarray[Any, Any], IntArray]:
+    """The sorted distinct labels, of any type, and each row's position among them."""
+    array = np.asarray(values)
+    _check_shape(name, array, rows)
+    distinct = set(array.tolist()) if array.dtype == object else np.unique(array)
+    if any(label(value) is None for value in distinct):
+        raise InputError(f"{name} has missing values (NaN). Drop those rows.")
+    try:
+        return np.unique(array, return_inverse=True)
+    except TypeError as error:
+        raise InputError(f"{name} mixes text and numbers. Give it one type.") from error
+
+
+def group_codes(values: Any, rows: int) -> IntArray:
+    """Groups numbered by first appearance, so that renaming them changes nothing."""
+    codes = labels("groups", values, rows)[1]
+    return np.argsort(np.argsort(np.unique(codes, return_index=True)[1]))[codes]
+
+
+def time_codes(values: Any, rows: int) -> IntArray:
+    """Each row's rank among the distinct times. Text is read as dates, never sorted as text."""
+    if is_frame(values) or np.asarray(values).dtype.kind in "OUS":
+        table = as_table(values)
+        values = table.values[:, 0]
+        if text := table.texts.get(0):
+            reading = settle("time", [cell for cell in text.labels if clean(cell) is not None])
+            if reading.kind == "category":
+                raise InputError(f"time must hold numbers or dates, unlike {text.labels[0]!r}.")
+            known = np.append(reading.numbers("time", text.labels), np.nan)
+            values = known[np.nan_to_num(values, nan=-1).astype(np.intp)]
+    return labels("time", values, rows)[1]
+
+
+def _check_shape(name: str, array: np.ndarray[Any, Any], rows: int, many: bool = False) -> None:
+    if not 1 <= array.ndim <= 1 + many or len(array) != rows:
+        raise InputError(
+            f"{name} needs one value for each of the {rows} rows of X, "
+            f"but its shape is {array.shape}."
+        )

@@ -1,0 +1,1 @@
+"""Thin scikit-learn adapters: validate, call the core, store."""

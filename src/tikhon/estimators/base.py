@@ -1,0 +1,184 @@
+"""What all estimators share."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from tikhon.contracts import Family
+from tikhon.data.table import Table, as_table, is_frame
+from tikhon.errors import InputError
+from tikhon.fitting import Dataset, Recipe
+from tikhon.models.fitted import Fitted
+from tikhon.models.summary import Summary
+from tikhon.plain import BoolArray, FloatArray
+
+
+class Estimator(BaseEstimator):
+    """An estimator's arguments are its family's fields, ``risk``, ``rule`` and ``random_state``."""
+
+    family_type: ClassVar[type[Family]]
+    _classifies: ClassVar[bool] = False
+    risk: Any
+    rule: str
+    random_state: Any
+
+    def recipe(self) -> Recipe:
+        """These arguments as the core takes them."""
+        if isinstance(self.risk, Iterator):
+            # A generator of splits could be neither reused nor pickled.
+            self.risk = list(self.risk)
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        own = {field.name: getattr(self, field.name) for field in fields(self.family_type)}
+        return Recipe(self.family_type(**own), self._classifies, self.risk, self.rule, int(seed))
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        offset: Any = None,
+    ) -> Self:
+        """Score the candidates, choose one, and fit it to all rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix (linear models) or frame
+            A frame may have text, category, boolean and date columns. Cells may be missing.
+        y : array
+        sample_weight : array, optional
+            Relative weights. A zero weight deletes its row.
+        groups : array, optional
+            Rows of one group are never split between training and validation.
+        time : array, optional
+            Every split trains on earlier rows only.
+        offset : array, optional
+            The logarithm of each row's exposure, for Poisson and gamma losses.
+        """
+        recipe = self.recipe()
+        data = Dataset(self._table(X), self._target(y), sample_weight, groups, time, offset)
+        return self._adopt(recipe, recipe.fit(data))
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray[Any, Any]:
+        """The expected target, or the likeliest class, of each row."""
+        link = self._link(X, offset)
+        return self.fitted_.predictions(link)
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "prediction", offset: Any = None
+    ) -> tuple[FloatArray, FloatArray]:
+        """``(lower, upper)`` for a new observation, or with ``kind="confidence"`` for its mean."""
+        table = self._new_table(X)
+        return self.fitted_.interval(table, level, kind, offset)
+
+    def outside(self, X: Any) -> BoolArray:
+        """Which rows are unlike the training rows, so that predicting them extrapolates."""
+        table = self._new_table(X)
+        return self.fitted_.outside(table)
+
+    def summary(self) -> Summary:
+        """What was chosen and fitted. It prints well, and has ``to_frame()``."""
+        check_is_fitted(self)
+        return self.fitted_.summary()
+
+    def plot(self, X: Any = None, y: Any = None) -> Any:
+        """A Matplotlib figure of the risk curve and the fit, with the rows if they are given."""
+        from tikhon.plots.overview import overview
+
+        check_is_fitted(self)
+        return overview(self.fitted_, None if X is None else self._new_table(X), y)
+
+    def _adopt(self, recipe: Recipe, fitted: Fitted) -> Self:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self.recipe_, self.fitted_ = recipe, fitted
+        self.n_features_in_ = fitted.encoder.width
+        if fitted.encoder.names is not None:
+            self.feature_names_in_ = np.array(fitted.encoder.names, dtype=object)
+        if fitted.classes is not None:
+            self.classes_ = fitted.classes
+        for name, value in fitted.attributes().items():
+            setattr(self, f"{name}_", value)
+        return self
+
+    def _link(self, X: Any, offset: Any = None) -> FloatArray:
+        table = self._new_table(X)
+        return self.fitted_.link(table, offset)
+
+    def _table(self, X: Any) -> Table:
+        plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
+        if not (plain or is_frame(X) or isinstance(X, Table)):
+            X = check_array(
+                X,
+                accept_sparse=True,
+                dtype=None,
+                ensure_all_finite=False,
+                ensure_2d=not self.family_type.one_column,
+            )
+        return as_table(X)
+
+    def _new_table(self, X: Any) -> Table:
+        if not hasattr(self, "fitted_"):
+            check_is_fitted(self)
+        table = self._table(X)
+        width = table.values.shape[1]
+        if table.names is None and width != self.n_features_in_:
+            raise InputError(
+                f"X has {width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return table
+
+    def _target(self, y: Any) -> Any:
+        if y is None:
+            raise InputError("Fitting requires y to be passed, but the target y is None.")
+        y = np.asarray(y)
+        if y.dtype.kind == "c":
+            raise InputError("Complex data not supported: y must be real.")
+        if y.ndim == 2 and (self._classifies or not self.family_type.many_targets):
+            return column_or_1d(y, warn=True)
+        return y
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.sparse = self.family_type.takes_sparse
+        tags.target_tags.multi_output = self.family_type.many_targets and not self._classifies
+        return tags
+
+
+class Regression(RegressorMixin, Estimator):
+    """An estimator of numbers."""
+
+
+class Classification(ClassifierMixin, Estimator):
+    """An estimator of classes, with labels of any type."""
+
+    _classifies = True
+
+    def decision_function(self, X: Any) -> FloatArray:
+        """The second class's log odds or margin; with more classes, a score for each."""
+        return self._link(X)
+
+    @available_if(lambda self: getattr(self, "loss", None) != "hinge")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> FloatArray:
+        """The probability of each class in ``classes_``."""
+        link = self._link(X)
+        return self.fitted_.probabilities(link)
+
+    def _target(self, y: Any) -> Any:
+        y = super()._target(y)
+        if y.dtype.kind == "f" and np.isfinite(y).all() and len(np.unique(y)) > 2:
+            check_classification_targets(y)
+        return y

@@ -1,0 +1,1 @@
+"""Families turn a sample into a path of fits, from simplest to most complex."""

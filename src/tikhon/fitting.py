@@ -1,0 +1,125 @@
+"""The whole procedure, from a table to a fitted model. The estimators and the CLI both call it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Family
+from tikhon.data import targets
+from tikhon.data.encoding import Encoder, learn_encoding
+from tikhon.data.sample import Sample
+from tikhon.data.table import Table
+from tikhon.errors import InputError
+from tikhon.losses import loss_named
+from tikhon.models.fitted import Fitted
+from tikhon.models.spread import learn_spread
+from tikhon.models.support import learn_support
+from tikhon.plain import BoolArray, Plain, is_sparse
+from tikhon.risk import Criterion
+from tikhon.risk.estimates import resampling
+from tikhon.selection import Selection
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Everything that a user gives to ``fit``, not yet checked."""
+
+    table: Table
+    y: Any
+    weights: Any = None
+    groups: Any = None
+    time: Any = None
+    offset: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A checked and encoded dataset. ``kept`` marks the rows of nonzero weight, if not all."""
+
+    sample: Sample
+    encoder: Encoder
+    classes: np.ndarray[Any, Any] | None
+    kept: BoolArray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe(Plain):
+    """A family, and how to choose among its fits."""
+
+    family: Family
+    classify: bool = False
+    risk: Any = "auto"
+    rule: str = "min"
+    seed: int = 0
+
+    def fit(self, data: Dataset) -> Fitted:
+        prepared = self.prepare(data)
+        sample, risk = prepared.sample, self.risk
+        if not (isinstance(risk, str | Criterion) or callable(risk)):
+            risk = resampling(risk, prepared.kept)
+        choice, held_out = self.family.choose(sample, Selection(risk, self.rule))
+        if prepared.kept is not None and "leverage" in choice.details:
+            leverage = choice.details["leverage"]
+            choice.details["leverage"] = np.zeros((len(prepared.kept), *leverage.shape[1:]))
+            choice.details["leverage"][prepared.kept] = leverage
+        return Fitted(
+            family=self.family.name,
+            rows=len(sample),
+            encoder=prepared.encoder,
+            loss=sample.loss,
+            classes=prepared.classes,
+            needs_offset=sample.offset is not None,
+            choice=choice,
+            spread=None if self.classify else learn_spread(sample, choice, held_out),
+            support=learn_support(sample),
+        )
+
+    def prepare(self, data: Dataset) -> Prepared:
+        """Check the data, delete rows of zero weight, and encode the rest."""
+        table, rows = data.table, len(data.table)
+        if not rows:
+            raise InputError("There are no rows to fit.")
+        weights = targets.row_weights(data.weights, rows)
+        kept = None if weights.all() else weights > 0
+        used: Any = slice(None) if kept is None else np.flatnonzero(kept)
+        if len(weights := weights[used]) < 2:
+            raise InputError("There is only one row (1 sample), and a fit needs at least two.")
+        y, classes = self._target(data.y, rows, used)
+        loss = loss_named(
+            getattr(self.family, "loss", None), 0 if classes is None else len(classes)
+        )
+        loss.check(y)
+        if data.offset is not None and loss.name not in ("poisson", "gamma"):
+            raise InputError('An offset is the log of an exposure, for loss="poisson" or "gamma".')
+        if is_sparse(table.values) and not self.family.takes_sparse:
+            raise InputError(f"The {self.family.name} model does not take sparse X. Make it dense.")
+        encoder, x = learn_encoding(table if kept is None else table.take(used), weights)
+        if self.family.one_column and (len(encoder.used) > 1 or encoder.layout.categories):
+            raise InputError(
+                f"The {self.family.name} model takes one numeric column, but X has "
+                f"{', '.join(encoder.layout.names[:5])}{', ...' * (len(encoder.used) > 5)}. "
+                "Pick one, or use the additive model."
+            )
+        sample = Sample(
+            x,
+            y,
+            weights / weights.mean(),
+            encoder.layout,
+            loss,
+            None if data.offset is None else targets.numbers("offset", data.offset, rows)[used],
+            None if data.groups is None else targets.group_codes(data.groups, rows)[used],
+            None if data.time is None else targets.time_codes(data.time, rows)[used],
+            self.seed,
+        )
+        return Prepared(sample, encoder, classes, kept)
+
+    def _target(self, y: Any, rows: int, used: Any) -> tuple[Any, Any]:
+        if not self.classify:
+            return targets.numbers("y", y, rows, many=self.family.many_targets)[used], None
+        labels, codes = targets.labels("y", y, rows)
+        present, codes = np.unique(codes[used], return_inverse=True)
+        if len(present) < 2:
+            only = labels[present].tolist()[0]
+            raise InputError(f"y has only one class, {only!r}, so there is nothing to tell apart.")
+        return codes.astype(np.float64), labels[present]

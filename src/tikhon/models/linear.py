@@ -1,0 +1,81 @@
+"""A weighted sum of a design's columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Model
+from tikhon.models.design import Design
+from tikhon.plain import Columns, FloatArray, Matrix, Plain
+from tikhon.threads import row_blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty(Plain):
+    """The posterior covariance of a linear fit, as independent directions.
+
+    The prediction at z has the variance ``base + ((z - centre) @ directions)**2 @ variances``.
+    ``exact`` marks an unpenalized fit of full rank, whose coefficients have standard errors.
+    """
+
+    centre: FloatArray
+    directions: FloatArray
+    variances: FloatArray
+    base: FloatArray
+    exact: bool = False
+
+    def at(self, z: Matrix) -> FloatArray:
+        return self.base + ((z - self.centre) @ self.directions) ** 2 @ self.variances
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel(Model):
+    """``coef`` is shaped (columns[, outputs]), in the user's units. ``odds`` marks log odds."""
+
+    design: Design
+    coef: FloatArray
+    intercept: FloatArray
+    uncertainty: Uncertainty | None = None
+    odds: bool = False
+
+    def predict(self, x: Matrix) -> FloatArray:
+        # Blocks keep a design that is wider than x from being held whole.
+        blocks = row_blocks(x.shape[0], len(self.coef), 2**21)
+        parts = [self.design.matrix(x[rows]) @ self.coef for rows in blocks]
+        return np.concatenate(parts) + self.intercept
+
+    def variance(self, x: Matrix) -> FloatArray | None:
+        if self.uncertainty is None:
+            return None
+        blocks = row_blocks(x.shape[0], len(self.coef))
+        return np.concatenate([self.uncertainty.at(self.design.matrix(x[rows])) for rows in blocks])
+
+    def standard_errors(self) -> FloatArray | None:
+        """Those of the intercept and then the coefficients, where they are valid."""
+        spread = self.uncertainty
+        if spread is None or not spread.exact:
+            return None
+        origin = spread.at(np.zeros((1, len(self.coef))))
+        return np.sqrt(np.concatenate([origin, spread.directions**2 @ spread.variances]))
+
+    def attributes(self) -> dict[str, Any]:
+        shown = {"coef": self.coef.T, "intercept": self.intercept[()]}
+        if (errors := self.standard_errors()) is not None:
+            shown |= {"intercept_se": errors[0], "coef_se": errors[1:].T}
+        return shown
+
+    def tables(self) -> dict[str, Columns]:
+        weights = np.concatenate([np.asarray(self.intercept)[None], self.coef])
+        values = {"coefficient": weights}
+        if (errors := self.standard_errors()) is not None:
+            values["standard error"] = errors
+        if self.odds:
+            values["odds ratio"] = np.exp(np.minimum(weights, 700))
+        columns: Columns = {"term": ("(intercept)", *self.design.names)}
+        for heading, value in values.items():
+            if value.ndim == 1:
+                columns[heading] = value
+            else:
+                columns |= {f"{heading} {k}": column for k, column in enumerate(value.T)}
+        return {"Coefficients": columns}

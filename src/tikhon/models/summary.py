@@ -1,0 +1,65 @@
+"""A description that prints well and converts to a frame."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tikhon.errors import look_up
+from tikhon.plain import Columns
+
+_MAX_ROWS = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """A title, a few facts, tables by title, and notes."""
+
+    title: str
+    facts: dict[str, Any]
+    tables: dict[str, Columns] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def to_frame(self, table: str | None = None, backend: Any = "pandas") -> Any:
+        """A table (by default the first) as a "pandas", "polars" or "pyarrow" frame."""
+        import narwhals as nw
+
+        tables = self.tables or {self.title: {name: [fact] for name, fact in self.facts.items()}}
+        columns = look_up("table", table or next(iter(tables)), tables)
+        lists = {name: v if isinstance(v, np.ndarray) else list(v) for name, v in columns.items()}
+        return nw.from_dict(lists, backend=backend).to_native()
+
+    def __repr__(self) -> str:
+        facts = {name: text for name, fact in self.facts.items() if (text := show(fact))}
+        width = max(map(len, facts), default=0)
+        lines = [self.title, *(f"  {name:<{width}}  {text}" for name, text in facts.items())]
+        for title, columns in self.tables.items():
+            lines += ["", title, *_aligned(columns)]
+        return "\n".join([*lines, "", *self.notes] if self.notes else lines)
+
+
+def show(value: Any) -> str:
+    """A value to four significant digits; nothing for a missing one."""
+    if isinstance(value, np.ndarray) and value.ndim:
+        return ", ".join(map(show, value[:6])) + (", ..." if len(value) > 6 else "")
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    if isinstance(value, float | np.floating):
+        if np.isnan(value):
+            return ""
+        return f"{value:,.0f}" if 1e3 <= abs(float(value)) < 1e9 else f"{value + 0.0:.4g}"
+    # Users' names must not be able to move a terminal's cursor.
+    return "" if value is None else "".join(c if c.isprintable() else " " for c in str(value))
+
+
+def _aligned(columns: Columns) -> list[str]:
+    padded, rows = [], 0
+    for heading, values in columns.items():
+        rows = len(values)
+        cells = [show(heading), *map(show, values[:_MAX_ROWS])]
+        pad = str.ljust if rows and isinstance(values[0], str) else str.rjust
+        padded.append([pad(cell, max(map(len, cells))) for cell in cells])
+    lines = [("  " + "  ".join(row)).rstrip() for row in zip(*padded, strict=True)]
+    return lines + [f"  ... and {rows - _MAX_ROWS:,} more rows"] * (rows > _MAX_ROWS)

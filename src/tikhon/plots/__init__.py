@@ -1,0 +1,1 @@
+"""Figures of curves, paths and effects."""

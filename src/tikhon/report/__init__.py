@@ -1,0 +1,1 @@
+"""The HTML page that describes a fit."""

@@ -1,0 +1,212 @@
+"""From a path and a ``risk`` argument to the risks of candidates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tikhon.contracts import HeldOut, Path
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError, look_up
+from tikhon.plain import BoolArray, FloatArray, Knobs, Rows
+from tikhon.risk.criteria import CRITERIA, Criterion
+from tikhon.risk.splits import Given, HoldOut, KFold, LeavePOut, Resampling
+
+RISK_NAMES = ("auto", *CRITERIA, "reml", "loo", "alo")
+# This many held-out residuals settle the width of a prediction interval.
+ENOUGH_RESIDUALS = 5000
+_USE_FOLDS = "Use risk=10 for 10-fold cross-validation."
+
+
+class Scores(NamedTuple):
+    risk: FloatArray
+    se: FloatArray
+    folds: FloatArray
+
+    @classmethod
+    def without_folds(cls, risk: FloatArray, se: FloatArray | None = None) -> "Scores":
+        se = np.full_like(risk, np.nan) if se is None else se
+        return cls(risk, se, np.empty((len(risk), 0, *risk.shape[1:])))
+
+
+class Estimate(ABC):
+    """A way to estimate risk, bound to a path."""
+
+    name: str
+    has_se = False
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @abstractmethod
+    def score(self, knobs: Knobs) -> Scores: ...
+
+    def held_out(self, knob: Knobs) -> HeldOut:
+        return self.path.held_out(knob) or Resampled(self.path, KFold(5)).held_out(knob)
+
+    def final_risk(self, score: FloatArray, knob: Knobs) -> FloatArray:
+        """The risk to report for the chosen candidate."""
+        return score
+
+
+class Analytic(Estimate):
+    def __init__(self, path: Path, criterion: Criterion) -> None:
+        super().__init__(path)
+        self.criterion, self.name = criterion, criterion.name
+        if "criteria" not in path.offers:
+            raise InputError(
+                f'risk="{self.name}" needs degrees of freedom, and this {path.family.name} model '
+                f"has no reliable count of them. {_USE_FOLDS}"
+            )
+        criterion.check(path.sample.loss)
+
+    def score(self, knobs: Knobs) -> Scores:
+        path = self.path
+        dof = path.dof(knobs, squared=self.criterion.dof == "squared")
+        risk = self.criterion.risk(path.train(knobs), dof, len(path.sample), path.sample.loss)
+        return Scores.without_folds(risk)
+
+
+class LeaveOneOut(Estimate):
+    name = "leave-one-out"
+    has_se = True
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.blocks = path.leave_one_out
+
+    def score(self, knobs: Knobs) -> Scores:
+        sample = self.path.sample
+
+        def sums(rows: Rows, predictions: FloatArray) -> FloatArray:
+            losses, weights = sample.row_losses(rows, predictions), sample.weights[rows]
+            flat = losses.reshape(len(losses), -1)
+            first = weights @ flat
+            return np.stack([first, weights @ np.square(flat, out=flat)]).reshape(
+                2, *losses.shape[1:]
+            )
+
+        # A row with leverage 1 can't be predicted from the others, and has an infinite loss.
+        with np.errstate(invalid="ignore", over="ignore"):
+            risk, square = sum(self.blocks(knobs, sums), np.zeros(1)) / len(sample)
+            se = np.sqrt(np.maximum(square - risk**2, 0) / (len(sample) - 1))
+        return Scores.without_folds(risk, se)
+
+
+class ApproximateLeaveOneOut(LeaveOneOut):
+    name = "approximate leave-one-out"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        if "alo" not in path.offers:
+            raise InputError(
+                f'risk="alo" needs a fit that moves smoothly with each row, which this '
+                f"{path.family.name} model lacks. {_USE_FOLDS}"
+            )
+        self.blocks = path.approximate_leave_one_out
+
+
+class Reml(Estimate):
+    name = "REML"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        if "reml" not in path.offers:
+            raise InputError(
+                f'risk="reml" needs a quadratic penalty to read as a prior, and does not hold '
+                f"for this {path.family.name} model. {_USE_FOLDS}"
+            )
+
+    def score(self, knobs: Knobs) -> Scores:
+        return Scores.without_folds(self.path.reml(knobs))
+
+    def final_risk(self, score: FloatArray, knob: Knobs) -> FloatArray:
+        """A likelihood does not compare across families; a leave-one-out loss does."""
+        risk = ApproximateLeaveOneOut(self.path).score(np.atleast_1d(knob)).risk
+        return risk.diagonal() if knob.ndim else risk[0]
+
+
+class Resampled(Estimate):
+    def __init__(self, path: Path, resampling: Resampling) -> None:
+        super().__init__(path)
+        splits = resampling.splits(path.sample)
+        self.validation = path.validation(splits)
+        self.name = resampling.describe(len(splits))
+        if path.sample.time is not None:
+            self.name += ", forward in time"
+        elif path.sample.groups is not None:
+            self.name += ", by group"
+        self.has_se = len(splits) > 1
+        self.repeats = max(sum(len(test) for _, test in splits) / len(path.sample), 1)
+
+    def score(self, knobs: Knobs) -> Scores:
+        return pool(self.validation.losses(knobs), self.validation.test_weights, self.repeats)
+
+    def held_out(self, knob: Knobs) -> HeldOut:
+        return self.validation.held_out(knob, ENOUGH_RESIDUALS)
+
+
+def pool(losses: FloatArray, weights: FloatArray, repeats: float = 1) -> Scores:
+    """Pool the splits' summed losses; ``se`` is the spread of the folds, as in cv.glmnet.
+
+    Holding the same rows out again brings no new rows, so ``repeats`` don't shrink ``se``.
+    """
+    risk = losses.sum(axis=0) / weights.sum()
+    folds = (losses.T / weights).T
+    with np.errstate(invalid="ignore", over="ignore"):
+        spread = (((folds - risk) ** 2).T @ weights).T / weights.sum()
+    independent = max(len(weights) / repeats - 1, 1) if len(weights) > 1 else np.nan
+    return Scores(risk, np.sqrt(spread / independent), folds.swapaxes(0, 1))
+
+
+def resampling(risk: Any, kept: BoolArray | None = None) -> Resampling:
+    """The splits that a number, a splitter or a list of pairs stands for."""
+    if isinstance(risk, Resampling):
+        return risk
+    if isinstance(risk, Integral):
+        return KFold(int(risk))
+    if isinstance(risk, Real):
+        return HoldOut(float(risk))
+    if not isinstance(risk, str) and (hasattr(risk, "split") or isinstance(risk, Iterable)):
+        return Given(risk, kept)
+    raise InputError(
+        f"{risk!r} does not say how to estimate risk. Give a number of folds, a hold-out share, "
+        "an object of tk.risk, a scikit-learn splitter, or (train, test) pairs."
+    )
+
+
+def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
+    """Bind what the user gave as ``risk`` to a path, or refuse it if it is not valid there."""
+    dependence = _dependence(path.sample, path.models_groups)
+    if isinstance(risk, str):
+        look_up("risk estimate", risk, dict.fromkeys(RISK_NAMES))
+        if risk == "auto":
+            risk = 10 if dependence else path.default_risk
+            if needs_se and risk in ("reml", *CRITERIA):
+                risk = "alo" if "alo" in path.offers and path.sample.groups is None else 10
+        if risk == "loo" and path.sample.groups is not None:
+            risk = LeavePOut(1)
+        elif risk in CRITERIA:
+            risk = Criterion(risk)
+    elif callable(risk) and not hasattr(risk, "split"):
+        risk = Criterion(risk)
+    if not isinstance(risk, str | Criterion):
+        return Resampled(path, resampling(risk))
+    if dependence:
+        raise InputError(
+            f'risk="{getattr(risk, "name", risk)}" takes rows to be independent, so it can\'t '
+            f"respect {dependence}. {_USE_FOLDS}"
+        )
+    if isinstance(risk, Criterion):
+        return Analytic(path, risk)
+    if risk == "reml":
+        return Reml(path)
+    return LeaveOneOut(path) if risk == "loo" else ApproximateLeaveOneOut(path)
+
+
+def _dependence(sample: Sample, models_groups: bool) -> str | None:
+    if sample.time is not None:
+        return "time"
+    return "groups" if sample.groups is not None and not models_groups else None

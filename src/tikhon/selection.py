@@ -1,0 +1,111 @@
+"""Candidates -> curve -> choice."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Axis, Choice, Curve, HeldOut, Path, grid
+from tikhon.errors import InputError, look_up
+from tikhon.plain import FloatArray, Knobs
+from tikhon.risk.estimates import Estimate, Scores, estimate
+
+progress = logging.getLogger("tikhon")
+
+
+def lowest(risk: FloatArray, se: FloatArray) -> Any:
+    """The candidate of least risk; of several that differ only by rounding, the simplest."""
+    least = risk.min(axis=0)
+    return np.argmax(risk <= least + 1e-14 * np.abs(least), axis=0)
+
+
+def one_standard_error(risk: FloatArray, se: FloatArray) -> Any:
+    """The simplest candidate within one standard error of the best."""
+    return np.argmax(risk <= _at(risk + np.nan_to_num(se), lowest(risk, se)), axis=0)
+
+
+RULES: dict[str, Callable[[FloatArray, FloatArray], Any]] = {
+    "min": lowest,
+    "1se": one_standard_error,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """A risk estimate and a rule, as the user gave them."""
+
+    risk: Any = "auto"
+    rule: str = "min"
+
+    def select(self, path: Path) -> tuple[Choice, HeldOut]:
+        rule = look_up("rule", self.rule, RULES)
+        method = estimate(self.risk, path, needs_se=self.rule == "1se")
+        if self.rule == "1se" and not method.has_se:
+            raise InputError(
+                f'rule="1se" needs a standard error, and {method.name} gives none. '
+                'Use risk=10 or risk="loo", or rule="min".'
+            )
+        knobs, scores = search(path, method)
+        if len(knobs) > 1 and not (scores.risk < np.inf).any(axis=0).all():
+            raise InputError(
+                f"No candidate has a finite risk by {method.name}: all are too complex for "
+                f"{len(path.sample)} rows. Try simpler candidates, or risk=10."
+            )
+        index = rule(scores.risk, scores.se)
+        knob = knobs[index]
+        model = path.model(knob)
+        dof = path.dof(np.atleast_1d(knob))
+        curve = Curve(
+            knobs.view(np.recarray),
+            scores.risk,
+            scores.se,
+            path.train(knobs),
+            _like(scores.risk, path.curve_dof(knobs)),
+            scores.folds,
+        )
+        risk = method.final_risk(_at(scores.risk, index), knob)
+        details = path.details(knobs, knob)
+        if index.ndim:
+            dof = dof.diagonal().copy() if dof.ndim > 1 else dof
+            choice = Choice(model, curve, index, method.name, risk, dof, details)
+        else:
+            choice = Choice(model, curve, int(index), method.name, float(risk), dof.item(), details)
+        return choice, method.held_out(knob)
+
+
+def search(path: Path, method: Estimate) -> tuple[Knobs, Scores]:
+    """Score candidates until the path asks for no more. They come back simplest first."""
+    axes = path.axes()
+    knobs = fresh = grid(**{axis.name: axis.first for axis in axes})
+    rounds = []
+    while len(fresh):
+        progress.info("%s: %d candidates by %s", path.family.name, len(knobs), method.name)
+        rounds.append(method.score(fresh))
+        ranks = _ranks(axes, knobs)
+        order = np.argsort(ranks)
+        scores = Scores(*(np.concatenate(parts)[order] for parts in zip(*rounds, strict=True)))
+        scores.risk[np.isnan(scores.risk)] = np.inf
+        knobs, rounds = knobs[order], [scores]
+        if all(axis.start is None for axis in axes):
+            break
+        wanted = path.more_candidates(axes, knobs, scores.risk)
+        wanted_ranks, first = np.unique(_ranks(axes, wanted), return_index=True)
+        fresh = wanted[first[~np.isin(wanted_ranks, ranks)]]
+        knobs = np.concatenate([knobs, fresh])
+    return knobs, scores
+
+
+def _ranks(axes: list[Axis], knobs: Knobs) -> Any:
+    positions = [axis.positions(knobs[axis.name]) for axis in axes]
+    return np.ravel_multi_index(positions, [len(axis.values) for axis in axes])
+
+
+def _at(values: FloatArray, index: Any) -> FloatArray:
+    """The chosen row of a curve's column: each target's own, if there are many."""
+    return np.take_along_axis(values, index[None], axis=0)[0]
+
+
+def _like(risk: FloatArray, dof: FloatArray) -> FloatArray:
+    return np.repeat(dof[:, None], risk.shape[1], axis=1) if dof.ndim < risk.ndim else dof

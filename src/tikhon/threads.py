@@ -1,0 +1,77 @@
+"""Running independent pieces of work on all cores.
+
+NumPy and SciPy each bring a BLAS with its own thread pool, and the pools fight each other. So
+parallel work holds BLAS to one thread and runs whole pieces on threads of its own.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Below this many operations in all, starting threads costs more than it saves.
+_WORTH_THREADS = 2e7
+_lock = threading.Lock()
+
+
+@cache
+def _blas(scipy_loaded: bool) -> Any:
+    """Finding the libraries takes milliseconds, so it is redone only once SciPy's has come."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def cores() -> int:
+    """The threads to use: BLAS's number, which follows ``OMP_NUM_THREADS`` and joblib's limits."""
+    pools = _blas("scipy.linalg" in sys.modules).lib_controllers
+    if pools:
+        return int(min(pool.num_threads for pool in pools))
+    import os
+
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def single_threaded() -> Iterator[int]:
+    """Hold BLAS to one thread, and give the number of cores that this frees (1 if nested)."""
+    # The limit is process-wide: only the outermost holder may set and restore it.
+    if not _lock.acquire(blocking=False):
+        yield 1
+        return
+    try:
+        freed = cores()
+        with _blas("scipy.linalg" in sys.modules).limit(limits=1):
+            yield freed
+    finally:
+        _lock.release()
+
+
+def map_threads(
+    function: Callable[[T], R], items: Iterable[T], work: float = float("inf")
+) -> list[R]:
+    """``[function(item) for item in items]`` on all cores; ``work`` is a rough operation count."""
+    items = list(items)
+    if len(items) < 2 or work < _WORTH_THREADS:
+        return [function(item) for item in items]
+    with single_threaded() as freed:
+        if freed == 1:
+            return [function(item) for item in items]
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(min(freed, len(items)))
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def row_blocks(rows: int, width: int, values: int = 2**17) -> list[slice]:
+    """Consecutive slices of about ``values`` numbers each, to bound memory and stay in cache."""
+    step = max(values // max(width, 1), 128)
+    return [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
