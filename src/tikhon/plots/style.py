@@ -1,0 +1,114 @@
+"""The look that all figures share. It never changes Matplotlib's global settings."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from tikhon.models.summary import show
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, RED, GREEN, PURPLE = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
+COLOURS = (BLUE, RED, GREEN, PURPLE, "#e69f00", "#56b4e9", "#6b4c9a", "#333333")
+GREY, FAINT, INK = "#7b848c", "#e4e7ea", "#30363b"
+PANEL_INCHES = (4.6, 3.3)
+
+
+class Panel(NamedTuple):
+    """One chart, not yet drawn. ``caption`` tells a non-specialist how to read it."""
+
+    title: str
+    draw: Callable[[Axes], None]
+    caption: str = ""
+
+
+class _ShownOnce(Figure):
+    def _repr_mimebundle_(self, **_: Any) -> None:
+        """A notebook shows a cell's value and then each open figure, which would make it twice."""
+        if "inline" in matplotlib.get_backend():
+            from matplotlib import pyplot
+
+            pyplot.close(self)
+
+
+def new_figure(panels: int = 1, columns: int = 3) -> tuple[Figure, list[Axes]]:
+    """A figure that notebooks and ``plt.show()`` display, and its styled axes in reading order."""
+    from matplotlib import pyplot
+
+    columns = 2 if panels == 4 and columns == 3 else min(columns, panels)
+    rows = -(-panels // columns)
+    size = columns * PANEL_INCHES[0], rows * PANEL_INCHES[1]
+    figure = pyplot.figure(figsize=size, layout="constrained", FigureClass=_ShownOnce)
+    return figure, [styled(figure.add_subplot(rows, columns, k + 1)) for k in range(panels)]
+
+
+def figure_of(panels: Sequence[Panel]) -> Figure:
+    figure, axes = new_figure(len(panels))
+    for ax, panel in zip(axes, panels, strict=True):
+        panel.draw(ax)
+        set_title(ax, panel.title)
+    return figure
+
+
+def styled(ax: Axes) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY, labelcolor=INK, labelsize=9, length=3)
+    ax.set_prop_cycle(color=COLOURS)
+    ax.locator_params(nbins=5)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set(color=INK, fontsize=9.5)
+    return ax
+
+
+def literal(name: object, longest: int = 40) -> str:
+    """A user's text as a label: shortened, and with no ``$`` to be taken for mathematics."""
+    text = show(name)
+    if len(text) > longest:
+        # Names that share a beginning mostly differ at the end.
+        tail = longest // 3
+        text = f"{text[: longest - tail - 1]}…{text[-tail:]}"
+    return text.replace("$", r"\$")
+
+
+def set_title(ax: Axes, title: str) -> None:
+    ax.set_title(literal(title, 46), loc="left", fontsize=10.5, fontweight="bold", color=INK)
+
+
+def add_legend(ax: Axes, **options: Any) -> None:
+    """A quiet legend of whatever has a label."""
+    if ax.get_legend_handles_labels()[0]:
+        quiet = {"fontsize": 8, "framealpha": 0.8, "edgecolor": "none", "labelcolor": INK}
+        ax.legend(**quiet | options)
+
+
+def log_scale(ax: Axes, which: str, values: Any) -> None:
+    """Make the "x" or "y" axis logarithmic, with room for a zero among ``values``."""
+    values = np.asarray(values, dtype=np.float64)
+    axis, least = getattr(ax, f"{which}axis"), values[values > 0].min()
+    if values.min() > 0:
+        ax.set(**{f"{which}scale": "log"})
+        steps = (1,) if values.max() > 200 * least else (1, 2, 5)
+        axis.set_major_locator(LogLocator(subs=steps, numticks=7))
+    else:
+        decades = np.log10(values.max() / least)
+        getattr(ax, f"set_{which}scale")("symlog", linthresh=least, linscale=max(decades / 6, 1))
+        axis.get_major_locator().set_params(numticks=6)
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+def whole_ticks(ax: Axes) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+
+
+def name_rows(ax: Axes, names: Sequence[object]) -> None:
+    """Label the heights 0, 1, ... from the top down, for a chart with one row per name."""
+    ax.set_yticks(range(len(names)), [literal(name, 24) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.locator_params(axis="x", nbins=4)
