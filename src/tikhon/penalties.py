@@ -1,0 +1,177 @@
+"""Penalties on one standardized weight. Their strength, alpha, belongs to the path."""
+
+from dataclasses import dataclass
+from math import exp, inf
+from numbers import Real
+from typing import Any
+
+from tikhon.errors import InputError, look_up
+from tikhon.plain import Plain
+
+__all__ = ["Bridge", "ElasticNet", "Penalty", "Ridge", "WeightElimination"]
+
+_NEWTON_STEPS = 200
+
+
+class Penalty(Plain):
+    """An even function of a weight that rises from ``value(0) = 0``.
+
+    To write your own, make a frozen dataclass with these two methods. Numba compiles them, so
+    they may use arithmetic, ``math`` and the numeric fields of ``self``.
+    """
+
+    @property
+    def convex(self) -> bool:
+        """Saying so lets a fit start from anywhere, which is quicker."""
+        return False
+
+    def value(self, w: Any) -> Any:
+        raise NotImplementedError
+
+    def prox(self, z: float, step: float) -> float:
+        """The global minimizer of ``(w - z)**2 / 2 + step * value(w)``, for positive arguments."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Ridge(Penalty):
+    """``w**2 / 2``."""
+
+    @property
+    def convex(self) -> bool:
+        return True
+
+    def value(self, w: Any) -> Any:
+        return w * w / 2
+
+    def slope(self, w: Any) -> Any:
+        return w
+
+    def curvature(self, w: Any) -> Any:
+        return 0 * w + 1
+
+    def prox(self, z: float, step: float) -> float:
+        return z / (1 + step)
+
+
+@dataclass(frozen=True)
+class ElasticNet(Penalty):
+    """``l1_ratio * |w| + (1 - l1_ratio) * w**2 / 2``: the lasso at 1, and ridge at 0."""
+
+    l1_ratio: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
+            raise InputError(f"l1_ratio must be a number from 0 to 1, not {self.l1_ratio!r}.")
+
+    @property
+    def convex(self) -> bool:
+        return True
+
+    def value(self, w: Any) -> Any:
+        return self.l1_ratio * abs(w) + (1 - self.l1_ratio) * w * w / 2
+
+    def prox(self, z: float, step: float) -> float:
+        return max(z - step * self.l1_ratio, 0.0) / (1 + step * (1 - self.l1_ratio))
+
+
+@dataclass(frozen=True)
+class Bridge(Penalty):
+    """``|w|**p``: the lasso at 1, twice ridge at 2, and subset selection as p nears 0."""
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        _require_positive("p", self.p)
+
+    @property
+    def convex(self) -> bool:
+        return self.p >= 1
+
+    def value(self, w: Any) -> Any:
+        return abs(w) ** self.p
+
+    def prox(self, z: float, step: float) -> float:
+        p = self.p
+        if p == 1:
+            return max(z - step, 0.0)
+        if p < 1:
+            # The least nonzero answer, which ties with zero.
+            least = (2 * step * (1 - p)) ** (1 / (2 - p))
+            if z <= least * (2 - p) / (2 - 2 * p):
+                return 0.0
+        w = z if z >= step * p * z ** (p - 1) or p < 1 else (z / (step * p)) ** (1 / (p - 1))
+        # w + pull is convex in log(w), so Newton's steps there fall straight to the largest root.
+        for _ in range(_NEWTON_STEPS):
+            if w < 1e-300:
+                return 0.0
+            pull = step * p * w ** (p - 1)
+            fall = (w + pull - z) / (w + (p - 1) * pull)
+            w *= exp(-fall)
+            if fall < 1e-9:
+                break
+        return w
+
+
+@dataclass(frozen=True)
+class WeightElimination(Penalty):
+    """``w**2 / (q**2 + w**2)``: like ridge for weights below q, and a count of those above it."""
+
+    q: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require_positive("q", self.q)
+
+    def value(self, w: Any) -> Any:
+        return w * w / (self.q**2 + w * w)
+
+    def slope(self, w: Any) -> Any:
+        return 2 * self.q**2 * w / (self.q**2 + w * w) ** 2
+
+    def curvature(self, w: Any) -> Any:
+        return 2 * self.q**2 * (self.q**2 - 3 * w * w) / (self.q**2 + w * w) ** 3
+
+    def prox(self, z: float, step: float) -> float:
+        target, pull = z / self.q, 2 * step / self.q**2
+        best, lowest = 0.0, inf
+        # In units of q the slope is concave below 1 and convex above, so Newton's steps from 0
+        # and from z each run straight to the one minimum on their side, if there is one.
+        for start in (0.0, target):
+            u = start
+            for _ in range(_NEWTON_STEPS):
+                spread = 1 + u * u
+                bend = 1 + pull * (1 - 3 * u * u) / spread**3
+                if bend <= 0 or (u > 1) != (start > 1):
+                    break
+                fall = (u - target + pull * u / spread**2) / bend
+                u -= fall
+                if abs(fall) <= 1e-10 * abs(u):
+                    break
+            height = (u - target) ** 2 + pull * u * u / (1 + u * u)
+            if height < lowest:
+                best, lowest = u, height
+        return best * self.q
+
+
+def _require_positive(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < inf):
+        raise InputError(f"{name} must be a positive number, not {value!r}.")
+
+
+PENALTIES: dict[str, Penalty] = {
+    "ridge": Ridge(),
+    "lasso": ElasticNet(1.0),
+    "elastic-net": ElasticNet(0.5),
+}
+
+
+def penalty_named(penalty: Any) -> Penalty:
+    """The penalty that a user's argument stands for: a name, or the object itself."""
+    if isinstance(penalty, str):
+        return look_up("penalty", penalty, PENALTIES)
+    if isinstance(penalty, Penalty):
+        return penalty
+    raise InputError(
+        f'{penalty!r} is not a penalty. Give a name such as "lasso", or an instance of a '
+        "subclass of tk.penalties.Penalty, such as tk.penalties.ElasticNet(0.5)."
+    )
