@@ -16,6 +16,7 @@ BLUE, RED, GREEN, PURPLE = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
 COLOURS = (BLUE, RED, GREEN, PURPLE, "#e69f00", "#56b4e9", "#6b4c9a", "#333333")
 GREY, FAINT, INK = "#7b848c", "#e4e7ea", "#30363b"
 PANEL_INCHES = (4.6, 3.3)
+MAX_POINTS = 2000
 
 
 class Panel(NamedTuple):
@@ -80,8 +81,8 @@ def set_title(ax: Axes, title: str) -> None:
 
 
 def add_legend(ax: Axes, **options: Any) -> None:
-    """A quiet legend of whatever has a label."""
-    if ax.get_legend_handles_labels()[0]:
+    """A quiet legend of whatever has a label, or of ``handles`` and ``labels``."""
+    if "handles" in options or ax.get_legend_handles_labels()[0]:
         quiet = {"fontsize": 8, "framealpha": 0.8, "edgecolor": "none", "labelcolor": INK}
         ax.legend(**quiet | options)
 
@@ -112,3 +113,15 @@ def name_rows(ax: Axes, names: Sequence[object]) -> None:
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.locator_params(axis="x", nbins=4)
+
+
+def bars(ax: Axes, names: Sequence[object], values: Any) -> None:
+    ax.barh(range(len(names)), values, height=0.6, color=BLUE)
+    name_rows(ax, names)
+
+
+def points(ax: Axes, x: Any, y: Any, colour: str = GREY) -> None:
+    """Rows as dots. Many are drawn fainter, and as pixels, which keeps vector files small."""
+    size, alpha = (4, 0.6) if len(x) <= 300 else (2.6, 0.35)
+    look = {"markersize": size, "alpha": alpha, "markeredgewidth": 0, "zorder": 1.8}
+    ax.plot(x, y, "o", color=colour, rasterized=len(x) > 300, **look)

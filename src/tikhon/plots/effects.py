@@ -1,0 +1,248 @@
+"""How predictions change with one column or two."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from tikhon.data.table import Table, Text
+from tikhon.models.fitted import Fitted
+from tikhon.models.summary import show
+from tikhon.plain import Columns, FloatArray, Matrix
+from tikhon.plots import style
+from tikhon.plots.influence import usual_range
+from tikhon.plots.style import Panel
+
+Band = tuple[FloatArray, FloatArray]
+
+_MAX_LEVELS = 12
+_MAX_OUTPUTS = 6
+_LINKS = {"logistic": "the log odds", "poisson": "the log of {}", "gamma": "the log of {}"}
+
+
+class Shown(NamedTuple):
+    """Some encoded rows to draw with a fit, and their targets on its scale if those are known."""
+
+    x: Matrix
+    y: FloatArray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """``values`` has a row for each point of ``grid`` (numbers, dates or levels), and a column
+    for each of ``outputs``. ``band`` is a 95% confidence band for the first."""
+
+    name: str
+    grid: np.ndarray[Any, Any]
+    values: FloatArray
+    band: Band | None
+    label: str
+    outputs: tuple[str, ...] = ("",)
+    note: str = ""
+
+
+def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
+    """The whole model, where it has one column."""
+    grid = np.linspace(fitted.support.lowest[0], fitted.support.highest[0], 400)
+    effect = _profile(fitted, 0, grid, target)
+    numeric = effect.grid.dtype != object
+    spread = None
+    if numeric and fitted.spread and effect.values.shape[1] == 1 and not fitted.needs_offset:
+        spread = fitted.interval(_varying(fitted, {0: grid}))
+
+    def draw(ax: Axes) -> None:
+        if spread:
+            look: Any = {"color": style.BLUE, "alpha": 0.08, "linewidth": 0}
+            ax.fill_between(effect.grid, *map(np.ravel, spread), label="95% of new rows", **look)
+        if numeric and shown and shown.y is not None and effect.values.shape[1] == 1:
+            present = ~shown.x[:, 1:].any(axis=1)
+            style.points(ax, _on_axis(fitted, 0, shown.x[present, 0]), shown.y[present])
+        _draw(ax, effect, band_label="95% confidence")
+
+    caption = "The prediction for each value of the column."
+    caption += " The darker band shows how sure that line is." * bool(effect.band and numeric)
+    caption += " About 95% of new rows should fall in the pale band." * bool(spread)
+    return Panel("The fit", draw, caption + effect.note)
+
+
+def profiles(fitted: Fitted, columns: list[int], target: str) -> list[Panel]:
+    """Predictions along each column, with the others held at their mean or commonest level."""
+    low, high = usual_range(fitted)
+    effects = [_profile(fitted, j, np.linspace(low[j], high[j], 60), target) for j in columns]
+    return _on_one_scale(effects)
+
+
+def terms(fitted: Fitted, tables: dict[str, Columns], most: int, target: str) -> list[Panel]:
+    """The largest terms of a model that is a sum of them."""
+    label = "effect on " + _LINKS.get(fitted.loss.name, "{}").format(style.literal(target, 22))
+    names = sorted(tables, key=lambda name: -np.std(tables[name]["effect"], axis=0).max())[:most]
+    effects, surfaces = [], []
+    for name in names:
+        table = dict(tables[name])
+        values, errors = (np.asarray(table.pop(key), np.float64) for key in ("effect", "se"))
+        values, errors = values.reshape(len(values), -1), errors.reshape(len(errors), -1)
+        if len(table) > 1:
+            draw = partial(_draw_surface, columns=table, values=values[:, 0], label=label)
+            surfaces.append(Panel(name, draw, "The joint effect of two columns."))
+            continue
+        ((column, grid),) = table.items()
+        grid, layout = np.asarray(grid), fitted.encoder.layout
+        if grid.dtype.kind in "OU":
+            grid = grid.astype(object)
+        elif grid.dtype.kind == "f" and column in layout.names:
+            grid = _on_axis(fitted, layout.names.index(column), grid)
+        band = values[:, 0] - 1.96 * errors[:, 0], values[:, 0] + 1.96 * errors[:, 0]
+        outputs = _outputs(fitted, values.shape[1])
+        effect = Effect(name, grid, values, band if len(outputs) == 1 else None, label, outputs)
+        effects.append(_fewer_levels(effect, np.abs(values).max(axis=1), "strongest"))
+    return _on_one_scale(effects) + surfaces
+
+
+def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
+    """The whole model, where it has two numeric columns; of many outputs, the first."""
+    ends = zip(fitted.support.lowest[:2], fitted.support.highest[:2], strict=True)
+    across, up = (mesh.ravel() for mesh in np.meshgrid(*(np.linspace(*end, 32) for end in ends)))
+    values, label = _response(fitted, _varying(fitted, {0: across, 1: up}), target)
+    label = f"{label} {_outputs(fitted, values.shape[1])[0]}".strip()
+    columns = dict(zip(fitted.encoder.layout.names[:2], (across, up), strict=True))
+
+    def draw(ax: Axes) -> None:
+        _draw_surface(ax, columns, values[:, 0], label)
+        if shown:
+            ax.autoscale(False)
+            ax.plot(*shown.x[:300, :2].T, ".", color="white", markersize=3, alpha=0.7, mew=0)
+
+    dots = " White dots are rows; far from them it is a guess." * bool(shown)
+    return Panel("The fit", draw, f"The colour is the prediction.{dots}")
+
+
+def _varying(fitted: Fitted, columns: dict[int, FloatArray]) -> Table:
+    """Typical rows that differ in some encoded columns, as a table that a user could give."""
+    encoder, categories = fitted.encoder, fitted.encoder.layout.categories
+    values = np.zeros((len(next(iter(columns.values()))), encoder.width))
+    values[:, encoder.used] = encoder.fills
+    commonest = {j: category.shares.argmax() for j, category in categories.items()}
+    for j, column in (commonest | columns).items():
+        values[:, encoder.used[j]] = column
+    texts = {int(encoder.used[j]): Text(category.levels) for j, category in categories.items()}
+    return Table(values, texts=texts)
+
+
+def _offset(fitted: Fitted, table: Table) -> FloatArray | None:
+    return np.zeros(len(table)) if fitted.needs_offset else None
+
+
+def _response(fitted: Fitted, table: Table, target: str) -> tuple[FloatArray, str]:
+    """Predictions with a column per output, and what they are."""
+    link = fitted.link(table, _offset(fitted, table))
+    values = fitted.loss.mean(link).reshape(len(link), -1)
+    if fitted.classes is None:
+        return values, style.literal(target, 22) + " per unit of exposure" * fitted.needs_offset
+    label = "chance of" if fitted.has_probabilities else "margin for"
+    return values, f"{label} {style.literal(fitted.classes[1], 22) if link.ndim == 1 else 'class'}"
+
+
+def _outputs(fitted: Fitted, count: int) -> tuple[str, ...]:
+    if count == 1:
+        return ("",)
+    names = [f"target {k}" for k in range(count)] if fitted.classes is None else fitted.classes
+    return tuple(style.literal(name, 16) for name in names[:_MAX_OUTPUTS])
+
+
+def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Effect:
+    layout = fitted.encoder.layout
+    if category := layout.categories.get(column):
+        grid = np.sort(np.argsort(-category.shares, kind="stable")[:_MAX_LEVELS]) * 1.0
+    table = _varying(fitted, {column: grid})
+    values, label = _response(fitted, table, target)
+    band, row = None, fitted.encoder.encode(table.take(slice(1)))
+    if values.shape[1] == 1 and fitted.choice.model.variance(row) is not None:
+        lower, upper = fitted.interval(table, kind="confidence", offset=_offset(fitted, table))
+        band = lower.ravel(), upper.ravel()
+    axis, outputs = _on_axis(fitted, column, grid), _outputs(fitted, values.shape[1])
+    note = _some_levels(len(category.levels), "commonest") if category else ""
+    return Effect(layout.names[column], axis, values, band, label, outputs, note)
+
+
+def _on_axis(fitted: Fitted, column: int, values: FloatArray) -> np.ndarray[Any, Any]:
+    """Encoded values as the levels, dates or numbers that they stand for."""
+    layout = fitted.encoder.layout
+    if category := layout.categories.get(column):
+        return np.array([category.levels[int(code)] for code in values], dtype=object)
+    return (values * 86_400e3).astype("datetime64[ms]") if column in layout.dates else values
+
+
+def _some_levels(count: int, which: str) -> str:
+    return f" The {_MAX_LEVELS} {which} of {count:,} levels." if count > _MAX_LEVELS else ""
+
+
+def _fewer_levels(effect: Effect, strength: FloatArray, which: str) -> Effect:
+    if effect.grid.dtype != object:
+        return effect
+    kept = np.sort(np.argsort(-strength, kind="stable")[:_MAX_LEVELS])
+    band = effect.band and (effect.band[0][kept], effect.band[1][kept])
+    note = _some_levels(len(strength), which)
+    return replace(effect, grid=effect.grid[kept], values=effect.values[kept], band=band, note=note)
+
+
+def _on_one_scale(effects: list[Effect]) -> list[Panel]:
+    """Equal scales keep a tiny effect from looking like a large one."""
+    if not effects:
+        return []
+    values = np.concatenate([effect.values[:, :_MAX_OUTPUTS].ravel() for effect in effects])
+    ends = np.concatenate([values, *(end for effect in effects for end in effect.band or ())])
+    # A band that flares where rows are few may be cut off.
+    room = np.ptp(values) / 2 or np.inf
+    low, high = np.clip(
+        [np.nanmin(ends), np.nanmax(ends)], values.min() - room, values.max() + room
+    )
+    margin = 0.05 * (high - low)
+    limits = (low - margin, high + margin) if margin > 1e-12 * abs(high) else None
+    return [
+        Panel(effect.name, partial(_draw, effect=effect, limits=limits), effect.note.strip())
+        for effect in effects
+    ]
+
+
+def _draw(
+    ax: Axes, effect: Effect, limits: tuple[float, float] | None = None, band_label: str = ""
+) -> None:
+    grid, band, lines = effect.grid, effect.band, []
+    if grid.dtype == object:
+        order, heights = np.argsort(-effect.values[:, 0], kind="stable"), np.arange(len(grid))
+        if band:
+            ax.hlines(heights, band[0][order], band[1][order], color=style.BLUE, alpha=0.4, lw=2)
+        lines = ax.plot(effect.values[order, :_MAX_OUTPUTS], heights, "o", markersize=5)
+        style.name_rows(ax, grid[order].tolist())
+        ax.grid(axis="y", color=style.FAINT)
+        ax.set(xlabel=effect.label, xlim=limits or ax.get_xlim(), axisbelow=True)
+    else:
+        if band:
+            ax.fill_between(grid, *band, color=style.BLUE, alpha=0.2, lw=0, label=band_label)
+        lines = ax.plot(grid, effect.values[:, :_MAX_OUTPUTS])
+        if grid.dtype.kind == "M":
+            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        ax.set(xlabel=style.literal(effect.name), ylabel=effect.label, ylim=limits or ax.get_ylim())
+    if len(lines) > 1:
+        style.add_legend(ax, handles=lines, labels=effect.outputs)
+    else:
+        style.add_legend(ax)
+
+
+def _draw_surface(ax: Axes, columns: Columns, values: FloatArray, label: str) -> None:
+    """``columns`` holds the two coordinates of every point of a rectangular grid."""
+    (across, column), (up, row) = (np.unique(v, return_inverse=True) for v in columns.values())
+    heights = np.full((len(up), len(across)), np.nan)
+    heights[row, column] = values
+    names = [style.literal(name, 28) for name in columns]
+    ax.set(xlabel=names[0], ylabel=names[1])
+    if min(heights.shape) < 2 or not np.ptp(values):
+        ax.text(0.5, 0.5, f"{label}: {show(values.mean())}", ha="center", transform=ax.transAxes)
+        return
+    bar = ax.figure.colorbar(ax.contourf(across, up, heights, levels=12, cmap="viridis"), ax=ax)
+    bar.set_label(label, color=style.INK, fontsize=9)
+    bar.ax.tick_params(labelsize=8, labelcolor=style.INK)

@@ -1,0 +1,118 @@
+"""How much a fitted model leans on each column, whatever its family. It needs no Matplotlib."""
+
+import numpy as np
+
+from tikhon.data.table import Table
+from tikhon.models.fitted import Fitted
+from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
+
+IMPORTANCE_TABLE = "Columns that matter"
+_MAX_PROBED_COLUMNS = 120
+_PROBE_ROWS = 32
+# A column that moves predictions by less than this share of what the strongest does is not in use.
+_NEGLIGIBLE = 0.01
+
+
+def some_rows(count: int, most: int) -> IntArray:
+    """All row numbers, or the same random ``most`` of them on every run."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def usual_range(fitted: Fitted) -> tuple[FloatArray, FloatArray]:
+    """Where the bulk of each encoded column lies."""
+    support = fitted.support
+    return support.lowest, support.highest
+
+
+def coefficient_scales(fitted: Fitted) -> FloatArray | None:
+    """What makes coefficients comparable: their columns' usual widths, or 1 for an indicator.
+
+    It is None unless the model has one coefficient for each column and level.
+    """
+    layout, design = fitted.encoder.layout, getattr(fitted.choice.model, "design", None)
+    if design is None or "coef" not in fitted.attributes() or design.names != layout.expanded_names:
+        return None
+    low, high = usual_range(fitted)
+    widths = np.array(high - low, dtype=np.float64)
+    widths[list(layout.categories)] = 1
+    return widths[layout.sources]
+
+
+def influence(fitted: Fitted, table: Table | None) -> FloatArray | None:
+    """A measure for each column in use, on no particular scale; None if it is too costly."""
+    measures = _from_coefficients(fitted)
+    measures = _from_table(fitted) if measures is None else measures
+    return _by_probing(fitted, table) if measures is None else measures
+
+
+def columns_in_use(fitted: Fitted, table: Table) -> dict[str, bool] | None:
+    """For each of the user's columns, whether predictions depend on it."""
+    if (measures := _from_coefficients(fitted)) is not None:
+        used = measures > 0
+    elif (measures := influence(fitted, table)) is not None:
+        used = measures > _NEGLIGIBLE * measures.max()
+    else:
+        return None
+    encoder = fitted.encoder
+    in_use = dict(zip(encoder.layout.names, used.tolist(), strict=False))
+    return {name: in_use.get(name, False) for name in encoder.kinds}
+
+
+def _from_coefficients(fitted: Fitted) -> FloatArray | None:
+    """The root mean square of each column's share of the link, roughly."""
+    if (scales := coefficient_scales(fitted)) is None:
+        return None
+    layout = fitted.encoder.layout
+    coef = np.reshape(fitted.attributes()["coef"], (-1, len(scales)))
+    # The usual range of a numeric column is about four standard deviations wide.
+    variances = (scales / 4) ** 2
+    for j, category in layout.categories.items():
+        shares = category.shares[category.shown]
+        variances[layout.sources == j] = shares * (1 - shares)
+    owners = np.arange(layout.width)
+    owners[list(layout.flags)] = list(layout.flags.values())
+    return np.sqrt(np.bincount(owners[layout.sources], variances * (coef**2).sum(axis=0)))
+
+
+def _from_table(fitted: Fitted) -> FloatArray | None:
+    if (table := fitted.choice.model.tables().get(IMPORTANCE_TABLE)) is None:
+        return None
+    given = dict(zip(table["column"], table["importance"], strict=True))
+    names = fitted.encoder.layout.names[: len(fitted.encoder.used)]
+    return np.maximum([given.get(name, 0.0) for name in names], 0)
+
+
+def _by_probing(fitted: Fitted, table: Table | None) -> FloatArray | None:
+    """How far the link moves when a column takes another row's value."""
+    count, layout = len(fitted.encoder.used), fitted.encoder.layout
+    if count > _MAX_PROBED_COLUMNS:
+        return None
+    x = _probe_rows(fitted, table)
+    moved = np.tile(x, (count + 1, 1, 1))
+    for j in range(layout.width):
+        moved[layout.flags.get(j, j), :, j] = np.roll(x[:, j], len(x) // 2)
+    # One pair of rows spans each column, so that a rare value is tried too.
+    low, high = fitted.support.lowest[:count], fitted.support.highest[:count]
+    ends = np.tile(x[:1], (2, count, 1))
+    ends[:, np.arange(count), np.arange(count)] = low, high
+    predict = fitted.choice.model.predict
+    links = predict(moved.reshape(-1, layout.width)).reshape(count + 1, -1)
+    lows, highs = predict(ends.reshape(-1, layout.width)).reshape(2, count, -1)
+    squares = np.square(links[:-1] - links[-1]).sum(axis=1)
+    rare = (np.ptp(x[:, :count], axis=0) == 0) * np.square(highs - lows).sum(axis=1)
+    return np.sqrt((squares + rare) / (2 * len(x)))
+
+
+def _probe_rows(fitted: Fitted, table: Table | None) -> Matrix:
+    """Some of the user's rows or, without them, rows drawn from where the training rows lay."""
+    if table is not None and len(table) > 1:
+        x = fitted.encoder.encode(table.take(some_rows(len(table), _PROBE_ROWS)))
+        return x.toarray() if is_sparse(x) else x
+    layout, rng = fitted.encoder.layout, np.random.default_rng(0)
+    x = rng.uniform(*usual_range(fitted), (_PROBE_ROWS, layout.width))
+    x[:, list(layout.flags)] = 0
+    for j, category in layout.categories.items():
+        x[:, j] = rng.choice(len(category.shares), _PROBE_ROWS, p=category.shares)
+    return x

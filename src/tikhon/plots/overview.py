@@ -1,0 +1,94 @@
+"""What to draw for a fitted model. It asks what the model has, and never what type it is."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from tikhon.data import targets
+from tikhon.data.table import Table
+from tikhon.errors import InputError
+from tikhon.models.fitted import Fitted
+from tikhon.plain import FloatArray, is_sparse
+from tikhon.plots import coefficients, effects, held_out, style
+from tikhon.plots.curve import draw_curve
+from tikhon.plots.effects import Shown
+from tikhon.plots.influence import influence, some_rows
+from tikhon.plots.style import Panel
+
+_MAX_EFFECTS = 6
+# Wider than this, a model is a sum of many small parts, and a profile needs a dense grid of them.
+_MAX_PROFILED_WIDTH = 2000
+
+
+def overview(fitted: Fitted, table: Table | None = None, y: Any = None) -> Figure:
+    """The risk curve and the fit, with the rows of ``table`` and ``y`` if they are given."""
+    if table is None and y is not None:
+        raise InputError("To show y, plot needs its rows too: plot(X, y).")
+    name = getattr(y, "name", None)
+    target = name if isinstance(name, str) and name else "y"
+    shown = None if table is None else shown_rows(fitted, table, y)
+    panels = choice_panels(fitted) + effect_panels(fitted, table, shown, target)
+    if shown and shown.y is not None and fitted.classes is None and len(fitted.encoder.used) > 1:
+        predicted = fitted.predictions(fitted.choice.model.predict(shown.x))
+        first = (values.reshape(len(values), -1)[:, 0] for values in (shown.y, predicted))
+        target = target if predicted.size == len(predicted) else "target 0"
+        panels.append(held_out.agreement(next(first), next(first), target, "The given rows"))
+    return style.figure_of(panels)
+
+
+def shown_rows(fitted: Fitted, table: Table, y: Any, offset: Any = None) -> Shown:
+    """As many rows as a chart can use. A count is shown per unit of exposure, as the fit is."""
+    rows = some_rows(len(table), min(style.MAX_POINTS, max(2**22 // fitted.encoder.width, 20)))
+    x = fitted.encoder.encode(table.take(rows))
+    x = x.toarray() if is_sparse(x) else x
+    if y is None or (fitted.needs_offset and offset is None):
+        return Shown(x, None)
+    if fitted.classes is None:
+        values = targets.numbers("y", y, len(table), many=True)[rows]
+        return Shown(x, values if offset is None else values / np.exp(np.asarray(offset)[rows]))
+    if len(y := np.asarray(y)) != len(table):
+        raise InputError(f"y needs one value for each of the {len(table)} rows of X, not {len(y)}.")
+    chances = fitted.has_probabilities and len(fitted.classes) == 2
+    return Shown(x, (y[rows] == fitted.classes[1]) * 1.0 if chances else None)
+
+
+def choice_panels(fitted: Fitted) -> list[Panel]:
+    """The evidence for the chosen complexity."""
+    choice = fitted.choice
+    likelihood = choice.method == "REML"
+    label = "REML score" if likelihood else fitted.loss.risk_name
+    draw = partial(
+        draw_curve, curve=choice.curve, index=choice.index, label=label, train=not likelihood
+    )
+    caption = f"Each candidate's score by {choice.method}; lower is better, and red is the choice."
+    if np.isfinite(choice.curve.se).any():
+        caption += " The band or bar reaches one standard error either way."
+    panels = [Panel("Risk of the candidates", draw, caption), coefficients.paths(fitted)]
+    return [panel for panel in panels if panel]
+
+
+def effect_panels(
+    fitted: Fitted, table: Table | None, shown: Shown | None, target: str
+) -> list[Panel]:
+    """What the model has learned: all of it for a column or two, or else its strongest parts."""
+    count, layout = len(fitted.encoder.used), fitted.encoder.layout
+    if count == 1:
+        return [effects.fit(fitted, shown, target)]
+    measures = influence(fitted, table)
+    panels = [] if measures is None else [coefficients.importance(fitted, measures)]
+    if terms := getattr(fitted.choice.model, "effects", dict)():
+        panels += effects.terms(fitted, terms, _MAX_EFFECTS, target)
+    elif fitted.encoder.width <= _MAX_PROFILED_WIDTH:
+        if count == 2 and not (layout.categories or layout.dates):
+            panels = [effects.surface(fitted, shown, target)]
+        panels += effects.profiles(fitted, _strongest(measures, count), target)
+    return [panel for panel in panels if panel]
+
+
+def _strongest(measures: FloatArray | None, count: int) -> list[int]:
+    if measures is None:
+        return list(range(min(count, _MAX_EFFECTS)))
+    order = np.argsort(-measures, kind="stable")[:_MAX_EFFECTS].tolist()
+    return [j for j in order if measures[j] > 0]
