@@ -1,0 +1,281 @@
+"""The error of a whole procedure, pooled from rows that took no part in it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tikhon.losses import Hinge, Loss, Squared
+from tikhon.models.summary import Summary, show
+from tikhon.plain import Columns, FloatArray, IntArray
+from tikhon.risk.estimates import pool
+from tikhon.studies import metrics
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from tikhon.plots.style import Panel
+
+# The spread of fewer folds than this is too rough a standard error.
+_ENOUGH_FOLDS = 5
+_HEADINGS = {"rmse": "RMSE", "mae": "mean absolute error", "auc": "AUC", "brier": "Brier score"}
+
+
+class Predicted(NamedTuple):
+    """Held-out rows, all or a random sample, with what the procedure and the baseline said.
+
+    Numbers are in the target's units. For classes ``y`` holds codes, and the predictions have a
+    column per class: probabilities, or margins under the hinge loss. Rows that share a code in
+    ``units`` (a group, a period, one row held out twice) don't count as independent.
+    """
+
+    rows: IntArray
+    y: FloatArray
+    model: FloatArray
+    baseline: FloatArray
+    weights: FloatArray
+    units: IntArray
+
+    def losses(self, loss: Loss) -> FloatArray:
+        """Each row's weighted loss, shaped (rows, 2[, targets]): the model's, the baseline's."""
+        both = np.stack([self.model, self.baseline], axis=1)
+        if isinstance(loss, Hinge):
+            return self.weights[:, None] * (both.argmax(axis=2) != self.y[:, None])
+        # Every other loss has a logarithmic link.
+        link = both if isinstance(loss, Squared) else np.log(np.maximum(both, 1e-100))
+        if loss.classes == 2:
+            link = link[..., 1] - link[..., 0]
+        return (loss.risk(self.y[:, None], link).T * self.weights).T
+
+
+class Fold(NamedTuple):
+    """One outer split. ``loss`` and ``baseline_loss`` are weighted sums over all held-out rows,
+    and ``weight`` is those rows' total. ``selected`` tells, by name, which columns its fit used."""
+
+    loss: float | FloatArray
+    baseline_loss: float | FloatArray
+    weight: float
+    predicted: Predicted
+    selected: dict[str, bool] | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment:
+    """How well a procedure predicts new rows. With many targets, errors have a value for each.
+
+    Attributes
+    ----------
+    risk, se : float
+        The held-out error and its standard error: mean squared error, mean deviance, or the
+        error rate of a classifier that gives no probabilities.
+    baseline_risk : float
+        The error of predicting the training rows' mean or base rate.
+    skill, skill_se : float
+        The share of the baseline's error that the procedure removes, and its standard error.
+    folds, baseline_folds : ndarray
+        The error of each outer fold.
+    rows, observed, predictions : ndarray
+        The held-out rows' numbers in order, their targets, and what was predicted for them.
+    probabilities : ndarray or None
+        A column for each of ``classes``.
+    metrics : dict
+        "rmse", "mae" and "bias"; or "accuracy", "auc", "brier" and "calibration_slope".
+    selected : dict
+        For each column, the share of the fits that used it. It is empty where that is not known.
+    """
+
+    method: str
+    loss: Loss
+    outcomes: Sequence[Fold]
+    classes: np.ndarray[Any, Any] | None = None
+    notes: Sequence[str] = ()
+    repeats: float = 1
+
+    @property
+    def risk(self) -> Any:
+        return self._pooled.risk[0]
+
+    @property
+    def baseline_risk(self) -> Any:
+        return self._pooled.risk[1]
+
+    @property
+    def folds(self) -> FloatArray:
+        return self._pooled.folds[0]
+
+    @property
+    def baseline_folds(self) -> FloatArray:
+        return self._pooled.folds[1]
+
+    @cached_property
+    def se(self) -> Any:
+        return self._standard_error(1, 0)[0]
+
+    @cached_property
+    def skill(self) -> Any:
+        return self._of_baseline(self.baseline_risk - self.risk)
+
+    @cached_property
+    def skill_se(self) -> Any:
+        # Both errors come from the same rows, so much of their noise cancels in the ratio.
+        return self._of_baseline(self._standard_error(1, self.skill - 1)[0])
+
+    @cached_property
+    def beats_baseline(self) -> Any:
+        """Whether the skill is above zero, by a one-sided test at the 5% level."""
+        from scipy.special import stdtrit
+
+        spare = self._standard_error(1, 0)[1]
+        return self.skill > np.maximum(stdtrit(max(spare, 1), 0.95) * self.skill_se, 1e-9)
+
+    @cached_property
+    def held_out(self) -> Predicted:
+        parts = zip(*(fold.predicted for fold in self.outcomes), strict=True)
+        return Predicted(*(np.concatenate(part)[self._order] for part in parts))
+
+    @property
+    def rows(self) -> IntArray:
+        return self.held_out.rows
+
+    @property
+    def observed(self) -> np.ndarray[Any, Any]:
+        y = self.held_out.y
+        return y if self.classes is None else self.classes[y.astype(np.intp)]
+
+    @property
+    def predictions(self) -> np.ndarray[Any, Any]:
+        model = self.held_out.model
+        return model if self.classes is None else self.classes[model.argmax(axis=1)]
+
+    @property
+    def probabilities(self) -> FloatArray | None:
+        return None if self.classes is None or isinstance(self.loss, Hinge) else self.held_out.model
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        _, y, model, _, weights, _ = self.held_out
+        if self.classes is None:
+            found = metrics.of_numbers(y, model, weights)
+            # The risk covers every held-out row, even if only a sample of them was kept.
+            return found | {"rmse": np.sqrt(self.risk)} if isinstance(self.loss, Squared) else found
+        sizes = [len(fold.predicted.rows) for fold in self.outcomes]
+        codes, folds = y.astype(np.intp), np.repeat(np.arange(len(sizes)), sizes)[self._order]
+        found = metrics.of_scores(codes, model, weights, folds)
+        if self.probabilities is not None:
+            found |= metrics.of_probabilities(codes, model, weights)
+        return found
+
+    @cached_property
+    def selected(self) -> dict[str, float]:
+        known = [fold.selected for fold in self.outcomes if fold.selected]
+        counts: Counter[str] = Counter()
+        for used in known:
+            counts.update({name: int(chosen) for name, chosen in used.items()})
+        return {name: count / len(known) for name, count in counts.items()}
+
+    def verdict(self) -> str:
+        """The result in one sentence."""
+        guess = "the mean" if self.classes is None else "the base rate"
+        if isinstance(self.loss, Hinge):
+            guess = "the commonest class"
+        if np.ndim(self.risk):
+            count = f"{np.sum(self.beats_baseline):,} of {len(self.risk):,} targets"
+            return f"It does clearly better than predicting {guess} for {count}."
+        if self.skill <= 1e-9:
+            return f"No skill: it does no better than predicting {guess}."
+        # Rounding must not claim a perfect fit, nor none at all.
+        share = "over 99%" if 0.995 <= self.skill < 1 else f"{self.skill:.0%}"
+        share = "under 1%" if self.skill < 0.005 else share
+        gain = f"{self.loss.risk_name} is {share} below that of predicting {guess}"
+        if self.beats_baseline:
+            return f"Its {gain}."
+        return f"No clear skill: its {gain}, which could be chance."
+
+    def summary(self) -> Summary:
+        """The errors, each fold's, and how often columns were selected. It has ``to_frame()``."""
+        facts = {
+            "held-out rows": len(np.unique(self.rows)),
+            self.loss.risk_name: self.risk,
+            "standard error": self.se,
+            "baseline": self.baseline_risk,
+            "skill": self.skill,
+            **{_HEADINGS.get(k, k.replace("_", " ")): value for k, value in self.metrics.items()},
+        }
+        folds: Columns = {"fold": np.arange(len(self.folds)) + 1}
+        for heading, risks in (("risk", self.folds), ("baseline", self.baseline_folds)):
+            if risks.ndim == 1:
+                folds[heading] = risks
+            else:
+                folds |= {f"{heading} {k}": column for k, column in enumerate(risks.T)}
+        tables = {"Folds": folds}
+        if min(self.selected.values(), default=1) < 1:
+            names = sorted(self.selected, key=self.selected.__getitem__, reverse=True)
+            shares = np.array([self.selected[name] for name in names])
+            tables["Selected columns"] = {"column": names, "share of fits": shares}
+        return Summary(f"Assessment by {self.method}", facts, tables, [self.verdict(), *self.notes])
+
+    def panels(self, target: str = "y") -> list["Panel"]:
+        from tikhon.plots import held_out
+
+        _, y, model, _, weights, _ = self.held_out
+        if self.classes is None:
+            panels = held_out.of_numbers(y, model, target)
+        else:
+            calibrated = self.probabilities is not None
+            panels = held_out.of_classes(
+                y.astype(np.intp), model, weights, self.classes, calibrated
+            )
+        if len(self.folds) > 1:
+            panels.append(held_out.of_folds(self.folds, self.baseline_folds, self.loss.risk_name))
+            if min(self.selected.values(), default=1) < 1 and any(self.selected.values()):
+                panels.append(held_out.of_selection(self.selected))
+        return panels
+
+    def plot(self) -> "Figure":
+        """A Matplotlib figure of the held-out residuals or calibration, and each fold's error."""
+        from tikhon.plots.style import figure_of
+
+        return figure_of(self.panels())
+
+    def __repr__(self) -> str:
+        risks = (
+            f"risk={show(self.risk)}, se={show(self.se)}, baseline_risk={show(self.baseline_risk)}"
+        )
+        return f"Assessment({risks}, method={self.method!r})"
+
+    @cached_property
+    def _order(self) -> IntArray:
+        rows = np.concatenate([fold.predicted.rows for fold in self.outcomes])
+        return np.argsort(rows, kind="stable")
+
+    @cached_property
+    def _sums(self) -> tuple[FloatArray, FloatArray]:
+        losses = np.array([(fold.loss, fold.baseline_loss) for fold in self.outcomes])
+        return losses, np.array([fold.weight for fold in self.outcomes])
+
+    @cached_property
+    def _pooled(self) -> Any:
+        return pool(*self._sums)
+
+    def _of_baseline(self, amount: Any) -> Any:
+        """As a share of the baseline's error; a constant target leaves nothing to remove."""
+        return amount / np.where(self.baseline_risk > 0, self.baseline_risk, np.inf)
+
+    def _standard_error(self, model: Any, baseline: Any) -> tuple[Any, float]:
+        """That of a mix of the two risks, and its degrees of freedom."""
+        losses, weights = self._sums
+        if (count := len(weights) / self.repeats) >= _ENOUGH_FOLDS:
+            mixed = model * losses[:, :1] + baseline * losses[:, 1:]
+            return pool(mixed, weights, self.repeats).se[0], count - 1
+        held, losses = self.held_out, self.held_out.losses(self.loss)
+        mixed = (model * losses[:, 0] + baseline * losses[:, 1]).reshape(len(losses), -1)
+        units, total = np.unique(held.units, return_inverse=True)[1], held.weights.sum()
+        gaps = mixed - np.outer(held.weights, mixed.sum(axis=0) / total)
+        squares = np.array([np.square(np.bincount(units, gap)).sum() for gap in gaps.T])
+        spare = int(units.max())
+        # The last factor scales a sample of the held-out rows up to all of them.
+        factor = (spare + 1) / (spare or np.nan) / total / weights.sum()
+        return np.sqrt(squares * factor).reshape(np.shape(self.risk))[()], spare

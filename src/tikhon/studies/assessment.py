@@ -1,0 +1,318 @@
+"""Measuring a whole procedure, its tuning included, on rows that it never saw.
+
+scikit-learn is imported only for foreign estimators, so the command line does without it.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from tikhon.contracts import Family, Split
+from tikhon.data import targets
+from tikhon.data.sample import Sample
+from tikhon.data.table import Table
+from tikhon.errors import InputError
+from tikhon.fitting import Dataset, Prepared, Recipe
+from tikhon.losses import Hinge, Loss, Multinomial
+from tikhon.plain import FloatArray, IntArray
+from tikhon.risk.estimates import resampling
+from tikhon.risk.splits import HoldOut, KFold
+from tikhon.studies.assessed import Assessment, Fold, Predicted
+from tikhon.studies.procedures import (
+    EstimatorProcedure,
+    Forecast,
+    Procedure,
+    RecipeProcedure,
+    inner_splits,
+)
+
+progress = logging.getLogger("tikhon")
+
+# Errors that lie close in time are alike, so a standard error counts periods and not rows.
+_PERIODS = 20
+
+
+def assess(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    sample_weight: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    offset: Any = None,
+    X_test: Any = None,
+    y_test: Any = None,
+    test_weight: Any = None,
+    test_offset: Any = None,
+    loss: str | None = None,
+    n_jobs: int | None = None,
+    random_state: int = 0,
+) -> Assessment:
+    """The error on new rows of an estimator, together with all the tuning that it does.
+
+    A fresh copy is fitted for each outer split, so an estimator that tunes itself gets nested
+    cross-validation. The estimator itself is not fitted.
+
+    Parameters
+    ----------
+    estimator : scikit-learn regressor or classifier
+    X, y : whatever the estimator takes
+    cv : int, float, splitter or iterable of (train, test)
+        The outer splits: a number of folds, a hold-out share, an object of ``tk.risk``, a
+        scikit-learn splitter, or row numbers.
+    sample_weight, offset : array, optional
+        They enter both the fits and the errors. A zero weight deletes its row.
+    groups, time : array, optional
+        The outer splits respect them, and ``fit`` is given them if it takes them.
+    X_test, y_test, test_weight, test_offset : optional
+        A test set, in place of ``cv``. The estimator is fitted once, to all of X.
+    loss : str, optional
+        What to judge by: "squared", "poisson" or "gamma"; for classes "logistic", or "hinge" for
+        the error rate. By default a tikhon estimator's own loss, and otherwise squared error or,
+        for a classifier that gives probabilities, their deviance.
+    n_jobs : int, optional
+        How many splits to fit at once, on joblib's current backend.
+    random_state : int
+        The seed of the outer splits.
+
+    Returns
+    -------
+    Assessment
+    """
+    procedure, judge = _procedure(estimator, loss, random_state)
+    if (X_test is None) != (y_test is None):
+        raise InputError("A test set needs both X_test and y_test.")
+    data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset)
+    if X_test is None:
+        return _cross_validate(procedure, judge, data, cv, n_jobs)
+    test = Dataset(procedure.read(X_test, False), _flat(y_test), test_weight, offset=test_offset)
+    return _on_test_set(procedure, judge, data, test)
+
+
+def assess_recipe(recipe: Recipe, dataset: Dataset) -> Assessment:
+    """``assess`` with as few outer splits as the table's size allows."""
+    if isinstance(recipe.risk, Iterator):
+        raise InputError("A generator of splits can be used only once. Give risk as a list.")
+    procedure = RecipeProcedure(recipe)
+    data = replace(dataset, table=procedure.read(dataset.table))
+    # The more rows there are, the dearer a fit, and the less there is to gain from another.
+    rows, cells = len(data.table), data.table.values.size
+    cv = 5 if rows <= 3000 and cells <= 5e6 else 3 if rows < 10_000 else 0.2
+    judge = _judge(recipe.classify, getattr(recipe.family, "loss", None), recipe.seed)
+    return _cross_validate(procedure, judge, data, cv, None)
+
+
+@dataclass(frozen=True, eq=False)
+class _Judged(Family):
+    """Stands for any procedure, so that a recipe checks y, the weights and the rest."""
+
+    loss: str | None = None
+
+    name = "assessed"
+    many_targets = True
+
+
+def _judge(classify: bool, loss: str | None, seed: int) -> Recipe:
+    return Recipe(_Judged(loss), classify, seed=seed)
+
+
+def _checked(judge: Recipe, data: Dataset) -> Prepared:
+    return judge.prepare(replace(data, table=Table(np.zeros((_length(data.table), 1)))))
+
+
+def _length(x: Any) -> int:
+    return int(x.shape[0]) if hasattr(x, "shape") else len(x)
+
+
+def _flat(y: Any) -> Any:
+    y = np.asarray(y)
+    return y[:, 0] if y.shape[1:] == (1,) else y
+
+
+def _procedure(estimator: Any, loss: str | None, seed: int) -> tuple[Procedure, Recipe]:
+    from sklearn.base import is_classifier
+
+    if isinstance(estimator, type) or not all(
+        hasattr(estimator, method) for method in ("fit", "predict", "get_params")
+    ):
+        raise InputError(
+            f"{estimator!r} is not an estimator with fit, predict and get_params. "
+            "Give one such as tk.Regressor()."
+        )
+    inner_splits(estimator)
+    classify, last = is_classifier(estimator), getattr(estimator, "_final_estimator", estimator)
+    if classify and not hasattr(estimator, "predict_proba"):
+        if loss == "logistic":
+            raise InputError(
+                'loss="logistic" needs predict_proba. Leave it out for the error rate.'
+            )
+        loss = loss or "hinge"
+    if hasattr(last, "family_type"):
+        loss = loss or getattr(last, "loss", None)
+    judge = _judge(classify, loss, seed)
+    if hasattr(estimator, "family_type"):
+        return RecipeProcedure(estimator.recipe()), judge
+    return EstimatorProcedure(estimator), judge
+
+
+def _cross_validate(
+    procedure: Procedure, judge: Recipe, data: Dataset, cv: Any, n_jobs: int | None
+) -> Assessment:
+    checked, count = _checked(judge, data), _length(data.table)
+    sample = checked.sample
+    rows = np.arange(count) if checked.kept is None else np.flatnonzero(checked.kept)
+    method, splits = _outer_splits(cv, checked)
+
+    def jobs() -> Iterator[Any]:
+        for number, (train, test) in enumerate(splits, 1):
+            progress.info("assessing: split %d of %d", number, len(splits))
+            yield delayed(_try_split)(
+                procedure.within(rows[train], count),
+                _training(procedure.take(data.table, rows[train]), data, checked, train),
+                procedure.take(data.table, rows[test]),
+                None if sample.offset is None else sample.offset[test],
+                sample.loss,
+            )
+
+    folds, notes = [], []
+    for split, result in zip(splits, Parallel(n_jobs)(jobs()), strict=True):
+        if isinstance(result, InputError):
+            notes.append(
+                f"Fold {len(folds) + 1} could not be fitted, and counts as the baseline: {result}"
+            )
+            result = None, None
+        folds.append(_scored(checked, split, rows[split.test], *result))
+    if notes:
+        # A fault of the data or the arguments, and not of a small fold, is raised by this fit.
+        everything = np.arange(len(rows))
+        whole = _training(procedure.take(data.table, rows), data, checked, everything)
+        procedure.within(rows, count).fit(whole)
+    repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
+    return Assessment(method, sample.loss, folds, checked.classes, notes, repeats)
+
+
+def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
+    sample = checked.sample
+    try:
+        scheme = resampling(cv, checked.kept)
+        splits = scheme.splits(sample)
+    except InputError as error:
+        raise InputError(
+            str(error).replace("risk=", "cv=").replace(" in risk", " in cv")
+        ) from error
+    if sample.time is not None and isinstance(cv, int):
+        # A fit to the first few rows says little about one to all, so train on half at least.
+        splits = KFold(2 * cv - 1).splits(sample)[-cv:]
+    method = scheme.describe(len(splits))
+    if sample.time is not None:
+        method += " of the latest rows" if isinstance(scheme, HoldOut) else ", forward in time"
+    elif sample.groups is not None:
+        method += ", by group"
+    return method, splits
+
+
+def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Dataset) -> Assessment:
+    if (data.offset is None) != (test.offset is None):
+        raise InputError("Give both offset and test_offset, or neither.")
+    count, test_count = _length(data.table), _length(test.table)
+    _checked(judge, data)
+    if test.y.shape != (test_count, *data.y.shape[1:]) or not test_count:
+        raise InputError(
+            f"y_test needs a value like y's for each of the {test_count} rows of X_test, "
+            f"but its shape is {test.y.shape}."
+        )
+    weights = (
+        targets.row_weights(data.weights, count),
+        targets.row_weights(test.weights, test_count),
+    )
+    offset = None
+    if test.offset is not None:
+        offset = np.append(data.offset, targets.numbers("test_offset", test.offset, test_count))
+    # Checked as one table, the two have the same codes even for a class that one of them lacks.
+    y = np.concatenate([data.y, test.y])
+    checked = _checked(judge, Dataset(y, y, np.concatenate(weights), offset=offset))
+    sample, trained, rows = checked.sample, np.count_nonzero(weights[0]), np.flatnonzero(weights[1])
+    split = Split(np.arange(trained), np.arange(trained, len(sample)))
+    model, x = procedure.fit(data), procedure.take(test.table, rows)
+    offset = None if sample.offset is None else sample.offset[split.test]
+    forecast = procedure.forecast(model, x, offset, isinstance(sample.loss, Hinge))
+    fold = _scored(checked, split, rows, forecast, procedure.selected(model, data.table))
+    return Assessment("a test set", sample.loss, [fold], checked.classes)
+
+
+def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Dataset:
+    """What ``fit`` is given. A single group or time can't be split, so it is not passed on."""
+    sample = checked.sample
+    rows = train if checked.kept is None else np.flatnonzero(checked.kept)[train]
+    groups, time = (
+        codes[train] if codes is not None and np.ptp(codes[train]) else None
+        for codes in (sample.groups, sample.time)
+    )
+    # Foreign estimators take weights at face value, so they get the user's own.
+    weights = None
+    if data.weights is not None:
+        weights = np.broadcast_to(np.asarray(data.weights, np.float64), len(data.y))[rows]
+    offset = None if sample.offset is None else sample.offset[train]
+    return Dataset(x, np.asarray(data.y)[rows], weights, groups, time, offset)
+
+
+def _try_split(
+    procedure: Procedure, train: Dataset, x: Any, offset: Any, loss: Loss
+) -> tuple[Forecast, dict[str, bool] | None] | InputError:
+    """Fit and predict; a fold that is too small to fit is reported rather than raised."""
+    if len(train.y) < 2 or (loss.classes and (train.y == train.y[0]).all()):
+        return InputError(f"It trains on only one {'class' if loss.classes else 'row'}.")
+    try:
+        model = procedure.fit(train)
+    except InputError as error:
+        return error
+    forecast = procedure.forecast(model, x, offset, isinstance(loss, Hinge))
+    return forecast, procedure.selected(model, train.table)
+
+
+def _scored(
+    checked: Prepared,
+    split: Split,
+    rows: IntArray,
+    forecast: Forecast | None,
+    selected: dict[str, bool] | None,
+) -> Fold:
+    sample, test = checked.sample, split.test
+    baseline = _baseline(sample, split)
+    model = baseline if forecast is None else _aligned(forecast, checked, baseline.shape)
+    units = rows if sample.groups is None else sample.groups[test]
+    if sample.time is not None and sample.groups is None:
+        time = sample.time[test]
+        units = _PERIODS * time.min() + _PERIODS * np.searchsorted(np.sort(time), time) // len(time)
+    predicted = Predicted(rows, sample.y[test], model, baseline, sample.weights[test], units)
+    loss, baseline_loss = predicted.losses(sample.loss).sum(axis=0)
+    return Fold(loss, baseline_loss, float(predicted.weights.sum()), predicted, selected)
+
+
+def _baseline(sample: Sample, split: Split) -> FloatArray:
+    """The training rows' mean or base rates, for each held-out row."""
+    loss, train = sample.loss, sample.take(split.train)
+    if loss.classes:
+        loss = Multinomial(loss.classes)
+    link = loss.constant(train.y, train.weights, train.offset)
+    links = np.broadcast_to(link, (len(split.test), *np.shape(link)))
+    return loss.mean(links if sample.offset is None else links + sample.offset[split.test])
+
+
+def _aligned(forecast: Forecast, checked: Prepared, shape: tuple[int, ...]) -> FloatArray:
+    """A forecast as floats, in which a class that its fit never saw is ruled out."""
+    values = np.asarray(forecast.values, dtype=np.float64)
+    if not np.isfinite(values).all():
+        raise InputError("The estimator predicted a missing or infinite value for a held-out row.")
+    if checked.classes is None:
+        return values.reshape(shape)
+    aligned = np.full(shape, -np.inf if isinstance(checked.sample.loss, Hinge) else 0.0)
+    known = np.isin(forecast.classes, checked.classes)
+    aligned[:, np.searchsorted(checked.classes, forecast.classes[known])] = values[:, known]
+    return aligned

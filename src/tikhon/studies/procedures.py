@@ -1,0 +1,220 @@
+"""Recipes and scikit-learn estimators, as one kind of thing to fit to some rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tikhon.data.encoding import learn_encoding
+from tikhon.data.table import Table, as_table
+from tikhon.errors import InputError
+from tikhon.fitting import Dataset, Recipe
+from tikhon.models.fitted import Fitted
+from tikhon.plain import FloatArray, IntArray, is_sparse
+from tikhon.plots.influence import columns_in_use
+
+
+class Forecast(NamedTuple):
+    """Numbers, or a column of probabilities or margins for each of ``classes``."""
+
+    values: FloatArray
+    classes: Any = None
+
+
+class Procedure(ABC):
+    """Everything that is learned from rows, the choice of knobs included."""
+
+    @abstractmethod
+    def read(self, x: Any, training: bool = True) -> Any:
+        """A user's X in the form that the other methods take."""
+
+    @abstractmethod
+    def take(self, x: Any, rows: IntArray) -> Any: ...
+
+    @abstractmethod
+    def within(self, train: IntArray, rows: int) -> "Procedure":
+        """The procedure for some of the rows, with any fixed inner splits renumbered."""
+
+    @abstractmethod
+    def fit(self, data: Dataset) -> Any: ...
+
+    @abstractmethod
+    def forecast(self, model: Any, x: Any, offset: Any, margins: bool) -> Forecast: ...
+
+    @abstractmethod
+    def selected(self, model: Any, x: Any) -> dict[str, bool] | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class RecipeProcedure(Procedure):
+    recipe: Recipe
+
+    def read(self, x: Any, training: bool = True) -> Table:
+        """Whether text is a category is settled on all rows: a fold may lack its only word."""
+        table = as_table(x)
+        if not (training and table.texts):
+            return table
+        kinds = list(learn_encoding(table, np.ones(len(table)))[0].kinds.values())
+        texts = {
+            j: replace(text, declared=text.declared or kinds[j] == "category")
+            for j, text in table.texts.items()
+        }
+        return replace(table, texts=texts)
+
+    def take(self, x: Table, rows: IntArray) -> Table:
+        return x.take(rows)
+
+    def within(self, train: IntArray, rows: int) -> "RecipeProcedure":
+        return RecipeProcedure(
+            replace(self.recipe, risk=_renumbered(self.recipe.risk, train, rows))
+        )
+
+    def fit(self, data: Dataset) -> Fitted:
+        return self.recipe.fit(data)
+
+    def forecast(self, model: Fitted, x: Table, offset: Any, margins: bool) -> Forecast:
+        link = model.link(x, offset)
+        if model.classes is None:
+            return Forecast(model.predictions(link))
+        return Forecast(_columns(link) if margins else model.probabilities(link), model.classes)
+
+    def selected(self, model: Fitted, x: Table) -> dict[str, bool] | None:
+        return columns_in_use(model, x)
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatorProcedure(Procedure):
+    estimator: Any
+
+    def read(self, x: Any, training: bool = True) -> Any:
+        return x.tocsr() if is_sparse(x) else x
+
+    def take(self, x: Any, rows: IntArray) -> Any:
+        # Despite its underscore, this is in scikit-learn's documented interface.
+        from sklearn.utils import _safe_indexing
+
+        return _safe_indexing(x, rows)
+
+    def within(self, train: IntArray, rows: int) -> "EstimatorProcedure":
+        from sklearn.base import clone
+
+        inner = {
+            key: _renumbered(v, train, rows) for key, v in inner_splits(self.estimator).items()
+        }
+        return EstimatorProcedure(clone(self.estimator).set_params(**inner))
+
+    def fit(self, data: Dataset) -> Any:
+        from sklearn.base import clone
+
+        given = {"sample_weight": data.weights, "offset": data.offset}
+        given |= {"groups": data.groups, "time": data.time}
+        arguments = {}
+        for name, values in given.items():
+            if values is not None and (key := _argument(self.estimator, name)):
+                arguments[key] = values
+            elif values is not None and name in ("sample_weight", "offset"):
+                kind = type(self.estimator).__name__
+                raise InputError(f"{kind} can't be fitted with {name}. Leave {name} out.")
+        return clone(self.estimator).fit(data.table, data.y, **arguments)
+
+    def forecast(self, model: Any, x: Any, offset: Any, margins: bool) -> Forecast:
+        from sklearn.base import is_classifier
+
+        if not is_classifier(model):
+            return Forecast(
+                np.asarray(model.predict(x, **{} if offset is None else {"offset": offset}))
+            )
+        classes = np.asarray(model.classes_)
+        if not margins:
+            return Forecast(model.predict_proba(x), classes)
+        # Some classifiers' decision functions disagree with their predictions, which count.
+        chosen = np.asarray(model.predict(x))[:, None] == classes
+        if hasattr(model, "decision_function"):
+            scores = _columns(model.decision_function(x))
+            if scores.shape == chosen.shape and (scores.argmax(1) == chosen.argmax(1)).all():
+                return Forecast(scores, classes)
+        return Forecast(2.0 * chosen - 1, classes)
+
+    def selected(self, model: Any, x: Any) -> dict[str, bool] | None:
+        model = getattr(model, "best_estimator_", model)
+        steps = [step for _, step in getattr(model, "steps", [(None, model)])]
+        width = getattr(model, "n_features_in_", 0)
+        names = [*getattr(model, "feature_names_in_", (f"x{j}" for j in range(width)))]
+        left, known = np.array(names, dtype=object), False
+        for step in (step for step in steps[:-1] if step not in (None, "passthrough")):
+            if not hasattr(step, "get_feature_names_out"):
+                return None
+            left, known = step.get_feature_names_out(left), known or hasattr(step, "get_support")
+        if not set(left) <= set(names):
+            return None
+        used = _used_by(steps[-1], len(left))
+        if used is None and not known:
+            return None
+        kept = set(left if used is None else left[used])
+        return {str(name): name in kept for name in names}
+
+
+def inner_splits(estimator: Any) -> dict[str, Any]:
+    """The parameters, at any depth, that say how an estimator splits rows to tune itself."""
+    parameters = estimator.get_params()
+    found = {key: v for key, v in parameters.items() if key.split("__")[-1] in ("risk", "cv")}
+    # A generator of splits could serve only one fold.
+    lists = {key: list(value) for key, value in found.items() if isinstance(value, Iterator)}
+    estimator.set_params(**lists)
+    return found | lists
+
+
+def _renumbered(splits: Any, train: IntArray, rows: int) -> Any:
+    """Splits that were fixed on all rows, cut down to ``train``. Anything else stays as it is."""
+    if hasattr(splits, "test_fold"):
+        splits = splits.split()
+    elif hasattr(splits, "split") or not isinstance(splits, Iterable):
+        return splits
+    position = np.full(rows, -1)
+    position[train] = np.arange(len(train))
+    try:
+        pairs = [[position[np.asarray(part)] for part in pair] for pair in splits]
+    except (IndexError, TypeError) as error:
+        raise InputError(
+            f"The estimator's own splits must be (train, test) pairs of the {rows:,} rows of X."
+        ) from error
+    pairs = [[part[part >= 0] for part in pair] for pair in pairs]
+    return [tuple(pair) for pair in pairs if all(map(len, pair))]
+
+
+def _argument(estimator: Any, name: str) -> str | None:
+    """The keyword by which ``fit`` takes weights or the like, if it takes them."""
+    from sklearn import get_config
+    from sklearn.utils.metadata_routing import get_routing_for_object
+    from sklearn.utils.validation import has_fit_parameter
+
+    if has_fit_parameter(estimator, name):
+        return name
+    if get_config()["enable_metadata_routing"]:
+        return name if get_routing_for_object(estimator).consumes("fit", [name]) else None
+    if hasattr(estimator, "steps"):
+        step, last = estimator.steps[-1]
+        return (inner := _argument(last, name)) and f"{step}__{inner}"
+    if name == "groups":
+        splitter = get_routing_for_object(getattr(estimator, "cv", None))
+        return name if splitter.consumes("split", [name]) else None
+    # Searches and other wrappers pass further arguments on.
+    wrapped = getattr(estimator, "estimator", getattr(estimator, "regressor", None))
+    return None if wrapped is None else _argument(wrapped, name)
+
+
+def _used_by(model: Any, width: int) -> Any:
+    """Which of its columns a fitted estimator uses, if it says."""
+    if hasattr(model, "get_support"):
+        return model.get_support()
+    for attribute in ("coef_", "feature_importances_"):
+        values = getattr(model, attribute, None)
+        if isinstance(values, np.ndarray) and values.shape[-1:] == (width,):
+            return (values.reshape(-1, width) != 0).any(axis=0)
+    return None
+
+
+def _columns(margins: FloatArray) -> FloatArray:
+    return np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
