@@ -51,7 +51,7 @@ def paths(fitted: Fitted) -> Panel | None:
         if (limit := 4 * chosen.max()) > 0.01 * np.median(np.abs(values).max(axis=1)):
             ax.set_ylim(*np.clip(ax.get_ylim(), -limit, limit))
 
-    caption = "Each line is one term's weight as the model grows more flexible. The dotted line is the choice."
+    caption = "Each line follows one term's weight. The dotted line marks the choice."
     if len(order) < values.shape[1]:
         caption += f" These are the largest {len(order)} of {values.shape[1]:,}."
     return Panel(f"Coefficient paths{first}", draw, caption)

@@ -48,16 +48,14 @@ def influence(fitted: Fitted, table: Table | None) -> FloatArray | None:
 
 
 def columns_in_use(fitted: Fitted, table: Table) -> dict[str, bool] | None:
-    """For each of the user's columns, whether predictions depend on it."""
+    """For each column that was not ignored, whether predictions depend on it."""
     if (measures := _from_coefficients(fitted)) is not None:
         used = measures > 0
     elif (measures := influence(fitted, table)) is not None:
         used = measures > _NEGLIGIBLE * measures.max()
     else:
         return None
-    encoder = fitted.encoder
-    in_use = dict(zip(encoder.layout.names, used.tolist(), strict=False))
-    return {name: in_use.get(name, False) for name in encoder.kinds}
+    return dict(zip(fitted.encoder.layout.names, used.tolist(), strict=False))
 
 
 def _from_coefficients(fitted: Fitted) -> FloatArray | None:

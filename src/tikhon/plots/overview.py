@@ -17,7 +17,7 @@ from tikhon.plots.effects import Shown
 from tikhon.plots.influence import influence, some_rows
 from tikhon.plots.style import Panel
 
-_MAX_EFFECTS = 6
+_MAX_EFFECTS = 5
 # Wider than this, a model is a sum of many small parts, and a profile needs a dense grid of them.
 _MAX_PROFILED_WIDTH = 2000
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from tikhon.data.table import label
 from tikhon.models.summary import show
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -68,7 +69,7 @@ def styled(ax: Axes) -> Axes:
 
 def literal(name: object, longest: int = 40) -> str:
     """A user's text as a label: shortened, and with no ``$`` to be taken for mathematics."""
-    text = show(name)
+    text = show(label(name))
     if len(text) > longest:
         # Names that share a beginning mostly differ at the end.
         tail = longest // 3

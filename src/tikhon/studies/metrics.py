@@ -22,7 +22,7 @@ def of_numbers(y: FloatArray, predicted: FloatArray, weights: FloatArray) -> dic
 def of_scores(
     y: IntArray, scores: FloatArray, weights: FloatArray, folds: IntArray
 ) -> dict[str, Any]:
-    """What needs no probabilities. With more than two classes, AUC averages each against the rest."""
+    """What needs no probabilities. For many classes, AUC averages each against the rest."""
     classes = [1] if scores.shape[1] == 2 else range(scores.shape[1])
     areas = np.array([auc(y == k, scores[:, k], weights, folds) for k in classes])
     known = areas[~np.isnan(areas)]

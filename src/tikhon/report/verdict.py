@@ -1,0 +1,69 @@
+"""An assessment in words and a few figures, for a reader who is no statistician."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.models.summary import show
+from tikhon.studies.assessed import Assessment
+from tikhon.studies.metrics import of_numbers
+
+
+class Figure(NamedTuple):
+    value: str
+    name: str
+    meaning: str
+
+
+class Verdict(NamedTuple):
+    useful: bool
+    headline: str
+    sentence: str
+    figures: list[Figure]
+
+
+def verdict(assessment: Assessment, target: str) -> Verdict:
+    useful = bool(np.any(assessment.beats_baseline))
+    if useful:
+        # What counts as good depends on the field, so the headline claims only the comparison.
+        how = "a little " if np.max(assessment.skill) < 0.05 else ""
+        headline = f"The model predicts {target} {how}better than a guess that ignores the columns."
+    else:
+        headline = f"There is no evidence that this model can predict {target}."
+    figures = _of_numbers(assessment) if assessment.classes is None else _of_classes(assessment)
+    margin = f" ± {show(assessment.se)}" if np.isfinite(assessment.se).all() else ""
+    if np.ndim(assessment.risk):
+        margin = ""
+    meaning = f"The baseline's is {show(assessment.baseline_risk)}."
+    meaning += " ± is one standard error." * bool(margin)
+    risk = Figure(show(assessment.risk) + margin, assessment.loss.risk_name, meaning)
+    return Verdict(useful, headline, assessment.verdict(), [*figures, risk])
+
+
+def _of_numbers(assessment: Assessment) -> list[Figure]:
+    held, metrics = assessment.held_out, assessment.metrics
+    guess = of_numbers(held.y, held.baseline, held.weights)
+    against = "Always predicting the mean gives {}.".format
+    return [
+        Figure(show(metrics["mae"]), "average miss", against(show(guess["mae"]))),
+        Figure(
+            show(metrics["rmse"]),
+            "root mean squared error",
+            f"Large misses count for more. {against(show(guess['rmse']))}",
+        ),
+        Figure(show(metrics["bias"]), "bias", "The average prediction minus the average outcome."),
+    ]
+
+
+def _of_classes(assessment: Assessment) -> list[Figure]:
+    held, metrics = assessment.held_out, assessment.metrics
+    guess = np.average(held.baseline.argmax(axis=1) == held.y, weights=held.weights)
+    meaning = f"Always predicting the commonest class gives {guess:.1%}."
+    figures = [Figure(f"{metrics['accuracy']:.1%}", "classified rightly", meaning)]
+    if np.isfinite(metrics["auc"]):
+        meaning = "How well it ranks rows: 0.5 is a coin toss, and 1 is perfect."
+        figures.append(Figure(f"{metrics['auc']:.3f}", "AUC", meaning))
+    if np.isfinite(slope := metrics.get("calibration_slope", np.nan)):
+        meaning = "1 is right; below it the chances are too bold, and above it too timid."
+        figures.append(Figure(f"{slope:.2f}", "calibration slope", meaning))
+    return figures
