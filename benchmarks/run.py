@@ -11,7 +11,7 @@ from harness import WORKLOADS, clock, peak_megabytes
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "benchmarks.md"
 HEADING = (
-    "| Name | Workload | tikhon | Peak memory | Peers | Ratio | Goal | Answer: ours, the fastest peer's |\n"
+    "| Name | Workload | tikhon | Peak memory | Peers | Ratio | Goal | Answers |\n"
     "|---|---|---|---|---|---|---|---|"
 )
 
@@ -29,12 +29,13 @@ def row(name, with_peers):
     cells = [name, load.title, duration(ours.seconds), f"{peak_megabytes(race.ours):,.0f} MB"]
     peers = {peer: run() for peer, run in race.peers.items()} if with_peers else {}
     if not peers:
-        return cells + ["", "", "", f"{race.measure} {ours.answer:.6g}"], True
+        return [*cells, "", "", "", f"{race.measure} {ours.answer:.6g}"], True
     ranked = sorted(peers.items(), key=lambda item: item[1].seconds)
     best = ranked[0][1]
     ratio = best.seconds / ours.seconds
     agrees = ours.answer <= best.answer + race.tolerance * abs(best.answer)
-    return cells + [
+    return [
+        *cells,
         ", ".join(f"{peer} {duration(timed.seconds)}" for peer, timed in ranked),
         f"{ratio:.1f}x",
         "" if load.goal is None else f"{load.goal:g}x" + " **missed**" * (ratio < load.goal),

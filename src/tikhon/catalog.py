@@ -1,4 +1,4 @@
-"""The table of model names, which drives the command line, the model file and the contract tests."""
+"""The table of model names, which drives the CLI, the model file and the contract tests."""
 
 from dataclasses import dataclass, field
 from importlib import import_module

@@ -69,6 +69,12 @@ class Path(ABC):
         self.family = family
         self.sample = sample
 
+    @property
+    def learned_dof(self) -> float:
+        """Parameters learned from y that ``dof`` and leaving a row out keep fixed, such as a
+        kernel's widths. The estimates that don't refit them charge for them."""
+        return 0.0
+
     @abstractmethod
     def axes(self) -> list[Axis]:
         """The knobs; the one that matters most to simplicity comes first."""

@@ -51,6 +51,15 @@ class Sample:
             predictions = predictions + self.offset[rows, None]
         return self.loss.risk(self.y[rows, None], predictions)
 
+    def charged(self, rows: Rows, predictions: FloatArray, dof: float) -> FloatArray:
+        """Predictions moved away from their own targets by what ``dof`` parameters, fitted to all
+        rows, have on average moved them closer. The mean deviance rises as in AIC."""
+        if not dof:
+            return predictions
+        link = predictions if self.offset is None else predictions + self.offset[rows, None]
+        slope, curvature = self.loss.derivatives(self.y[rows, None], link)
+        return predictions + slope * (dof / len(self) / np.maximum(curvature.mean(axis=0), 1e-3))
+
     def total_loss(self, rows: Rows, predictions: FloatArray) -> FloatArray:
         """The weighted sum of ``row_losses``: one value per candidate (and target)."""
         return np.tensordot(self.weights[rows], self.row_losses(rows, predictions), 1)

@@ -30,6 +30,10 @@ class Estimator(BaseEstimator):
     rule: str
     random_state: Any
 
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments untouched, as scikit-learn requires."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
     def recipe(self) -> Recipe:
         """These arguments as the core takes them."""
         if isinstance(self.risk, Iterator):

@@ -36,12 +36,18 @@ class SpectralPath(Path):
     def targets(self) -> FloatArray:
         return self.sample.y.reshape(len(self.sample), -1)
 
+    @property
+    def stored_width(self) -> int:
+        """How many numbers of each row are held in memory anyway."""
+        x = self.sample.x
+        return x.shape[1] if isinstance(x, np.ndarray) else 0
+
     @cached_property
     def target_mean(self) -> FloatArray:
         return self.sample.weights @ self.targets / len(self.sample)
 
     def automatic_alphas(self) -> Axis:
-        """From where the penalty flattens the strongest component to where it spares the weakest."""
+        """From flattening the strongest component to sparing the weakest."""
         roughness = self.factorized(np.inf)[0].roughness
         if not roughness.any():
             return Axis("alpha", np.ones(1))
@@ -77,7 +83,8 @@ class SpectralPath(Path):
         rank, width = spectrum.scores.shape[0], len(alphas) * len(spectrum.rest)
         removed = spectrum.shrinkage(alphas)[:, :, None] * spectrum.scores[:, None, :]
         # Keeping the leverages saves a pass at the end, if they are small beside the data.
-        leverages = np.empty((count, len(alphas))) if 2 * len(alphas) <= rank + 2 else None
+        small = len(alphas) <= max(self.stored_width // 2, 1)
+        leverages = np.empty((count, len(alphas))) if small else None
 
         def of_block(rows: slice) -> T:
             errors, slack = self._errors(spectrum, components(rows), rows, alphas, removed)

@@ -44,7 +44,12 @@ class Estimate(ABC):
     def score(self, knobs: Knobs) -> Scores: ...
 
     def held_out(self, knob: Knobs) -> HeldOut:
-        return self.path.held_out(knob) or Resampled(self.path, KFold(5)).held_out(knob)
+        if (held := self.path.held_out(knob)) is None:
+            return Resampled(self.path, KFold(5)).held_out(knob)
+        charged = self.path.sample.charged(
+            held.rows, held.predictions[:, None], self.path.learned_dof
+        )
+        return HeldOut(held.rows, charged[:, 0])
 
     def final_risk(self, score: FloatArray, knob: Knobs) -> FloatArray:
         """The risk to report for the chosen candidate."""
@@ -64,7 +69,7 @@ class Analytic(Estimate):
 
     def score(self, knobs: Knobs) -> Scores:
         path = self.path
-        dof = path.dof(knobs, squared=self.criterion.dof == "squared")
+        dof = path.dof(knobs, squared=self.criterion.dof == "squared") + path.learned_dof
         risk = self.criterion.risk(path.train(knobs), dof, len(path.sample), path.sample.loss)
         return Scores.without_folds(risk)
 
@@ -80,7 +85,10 @@ class LeaveOneOut(Estimate):
     def score(self, knobs: Knobs) -> Scores:
         sample = self.path.sample
 
+        learned = self.path.learned_dof
+
         def sums(rows: Rows, predictions: FloatArray) -> FloatArray:
+            predictions = sample.charged(rows, predictions, learned)
             losses, weights = sample.row_losses(rows, predictions), sample.weights[rows]
             flat = losses.reshape(len(losses), -1)
             first = weights @ flat

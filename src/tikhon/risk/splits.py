@@ -78,7 +78,7 @@ class KFold(Resampling, Plain):
 
 @dataclass(frozen=True)
 class HoldOut(Resampling, Plain):
-    """Hold out one share of the rows: the latest, given a time. ``risk=0.2`` is ``HoldOut(0.2)``."""
+    """Hold out a share of the rows, the latest if there is a time, as ``risk=0.2`` does."""
 
     share: float = 0.2
 

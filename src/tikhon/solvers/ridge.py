@@ -5,7 +5,7 @@ columns marked ``free`` have no penalty and a column of zero ``reach`` is left o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -93,6 +93,43 @@ def from_root(root: FloatArray, reach: FloatArray, free: BoolArray) -> Spectrum:
     return Spectrum(np.append(np.zeros(len(own)), spreads**-2), scores, rest, directions.__matmul__)
 
 
+def from_products(
+    products: FloatArray, loose: FloatArray, y: FloatArray, weights: FloatArray
+) -> tuple[Spectrum, FloatArray]:
+    """Factorize the rows' inner products (a kernel matrix), beside centred free columns.
+
+    The coefficients are a weight for each row and then for each free column. The rows' components
+    come too.
+    """
+    root = np.sqrt(weights / weights.sum())[:, None]
+    first, own, axes = _singular(root * loose)
+    known = np.concatenate([root, first], axis=1)
+    products = products * root
+    products *= root.T
+    size = np.abs(products).max()
+    # Projecting out the constant is what centres the rows.
+    overlap = products @ known
+    half = overlap - known @ (known.T @ overlap) / 2
+    products -= np.concatenate([known, half], axis=1) @ np.concatenate([half, known], axis=1).T
+    variances, second = _eigen(products, size, len(y) - known.shape[1])
+    # An eigenvector of a tiny eigenvalue is only roughly clear of what was projected out.
+    second -= known @ (known.T @ second)
+    components = np.concatenate([first, second], axis=1)
+    target = y.copy()
+    centre(target, weights)
+    scores = components.T @ (root * target)
+    rest = np.sum((root * target - components @ scores) ** 2, axis=0)
+
+    def coefficients(shares: FloatArray) -> FloatArray:
+        dual = components[:, len(own) :] @ (shares[len(own) :] / variances[:, None])
+        free = axes / own @ (shares[: len(own)] - overlap[:, 1:].T @ dual)
+        return np.concatenate([root * dual, free])
+
+    roughness = np.append(np.zeros(len(own)), 1 / variances)
+    least = _least_alpha(variances, len(y) - known.shape[1], 0)
+    return Spectrum(roughness, scores, rest, coefficients, least), components / root
+
+
 def from_rows(
     x: Matrix,
     y: FloatArray,
@@ -101,38 +138,22 @@ def from_rows(
     reach: FloatArray,
     free: BoolArray,
 ) -> tuple[Spectrum, FloatArray]:
-    """Factorize the rows' inner products, for wide data. Also gives the rows' components."""
-    root = np.sqrt(weights / weights.sum())[:, None]
+    """Factorize wide data through its rows' products. The rows' components come too."""
     loose = np.flatnonzero(free & (reach > 0))
-    held_reach = np.where(free, 0, reach)
-    kept_columns = x[:, loose].toarray() if is_sparse(x) else x[:, loose]
-    first, own, axes = _singular(root * (kept_columns - mean[loose]) * reach[loose])
-    scaled = _standardized(x, mean, held_reach)
+    columns = x[:, loose].toarray() if is_sparse(x) else x[:, loose]
+    scaled = _standardized(x, mean, np.where(free, 0, reach))
     products = scaled @ scaled.T
-    products = (products.toarray() if is_sparse(x) else products) * root * root.T
-    size = products.diagonal().max()
-    # Projecting out the constant is what centres a sparse matrix.
-    known = np.concatenate([root, first], axis=1)
-    for _ in range(2):
-        products = (products - known @ (known.T @ products)).T
-    variances, second = _eigen(products, size, len(y) - known.shape[1])
-    components = np.concatenate([first, second], axis=1)
-    target = y.copy()
-    centre(target, weights)
-    scores = components.T @ (root * target)
-    rest = np.sum((root * target - components @ scores) ** 2, axis=0)
+    products = products.toarray() if is_sparse(x) else products
+    dual, components = from_products(products, (columns - mean[loose]) * reach[loose], y, weights)
 
     def coefficients(shares: FloatArray) -> FloatArray:
-        dual = root * (second @ (shares[len(own) :] / variances[:, None]))
-        coef = (dual.T @ scaled).T
-        if len(own):
-            coef[loose] = axes / own @ (shares[: len(own)] - (root * first).T @ (scaled @ coef))
+        weights = dual.coefficients(shares)
+        coef = (weights[: len(y)].T @ scaled).T
+        coef[loose] = weights[len(y) :]
         coef *= reach[:, None]
         return coef
 
-    roughness = np.append(np.zeros(len(own)), 1 / variances)
-    least = _least_alpha(variances, len(y) - known.shape[1], 0)
-    return Spectrum(roughness, scores, rest, coefficients, least), components / root
+    return replace(dual, coefficients=coefficients), components
 
 
 def triangular_root(x: Matrix, y: FloatArray, weights: FloatArray, mean: FloatArray) -> FloatArray:

@@ -1,0 +1,211 @@
+"""Learning a kernel's width for each column, by the restricted likelihood.
+
+Read as a Gaussian process, a kernel model gives each set of widths a likelihood. Blocks of a few
+hundred rows are taken as independent, so the cost is linear in the rows. Newton's method with the
+average information matrix (Gilmour, Thompson and Cullis, 1995) needs about ten steps.
+"""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.data.sample import Sample
+from tikhon.data.scaling import mean_and_spread, reciprocal
+from tikhon.kernels import Kernel
+from tikhon.losses import Squared
+from tikhon.models.metric import Metric
+from tikhon.plain import FloatArray, IntArray
+from tikhon.solvers.cholesky import invert
+from tikhon.solvers.distances import column_sums
+from tikhon.threads import map_threads, single_threaded
+
+# With more columns than this, they share one width (in standard deviations).
+MAX_WIDTHS = 300
+_LEAST_NOISE = np.log(1e-8)
+_LONGEST_STEP = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Widths:
+    """``noise`` is the noise variance over the signal's: the total penalty ``n * alpha``.
+
+    ``dof`` counts the widths that the target has determined, as opposed to their prior.
+    """
+
+    metric: Metric
+    noise: float
+    dof: float = 0.0
+
+
+class _Score(NamedTuple):
+    """Minus twice a log likelihood, with derivatives in the logs of sharpness and noise."""
+
+    value: float
+    gradient: FloatArray
+    information: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """``y`` has a column per output. ``standard`` measures columns in standard deviations.
+
+    ``variety`` is the prior standard deviation of the log widths about their mean.
+    """
+
+    kernel: Kernel
+    x: FloatArray
+    y: FloatArray
+    weights: FloatArray
+    standard: Metric
+    variety: float = 2.0
+
+    @property
+    def tied(self) -> bool:
+        return self.x.shape[1] > MAX_WIDTHS
+
+    def start(self, rows: IntArray) -> Widths:
+        """The best of a few common widths, since the likelihood can have several peaks."""
+        reach = max(np.count_nonzero(self.standard.sharpness), 1) ** (1 / self.kernel.power)
+        size = 1 if self.tied else self.x.shape[1]
+        trials = [
+            self._widths(np.append(np.full(size, np.log(sharpness / reach)), np.log(0.2)))
+            for sharpness in (0.15, 0.5, 1.5, 5, 15)
+        ]
+        with single_threaded():
+            return min(trials, key=lambda trial: self._score(trial, [rows[:250]], False).value)
+
+    def maximize(self, start: Widths, blocks: list[IntArray], steps: int = 15) -> Widths:
+        used = self.standard.sharpness > 0
+        ratio = np.divide(
+            start.metric.sharpness, self.standard.sharpness, out=np.ones(len(used)), where=used
+        )
+        logs = np.log(np.where(used, ratio, ratio[used].min(initial=1)))
+        point = np.append(logs[:1] if self.tied else logs, np.log(start.noise))
+        prior = self._prior(len(point) - 1)
+
+        def posterior(point: FloatArray) -> _Score:
+            value, gradient, information = self._score(self._widths(point), blocks)
+            return _Score(
+                value + point @ prior @ point / 2, gradient + prior @ point, information + prior
+            )
+
+        best, limit = posterior(point), _LONGEST_STEP
+        for _ in range(steps):
+            step = _bounded_step(best, limit)
+            step[-1] = max(step[-1], _LEAST_NOISE - point[-1])
+            # Less than this is well within the likelihood's own sampling error.
+            if -step @ (best.gradient + best.information @ step / 2) < 0.3 + 1e-4 * sum(
+                map(len, blocks)
+            ):
+                break
+            trial = posterior(point + step)
+            if trial.value < best.value:
+                point, best, limit = point + step, trial, min(2 * limit, _LONGEST_STEP)
+            else:
+                limit = float(np.abs(step).max()) / 3
+        # The last parameter is the noise, which the path chooses again and counts itself.
+        own = np.linalg.solve(best.information, best.information - prior).diagonal()[:-1]
+        return replace(self._widths(point), dof=float(np.clip(own, 0, 1).sum()))
+
+    def _prior(self, size: int) -> FloatArray:
+        """Twice the precision: widths are pulled together, and only loosely to any value."""
+        precision = np.eye(size + 1) / 6**2
+        precision[:size, :size] = (np.eye(size) - 1 / size) / self.variety**2 + 1 / (4 * size) ** 2
+        return 2 * precision
+
+    def _widths(self, point: FloatArray) -> Widths:
+        sharpness = self.standard.sharpness * np.exp(point[:-1])
+        return Widths(replace(self.standard, sharpness=sharpness), float(np.exp(point[-1])))
+
+    def _score(self, widths: Widths, blocks: list[IntArray], derivatives: bool = True) -> _Score:
+        with single_threaded() if len(blocks) == 1 and len(blocks[0]) < 400 else nullcontext():
+            parts = map_threads(lambda rows: self._block(widths, rows, derivatives), blocks)
+        error, volume, trace, pull, curvature = (sum(each) for each in zip(*parts, strict=True))
+        count = (sum(map(len, blocks)) - len(blocks)) * self.y.shape[1]
+        error += 1e-300
+        return _Score(
+            count * np.log(error) + self.y.shape[1] * volume,
+            self.y.shape[1] * trace - count * pull / error,
+            count * (curvature / error - np.outer(pull / error, pull / error)),
+        )
+
+    def _block(self, widths: Widths, rows: IntArray, derivatives: bool) -> tuple[FloatArray, ...]:
+        """With P the inverse covariance, a = P y, and C each derivative of the covariance:
+        y'a, the log determinant, trace(P C), a'C a and (C a)' P (C a)."""
+        metric, noise = widths.metric, widths.noise / self.weights[rows]
+        points, y = metric.place(self.x[rows]), self.y[rows] - self.y[rows[0]]
+        distance = metric.distances(points, points)
+        inverse = self.kernel.profile(distance)
+        if derivatives:
+            slope = self.kernel.slope(distance, inverse)
+            if metric.power == 2:
+                slope /= np.maximum(distance, 1e-9, out=distance)
+        inverse[np.diag_indices(len(rows))] += noise
+        try:
+            volume = invert(inverse)
+        except np.linalg.LinAlgError:
+            volume, inverse = np.inf, np.eye(len(rows))
+        ones = inverse.sum(axis=0)
+        inverse -= np.outer(ones, ones / ones.sum(), out=distance)
+        dual = inverse @ y
+        sums = np.array(np.vdot(y, dual)), np.array(volume + np.log(ones.sum()))
+        if not derivatives:
+            return *sums, np.zeros(1), np.zeros(1), np.zeros(1)
+        columns, pull, curvature = np.ascontiguousarray(points.T), np.zeros(1), np.zeros(1)
+        traced = slope * inverse
+        for own in dual.T:
+            traces, pushes = column_sums(
+                columns, metric.caps, metric.power, traced, np.multiply(slope, own, out=distance)
+            )
+            if self.tied:
+                traces, pushes = traces.sum(axis=1, keepdims=True), pushes.sum(axis=1)
+            pushes = np.column_stack([pushes, noise * own])
+            pull, curvature = pull + own @ pushes, curvature + pushes.T @ (inverse @ pushes)
+        return *sums, np.append(traces.sum(axis=0), noise @ inverse.diagonal()), pull, curvature
+
+
+def _bounded_step(score: _Score, limit: float) -> FloatArray:
+    """Newton's step, with more damping on each parameter that would move farther than ``limit``."""
+    damping = np.zeros(len(score.gradient))
+    for _ in range(30):
+        step = -np.linalg.solve(score.information + np.diag(damping), score.gradient)
+        if not (far := np.abs(step) > limit).any():
+            break
+        damping[far] = 2 * damping[far] + 0.3 / limit
+    return step * min(1, limit / (np.abs(step).max() + 1e-300))
+
+
+def standard_metric(sample: Sample, power: int) -> Metric:
+    """Columns in standard deviations. Two levels of a category are as far apart as two rows are
+    on average."""
+    mean, spread = mean_and_spread(sample.x, sample.weights)
+    categorical = np.isin(np.arange(len(mean)), list(sample.layout.categories))
+    sharpness = np.where(categorical, np.sqrt(2) * (spread > 0), reciprocal(spread))
+    return Metric(np.where(categorical, 0, mean), sharpness, categorical, power)
+
+
+def outputs(sample: Sample) -> FloatArray:
+    """The target as columns for least squares: classes become indicators, counts their roots."""
+    if sample.loss.classes:
+        return 1.0 * (sample.y[:, None] == np.arange(sample.loss.classes == 2, sample.loss.classes))
+    if isinstance(sample.loss, Squared):
+        return sample.y[:, None]
+    rate = sample.y if sample.offset is None else sample.y * np.exp(-sample.offset)
+    return np.sqrt(rate)[:, None]
+
+
+def canonical_order(sample: Sample, standard: Metric) -> IntArray:
+    """The rows in a random order that depends on their contents, not on where they stand, nor on
+    units or the names of levels."""
+    rng = np.random.default_rng(sample.seed)
+    direction = rng.normal(size=sample.layout.width)
+    key = np.zeros(len(sample))
+    for j, weight in enumerate(direction):
+        column = sample.x[:, j]
+        if category := sample.layout.categories.get(j):
+            key += weight * category.shares[column.astype(np.intp)].round(9)
+        else:
+            key += weight * standard.sharpness[j] * (column - standard.origin[j])
+    return np.lexsort((sample.y, key))[rng.permutation(len(sample))]

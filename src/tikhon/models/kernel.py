@@ -1,0 +1,108 @@
+"""A weighted sum of kernels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Model
+from tikhon.kernels import Kernel
+from tikhon.models.linear import Uncertainty
+from tikhon.models.metric import Metric
+from tikhon.plain import Columns, FloatArray, Plain
+from tikhon.threads import map_threads, row_blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion(Plain):
+    """A column for the kernel at each centre, then any columns of its unpenalized plane."""
+
+    kernel: Kernel
+    metric: Metric
+    centres: FloatArray
+
+    @property
+    def plane(self) -> Any:
+        return np.flatnonzero(~self.metric.categorical & (not self.kernel.has_width))
+
+    def matrix(self, x: FloatArray) -> FloatArray:
+        points = self.metric.place(x)
+        values = self.kernel.profile(self.metric.distances(points, self.centres))
+        return values if self.kernel.has_width else np.hstack([values, points[:, self.plane]])
+
+    def apply(self, x: FloatArray, function: Any) -> FloatArray:
+        """``function(matrix(x))``, in blocks of rows on all cores."""
+        self.metric.expect(x.size * len(self.centres))
+        blocks = row_blocks(len(x), len(self.centres))
+        work = len(x) * len(self.centres) * (20 + x.shape[1])
+        return np.concatenate(
+            map_threads(lambda rows: function(self.matrix(x[rows])), blocks, work)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Band(Plain):
+    """The posterior variance of a low-rank fit, whose columns are ``expansion @ mixing``."""
+
+    uncertainty: Uncertainty
+    mixing: FloatArray
+
+    def at(self, z: FloatArray) -> FloatArray:
+        return self.uncertainty.at(z @ self.mixing)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactBand(Plain):
+    """A Gaussian process's posterior variance: the prior's, less what the rows explain.
+
+    The prior's is taken about the least-squares fit of the constant and the plane, whose
+    coefficients are ``y @ trend``. ``trend_prior`` is their prior covariance, and ``peak`` the
+    kernel at distance 0.
+    """
+
+    uncertainty: Uncertainty
+    signal: float
+    peak: float
+    trend: FloatArray
+    trend_prior: FloatArray
+
+    def at(self, z: FloatArray) -> FloatArray:
+        count = len(self.trend)
+        plane = np.column_stack([np.ones(len(z)), z[:, count:]])
+        cross = plane @ self.trend_prior - 2 * z[:, :count] @ self.trend
+        prior = self.peak + np.sum(plane * cross, axis=1)
+        return np.maximum(self.uncertainty.at(z) + self.signal * prior, self.uncertainty.base)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelModel(Model):
+    names: tuple[str, ...]
+    expansion: Expansion
+    coef: FloatArray
+    intercept: FloatArray
+    band: Band | ExactBand | None
+
+    def predict(self, x: FloatArray) -> FloatArray:
+        return self.expansion.apply(x, lambda z: z @ self.coef) + self.intercept
+
+    def variance(self, x: FloatArray) -> FloatArray | None:
+        return None if self.band is None else self.expansion.apply(x, self.band.at)
+
+    @property
+    def widths(self) -> FloatArray:
+        with np.errstate(divide="ignore"):
+            return 1 / self.expansion.metric.sharpness
+
+    def attributes(self) -> dict[str, Any]:
+        widths = self.widths
+        # Either form can be given back as ``width``.
+        width: Any = dict(zip(self.names, widths.tolist(), strict=True))
+        if (widths == widths[0]).all():
+            width = float(widths[0])
+        centres = len(self.expansion.centres)
+        return {"width": width, "widths": widths, "rank": centres, "intercept": self.intercept[()]}
+
+    def tables(self) -> dict[str, Columns]:
+        metric = self.expansion.metric
+        spread = np.where(metric.categorical, metric.sharpness, self.expansion.centres.std(axis=0))
+        return {"Widths": {"column": self.names, "width": self.widths, "spread in widths": spread}}
