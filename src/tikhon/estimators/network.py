@@ -1,0 +1,81 @@
+"""Networks with one hidden layer."""
+
+from typing import Any
+
+from tikhon.contracts import KnobValues
+from tikhon.estimators.base import Classification, Estimator, Regression
+from tikhon.families.network import Network
+
+_ARGUMENTS = """
+
+    Parameters
+    ----------
+    alpha : float, sequence or None
+        The penalty's strength on the weights of both layers, between standardized inputs and a
+        standardized target. None searches, or with ``early_stopping`` means 0.
+    units : int, sequence or None
+        The number of hidden units. None searches from 1 to 128; 0 is the linear model.
+    penalty : "ridge", or ``tk.penalties.WeightElimination(q)``
+    activation : "sigmoid" or "tanh"
+    early_stopping : bool, int or sequence
+        True chooses the number of training steps. Numbers are the steps to choose among.
+    input_noise : float, sequence or None
+        The standard deviation of Gaussian noise added to the standardized inputs in training.
+        None searches.
+    risk : "auto", int, float, splitter or (train, test) pairs
+        How to estimate risk. "auto" is 5-fold cross-validation, or a 20% hold-out from 10,000 rows.
+    rule : "min" or "1se"
+        The least risk, or the simplest fit within one standard error of it.
+    random_state : int
+        Seeds the folds, the starting weights and the noise.
+
+    Attributes
+    ----------
+    alpha_, units_ : float, int
+        The choice; also ``steps_`` and ``input_noise_`` where those are in use.
+    risk_ : float
+        The estimated risk at the choice.
+    curve_ : Curve
+        Every candidate that was scored, simplest first.
+    hidden_coef_, hidden_intercept_ : ndarray of shape (units, inputs) and (units,)
+        The hidden layer, in the units of X. A category is an input per level.
+    output_coef_, intercept_ : ndarray of shape ([classes,] units) and ([classes])
+        The output layer. It has a row per class only for more than two.
+    importance_ : ndarray of shape (inputs,)
+        Each input's share of the standardized weight on all routes to the output.
+    """
+
+
+class NetworkEstimator(Estimator):
+    family_type = Network
+
+    def __init__(
+        self,
+        alpha: KnobValues = None,
+        *,
+        units: KnobValues = None,
+        penalty: Any = "ridge",
+        activation: str = "sigmoid",
+        early_stopping: bool | KnobValues = False,
+        input_noise: KnobValues = 0.0,
+        risk: Any = "auto",
+        rule: str = "min",
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.units = units
+        self.penalty = penalty
+        self.activation = activation
+        self.early_stopping = early_stopping
+        self.input_noise = input_noise
+        self.risk = risk
+        self.rule = rule
+        self.random_state = random_state
+
+
+class NetworkRegressor(Regression, NetworkEstimator):
+    __doc__ = "A one-layer network for numbers that chooses its size and penalty." + _ARGUMENTS
+
+
+class NetworkClassifier(Classification, NetworkEstimator):
+    __doc__ = "A one-layer network for classes that chooses its size and penalty." + _ARGUMENTS
