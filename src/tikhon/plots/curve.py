@@ -114,7 +114,7 @@ def _draw_lines(ax: Axes, curve: Curve, index: int, along: str, label: str, trai
     if not np.isnan(risk[rows]).all():
         _frame(ax, risk[np.sort(rows)], np.nan_to_num(se[index]), trained, risk[index])
     if len(lost := rows[np.isnan(risk[rows])]):
-        top = {"transform": ax.get_xaxis_transform(), "clip_on": False, "markersize": 4}
+        top: Any = {"transform": ax.get_xaxis_transform(), "clip_on": False, "markersize": 4}
         ax.plot(x[lost], np.ones(len(lost)), "^", color=style.GREY, label="infinite", **top)
     style.add_legend(ax, ncols=1 + (len(rivals) > 2))
 

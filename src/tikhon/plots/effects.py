@@ -55,8 +55,8 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
 
     def draw(ax: Axes) -> None:
         if spread:
-            look: Any = {"color": style.BLUE, "alpha": 0.08, "linewidth": 0}
-            ax.fill_between(effect.grid, *map(np.ravel, spread), label="95% of new rows", **look)
+            low, high, name = spread[0].ravel(), spread[1].ravel(), "95% of new rows"
+            ax.fill_between(effect.grid, low, high, color=style.BLUE, alpha=0.08, lw=0, label=name)
         if numeric and shown and shown.y is not None and effect.values.shape[1] == 1:
             present = ~shown.x[:, 1:].any(axis=1)
             style.points(ax, _on_axis(fitted, 0, shown.x[present, 0]), shown.y[present])
@@ -224,8 +224,9 @@ def _draw(
             ax.fill_between(grid, *band, color=style.BLUE, alpha=0.2, lw=0, label=band_label)
         lines = ax.plot(grid, effect.values[:, :_MAX_OUTPUTS])
         if grid.dtype.kind == "M":
-            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
-            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+            locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+            ax.xaxis.set_major_locator(locator)
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         ax.set(xlabel=style.literal(effect.name), ylabel=effect.label, ylim=limits or ax.get_ylim())
     if len(lines) > 1:
         style.add_legend(ax, handles=lines, labels=effect.outputs)

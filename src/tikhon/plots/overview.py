@@ -78,8 +78,8 @@ def effect_panels(
         return [effects.fit(fitted, shown, target)]
     measures = influence(fitted, table)
     panels = [] if measures is None else [coefficients.importance(fitted, measures)]
-    if terms := getattr(fitted.choice.model, "effects", dict)():
-        panels += effects.terms(fitted, terms, _MAX_EFFECTS, target)
+    if hasattr(model := fitted.choice.model, "effects"):
+        panels += effects.terms(fitted, model.effects(), _MAX_EFFECTS, target)
     elif fitted.encoder.width <= _MAX_PROFILED_WIDTH:
         if count == 2 and not (layout.categories or layout.dates):
             panels = [effects.surface(fitted, shown, target)]

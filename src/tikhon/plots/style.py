@@ -124,5 +124,5 @@ def bars(ax: Axes, names: Sequence[object], values: Any) -> None:
 def points(ax: Axes, x: Any, y: Any, colour: str = GREY) -> None:
     """Rows as dots. Many are drawn fainter, and as pixels, which keeps vector files small."""
     size, alpha = (4, 0.6) if len(x) <= 300 else (2.6, 0.35)
-    look = {"markersize": size, "alpha": alpha, "markeredgewidth": 0, "zorder": 1.8}
+    look: Any = {"markersize": size, "alpha": alpha, "markeredgewidth": 0, "zorder": 1.8}
     ax.plot(x, y, "o", color=colour, rasterized=len(x) > 300, **look)

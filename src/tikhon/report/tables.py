@@ -94,7 +94,8 @@ def _treatment(fitted: Fitted, column: int) -> str:
         commonest = np.argsort(-category.shares, kind="stable")[:_LEVELS_LISTED]
         levels = ", ".join(show(category.levels[code])[:30] for code in commonest)
         count = len(category.levels)
-        text = f"{count:,} level{'s' * (count > 1)}: {levels}{', …' if count > _LEVELS_LISTED else '.'}"
+        end = ", …" if count > _LEVELS_LISTED else "."
+        text = f"{count:,} level{'s' * (count > 1)}: {levels}{end}"
         return text + f" {cells} became a level." * bool(missing)
     low, high = fitted.support.lowest[column], fitted.support.highest[column]
     values = [low, high, encoder.fills[column]]

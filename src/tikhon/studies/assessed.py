@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
     from tikhon.plots.style import Panel
 
-# The spread of fewer folds than this is too rough a standard error.
-_ENOUGH_FOLDS = 5
+# A fit that is shrunk to almost nothing differs from the baseline by a tiny but steady amount.
+_NEGLIGIBLE_SKILL = 1e-3
 _HEADINGS = {"rmse": "RMSE", "mae": "mean absolute error", "auc": "AUC", "brier": "Brier score"}
 
 
@@ -112,7 +112,7 @@ class Assessment:
 
     @cached_property
     def se(self) -> Any:
-        return self._standard_error(1, 0)[0]
+        return self._standard_error()
 
     @cached_property
     def skill(self) -> Any:
@@ -121,15 +121,15 @@ class Assessment:
     @cached_property
     def skill_se(self) -> Any:
         # Both errors come from the same rows, so much of their noise cancels in the ratio.
-        return self._of_baseline(self._standard_error(1, self.skill - 1)[0])
+        return self._of_baseline(self._standard_error(self.skill - 1))
 
     @cached_property
     def beats_baseline(self) -> Any:
         """Whether the skill is above zero, by a one-sided test at the 5% level."""
         from scipy.special import stdtrit
 
-        spare = self._standard_error(1, 0)[1]
-        return self.skill > np.maximum(stdtrit(max(spare, 1), 0.95) * self.skill_se, 1e-9)
+        bound = stdtrit(max(self._units.max(), 1), 0.95) * self.skill_se
+        return self.skill > np.maximum(bound, _NEGLIGIBLE_SKILL)
 
     @cached_property
     def held_out(self) -> Predicted:
@@ -184,7 +184,7 @@ class Assessment:
         if np.ndim(self.risk):
             count = f"{np.sum(self.beats_baseline):,} of {len(self.risk):,} targets"
             return f"It does clearly better than predicting {guess} for {count}."
-        if self.skill <= 1e-9:
+        if self.skill <= _NEGLIGIBLE_SKILL:
             return f"No skill: it does no better than predicting {guess}."
         # Rounding must not claim a perfect fit, nor none at all.
         share = "over 99%" if 0.995 <= self.skill < 1 else f"{self.skill:.0%}"
@@ -260,22 +260,30 @@ class Assessment:
     def _pooled(self) -> Any:
         return pool(*self._sums)
 
-    def _of_baseline(self, amount: Any) -> Any:
-        """As a share of the baseline's error; a constant target leaves nothing to remove."""
-        return amount / np.where(self.baseline_risk > 0, self.baseline_risk, np.inf)
+    @cached_property
+    def _row_losses(self) -> FloatArray:
+        return self.held_out.losses(self.loss)
 
-    def _standard_error(self, model: Any, baseline: Any) -> tuple[Any, float]:
-        """That of a mix of the two risks, and its degrees of freedom."""
-        losses, weights = self._sums
-        if (count := len(weights) / self.repeats) >= _ENOUGH_FOLDS:
-            mixed = model * losses[:, :1] + baseline * losses[:, 1:]
-            return pool(mixed, weights, self.repeats).se[0], count - 1
-        held, losses = self.held_out, self.held_out.losses(self.loss)
-        mixed = (model * losses[:, 0] + baseline * losses[:, 1]).reshape(len(losses), -1)
-        units, total = np.unique(held.units, return_inverse=True)[1], held.weights.sum()
-        gaps = mixed - np.outer(held.weights, mixed.sum(axis=0) / total)
-        squares = np.array([np.square(np.bincount(units, gap)).sum() for gap in gaps.T])
-        spare = int(units.max())
-        # The last factor scales a sample of the held-out rows up to all of them.
-        factor = (spare + 1) / (spare or np.nan) / total / weights.sum()
-        return np.sqrt(squares * factor).reshape(np.shape(self.risk))[()], spare
+    @cached_property
+    def _units(self) -> IntArray:
+        return np.unique(self.held_out.units, return_inverse=True)[1]
+
+    def _of_baseline(self, amount: Any) -> Any:
+        """As a share of the baseline's error, of which a constant target has only rounding."""
+        held = self.held_out
+        exact = self.classes is None and np.isclose(held.baseline, held.y, 1e-13, 0).all(axis=0)
+        return amount / np.where(exact | (self.baseline_risk <= 0), np.inf, self.baseline_risk)
+
+    def _standard_error(self, of_baseline: Any = 0) -> Any:
+        """That of ``risk + of_baseline * baseline_risk``: from the folds or the rows, whichever
+        is larger. A few folds can agree by luck, and rows don't show how much the fits differ."""
+        sums, weights = self._sums
+        by_folds = pool(sums[:, :1] + of_baseline * sums[:, 1:], weights, self.repeats).se[0]
+        losses, held = self._row_losses, self.held_out.weights
+        mixed = (losses[:, 0] + of_baseline * losses[:, 1]).reshape(len(losses), -1)
+        gaps = mixed - np.outer(held, mixed.sum(axis=0) / held.sum())
+        squares = np.array([np.square(np.bincount(self._units, gap)).sum() for gap in gaps.T])
+        spare = int(self._units.max())
+        # Dividing by the folds' weight scales a sample of the held-out rows up to all of them.
+        factor = (spare + 1) / (spare or np.nan) / held.sum() / weights.sum()
+        return np.fmax(by_folds, np.sqrt(squares * factor).reshape(by_folds.shape))

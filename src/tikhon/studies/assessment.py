@@ -123,7 +123,11 @@ def _judge(classify: bool, loss: str | None, seed: int) -> Recipe:
 
 
 def _checked(judge: Recipe, data: Dataset) -> Prepared:
-    return judge.prepare(replace(data, table=Table(np.zeros((_length(data.table), 1)))))
+    return judge.prepare(replace(data, table=_blank(_length(data.table))))
+
+
+def _blank(rows: int) -> Table:
+    return Table(np.zeros((rows, 1)))
 
 
 def _length(x: Any) -> int:
@@ -180,7 +184,8 @@ def _cross_validate(
                 sample.loss,
             )
 
-    folds, notes = [], []
+    folds: list[Fold] = []
+    notes = []
     for split, result in zip(splits, Parallel(n_jobs)(jobs()), strict=True):
         if isinstance(result, InputError):
             notes.append(
@@ -236,7 +241,8 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
         offset = np.append(data.offset, targets.numbers("test_offset", test.offset, test_count))
     # Checked as one table, the two have the same codes even for a class that one of them lacks.
     y = np.concatenate([data.y, test.y])
-    checked = _checked(judge, Dataset(y, y, np.concatenate(weights), offset=offset))
+    both = Dataset(_blank(len(y)), y, np.concatenate(weights), offset=offset)
+    checked = judge.prepare(both)
     sample, trained, rows = checked.sample, np.count_nonzero(weights[0]), np.flatnonzero(weights[1])
     split = Split(np.arange(trained), np.arange(trained, len(sample)))
     model, x = procedure.fit(data), procedure.take(test.table, rows)
