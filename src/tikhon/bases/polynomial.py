@@ -71,7 +71,7 @@ class Monomials(Products):
         return self, weights
 
     def uncentred(self, weights: FloatArray) -> FloatArray:
-        """The same function in raw monomials, by the binomial theorem. Row 0 weighs the constant."""
+        """The same function in raw monomials, by the binomial theorem."""
         weights = self.centred(weights)[1]
         scale = 1 / self.radius.astype(weights.dtype)
         shift = -self.middle * scale
@@ -113,7 +113,7 @@ class Chebyshev(Monomials):
         return Monomials(self.factors, self.middle, self.radius), np.tensordot(powers, weights, 1)
 
     def of_powers(self, raw: bool) -> FloatArray:
-        """Column k weighs these terms to make power k + 1 of x (raw or rescaled), less a constant."""
+        """Column k weighs these terms into power k + 1 of raw or rescaled x, less a constant."""
         shift, scale = (self.middle[0], self.radius[0]) if raw else (0.0, 1.0)
         size = len(self.factors) + 1
         times_x = shift * np.eye(size) + scale / 2 * (np.eye(size, k=1) + np.eye(size, k=-1))

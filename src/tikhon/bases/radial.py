@@ -71,7 +71,7 @@ class Sites:
 
     Each is the row that most lowers the mean squared distance to the nearest centre, as in
     k-means, but earlier centres stay. So networks of all sizes share one factorization.
-    A width is measured in ``units``, and ``size`` is the root mean square radius of the rows in them.
+    Widths are measured in ``units``, as is ``size``, the rows' root mean square radius.
     """
 
     def __init__(self, x: FloatArray, weights: FloatArray) -> None:

@@ -65,7 +65,7 @@ class Waves(Products):
             wave *= first
         # On a regular grid some sines are zero throughout; scaling must not blow up their rounding.
         used = table[: count + 1]
-        used[np.abs(used) < 1e-15 * (count + 8)] = 0
+        used[np.abs(used) < 1e-10] = 0
         return table
 
     def spell(self, name: str, column: int, function: int) -> str:

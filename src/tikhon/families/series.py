@@ -1,0 +1,112 @@
+"""Polynomials, trigonometric polynomials and local basis function networks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tikhon.bases.basis import check_length
+from tikhon.contracts import Axis, Family, KnobValues, Path, grid, ladder
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError, look_up
+from tikhon.families.designs import numeric_part
+from tikhon.families.sequences import SEQUENCES, Centres
+from tikhon.families.series_path import SeriesPath
+from tikhon.plain import FloatArray, Knobs
+
+_PER_DECADE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Family):
+    terms: KnobValues = None
+    alpha: KnobValues = 0
+    basis: str = "polynomial"
+    period: float | None = None
+    width: KnobValues = None
+    standardize: bool = True
+
+    name = "series"
+
+    @property
+    def one_column(self) -> bool:  # type: ignore[override]
+        return self.basis != "rbf"
+
+    def path(self, sample: Sample) -> Path:
+        kind = look_up("series basis", self.basis, SEQUENCES)
+        check_length("period", self.period)
+        for argument, owner in (("period", "trigonometric"), ("width", "rbf")):
+            if getattr(self, argument) is not None and self.basis != owner:
+                raise InputError(
+                    f'Only basis="{owner}" has a {argument}. Use it, or drop {argument}.'
+                )
+        sequence = kind(numeric_part(sample), sample.weights, self.period)
+        return (RadialPath if kind is Centres else TermsPath)(
+            self, sample, sequence, self.standardize
+        )
+
+
+class TermsPath(SeriesPath):
+    """The search over ``terms`` and ``alpha``."""
+
+    family: Series
+
+    @property
+    def offers(self) -> frozenset[str]:  # type: ignore[override]
+        # Restricted likelihoods compare only among fits with the same unpenalized terms.
+        alpha = self.family.alpha
+        penalized = alpha is None or Axis.given("alpha", alpha).values.all()
+        return frozenset({"criteria", "alo", *["reml"] * bool(penalized)})
+
+    def axes(self) -> list[Axis]:
+        terms = self._terms()
+        return [terms, self._alphas(grid(terms=terms.first[-1], alpha=1.0))]
+
+    def _terms(self) -> Axis:
+        if self.family.terms is None:
+            return self.sequence.automatic_terms()
+        terms = Axis.given("terms", self.family.terms, counts=True, least=1)
+        if terms.values[-1] > self.sequence.max_terms:
+            raise InputError(
+                f"This series takes at most {self.sequence.max_terms:,} terms, not "
+                f"{terms.values[-1]:,}. For a more flexible curve use SplineRegressor."
+            )
+        return terms
+
+    def _alphas(self, widest: Knobs) -> Axis:
+        if self.family.alpha is not None:
+            return Axis.given("alpha", self.family.alpha)
+        most, least = 1e3, 1e-14
+        if not self.standardize:
+            roughness = self.fits(widest).spectrum(widest["terms"][0], penalized=True).roughness
+            if len(roughness):
+                most, least = most / roughness.min(), 1e-6 / roughness.max()
+        values = ladder(most, least, _PER_DECADE)
+        return Axis("alpha", values, range(0, len(values), _PER_DECADE))
+
+
+class RadialPath(TermsPath):
+    """Each width needs its own factorization, so the search walks downhill from a coarse grid."""
+
+    sequence: Centres
+
+    def axes(self) -> list[Axis]:
+        terms, given = self._terms(), self.family.width
+        widths = self.sequence.automatic_widths() if given is None else Axis.given("width", given)
+        check_length("width", widths.values[-1].item())
+        widest = grid(terms=terms.first[-1], width=widths.first[0], alpha=1.0)
+        return [terms, widths, self._alphas(widest)]
+
+    def more_candidates(self, axes: list[Axis], scored: Knobs, risk: FloatArray) -> Knobs:
+        best = scored[np.argmin(risk)]
+        # More centres and a narrower width can be better together, though neither is alone.
+        steps = {
+            "terms": [-1, 0, 1, 2],
+            "width": [-1, 0, 1],
+            "alpha": [-12, -8, -4, -1, 0, 1, 4, 8],
+        }
+        near = {}
+        for axis in axes:
+            positions = axis.positions(best[axis.name]) + np.array(steps[axis.name])
+            nearby = axis.values[np.unique(np.clip(positions, 0, len(axis.values) - 1))]
+            near[axis.name] = axis.values if axis.start is None else nearby
+        return grid(**near)

@@ -1,0 +1,97 @@
+"""The fits of a series at every number of terms and every alpha, from one factorization."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tikhon.bases.polynomial import Chebyshev
+from tikhon.errors import InputError
+from tikhon.models.design import Expansion
+from tikhon.plain import FloatArray, IntArray, Knobs
+from tikhon.solvers.nested import Nested
+from tikhon.solvers.ridge import Spectrum
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True, eq=False)
+class Truncations:
+    """Needs no rows: only the factor of the widest design, and the means of its columns and y."""
+
+    design: Expansion
+    mean: FloatArray
+    nested: Nested
+    standardize: bool
+    _spectra: dict[int, Spectrum] = field(default_factory=dict)
+
+    def counts(self, terms: Any) -> Any:
+        """How many design columns so many terms take."""
+        return len(self.design.indicators) + np.minimum(terms - 1, self.design.count)
+
+    def spectrum(self, terms: int, penalized: bool) -> Spectrum:
+        count = int(self.counts(terms))
+        if not penalized:
+            return self.nested.unpenalized(count)
+        if count not in self._spectra:
+            ridge = self.nested.standardized if self.standardize else self.nested.raw
+            self._spectra[count] = ridge(self._penalized_columns[:count, :count])
+        return self._spectra[count]
+
+    def solve(self, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
+        """Weights shaped (columns, candidates), and intercepts."""
+        coef = np.zeros((len(self.mean) - 1, len(knobs)))
+        free = knobs["alpha"] == 0
+        coef[:, free] = self.nested.solve(self.counts(knobs["terms"][free]))
+        for which, spectrum in self._penalized(knobs):
+            weights = spectrum.solve(knobs["alpha"][which])[..., 0]
+            coef[: len(weights), which] = weights
+        return coef, self.mean[-1] - self.mean[:-1] @ coef
+
+    def left_out(
+        self, knobs: Knobs, z: FloatArray, y: FloatArray, shares: FloatArray
+    ) -> FloatArray:
+        """Predictions of training rows, each from the others; infinite where they can't tell.
+
+        ``z`` holds the rows' design, and ``shares`` their shares of the total weight.
+        """
+        nested, z = self.nested, z - self.mean[:-1]
+        fitted, reach = np.empty((2, len(knobs), len(y)))
+        resolution = np.full(len(knobs), 1e-9)
+        if (free := knobs["alpha"] == 0).any():
+            ranks = nested.ranks[self.counts(knobs["terms"][free])]
+            kept = (np.arange(len(nested.scores)) < ranks[:, None]).astype(np.float64)
+            basis = nested.directions.T @ z.T
+            fitted[free], reach[free] = kept * nested.scores @ basis, kept @ np.square(basis)
+            resolution[free] += 100 * _EPSILON * nested.growth[ranks]
+        for which, spectrum in self._penalized(knobs):
+            kept = spectrum.kept(knobs["alpha"][which]).T
+            directions = spectrum.coefficients(np.eye(kept.shape[1]))
+            basis = directions.T @ z.T[: len(directions)]
+            fitted[which], reach[which] = kept * spectrum.scores.T @ basis, kept @ np.square(basis)
+        reach *= -shares
+        reach += 1 - shares
+        fitted -= y - self.mean[-1]
+        lone = reach < resolution[:, None]
+        reach[lone], fitted[lone] = 1, np.inf
+        fitted /= reach
+        fitted += y
+        return fitted.T
+
+    def _penalized(self, knobs: Knobs) -> Iterator[tuple[IntArray, Spectrum]]:
+        """The penalized candidates, in groups that share a spectrum."""
+        terms = np.where(knobs["alpha"] > 0, knobs["terms"], 0)
+        for each in np.unique(terms[terms > 0]):
+            yield np.flatnonzero(terms == each), self.spectrum(each, penalized=True)
+
+    @property
+    def _penalized_columns(self) -> FloatArray:
+        """The columns whose weights a penalty falls on, as combinations of the design's."""
+        mixing, lead = np.eye(len(self.mean) - 1), len(self.design.indicators)
+        if isinstance(basis := self.design.basis, Chebyshev):
+            with np.errstate(over="ignore", invalid="ignore"):
+                mixing[lead:, lead:] = basis.of_powers(raw=not self.standardize)
+        if not np.abs(mixing).max(initial=0) < 1e150:
+            raise InputError("Raw powers of x overflow. Use standardize=True, or fewer terms.")
+        return mixing
