@@ -134,7 +134,7 @@ def _margin(
     # This is enough for Cauchy tails, and keeps one absurd cell from blinding every column.
     most = strays.size / (FALSE_ALARMS * rows)
     margin = max(min(_rarely_exceeded(scores), most), _LEAST_MARGIN)
-    return margin, np.count_nonzero(lone) > FALSE_ALARMS * count
+    return margin, bool(np.count_nonzero(lone) > FALSE_ALARMS * count)
 
 
 def _rarely_exceeded(scores: FloatArray) -> float:
