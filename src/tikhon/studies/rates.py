@@ -70,7 +70,8 @@ def learning_curve(
     options: dict[str, Any] = rows | {"loss": loss, "n_jobs": n_jobs, "random_state": random_state}
     # The first assessment settles the splits, and with them the sizes.
     found = [assess(estimator, X, y, cv=subsets, **options)]
-    for subsets.step in range(1, len(subsets.sizes)):
+    for step in range(1, len(subsets.sizes)):
+        subsets.step = step
         found.append(assess(estimator, X, y, cv=subsets, **options))
     return LearningCurve.of(subsets.sizes[::-1], found[::-1], int(kept.sum()))
 
