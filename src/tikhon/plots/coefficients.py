@@ -42,11 +42,12 @@ def paths(fitted: Fitted) -> Panel | None:
         rest = [np.column_stack([x, values[:, j]]) for j in order[_NAMED_PATHS:]]
         ax.add_collection(LineCollection(rest, color=style.GREY, linewidth=0.6, alpha=0.4))
         lines = [ax.plot(x, values[:, j], lw=1.3)[0] for j in named]
-        if len(names) == values.shape[1]:
+        # A basis function's formula says nothing once it is shortened.
+        if scales is not None or (names and all(len(names[j]) <= 20 for j in named)):
             style.add_legend(ax, handles=lines, labels=[style.literal(names[j], 20) for j in named])
         ax.axvline(knobs[along][index], color=style.RED, lw=0.8, linestyle=":")
         knob_axis(ax, knobs, along)
-        ax.set_ylabel("coefficient" if scales is None else "effect across the column's usual range")
+        ax.set_ylabel("coefficient" if scales is None else "effect over its usual range")
         # Unpenalized coefficients can dwarf the chosen ones.
         if (limit := 4 * chosen.max()) > 0.01 * np.median(np.abs(values).max(axis=1)):
             ax.set_ylim(*np.clip(ax.get_ylim(), -limit, limit))

@@ -11,7 +11,7 @@ from tikhon.models.summary import show
 from tikhon.plain import FloatArray, IntArray, Knobs
 from tikhon.plots import style
 
-_MAX_LINES = 6
+_MAX_LINES = 5
 _MAX_TARGETS = 24
 _MAX_NAMED = 14
 
@@ -112,11 +112,12 @@ def _draw_lines(ax: Axes, curve: Curve, index: int, along: str, label: str, trai
     knob_axis(ax, curve.knob, along)
     ax.set_ylabel(label)
     if not np.isnan(risk[rows]).all():
-        _frame(ax, risk[np.sort(rows)], np.nan_to_num(se[index]), trained, risk[index])
+        shown = np.append(risk[np.sort(rows)], risk[rivals])
+        _frame(ax, shown, np.nan_to_num(se[index]), trained, risk[index], 0.45 if rivals else 0.1)
     if len(lost := rows[np.isnan(risk[rows])]):
         top: Any = {"transform": ax.get_xaxis_transform(), "clip_on": False, "markersize": 4}
         ax.plot(x[lost], np.ones(len(lost)), "^", color=style.GREY, label="infinite", **top)
-    style.add_legend(ax, ncols=1 + (len(rivals) > 2))
+    style.add_legend(ax, **{"loc": "upper center", "ncols": 2, "fontsize": 7} if rivals else {})
 
 
 def _rivals(settings: np.ndarray[Any, Any], risk: FloatArray, index: int) -> list[int]:
@@ -129,7 +130,9 @@ def _rivals(settings: np.ndarray[Any, Any], risk: FloatArray, index: int) -> lis
     return sorted(kept, key=lambda row: int(np.argmax(settings == settings[row])))
 
 
-def _frame(ax: Axes, risk: FloatArray, se: float, train: FloatArray, chosen: float) -> None:
+def _frame(
+    ax: Axes, risk: FloatArray, se: float, train: FloatArray, chosen: float, headroom: float
+) -> None:
     """Keep the valley readable: overfitted candidates can be worse by many powers of ten."""
     risk = risk[~np.isnan(risk)]
     best = risk.min()
@@ -138,10 +141,10 @@ def _frame(ax: Axes, risk: FloatArray, se: float, train: FloatArray, chosen: flo
     if best > 0 and top > 30 * best:
         bottom = max(best - se, best / 2) / 1.5
         style.log_scale(ax, "y", [bottom, top])
-        ax.set_ylim(bottom, top * 1.5)
+        ax.set_ylim(bottom, top * (top / bottom) ** headroom)
     elif top > best:
         bottom = max(np.nanmin(train, initial=best - se), best - se - 0.5 * (top - best))
-        ax.set_ylim(bottom - 0.05 * (top - bottom), top + 0.1 * (top - bottom))
+        ax.set_ylim(bottom - 0.05 * (top - bottom), top + headroom * (top - bottom))
 
 
 def _draw_targets(ax: Axes, curve: Curve, index: IntArray, along: str, label: str) -> None:
@@ -160,7 +163,7 @@ def _draw_targets(ax: Axes, curve: Curve, index: IntArray, along: str, label: st
     if high > 4:
         ax.set_ylim(max(low, 0.8), 4)
     shown = f"\n(the first {_MAX_TARGETS} of {count:,} targets)" if count > _MAX_TARGETS else ""
-    ax.set_ylabel(f"{label}, relative to the choice{shown}")
+    ax.set_ylabel(f"relative {label}{shown}")
     style.add_legend(ax)
 
 

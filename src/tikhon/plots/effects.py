@@ -11,7 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from tikhon.data.table import Table, Text
 from tikhon.models.fitted import Fitted
 from tikhon.models.summary import show
-from tikhon.plain import Columns, FloatArray, Matrix
+from tikhon.plain import BoolArray, Columns, FloatArray, Matrix
 from tikhon.plots import style
 from tikhon.plots.influence import usual_range
 from tikhon.plots.style import Panel
@@ -46,7 +46,8 @@ class Effect:
 
 def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     """The whole model, where it has one column."""
-    grid = np.linspace(fitted.support.lowest[0], fitted.support.highest[0], 400)
+    first, last = (end[0] for end in usual_range(fitted))
+    grid = np.linspace(first, last, 400)
     effect = _profile(fitted, 0, grid, target)
     numeric = effect.grid.dtype != object
     spread = None
@@ -58,13 +59,16 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
             low, high, name = spread[0].ravel(), spread[1].ravel(), "95% of new rows"
             ax.fill_between(effect.grid, low, high, color=style.BLUE, alpha=0.08, lw=0, label=name)
         if numeric and shown and shown.y is not None and effect.values.shape[1] == 1:
-            present = ~shown.x[:, 1:].any(axis=1)
+            # A cell that was missing has no place on the axis.
+            present = ~shown.x[:, 1:].any(axis=1) & ~_far(fitted, shown.x[:, 0])
             style.points(ax, _on_axis(fitted, 0, shown.x[present, 0]), shown.y[present])
         _draw(ax, effect, band_label="95% confidence")
 
     caption = "The prediction for each value of the column."
     caption += " The darker band shows how sure that line is." * bool(effect.band and numeric)
     caption += " About 95% of new rows should fall in the pale band." * bool(spread)
+    if numeric and shown and _far(fitted, shown.x[:, 0]).any():
+        caption += " Rows far beyond the rest are not drawn."
     return Panel("The fit", draw, caption + effect.note)
 
 
@@ -103,7 +107,7 @@ def terms(fitted: Fitted, tables: dict[str, Columns], most: int, target: str) ->
 
 def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     """The whole model, where it has two numeric columns; of many outputs, the first."""
-    ends = zip(fitted.support.lowest[:2], fitted.support.highest[:2], strict=True)
+    ends = np.array(usual_range(fitted))[:, :2].T
     across, up = (mesh.ravel() for mesh in np.meshgrid(*(np.linspace(*end, 32) for end in ends)))
     values, label = _response(fitted, _varying(fitted, {0: across, 1: up}), target)
     label = f"{label} {_outputs(fitted, values.shape[1])[0]}".strip()
@@ -117,6 +121,12 @@ def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
 
     dots = " White dots are rows; far from them it is a guess." * bool(shown)
     return Panel("The fit", draw, f"The colour is the prediction.{dots}")
+
+
+def _far(fitted: Fitted, cells: FloatArray) -> BoolArray:
+    """Which cells of the first column would squeeze the others into a corner of the chart."""
+    low, high = (end[0] for end in usual_range(fitted))
+    return np.abs(cells - (low + high) / 2) > high - low
 
 
 def _varying(fitted: Fitted, columns: dict[int, FloatArray]) -> Table:

@@ -21,9 +21,11 @@ def some_rows(count: int, most: int) -> IntArray:
 
 
 def usual_range(fitted: Fitted) -> tuple[FloatArray, FloatArray]:
-    """Where the bulk of each encoded column lies."""
+    """Each encoded column's range without far outliers, unless those are all that varies."""
     support = fitted.support
-    return support.lowest, support.highest
+    varies = support.typical_low < support.typical_high
+    low = np.where(varies, support.typical_low, support.lowest)
+    return low, np.where(varies, support.typical_high, support.highest)
 
 
 def coefficient_scales(fitted: Fitted) -> FloatArray | None:

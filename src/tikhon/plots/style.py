@@ -18,6 +18,7 @@ COLOURS = (BLUE, RED, GREEN, PURPLE, "#e69f00", "#56b4e9", "#6b4c9a", "#333333")
 GREY, FAINT, INK = "#7b848c", "#e4e7ea", "#30363b"
 PANEL_INCHES = (4.6, 3.3)
 MAX_POINTS = 2000
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class Panel(NamedTuple):
@@ -100,8 +101,17 @@ def log_scale(ax: Axes, which: str, values: Any) -> None:
         decades = np.log10(values.max() / least)
         getattr(ax, f"set_{which}scale")("symlog", linthresh=least, linscale=max(decades / 6, 1))
         axis.get_major_locator().set_params(numticks=6)
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(FuncFormatter(_power))
     axis.set_minor_locator(NullLocator())
+
+
+def _power(value: float, _: int) -> str:
+    """Matplotlib's own labels are typeset as mathematics, which is slow and is not text in SVG."""
+    if not value or 0.01 <= abs(value) <= 1000:
+        return f"{value:g}"
+    digit, exponent = f"{value:.2e}".split("e")
+    power = "10" + str(int(exponent)).translate(_RAISED)
+    return power if digit == "1.00" else f"{float(digit):g}·{power}"
 
 
 def whole_ticks(ax: Axes) -> None:

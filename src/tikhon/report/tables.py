@@ -43,7 +43,8 @@ def of_model(fitted: Fitted) -> dict[str, Listing]:
     tables = fitted.choice.model.tables()
     listings = {title: listing(title, columns) for title, columns in tables.items() if columns}
     scales = coefficient_scales(fitted)
-    if "Coefficients" in tables and scales is not None and len(scales) >= _MAX_ROWS:
+    terms = len(tables.get("Coefficients", {}).get("term", ()))
+    if scales is not None and terms == len(scales) + 1 > _MAX_ROWS:
         coef = np.reshape(fitted.attributes()["coef"], (-1, len(scales)))
         sizes = np.abs(coef).max(axis=0) * scales
         order = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MAX_ROWS)]

@@ -159,14 +159,16 @@ class Assessment:
         _, y, model, _, weights, _ = self.held_out
         if self.classes is None:
             found = metrics.of_numbers(y, model, weights)
-            # The risk covers every held-out row, even if only a sample of them was kept.
-            return found | {"rmse": np.sqrt(self.risk)} if isinstance(self.loss, Squared) else found
-        sizes = [len(fold.predicted.rows) for fold in self.outcomes]
-        codes, folds = y.astype(np.intp), np.repeat(np.arange(len(sizes)), sizes)[self._order]
-        found = metrics.of_scores(codes, model, weights, folds)
-        if self.probabilities is not None:
-            found |= metrics.of_probabilities(codes, model, weights)
-        return found
+            if isinstance(self.loss, Squared):
+                # The risk covers every held-out row, even if only a sample of them was kept.
+                found["rmse"] = np.sqrt(self.risk)
+        else:
+            sizes = [len(fold.predicted.rows) for fold in self.outcomes]
+            codes, folds = y.astype(np.intp), np.repeat(np.arange(len(sizes)), sizes)[self._order]
+            found = metrics.of_scores(codes, model, weights, folds)
+            if self.probabilities is not None:
+                found |= metrics.of_probabilities(codes, model, weights)
+        return {name: value if np.ndim(value) else float(value) for name, value in found.items()}
 
     @cached_property
     def selected(self) -> dict[str, float]:
