@@ -27,8 +27,8 @@ def _linear(penalty: str) -> Entry:
     )
 
 
-def _series(basis: str) -> Entry:
-    return Entry("families.series.Series", "SeriesRegressor", None, {"basis": basis})
+def _series(basis: str, **arguments: Any) -> Entry:
+    return Entry("families.series.Series", "SeriesRegressor", None, {"basis": basis} | arguments)
 
 
 MODELS = {
@@ -39,7 +39,7 @@ MODELS = {
     "subset": Entry("families.subset.Subset", "SubsetRegressor"),
     "polynomial": _series("polynomial"),
     "trigonometric": _series("trigonometric"),
-    "rbf": _series("rbf"),
+    "rbf": _series("rbf", alpha=None),
     "spline": Entry("families.spline.Spline", "SplineRegressor"),
     "local": Entry("families.local.Local", "LocalRegressor"),
     "kernel": Entry("families.kernel.Kernel", "KernelRegressor", "KernelClassifier"),

@@ -53,7 +53,9 @@ class RidgePath(SpectralPath, LinearPath):
 
     def factorized(self, least_alpha: float) -> tuple[Spectrum, Components]:
         accurate = least_alpha >= self._quick[0].least_alpha
-        return self._quick if accurate or (is_sparse(self.z) and not self.tall) else self._careful
+        # QR reads dense rows: too many, if they are wide and sparse or computed on demand.
+        readable = isinstance(self.z, np.ndarray) or (is_sparse(self.z) and self.tall)
+        return self._careful if readable and not accurate else self._quick
 
     @cached_property
     def _quick(self) -> tuple[Spectrum, Components]:
@@ -120,6 +122,7 @@ class RidgePath(SpectralPath, LinearPath):
 
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
         path = self.per_target(self._spectrum(knobs).solve(knobs["alpha"]))
+        path = self.terms.design.restate_coef(path)
         return {"coef_path": np.moveaxis(path, 0, -1), "leverage": self.leverage(knob)}
 
     def validation(self, splits: Sequence[Split]) -> Validation:

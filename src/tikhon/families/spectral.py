@@ -48,14 +48,21 @@ class SpectralPath(Path):
 
     def automatic_alphas(self) -> Axis:
         """From flattening the strongest component to sparing the weakest."""
-        roughness = self.factorized(np.inf)[0].roughness
+        spectrum, count = self.factorized(np.inf)[0], len(self.sample)
+        roughness = spectrum.roughness
         if not roughness.any():
             return Axis("alpha", np.ones(1))
         strongest, weakest = 1 / roughness[roughness > 0].min(), 1 / roughness.max()
-        fine = ladder(1e4 * strongest, weakest / max(len(self.sample), 1e3), _PER_DECADE)
+        fine = ladder(1e4 * strongest, weakest / max(count, 1e3), _PER_DECADE)
         # Only data with next to no noise goes on from there.
         values = np.append(fine, fine[-1] * 0.1 ** np.arange(1, 11))
         cheap = int(np.sum(fine > 1.01 * strongest / GRAM_CONDITION))
+        if cheap < len(fine):
+            # Smaller alphas cost a slower factorization, so they wait unless GCV sees a signal.
+            errors = spectrum.rest + spectrum.shrinkage(fine).T ** 2 @ spectrum.scores**2
+            spare = np.maximum(count - 2 - spectrum.kept(fine).sum(axis=0), 1e-9)
+            gcv = errors / spare[:, None] ** 2
+            cheap = max(cheap, int(np.argmax(gcv <= 1.001 * gcv.min(axis=0), axis=0).max()) + 1)
         return Axis(
             "alpha", values, range(0, cheap, 1 if self.targets.shape[1] == 1 else 5), margin=3
         )

@@ -56,26 +56,42 @@ class LinearModel(Model):
         spread = self.uncertainty
         if spread is None or not spread.exact:
             return None
-        origin = spread.at(np.zeros((1, len(self.coef))))
-        return np.sqrt(np.concatenate([origin, spread.directions**2 @ spread.variances]))
+        directions = np.vstack([-spread.centre @ spread.directions, spread.directions])
+        variances = self.design.restate(directions) ** 2 @ spread.variances
+        variances[0] += spread.base
+        return np.sqrt(variances)
+
+    def weights(self) -> FloatArray:
+        """The intercept and then the coefficients, of the terms that the design names."""
+        return self.design.restate(self._stacked())
+
+    def _stacked(self) -> FloatArray:
+        return np.concatenate([np.asarray(self.intercept)[None], self.coef])
 
     def attributes(self) -> dict[str, Any]:
-        shown = {"coef": self.coef.T, "intercept": self.intercept[()]}
+        weights = self.weights()
+        shown = {"coef": weights[1:].T, "intercept": weights[0]}
         if (errors := self.standard_errors()) is not None:
             shown |= {"intercept_se": errors[0], "coef_se": errors[1:].T}
         return shown
 
     def tables(self) -> dict[str, Columns]:
-        weights = np.concatenate([np.asarray(self.intercept)[None], self.coef])
+        weights = self.weights()
         values = {"coefficient": weights}
         if (errors := self.standard_errors()) is not None:
             values["standard error"] = errors
         if self.odds:
             values["odds ratio"] = np.exp(np.minimum(weights, 700))
-        columns: Columns = {"term": ("(intercept)", *self.design.names)}
+        tables = {"Coefficients": self._table(self.design.names, values)}
+        if formula := self.design.formula(self._stacked()):
+            tables["Formula"] = self._table(formula[0], {"coefficient": formula[1]})
+        return tables
+
+    def _table(self, terms: tuple[str, ...], values: dict[str, FloatArray]) -> Columns:
+        columns: Columns = {"term": ("(intercept)", *terms)}
         for heading, value in values.items():
             if value.ndim == 1:
                 columns[heading] = value
             else:
                 columns |= {f"{heading} {k}": column for k, column in enumerate(value.T)}
-        return {"Coefficients": columns}
+        return columns
