@@ -294,6 +294,19 @@ def test_containers_give_the_same_answer(model, container):
     assert_allclose(tk.assess(model, container(X), list(Y)).risk, tk.assess(model, X, Y).risk, 1e-6)
 
 
+def test_a_precomputed_kernel_is_cut_both_ways():
+    x, y = X / X.std(axis=0), labels(2)
+    given = tk.assess(SVC(kernel="precomputed"), x @ x.T, y)
+    assert_array_equal(given.predictions, tk.assess(SVC(kernel="linear"), x, y).predictions)
+
+
+def test_selection_in_a_model_without_coefficients():
+    x = np.random.default_rng(0).uniform(size=(200, 2))
+    frame = pd.DataFrame({"wave": x[:, 0], "idle": x[:, 1], "rare": np.arange(200) % 25 == 0})
+    y = np.sin(6 * frame["wave"]) + frame["rare"] + 1e-3 * np.cos(np.arange(200))
+    assert tk.assess(tk.AdditiveRegressor(), frame, y).selected == {"wave": 1, "idle": 0, "rare": 1}
+
+
 def test_spreads_over_a_dask_cluster():
     from distributed import Client
 

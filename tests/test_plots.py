@@ -127,7 +127,7 @@ def test_dollar_signs_are_text():
     for name in [*names[:3], "&lt;script&gt;", y.name]:
         assert f">{name}</text>" in svg
     classes = np.where(Y > 3, "$5^^$", "$_$")
-    assert "chance of $_$<" in as_svg(tk.assess(LogisticRegression(), X, classes).plot())
+    assert "chance of y = $_$<" in as_svg(tk.assess(LogisticRegression(), X, classes).plot())
 
 
 @pytest.mark.parametrize(
@@ -163,3 +163,16 @@ def test_targets_need_their_rows():
         model.plot(y=Y)
     with pytest.raises(tk.InputError, match="one value for each"):
         model.plot(X, Y[:5])
+
+
+def test_an_additive_models_own_effects_are_drawn():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(size=(300, 3)), columns=["a", "w x h", "c"])
+    frame["day"] = pd.date_range("2024-01-01", periods=300)
+    y = np.sin(6 * frame["a"]) + frame["w x h"] * frame["c"] + np.arange(300) / 300
+    model = tk.AdditiveRegressor(effects={("w x h", "c"): "smooth"})
+    axes = titled(model.fit(frame, y + 0.1 * rng.normal(size=300)).plot())
+    effect = model.fitted_.choice.model.effects()["a"]
+    assert_allclose(axes["a"].lines[0].get_data(), [effect["x"], effect["effect"]])
+    assert axes["day"].lines[0].get_xdata()[0] == np.datetime64("2024-01-01")
+    assert (axes["w x h x c"].get_xlabel(), axes["w x h x c"].get_ylabel()) == ("w x h", "c")

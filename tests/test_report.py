@@ -139,8 +139,8 @@ def test_rows_of_zero_weight_are_not_drawn():
 @pytest.mark.parametrize(
     ("estimator", "y", "expected"),
     [
-        (tk.KernelClassifier(), np.where(Y > 3, "up", "down"), "Calibration"),
-        (tk.KernelClassifier(), np.digitize(Y, [2, 4]), "Right and wrong classes"),
+        (tk.AdditiveClassifier(), np.where(Y > 3, "up", "down"), "Calibration"),
+        (tk.AdditiveClassifier(), np.digitize(Y, [2, 4]), "Right and wrong classes"),
         (tk.KernelClassifier(loss="hinge"), Y > 3, "error rate"),
         (tk.LinearRegressor(), np.column_stack([Y, -Y]), "2 of 2 targets"),
     ],

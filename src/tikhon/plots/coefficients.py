@@ -9,7 +9,7 @@ from tikhon.models.fitted import Fitted
 from tikhon.plain import FloatArray
 from tikhon.plots import style
 from tikhon.plots.curve import knob_axis, line_through, main_knob
-from tikhon.plots.influence import coefficient_scales
+from tikhon.plots.influence import NEGLIGIBLE, coefficient_scales
 from tikhon.plots.style import Panel
 
 _NAMED_PATHS = 6
@@ -59,7 +59,8 @@ def paths(fitted: Fitted) -> Panel | None:
 
 
 def importance(fitted: Fitted, measures: FloatArray) -> Panel | None:
-    order = [j for j in np.argsort(-measures, kind="stable")[:_MAX_BARS] if measures[j] > 0]
+    least = NEGLIGIBLE * measures.max()
+    order = [j for j in np.argsort(-measures, kind="stable")[:_MAX_BARS] if measures[j] > least]
     if len(measures) < 2 or not order:
         return None
 
@@ -70,6 +71,6 @@ def importance(fitted: Fitted, measures: FloatArray) -> Panel | None:
         ax.set_xlabel("influence, relative to the strongest")
 
     caption = "The longer the bar, the more predictions depend on that column."
-    if len(order) < (count := np.count_nonzero(measures)):
+    if len(order) < (count := np.count_nonzero(measures > least)):
         caption += f" These are the first {len(order)} of {count:,}."
     return Panel("Columns that matter", draw, caption)

@@ -93,7 +93,7 @@ def _draw_lines(ax: Axes, curve: Curve, index: int, along: str, label: str, trai
     x, risk, se = curve.knob[along].astype(np.float64), _finite(curve.risk), _finite(curve.se)
     settings = _settings(curve.knob, along)
     rows = line_through(curve.knob, along, index)
-    name = style.literal(settings[index], 34) or "estimated for new rows"
+    name = style.literal(settings[index], 34) or ("estimated for new rows" if train else label)
     ax.plot(
         x[rows], risk[rows], marker="." if len(rows) <= 30 else "", color=style.BLUE, label=name
     )

@@ -1,6 +1,6 @@
 """How predictions change with one column or two."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from tikhon.models.fitted import Fitted
 from tikhon.models.summary import show
 from tikhon.plain import BoolArray, Columns, FloatArray, Matrix
 from tikhon.plots import style
-from tikhon.plots.influence import usual_range
+from tikhon.plots.influence import NEGLIGIBLE, usual_range
 from tikhon.plots.style import Panel
 
 Band = tuple[FloatArray, FloatArray]
@@ -79,30 +79,50 @@ def profiles(fitted: Fitted, columns: list[int], target: str) -> list[Panel]:
     return _on_one_scale(effects)
 
 
-def terms(fitted: Fitted, tables: dict[str, Columns], most: int, target: str) -> list[Panel]:
-    """The largest terms of a model that is a sum of them."""
+def terms(
+    fitted: Fitted, tables: dict[str, Columns], ranked: list[str], most: int, target: str
+) -> list[Panel]:
+    """The largest terms of a model that is a sum of them. Those of ``ranked`` columns lead."""
     label = "effect on " + _LINKS.get(fitted.loss.name, "{}").format(style.literal(target, 22))
-    names = sorted(tables, key=lambda name: -np.std(tables[name]["effect"], axis=0).max())[:most]
-    effects, surfaces = [], []
-    for name in names:
-        table = dict(tables[name])
-        values, errors = (np.asarray(table.pop(key), np.float64) for key in ("effect", "se"))
-        values, errors = values.reshape(len(values), -1), errors.reshape(len(errors), -1)
-        if len(table) > 1:
-            draw = partial(_draw_surface, columns=table, values=values[:, 0], label=label)
-            surfaces.append(Panel(name, draw, "The joint effect of two columns."))
-            continue
-        ((column, grid),) = table.items()
-        grid, layout = np.asarray(grid), fitted.encoder.layout
-        if grid.dtype.kind in "OU":
-            grid = grid.astype(object)
-        elif grid.dtype.kind == "f" and column in layout.names:
-            grid = _on_axis(fitted, layout.names.index(column), grid)
-        band = values[:, 0] - 1.96 * errors[:, 0], values[:, 0] + 1.96 * errors[:, 0]
-        outputs = _outputs(fitted, values.shape[1])
-        effect = Effect(name, grid, values, band if len(outputs) == 1 else None, label, outputs)
-        effects.append(_fewer_levels(effect, np.abs(values).max(axis=1), "strongest"))
-    return _on_one_scale(effects) + surfaces
+    sizes = {name: np.ptp(table["effect"], axis=0).max() for name, table in tables.items()}
+    least = NEGLIGIBLE * max(sizes.values(), default=0)
+    names = sorted((name for name in tables if sizes[name] > least), key=lambda n: -sizes[n])
+    surfaces = []
+    for name in [name for name in names if "x2" in tables[name]][: most // 2]:
+        table = tables[name]
+        columns = dict(zip(_pair(name, fitted), (table["x"], table["x2"]), strict=True))
+        values = np.reshape(table["effect"], (len(table["x"]), -1))[:, 0]
+        draw = partial(_draw_surface, columns=columns, values=values, label=label)
+        surfaces.append(Panel(name, draw, "The joint effect of two columns."))
+    names = [name for name in names if "x2" not in tables[name]]
+    names.sort(key=lambda name: ranked.index(name) if name in ranked else len(ranked))
+    effects = [_term(fitted, name, tables[name], label) for name in names[: most - len(surfaces)]]
+    return surfaces + _on_one_scale(effects)
+
+
+def _pair(name: str, fitted: Fitted) -> tuple[str, str]:
+    """The columns of the term "a x b", either of whose names may itself hold an " x "."""
+    names = fitted.encoder.layout.names
+    pairs = ((first, name[len(first) + 3 :]) for first in names if name.startswith(f"{first} x "))
+    return next((pair for pair in pairs if pair[1] in names), ("first column", "second column"))
+
+
+def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Effect:
+    values, errors = (np.reshape(table[key], (len(table[key]), -1)) for key in ("effect", "se"))
+    layout, note = fitted.encoder.layout, ""
+    if "level" in table:
+        rows = np.sort(np.argsort(-np.abs(values).max(axis=1), kind="stable")[:_MAX_LEVELS])
+        grid, note = np.array(table["level"], object)[rows], _some_levels(len(values), "strongest")
+    elif (column := layout.names.index(name)) in layout.flags:
+        rows, grid = np.array([0, -1]), np.array(["no", "yes"], object)
+    else:
+        # One point past each end of the usual range lets the line reach it.
+        first, last = np.searchsorted(table["x"], [end[column] for end in usual_range(fitted)])
+        rows = np.arange(max(first - 1, 0), min(last + 1, len(values)))
+        grid = _on_axis(fitted, column, table["x"][rows])
+    values, reach = values[rows], 1.96 * errors[rows, 0]
+    band = (values[:, 0] - reach, values[:, 0] + reach) if values.shape[1] == 1 else None
+    return Effect(name, grid, values, band, label, _outputs(fitted, values.shape[1]), note)
 
 
 def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
@@ -152,7 +172,9 @@ def _response(fitted: Fitted, table: Table, target: str) -> tuple[FloatArray, st
     if fitted.classes is None:
         return values, style.literal(target, 22) + " per unit of exposure" * fitted.needs_offset
     label = "chance of" if fitted.has_probabilities else "margin for"
-    return values, f"{label} {style.literal(fitted.classes[1], 22) if link.ndim == 1 else 'class'}"
+    if link.ndim > 1:
+        return values, f"{label} class"
+    return values, f"{label} {style.outcome(target, fitted.classes[1])}"
 
 
 def _outputs(fitted: Fitted, count: int) -> tuple[str, ...]:
@@ -187,15 +209,6 @@ def _on_axis(fitted: Fitted, column: int, values: FloatArray) -> np.ndarray[Any,
 
 def _some_levels(count: int, which: str) -> str:
     return f" The {_MAX_LEVELS} {which} of {count:,} levels." if count > _MAX_LEVELS else ""
-
-
-def _fewer_levels(effect: Effect, strength: FloatArray, which: str) -> Effect:
-    if effect.grid.dtype != object:
-        return effect
-    kept = np.sort(np.argsort(-strength, kind="stable")[:_MAX_LEVELS])
-    band = effect.band and (effect.band[0][kept], effect.band[1][kept])
-    note = _some_levels(len(strength), which)
-    return replace(effect, grid=effect.grid[kept], values=effect.values[kept], band=band, note=note)
 
 
 def _on_one_scale(effects: list[Effect]) -> list[Panel]:

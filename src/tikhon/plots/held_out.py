@@ -30,7 +30,7 @@ def agreement(y: FloatArray, predicted: FloatArray, target: str, title: str) -> 
 
     def draw(ax: Axes) -> None:
         style.points(ax, predicted[rows], y[rows], style.BLUE)
-        ax.axline((y[0], y[0]), slope=1, color=style.GREY, lw=1, linestyle="--")
+        ax.axline((predicted[rows[0]],) * 2, slope=1, color=style.GREY, lw=1, linestyle="--")
         name = style.literal(target, 28)
         ax.set(xlabel=f"predicted {name}", ylabel=f"actual {name}")
 
@@ -69,24 +69,26 @@ def _binned(
 
 
 def of_classes(
-    y: IntArray, scores: FloatArray, weights: FloatArray, classes: Any, probabilities: bool
+    y: IntArray,
+    scores: FloatArray,
+    weights: FloatArray,
+    classes: Any,
+    probabilities: bool,
+    target: str,
 ) -> list[Panel]:
     """``scores`` has a column per class."""
-    panels = [_calibration(y, scores, weights, classes)] if probabilities else []
+    event = style.outcome(target, classes[1]) if len(classes) == 2 else "the likeliest class"
+    panels = [_calibration(y, scores, weights, event)] if probabilities else []
     if len(classes) == 2 and np.ptp(y):
-        panels.append(_ranking(y, scores[:, 1], weights, classes[1]))
+        panels.append(_ranking(y, scores[:, 1], weights, event))
     return [*panels, _confusion(y, scores.argmax(axis=1), weights, classes)]
 
 
-def _calibration(y: IntArray, chances: FloatArray, weights: FloatArray, classes: Any) -> Panel:
-    if len(classes) == 2:
-        stated, happened, what = chances[:, 1], y == 1, style.literal(classes[1], 20)
+def _calibration(y: IntArray, chances: FloatArray, weights: FloatArray, event: str) -> Panel:
+    if chances.shape[1] == 2:
+        stated, happened = chances[:, 1], y == 1
     else:
-        stated, happened, what = (
-            chances.max(axis=1),
-            y == chances.argmax(axis=1),
-            "the likeliest class",
-        )
+        stated, happened = chances.max(axis=1), y == chances.argmax(axis=1)
 
     def draw(ax: Axes) -> None:
         said, seen, rows = _binned(stated, happened * 1.0, weights)
@@ -96,7 +98,7 @@ def _calibration(y: IntArray, chances: FloatArray, weights: FloatArray, classes:
         ax.vlines(said, centre - reach, centre + reach, color=style.BLUE, alpha=0.4)
         ax.plot(said, seen, "o-", color=style.BLUE, markersize=4)
         _unit_square(ax, min(1.1 * max(said.max(), (centre + reach).max()), 1))
-        ax.set(xlabel=f"predicted chance of {what}", ylabel="how often it happened")
+        ax.set(xlabel=f"predicted chance of {event}", ylabel="how often it happened")
 
     caption = (
         "Rows are grouped by their predicted chance. On the dashed line, what was given a 30% "
@@ -105,15 +107,14 @@ def _calibration(y: IntArray, chances: FloatArray, weights: FloatArray, classes:
     return Panel("Calibration", draw, caption)
 
 
-def _ranking(y: IntArray, scores: FloatArray, weights: FloatArray, positive: Any) -> Panel:
+def _ranking(y: IntArray, scores: FloatArray, weights: FloatArray, event: str) -> Panel:
     def draw(ax: Axes) -> None:
         cuts = np.unique(-scores[some_rows(len(y), 400)])
         bins = np.searchsorted(cuts, -scores)
         counts = (np.bincount(bins + 1, weights * (y == k)).cumsum() for k in (0, 1))
         ax.plot(*(count / count[-1] for count in counts), color=style.BLUE)
         _unit_square(ax, 1)
-        name = style.literal(positive, 20)
-        ax.set(xlabel="false alarms among other rows", ylabel=f"rows of {name} that are caught")
+        ax.set(xlabel="false alarms among other rows", ylabel=f"caught among {event}")
 
     caption = (
         "Flagging more rows catches more true cases and raises more false alarms. The further "

@@ -7,10 +7,10 @@ from tikhon.models.fitted import Fitted
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
 
 IMPORTANCE_TABLE = "Columns that matter"
-_MAX_PROBED_COLUMNS = 120
-_PROBE_ROWS = 32
-# A column that moves predictions by less than this share of what the strongest does is not in use.
-_NEGLIGIBLE = 0.01
+NEGLIGIBLE = 0.01
+"""A column that does less than this share of what the strongest does is not in use."""
+
+_MAX_PROBED_COLUMNS = 200
 
 
 def some_rows(count: int, most: int) -> IntArray:
@@ -42,19 +42,22 @@ def coefficient_scales(fitted: Fitted) -> FloatArray | None:
     return widths[layout.sources]
 
 
-def influence(fitted: Fitted, table: Table | None) -> FloatArray | None:
-    """A measure for each column in use, on no particular scale; None if it is too costly."""
+def influence(fitted: Fitted, table: Table | None, predictions: int = 6000) -> FloatArray | None:
+    """A measure for each column in use, on no particular scale; None if it is too costly.
+
+    A model that does not tell is probed with about so many ``predictions``.
+    """
     measures = _from_coefficients(fitted)
     measures = _from_table(fitted) if measures is None else measures
-    return _by_probing(fitted, table) if measures is None else measures
+    return _by_probing(fitted, table, predictions) if measures is None else measures
 
 
 def columns_in_use(fitted: Fitted, table: Table) -> dict[str, bool] | None:
     """For each column that was not ignored, whether predictions depend on it."""
     if (measures := _from_coefficients(fitted)) is not None:
         used = measures > 0
-    elif (measures := influence(fitted, table)) is not None:
-        used = measures > _NEGLIGIBLE * measures.max()
+    elif (measures := influence(fitted, table, predictions=1000)) is not None:
+        used = measures > NEGLIGIBLE * measures.max()
     else:
         return None
     return dict(zip(fitted.encoder.layout.names, used.tolist(), strict=False))
@@ -84,15 +87,15 @@ def _from_table(fitted: Fitted) -> FloatArray | None:
     return np.maximum([given.get(name, 0.0) for name in names], 0)
 
 
-def _by_probing(fitted: Fitted, table: Table | None) -> FloatArray | None:
+def _by_probing(fitted: Fitted, table: Table | None, predictions: int) -> FloatArray | None:
     """How far the link moves when a column takes another row's value."""
     count, layout = len(fitted.encoder.used), fitted.encoder.layout
     if count > _MAX_PROBED_COLUMNS:
         return None
-    x = _probe_rows(fitted, table)
+    x = _probe_rows(fitted, table, min(max(predictions // count, 24), 500))
     moved = np.tile(x, (count + 1, 1, 1))
     for j in range(layout.width):
-        moved[layout.flags.get(j, j), :, j] = np.roll(x[:, j], len(x) // 2)
+        moved[layout.flags.get(j, j), :, j] = np.roll(x[:, j], len(x) // 3 + 1)
     # One pair of rows spans each column, so that a rare value is tried too.
     low, high = fitted.support.lowest[:count], fitted.support.highest[:count]
     ends = np.tile(x[:1], (2, count, 1))
@@ -105,14 +108,14 @@ def _by_probing(fitted: Fitted, table: Table | None) -> FloatArray | None:
     return np.sqrt((squares + rare) / (2 * len(x)))
 
 
-def _probe_rows(fitted: Fitted, table: Table | None) -> Matrix:
+def _probe_rows(fitted: Fitted, table: Table | None, rows: int) -> Matrix:
     """Some of the user's rows or, without them, rows drawn from where the training rows lay."""
     if table is not None and len(table) > 1:
-        x = fitted.encoder.encode(table.take(some_rows(len(table), _PROBE_ROWS)))
+        x = fitted.encoder.encode(table.take(some_rows(len(table), rows)))
         return x.toarray() if is_sparse(x) else x
     layout, rng = fitted.encoder.layout, np.random.default_rng(0)
-    x = rng.uniform(*usual_range(fitted), (_PROBE_ROWS, layout.width))
+    x = rng.uniform(*usual_range(fitted), (rows, layout.width))
     x[:, list(layout.flags)] = 0
     for j, category in layout.categories.items():
-        x[:, j] = rng.choice(len(category.shares), _PROBE_ROWS, p=category.shares)
+        x[:, j] = rng.choice(len(category.shares), rows, p=category.shares)
     return x

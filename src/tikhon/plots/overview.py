@@ -14,7 +14,7 @@ from tikhon.plain import FloatArray, is_sparse
 from tikhon.plots import coefficients, effects, held_out, style
 from tikhon.plots.curve import draw_curve
 from tikhon.plots.effects import Shown
-from tikhon.plots.influence import influence, some_rows
+from tikhon.plots.influence import NEGLIGIBLE, influence, some_rows
 from tikhon.plots.style import Panel
 
 _MAX_EFFECTS = 5
@@ -77,13 +77,15 @@ def effect_panels(
     if count == 1:
         return [effects.fit(fitted, shown, target)]
     measures = influence(fitted, table)
+    strongest = _strongest(measures, count)
     panels = [] if measures is None else [coefficients.importance(fitted, measures)]
     if hasattr(model := fitted.choice.model, "effects"):
-        panels += effects.terms(fitted, model.effects(), _MAX_EFFECTS, target)
+        ranked = [layout.names[j] for j in strongest]
+        panels += effects.terms(fitted, model.effects(), ranked, _MAX_EFFECTS, target)
     elif fitted.encoder.width <= _MAX_PROFILED_WIDTH:
         if count == 2 and not (layout.categories or layout.dates):
             panels = [effects.surface(fitted, shown, target)]
-        panels += effects.profiles(fitted, _strongest(measures, count), target)
+        panels += effects.profiles(fitted, strongest, target)
     return [panel for panel in panels if panel]
 
 
@@ -91,4 +93,4 @@ def _strongest(measures: FloatArray | None, count: int) -> list[int]:
     if measures is None:
         return list(range(min(count, _MAX_EFFECTS)))
     order = np.argsort(-measures, kind="stable")[:_MAX_EFFECTS].tolist()
-    return [j for j in order if measures[j] > 0]
+    return [j for j in order if measures[j] > NEGLIGIBLE * measures.max()]

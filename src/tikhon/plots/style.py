@@ -78,6 +78,10 @@ def literal(name: object, longest: int = 40) -> str:
     return text.replace("$", r"\$")
 
 
+def outcome(target: str, value: object) -> str:
+    return f"{literal(target, 14)} = {literal(value, 14)}"
+
+
 def set_title(ax: Axes, title: str) -> None:
     ax.set_title(literal(title, 46), loc="left", fontsize=10.5, fontweight="bold", color=INK)
 

@@ -228,7 +228,7 @@ class Assessment:
         else:
             calibrated = self.probabilities is not None
             panels = held_out.of_classes(
-                y.astype(np.intp), model, weights, self.classes, calibrated
+                y.astype(np.intp), model, weights, self.classes, calibrated, target
             )
         if len(self.folds) > 1:
             panels.append(held_out.of_folds(self.folds, self.baseline_folds, self.loss.risk_name))

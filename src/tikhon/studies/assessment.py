@@ -131,6 +131,8 @@ def _blank(rows: int) -> Table:
 
 
 def _length(x: Any) -> int:
+    if not hasattr(x, "__len__") and not hasattr(x, "shape"):
+        raise InputError(f"X must be an array, a frame or a list of rows, not {x!r}.")
     return int(x.shape[0]) if hasattr(x, "shape") else len(x)
 
 
@@ -140,10 +142,12 @@ def _flat(y: Any) -> Any:
 
 
 def _procedure(estimator: Any, loss: str | None, seed: int) -> tuple[Procedure, Recipe]:
-    from sklearn.base import is_classifier
+    from sklearn.base import is_classifier, is_regressor
 
-    if isinstance(estimator, type) or not all(
-        hasattr(estimator, method) for method in ("fit", "predict", "get_params")
+    # Some ensembles have no predict until they are fitted.
+    built = hasattr(estimator, "get_params") and not isinstance(estimator, type)
+    if not built or not (
+        hasattr(estimator, "predict") or is_regressor(estimator) or is_classifier(estimator)
     ):
         raise InputError(
             f"{estimator!r} is not an estimator with fit, predict and get_params. "
@@ -178,8 +182,10 @@ def _cross_validate(
             progress.info("assessing: split %d of %d", number, len(splits))
             yield delayed(_try_split)(
                 procedure.within(rows[train], count),
-                _training(procedure.take(data.table, rows[train]), data, checked, train),
-                procedure.take(data.table, rows[test]),
+                _training(
+                    procedure.take(data.table, rows[train], rows[train]), data, checked, train
+                ),
+                procedure.take(data.table, rows[test], rows[train]),
                 None if sample.offset is None else sample.offset[test],
                 sample.loss,
             )
@@ -196,7 +202,7 @@ def _cross_validate(
     if notes:
         # A fault of the data or the arguments, and not of a small fold, is raised by this fit.
         everything = np.arange(len(rows))
-        whole = _training(procedure.take(data.table, rows), data, checked, everything)
+        whole = _training(procedure.take(data.table, rows, rows), data, checked, everything)
         procedure.within(rows, count).fit(whole)
     repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
     return Assessment(method, sample.loss, folds, checked.classes, notes, repeats)
@@ -211,9 +217,9 @@ def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
         raise InputError(
             str(error).replace("risk=", "cv=").replace(" in risk", " in cv")
         ) from error
-    if sample.time is not None and isinstance(cv, int):
+    if sample.time is not None and isinstance(cv, int | np.integer):
         # A fit to the first few rows says little about one to all, so train on half at least.
-        splits = KFold(2 * cv - 1).splits(sample)[-cv:]
+        splits = KFold(2 * int(cv) - 1).splits(sample)[-cv:]
     method = scheme.describe(len(splits))
     if sample.time is not None:
         method += " of the latest rows" if isinstance(scheme, HoldOut) else ", forward in time"
@@ -232,6 +238,8 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
             f"y_test needs a value like y's for each of the {test_count} rows of X_test, "
             f"but its shape is {test.y.shape}."
         )
+    if test.y.dtype.kind in "US" and data.y.dtype.kind in "biuf":
+        raise InputError("y holds numbers and y_test holds text. Give them one type.")
     weights = (
         targets.row_weights(data.weights, count),
         targets.row_weights(test.weights, test_count),
@@ -319,6 +327,7 @@ def _aligned(forecast: Forecast, checked: Prepared, shape: tuple[int, ...]) -> F
     if checked.classes is None:
         return values.reshape(shape)
     aligned = np.full(shape, -np.inf if isinstance(checked.sample.loss, Hinge) else 0.0)
+    # A class is unknown here if all its rows have zero weight.
     known = np.isin(forecast.classes, checked.classes)
     aligned[:, np.searchsorted(checked.classes, forecast.classes[known])] = values[:, known]
     return aligned

@@ -31,7 +31,8 @@ class Procedure(ABC):
         """A user's X in the form that the other methods take."""
 
     @abstractmethod
-    def take(self, x: Any, rows: IntArray) -> Any: ...
+    def take(self, x: Any, rows: IntArray, train: IntArray | None = None) -> Any:
+        """Some rows, for a model that is fitted to ``train`` (by default, to all)."""
 
     @abstractmethod
     def within(self, train: IntArray, rows: int) -> "Procedure":
@@ -63,7 +64,7 @@ class RecipeProcedure(Procedure):
         }
         return replace(table, texts=texts)
 
-    def take(self, x: Table, rows: IntArray) -> Table:
+    def take(self, x: Table, rows: IntArray, train: IntArray | None = None) -> Table:
         return x.take(rows)
 
     def within(self, train: IntArray, rows: int) -> "RecipeProcedure":
@@ -91,11 +92,15 @@ class EstimatorProcedure(Procedure):
     def read(self, x: Any, training: bool = True) -> Any:
         return x.tocsr() if is_sparse(x) else x
 
-    def take(self, x: Any, rows: IntArray) -> Any:
-        # Despite its underscore, this is in scikit-learn's documented interface.
-        from sklearn.utils import _safe_indexing
+    def take(self, x: Any, rows: IntArray, train: IntArray | None = None) -> Any:
+        # Despite its underscore, _safe_indexing is in scikit-learn's documented interface.
+        from sklearn.utils import _safe_indexing, get_tags
 
-        return _safe_indexing(x, rows)
+        x = _safe_indexing(x, rows)
+        # A precomputed kernel has a column for each training row.
+        if train is not None and get_tags(self.estimator).input_tags.pairwise:
+            return _safe_indexing(x, train, axis=1)
+        return x
 
     def within(self, train: IntArray, rows: int) -> "EstimatorProcedure":
         from sklearn.base import clone
@@ -144,9 +149,12 @@ class EstimatorProcedure(Procedure):
         names = [*getattr(model, "feature_names_in_", (f"x{j}" for j in range(width)))]
         left, known = np.array(names, dtype=object), False
         for step in (step for step in steps[:-1] if step not in (None, "passthrough")):
-            if not hasattr(step, "get_feature_names_out"):
+            try:
+                left = step.get_feature_names_out(left)
+            except (AttributeError, ValueError):
+                # The step, or one inside it, does not say what becomes of each column.
                 return None
-            left, known = step.get_feature_names_out(left), known or hasattr(step, "get_support")
+            known |= hasattr(step, "get_support")
         if not set(left) <= set(names):
             return None
         used = _used_by(steps[-1], len(left))
@@ -200,9 +208,11 @@ def _argument(estimator: Any, name: str) -> str | None:
     if name == "groups":
         splitter = get_routing_for_object(getattr(estimator, "cv", None))
         return name if splitter.consumes("split", [name]) else None
-    # Searches and other wrappers pass further arguments on.
-    wrapped = getattr(estimator, "estimator", getattr(estimator, "regressor", None))
-    return None if wrapped is None else _argument(wrapped, name)
+    # Searches, ensembles and other wrappers pass further arguments on.
+    inside = [getattr(estimator, "estimator", getattr(estimator, "regressor", None))]
+    inside += [member for _, member in getattr(estimator, "estimators", ()) if member != "drop"]
+    keys = {_argument(member, name) for member in inside if member is not None}
+    return keys.pop() if len(keys) == 1 else None
 
 
 def _used_by(model: Any, width: int) -> Any:
