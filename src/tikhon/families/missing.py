@@ -1,0 +1,98 @@
+"""A smoother in one column, where some rows have no value.
+
+Such rows have no place on the curve: filled in, they would pull a dent into it. They get their own
+mean, at the cost of one degree of freedom.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tikhon.contracts import Axis, Family, HeldOut, Path, Split, Validation
+from tikhon.data.layout import Layout
+from tikhon.data.sample import Sample
+from tikhon.families.kept_folds import KeptFolds
+from tikhon.models.missing import WithMissing
+from tikhon.plain import FloatArray, Knobs, Matrix, Rows
+
+T = TypeVar("T")
+
+
+def is_one_column_with_gaps(sample: Sample) -> bool:
+    return sample.layout.flags == {1: 0}
+
+
+class MissingPath(Path):
+    def __init__(self, family: Family, sample: Sample) -> None:
+        super().__init__(family, sample)
+        # A fold may hold rows of one kind only. Then they stand in for the other kind.
+        self.lacks = (sample.x[:, 1] > 0) & ~sample.x[:, 1].all()
+        self.present = np.flatnonzero(~self.lacks)
+        self.absent = sample.take(np.flatnonzero(self.lacks)) if self.lacks.any() else sample
+        self.level = float(np.average(self.absent.y, weights=self.absent.weights))
+        known = sample.take(self.present)
+        layout = Layout(1, sample.layout.names[:1], dates=sample.layout.dates)
+        self.curve = family.path(replace(known, x=known.x[:, :1], layout=layout))
+        self.offers, self.default_risk = self.curve.offers, self.curve.default_risk
+
+    def axes(self) -> list[Axis]:
+        return self.curve.axes()
+
+    def more_candidates(self, axes: list[Axis], scored: Knobs, risk: FloatArray) -> Knobs:
+        return self.curve.more_candidates(axes, scored, risk)
+
+    def model(self, knob: Knobs) -> WithMissing:
+        few = len(self.absent) < 2
+        spread = (self.sample if few else self.absent).y.var(ddof=len(self.sample) > 1)
+        return WithMissing(self.curve.model(knob), self.level, float(spread / len(self.absent)))
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        return np.where(x[:, 1:], self.level, self.curve.predict(knobs, x[:, :1]))
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        weights, y = self.sample.weights, self.sample.y
+        apart = weights[self.lacks] @ (y[self.lacks] - self.level) ** 2
+        return (self.curve.train(knobs) * weights[self.present].sum() + apart) / len(y)
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        return self.curve.dof(knobs, squared) + 1
+
+    def reml(self, knobs: Knobs) -> FloatArray:
+        return self.curve.reml(knobs)
+
+    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+        details = self.curve.details(knobs, knob)
+        leverage = np.empty(len(self.sample))
+        leverage[self.present] = details["leverage"]
+        leverage[self.lacks] = self.absent.weights / len(self.absent)
+        return details | {"leverage": leverage}
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return KeptFolds(self, splits)
+
+    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+        return [digest(slice(None), self._left_out(self.curve.leave_one_out, knobs))]
+
+    def approximate_leave_one_out(
+        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
+    ) -> list[T]:
+        return [digest(slice(None), self._left_out(self.curve.approximate_leave_one_out, knobs))]
+
+    def held_out(self, knob: Knobs) -> HeldOut | None:
+        return super().held_out(knob) if len(self.present) > 1 else None
+
+    def _left_out(self, method: Callable[..., list[FloatArray]], knobs: Knobs) -> FloatArray:
+        predictions = np.empty((len(self.sample), len(knobs)))
+        if len(self.present) > 1:
+            predictions[self.present] = np.concatenate(method(knobs, lambda _, block: block))
+        else:
+            predictions[self.present] = self.level
+        weights, y = self.absent.weights, self.absent.y
+        if len(y) > 1:
+            predictions[self.lacks] = ((weights @ y - weights * y) / (len(y) - weights))[:, None]
+        else:
+            known = self.curve.sample
+            predictions[self.lacks] = np.average(known.y, weights=known.weights)
+        return predictions
