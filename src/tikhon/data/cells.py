@@ -1,51 +1,194 @@
 """What the cells of a text column mean: numbers, dates or the levels of a category."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from tikhon.data.table import days
+from tikhon.data.dates import DAY_FIRST, MONTH_FIRST, any_date, read_date
+from tikhon.data.numerals import TRUTHS, any_number, read_number, read_numbers
 from tikhon.errors import InputError
 from tikhon.plain import FloatArray, Plain
 
 Kind = Literal["number", "date", "category"]
+Doubt = Literal["stray", "mixed", "decimal", "order"]
 
-_MISSING = frozenset({"", "na", "n/a", "nan", "null", "#n/a"})
-_BOOLEANS = {"true": "1", "false": "0"}
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv")
+_MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS})
+# Among words these can be levels. Among numbers they are how Python, SAS and UCI leave a gap.
+_GAPS_AMONG_VALUES = frozenset({"None", "NaT", ".", "?"})
+_INVISIBLE = "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+# So many distinct cells, spread over the column, decide its kind.
+_SAMPLE = 500
+_REMEDIES: dict[Doubt, str] = {
+    "stray": "Correct it or make it missing; or, when fitting, give the column a category type.",
+    "mixed": "Write the whole column one way.",
+    "decimal": "Convert the column to numbers first.",
+    "order": "Convert the column to dates first.",
+}
+
+
+class CellError(InputError):
+    """A cell that can't be read for certain. A reader of files adds its place and an option."""
+
+    def __init__(self, column: str, cell: str, problem: str, doubt: Doubt) -> None:
+        super().__init__(column, cell, problem, doubt)
+        self.column, self.cell, self.doubt = column, cell, doubt
+        self.finding = f"{column!r} has {cell[:80]!r}, {problem}."
+
+    def __str__(self) -> str:
+        return f"Column {self.finding} {_REMEDIES[self.doubt]}"
 
 
 @dataclass(frozen=True)
 class Reading(Plain):
-    """How to read a text column. It is settled when fitting, and reused when predicting."""
+    """How to read a text column. It is settled when fitting, and reused when predicting.
+
+    ``style`` is the decimal mark of numbers or the order of day and month, once it is known.
+    ``missing`` are the user's own marks for a missing cell. ``truths`` marks true and false.
+    """
 
     kind: Kind
+    style: str | None = None
+    missing: tuple[str, ...] = ()
+    truths: bool = False
+
+    def clean(self, cell: str) -> str | None:
+        text = clean(cell)
+        if text in self.missing or (self.kind != "category" and text in _GAPS_AMONG_VALUES):
+            return None
+        return text
+
+    def shown_by(self, cells: Iterable[str]) -> "Reading":
+        """This reading in the style that the cells prove, if they prove one."""
+        styles, read = self._styles()
+        for cell in self._telling(cells):
+            possible = [style for style in styles if read(cell, style) is not None]
+            if len(possible) == 1:
+                return replace(self, style=possible[0])
+        return self
 
     def numbers(self, name: str, cells: Sequence[str]) -> FloatArray:
         """Numbers, or days since 1970, with NaN for missing cells."""
-        cleaned = [clean(cell) for cell in cells]
-        try:
+        styles, read = self._styles()
+        if self.style is None:
+            self.refuse_ambiguous(name, cells)
+        style = self.style or self.shown_by(cells).style or styles[0]
+        cleaned = [self.clean(cell) for cell in cells]
+        present = [cell for cell in cleaned if cell is not None]
+        if self.kind == "number":
+            found = read_numbers(present, style)
+        else:
+            found = [read(cell, style) for cell in present]
+        if None in found:
+            raise self._unreadable(name, present[found.index(None)])
+        values = np.full(len(cells), np.nan)
+        values[np.array([cell is not None for cell in cleaned], dtype=bool)] = found
+        return self.blanked(values)
+
+    def blanked(self, values: FloatArray) -> FloatArray:
+        """Numbers without those that stand for a missing one, such as -999."""
+        marks = [value for mark in self.missing if (value := any_number(mark)) is not None]
+        if not marks or self.kind != "number":
+            return values
+        return np.where(np.isin(values, marks), np.nan, values)
+
+    def refuse_ambiguous(self, name: str, cells: Sequence[str]) -> None:
+        """Raise if the style matters to some cell and no cell proves it."""
+        if self.shown_by(cells).style is not None:
+            return
+        styles, read = self._styles()
+        for cell in self._telling(cells):
+            one, other = (read(cell, style) for style in styles)
+            if one == other:
+                continue
             if self.kind == "date":
-                return days(np.array(cleaned, dtype="datetime64[us]"))
-            spelled = [_BOOLEANS.get(cell.lower(), cell) if cell else "nan" for cell in cleaned]
-            return np.array(spelled, dtype=np.float64)
-        except ValueError as error:
-            raise InputError(f"Column {name!r} should hold {self.kind}s: {error}") from error
+                raise CellError(name, cell, "where the day or the month could be first", "order")
+            raise CellError(name, cell, f"which could be {one:.12g} or {other:.12g}", "decimal")
+
+    def _styles(self) -> tuple[tuple[str, str], Callable[[str, str], float | None]]:
+        if self.kind == "date":
+            return (DAY_FIRST, MONTH_FIRST), read_date
+        return (".", ","), read_number
+
+    def _telling(self, cells: Iterable[str]) -> Iterable[str]:
+        """The cells whose value can depend on the style."""
+        if self.kind == "date":
+            cells = (cell for cell in cells if not cell.lstrip()[:3].isdigit())
+        else:
+            cells = (cell for cell in cells if not cell.isdigit())
+        return filter(None, map(self.clean, cells))
+
+    def _unreadable(self, name: str, cell: str) -> CellError:
+        if self.kind == "date" and any_date(cell) is not None:
+            return CellError(name, cell, "but other dates have day and month swapped", "mixed")
+        if self.kind == "number" and any_number(cell) is not None:
+            return CellError(name, cell, "but other numbers have another decimal mark", "mixed")
+        if self.kind == "date" and any_number(cell) is not None:
+            problem = "a number (a spreadsheet's serial?) where a date like 2024-01-31 belongs"
+            return CellError(name, cell, problem, "stray")
+        return CellError(name, cell, f"which is not a {self.kind}", "stray")
 
 
 def clean(cell: str) -> str | None:
     """A cell without its padding, or None if it stands for a missing value."""
-    cell = cell.strip()
+    cell = tidy(cell)
     return None if cell.lower() in _MISSING else cell
 
 
-def settle(name: str, cells: Sequence[str]) -> Reading:
-    """The reading that fits all the distinct cells of a column."""
-    for reading in (Reading("number"), Reading("date")):
-        try:
-            reading.numbers(name, cells)
-        except InputError:
-            continue
-        return reading
-    return Reading("category")
+def tidy(text: str) -> str:
+    """Text without padding, and with accents composed, since macOS stores them apart."""
+    return unicodedata.normalize("NFC", text.strip().strip(_INVISIBLE).strip())
+
+
+def likeness(text: str) -> str:
+    """What is left of a name or level when case, width, spacing and a final period are ignored."""
+    folded = " ".join(unicodedata.normalize("NFKC", tidy(text)).casefold().split()).rstrip(".")
+    number = read_number(folded, ".") if len(folded) < 16 else None
+    return folded if number is None else repr(number)
+
+
+def is_value(cell: str) -> bool:
+    """Whether an unpadded cell is a number or a date."""
+    return any_number(cell) is not None or any_date(cell) is not None
+
+
+def settle(cells: Sequence[str], missing: tuple[str, ...] = ()) -> Reading:
+    """The reading of a column with these distinct cells.
+
+    A few words among numbers or dates don't make a category: reading them is an error instead.
+    """
+    numeric = Reading("number", missing=missing)
+    sample = list(filter(None, map(numeric.clean, cells[:: len(cells) // _SAMPLE + 1])))
+    numbers = [value for cell in sample if (value := any_number(cell)) is not None]
+    if len(numbers) == len(sample) or (_most(numbers, sample) and not _are_codes(numbers)):
+        truths = bool(sample) and all(cell.lower() in TRUTHS for cell in sample)
+        return replace(numeric, truths=truths).shown_by(cells)
+    dates = [cell for cell in sample if any_date(cell) is not None]
+    # 2011-12 beside 2012-13 is a season, so only whole dates make other cells strays.
+    if len(dates) == len(sample) or _most([cell for cell in dates if len(cell) > 7], sample):
+        return Reading("date", missing=missing).shown_by(cells)
+    return Reading("category", missing=missing)
+
+
+def read_column(name: str, cells: Sequence[str], reading: Reading) -> FloatArray:
+    """A frame's text as numbers, in the style that it proves, or else in that of ``reading``."""
+    reading = reading.shown_by(cells)
+    if reading.kind == "number" and reading.style is None and "," not in "".join(cells):
+        # With no sign of a decimal comma, 1.234 is what a program would take it for.
+        reading = replace(reading, style=".")
+    return reading.numbers(name, cells)
+
+
+def _most(values: Sequence[object], sample: Sequence[str]) -> bool:
+    words = len(sample) - len(values)
+    return words < len(values) and words <= max(5, len(values) / 20)
+
+
+def _are_codes(numbers: Sequence[float]) -> bool:
+    """Whether numbers are so few and whole that words beside them are levels, as in 1, 2, 3+."""
+    return all(number.is_integer() for number in numbers) and (
+        len(numbers) <= 12 or max(map(abs, numbers)) <= 25
+    )

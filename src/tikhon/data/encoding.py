@@ -1,17 +1,45 @@
 """Turning a table into finite numbers, the same way when fitting and when predicting."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tikhon.data.cells import Reading, clean, settle
+from tikhon.data.cells import Reading, likeness, read_column, settle
 from tikhon.data.layout import UNSEEN, Category, Layout
-from tikhon.data.table import Table, label
+from tikhon.data.table import Table, label, spread
 from tikhon.errors import InputError, suggest
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain, is_sparse
 
 MISSING_LEVEL = "(missing)"
 MAX_LEVELS = 100_000
+# Below this many rows or levels, being all different is no sign of an identifier.
+_FEW = 10
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(.*[\W_])?id|index|idx|row([ _.]?(names?|number))?|unnamed: 0|__index_level_0__|)"
+    r"|.*[a-z]I[Dd]"
+)
+
+
+class Spellings:
+    """Finds a name or level as it is written or, if that leaves no doubt, in another case."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self.exact = {text: position for position, text in enumerate(known)}
+
+    @cached_property
+    def _alike(self) -> dict[str, int | None]:
+        alike: dict[str, int | None] = {}
+        for text, position in self.exact.items():
+            key = likeness(text)
+            alike[key] = None if key in alike else position
+        return alike
+
+    def find(self, text: str) -> int | None:
+        position = self.exact.get(text)
+        return self._alike.get(likeness(text)) if position is None else position
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +60,11 @@ class Encoder(Plain):
     missing: dict[str, int]
     layout: Layout
 
+    def __post_init__(self) -> None:
+        # A model file could otherwise claim a width that no memory holds.
+        if self.layout.width != len(self.used) + len(self.layout.flags):
+            raise ValueError("the layout does not match the columns")
+
     @property
     def kinds(self) -> dict[str, str]:
         """Each training column's name, to "number", "category", "date" or "ignored"."""
@@ -42,56 +75,73 @@ class Encoder(Plain):
 
     def encode(self, table: Table) -> Matrix:
         """New rows as a matrix with this layout. The result may be the caller's own array."""
-        table = table.select(self._find(table))
+        table = table.select(self.find(table.names, table.values.shape[1]))
+        if table.names is not None:
+            self._check_dates(table)
         x = _read(table, self.readings, self.layout.names)
-        for j, category in self.layout.categories.items():
-            codes, labels = _labelled(table, j)
-            known = {level: code for code, level in enumerate(category.levels)}
-            x[:, j] = np.array([known.get(text, UNSEEN) for text in labels])[codes]
+        for j, levels in self._levels.items():
+            codes, labels = _labelled(table, j, self.readings[j])
+            found = map(levels.find, labels)
+            x[:, j] = np.array([UNSEEN if code is None else code for code in found])[codes]
         gaps = _columns_with_gaps(x, np.ones(len(table)) @ x, self.layout.names)
         return _fill(x, gaps, self.fills, list(self.layout.flags.values()))
 
-    def _find(self, table: Table) -> list[int]:
-        """Match columns by name, in any order or letter case; by position if either has none."""
-        if table.names is None or self.names is None:
-            if table.values.shape[1] != self.width:
+    def find(self, names: tuple[str, ...] | None, width: int) -> list[int]:
+        """Where the used columns are: by name in any order or case, or else by position."""
+        if names is None or self.names is None or names == self.names:
+            if width != self.width:
                 raise InputError(
-                    f"X has {table.values.shape[1]} features, but the model is expecting "
+                    f"X has {width} features, but the model is expecting "
                     f"{self.width} features as input."
                 )
             return self.used.tolist()
-        exact = {name: j for j, name in enumerate(table.names)}
-        loose = {n.strip().casefold(): j for n, j in exact.items() if n not in self.names}
-        found = []
+        given, own, found = Spellings(names), set(self.names), []
         for name in self.layout.names[: len(self.used)]:
-            position = exact.get(name, loose.get(name.strip().casefold()))
-            if position is None:
-                others = [other for other in table.names if other not in self.names]
+            position = given.find(name)
+            # A column X must not stand in for an absent x when the model knows both.
+            if position is None or (names[position] != name and names[position] in own):
+                others = [other for other in names if other not in own]
                 hint = f" {suggest(name, others)}" if others else ""
                 raise InputError(f"The model needs the column {name!r}, which is absent.{hint}")
             found.append(position)
         return found
+
+    @cached_property
+    def _levels(self) -> dict[int, Spellings]:
+        return {j: Spellings(category.levels) for j, category in self.layout.categories.items()}
+
+    def _check_dates(self, table: Table) -> None:
+        for j in table.dates.symmetric_difference(self.layout.dates).difference(table.texts):
+            if not np.isnan(table.values[:, j]).all():
+                now = "dates" if j in table.dates else "numbers"
+                name = self.layout.names[j]
+                raise InputError(
+                    f"Column {name!r} holds {now}, but was a {self.kinds[name]} when fitting. "
+                    "Convert it."
+                )
 
 
 def learn_encoding(table: Table, weights: FloatArray) -> tuple[Encoder, Matrix]:
     """The encoder of a training table, and that table encoded."""
     width = table.values.shape[1]
     names = table.names or (Layout(width).names if table.texts else None)
-    readings = {j: Reading("date") for j in table.dates}
+    readings = {j: Reading("date") for j in table.dates} | table.readings
     for j, text in table.texts.items():
-        assert names is not None
-        cells = _labelled(table, j)[1]
-        present = [cell for cell in cells if cell != MISSING_LEVEL]
-        readings[j] = Reading("category") if text.declared else settle(names[j], present)
+        # All labels count, not only these rows', so that every split reads a column alike.
+        if j not in readings:
+            readings[j] = Reading("category") if text.declared else settle(text.labels)
     x = _read(table, readings, names)
-    categories, reasons, missing = {}, {}, {}
+    categories, reasons, missing = {}, _numbered(table), {}
     for j in (j for j, reading in readings.items() if reading.kind == "category"):
         assert names is not None
-        x[:, j], categories[j] = _learn_category(table, j, weights)
-        if reason := _unusable(names[j], categories[j], len(table)):
+        codes, categories[j] = _learn_category(table, j, readings[j], weights)
+        x[:, j] = codes
+        counts = dict(zip(categories[j].levels, np.bincount(codes).tolist(), strict=True))
+        absent = counts.pop(MISSING_LEVEL, 0)
+        if reason := _unusable(names[j], list(counts.values())):
             reasons[j] = reason
-        elif MISSING_LEVEL in categories[j].levels:
-            missing[j] = int(np.sum(x[:, j] == categories[j].levels.index(MISSING_LEVEL)))
+        elif absent:
+            missing[j] = absent
 
     fills = weights @ x / weights.sum()
     gaps = _columns_with_gaps(x, fills, names)
@@ -134,38 +184,59 @@ def learn_encoding(table: Table, weights: FloatArray) -> tuple[Encoder, Matrix]:
 
 def _read(table: Table, readings: dict[int, Reading], names: tuple[str, ...] | None) -> Matrix:
     """The table's values with text read as numbers and dates. Categories are left to do."""
-    kinds = {j: reading.kind for j, reading in readings.items()}
-    if not table.texts and "category" not in kinds.values():
+    changed = {j for j, one in readings.items() if one.kind == "category" or one.missing}
+    if not (changed := changed.union(table.texts)):
         return table.values
     assert names is not None
     x = table.values.copy(order="K")
-    for j, text in table.texts.items():
-        if kinds.get(j) != "category":
-            numbers = readings.get(j, Reading("number")).numbers(names[j], text.labels)
-            x[:, j] = np.append(numbers, np.nan)[np.nan_to_num(x[:, j], nan=-1).astype(np.intp)]
+    for j in changed:
+        reading, text = readings.get(j, Reading("number")), table.texts.get(j)
+        if text is None:
+            x[:, j] = reading.blanked(x[:, j])
+        elif reading.kind != "category":
+            x[:, j] = spread(read_column(names[j], text.labels, reading), x[:, j])
     return x
 
 
-def _labelled(table: Table, column: int) -> tuple[IntArray, list[str]]:
+def _labelled(table: Table, column: int, reading: Reading) -> tuple[IntArray, list[str]]:
     """A column as positions among the labels that occur in it, a missing cell being a label."""
     distinct, codes = np.unique(table.values[:, column], return_inverse=True)
     if text := table.texts.get(column):
-        cells = [None if np.isnan(code) else clean(text.labels[int(code)]) for code in distinct]
+        cells = [None if code != code else text.labels[int(code)] for code in distinct.tolist()]
     else:
         cells = [label(number) for number in distinct.tolist()]
-    return codes, [MISSING_LEVEL if cell is None else cell for cell in cells]
+    return codes, [(cell and reading.clean(cell)) or MISSING_LEVEL for cell in cells]
 
 
-def _learn_category(table: Table, column: int, weights: FloatArray) -> tuple[IntArray, Category]:
-    codes, labels = _labelled(table, column)
+def _learn_category(
+    table: Table, column: int, reading: Reading, weights: FloatArray
+) -> tuple[IntArray, Category]:
+    codes, labels = _labelled(table, column, reading)
     levels, merged = np.unique(np.array(labels, dtype=object), return_inverse=True)
     codes = merged[codes]
     return codes, Category(tuple(levels), np.bincount(codes, weights) / weights.sum())
 
 
-def _unusable(name: str, category: Category, rows: int) -> str | None:
-    count = len(category.levels)
-    if count > 10 and count > rows / 2:
+def _numbered(table: Table) -> dict[int, str]:
+    """Columns of serial numbers. Only the name tells those from years, so it must agree."""
+    names, reasons = table.names or (), {}
+    if len(names) < 2 or len(table) <= _FEW:
+        return {}
+    for j, name in enumerate(names):
+        if _IDENTIFIER_NAME.fullmatch(name) and j not in table.texts and j not in table.dates:
+            cells = table.values[:, j]
+            if (cells == np.round(cells)).all() and len(np.unique(cells)) == len(cells):
+                reasons[j] = "its name and its distinct whole numbers mark it as an identifier"
+    return reasons
+
+
+def _unusable(name: str, counts: list[int]) -> str | None:
+    """Why a category with so many rows in each level can't be used, if it can't."""
+    count, rows, single = len(counts), sum(counts), counts.count(1)
+    if not count:
+        return "it has no values"
+    # A level that occurs once says nothing about any other row.
+    if single > max(_FEW, rows / 2):
         return f"it looks like an identifier, with {count:,} distinct values in {rows:,} rows"
     if count > MAX_LEVELS:
         raise InputError(

@@ -1,13 +1,17 @@
 """Users' arrays and frames, as one kind of table."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from numbers import Real
+from typing import Any, Literal
 
 import numpy as np
 
+from tikhon.data.cells import Reading
 from tikhon.errors import InputError
-from tikhon.plain import FloatArray, IntArray, Matrix, Rows, is_sparse
+from tikhon.plain import FloatArray, Matrix, Rows, is_sparse
 
 _DAY = np.timedelta64(1, "D")
 
@@ -20,18 +24,32 @@ class Text:
     declared: bool = False
 
 
+Column = tuple[FloatArray, Text | Literal["number", "date"]]
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Columns as they came, before any meaning is given to text.
 
     ``values`` holds numbers, days since 1970 in the columns ``dates``, and positions among the
     labels in the columns ``texts``. NaN is a missing cell. An array has no ``names``.
+    ``readings`` tell how a file's text was read, for the model to remember.
     """
 
     values: Matrix
     names: tuple[str, ...] | None = None
     texts: dict[int, Text] = field(default_factory=dict)
     dates: frozenset[int] = frozenset()
+    readings: dict[int, Reading] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], names: tuple[str, ...] | None) -> "Table":
+        return cls(
+            np.array([values for values, _ in columns], dtype=np.float64).T,
+            names,
+            {j: kind for j, (_, kind) in enumerate(columns) if isinstance(kind, Text)},
+            frozenset(j for j, (_, kind) in enumerate(columns) if kind == "date"),
+        )
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
@@ -47,7 +65,29 @@ class Table:
             self.names and tuple(self.names[old] for old in columns),
             {new: self.texts[old] for new, old in enumerate(columns) if old in self.texts},
             frozenset(new for new, old in enumerate(columns) if old in self.dates),
+            {new: self.readings[old] for new, old in enumerate(columns) if old in self.readings},
         )
+
+
+def stack(tables: Sequence[Table]) -> Table:
+    """The rows of tables that have the same columns. The last one's readings stand."""
+    values = np.empty((sum(map(len, tables)), tables[0].values.shape[1]), order="F")
+    np.concatenate([table.values for table in tables], out=values)
+    texts = {}
+    for j, text in tables[0].texts.items():
+        seen: dict[str, int] = {}
+        parts = []
+        for table in tables:
+            positions = [seen.setdefault(cell, len(seen)) for cell in table.texts[j].labels]
+            parts.append(spread(positions, table.values[:, j]))
+        values[:, j] = np.concatenate(parts)
+        texts[j] = replace(text, labels=tuple(seen))
+    return replace(tables[-1], values=values, texts=texts)
+
+
+def spread(values: Any, codes: FloatArray) -> FloatArray:
+    """Each row's value, given one for each label; NaN where the cell is missing."""
+    return np.append(values, np.nan)[np.where(np.isnan(codes), -1, codes).astype(np.intp)]
 
 
 def is_frame(data: Any) -> bool:
@@ -77,9 +117,9 @@ def as_table(data: Any) -> Table:
         return Table(array.astype(np.float64, copy=False))
     if array.dtype.kind == "M":
         return Table(days(array), dates=frozenset(range(array.shape[1])))
-    encoded = [text_column(column.tolist()) for column in array.T]
-    values = np.column_stack([codes for codes, _ in encoded])
-    return Table(values, texts={j: Text(labels) for j, (_, labels) in enumerate(encoded)})
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported: X must be real.")
+    return Table.of([_objects(f"x{j}", cells.tolist()) for j, cells in enumerate(array.T)], None)
 
 
 def days(moments: Any) -> FloatArray:
@@ -91,6 +131,8 @@ def label(cell: Any) -> str | None:
     """A cell as text, so that 3, 3.0 and "3" are one level; None if it is missing."""
     if isinstance(cell, str):
         return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
     if cell is None or str(cell) in ("nan", "NaT", "<NA>"):
         return None
     if isinstance(cell, float) and cell.is_integer():
@@ -100,17 +142,46 @@ def label(cell: Any) -> str | None:
 
 def text_column(cells: Iterable[Any]) -> tuple[FloatArray, tuple[str, ...]]:
     """Each cell's position among the distinct labels, and those labels."""
-    seen: dict[Any, int] = {}
-    codes: IntArray = np.array([seen.setdefault(cell, len(seen)) for cell in cells], dtype=np.intp)
+    cells = list(cells)
     positions: dict[str, int] = {}
-    lookup = [
-        np.nan if (text := label(cell)) is None else positions.setdefault(text, len(positions))
-        for cell in seen
-    ]
-    return np.array(lookup, dtype=np.float64)[codes], tuple(positions)
+    codes = {
+        cell: np.nan
+        if (text := label(cell)) is None
+        else positions.setdefault(text, len(positions))
+        for cell in dict.fromkeys(cells)
+    }
+    return np.fromiter(map(codes.__getitem__, cells), np.float64, len(cells)), tuple(positions)
+
+
+def _objects(name: str, cells: list[Any], declared: bool = False) -> Column:
+    """A column of Python objects: numbers if that is all they are, and otherwise text."""
+    if not declared and all(cell is None or isinstance(cell, Real) for cell in cells):
+        return np.array(cells, dtype=np.float64), "number"
+    with suppress(TypeError):
+        codes, labels = text_column(cells)
+        return codes, Text(labels, declared)
+    raise InputError(f"Column {name!r} holds lists or records. Drop or unpack it.")
+
+
+def _names(given: Sequence[Any]) -> tuple[str, ...] | None:
+    """Columns that are only numbered have no names, as in scikit-learn."""
+    if all(isinstance(name, Real) for name in given):
+        return None
+    names = tuple(map(str, given))
+    if len(set(names)) < len(names):
+        repeated = Counter(names).most_common(1)[0][0]
+        raise InputError(f"X has more than one column named {repeated!r}. Rename or drop one.")
+    return names
 
 
 def _from_frame(data: Any) -> Table:
+    # Narwhals takes a few times longer over a pandas column, and can't look into one of objects.
+    if hasattr(data, "iloc"):
+        names = _names(data.columns.tolist())
+        if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(data.dtypes.tolist())):
+            return Table(data.to_numpy(dtype=np.float64), names)
+        return Table.of([_pandas_column(column) for _, column in data.items()], names)
+
     import narwhals as nw
 
     try:
@@ -118,25 +189,38 @@ def _from_frame(data: Any) -> Table:
     except (TypeError, nw.exceptions.DuplicateError) as error:
         raise InputError(f"X can't be used as a table. {error}") from error
     schema = frame.schema
-    named = any(isinstance(name, str) for name in schema)
-    names = tuple(str(name) for name in schema) if named else None
-    if all(dtype.is_numeric() for dtype in schema.values()):
-        values = frame.to_numpy()
-        if values.dtype.kind in "iuf":
-            return Table(values.astype(np.float64, copy=False), names)
-    values = np.empty(frame.shape, order="F")
-    texts, dates = {}, set()
-    for j, (column, dtype) in enumerate(zip(frame.iter_columns(), schema.values(), strict=True)):
-        if dtype.is_numeric() or dtype == nw.Boolean:
-            values[:, j] = column.cast(nw.Float64).to_numpy()
-        elif dtype in (nw.Date, nw.Datetime):
-            values[:, j] = column.dt.timestamp("us").cast(nw.Float64).to_numpy() / 86_400e6
-            dates.add(j)
-        elif dtype == nw.Duration:
-            values[:, j] = column.to_numpy() / _DAY
-        elif dtype.is_nested():
-            raise InputError(f"Column {column.name!r} holds lists or records. Drop or unpack it.")
-        else:
-            values[:, j], labels = text_column(column.to_list())
-            texts[j] = Text(labels, declared=dtype in (nw.Categorical, nw.Enum))
-    return Table(values, names, texts, frozenset(dates))
+    names = _names(list(schema))
+    if all(dtype.is_float() or dtype.is_integer() for dtype in schema.values()):
+        return Table(frame.to_numpy().astype(np.float64, copy=False), names)
+    return Table.of([_narwhals_column(column) for column in frame.iter_columns()], names)
+
+
+def _pandas_column(column: Any) -> Column:
+    name, dtype, cells = str(column.name), column.dtype, column.array
+    if dtype.kind in "biuf":
+        return cells.to_numpy(dtype=np.float64, na_value=np.nan), "number"
+    if dtype.kind == "c":
+        raise InputError(f"Complex data not supported: column {name!r} must be real.")
+    if dtype.name.startswith("period"):
+        return days(cells.to_timestamp().to_numpy()), "date"
+    if dtype.kind == "M":
+        return days(cells.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT"))), "date"
+    if dtype.kind == "m":
+        return cells.to_numpy(
+            dtype="timedelta64[us]", na_value=np.timedelta64("NaT")
+        ) / _DAY, "number"
+    objects = cells.to_numpy(dtype=object, na_value=None).tolist()
+    return _objects(name, objects, declared=dtype.name == "category")
+
+
+def _narwhals_column(column: Any) -> Column:
+    import narwhals as nw
+
+    dtype = column.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return column.cast(nw.Float64).to_numpy(), "number"
+    if dtype in (nw.Date, nw.Datetime):
+        return days(column.to_numpy()), "date"
+    if dtype == nw.Duration:
+        return column.to_numpy() / _DAY, "number"
+    return _objects(column.name, column.to_list(), declared=dtype in (nw.Categorical, nw.Enum))

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.data.cells import clean, settle
-from tikhon.data.table import as_table, is_frame, label
+from tikhon.data.cells import CellError, Reading, read_column, settle
+from tikhon.data.table import as_table, is_frame, label, spread
 from tikhon.errors import InputError
 from tikhon.plain import FloatArray, IntArray
 
@@ -13,10 +13,14 @@ from tikhon.plain import FloatArray, IntArray
 def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatArray:
     """One finite number per row, or with ``many`` a row of them."""
     try:
-        array = np.asarray(values, dtype=np.float64)
+        array = np.asarray(values)
+        if array.dtype.kind in "OUS" and array.ndim:
+            array = _read(name, array.ravel(), Reading("number")).reshape(array.shape)
+        array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         hint = " For classes, use a classifier." if name == "y" else ""
-        raise InputError(f"{name} must hold numbers: {error}.{hint}") from error
+        finding = error.finding if isinstance(error, CellError) else f"{error}."
+        raise InputError(f"{name} must hold numbers: {finding}{hint}") from error
     _check_shape(name, array, rows, many)
     if not np.isfinite(array).all():
         kind = "missing (NaN)" if np.isnan(array).any() else "infinite (inf)"
@@ -42,7 +46,7 @@ def labels(name: str, values: Any, rows: int) -> tuple[np.ndarray[Any, Any], Int
     """The sorted distinct labels, of any type, and each row's position among them."""
     array = np.asarray(values)
     _check_shape(name, array, rows)
-    distinct = set(array.tolist()) if array.dtype == object else np.unique(array)
+    distinct = set(array.tolist()) if array.dtype == object else array[array != array][:1]
     if any(label(value) is None for value in distinct):
         raise InputError(f"{name} has missing values (NaN). Drop those rows.")
     try:
@@ -60,15 +64,21 @@ def group_codes(values: Any, rows: int) -> IntArray:
 def time_codes(values: Any, rows: int) -> IntArray:
     """Each row's rank among the distinct times. Text is read as dates, never sorted as text."""
     if is_frame(values) or np.asarray(values).dtype.kind in "OUS":
-        table = as_table(values)
-        values = table.values[:, 0]
-        if text := table.texts.get(0):
-            reading = settle("time", [cell for cell in text.labels if clean(cell) is not None])
-            if reading.kind == "category":
-                raise InputError(f"time must hold numbers or dates, unlike {text.labels[0]!r}.")
-            known = np.append(reading.numbers("time", text.labels), np.nan)
-            values = known[np.nan_to_num(values, nan=-1).astype(np.intp)]
+        values = _read("time", values)
     return labels("time", values, rows)[1]
+
+
+def _read(name: str, values: Any, reading: Reading | None = None) -> FloatArray:
+    """One column as numbers or days, its text being read as a predictor's would be."""
+    table = as_table(values)
+    if table.values.shape[1] != 1:
+        raise InputError(f"{name} must be one column, not {table.values.shape[1]}.")
+    if (text := table.texts.get(0)) is None:
+        return table.values[:, 0]
+    reading = reading or settle(text.labels)
+    if reading.kind == "category":
+        raise InputError(f"{name} must hold numbers or dates, unlike {text.labels[0]!r}.")
+    return spread(read_column(name, text.labels, reading), table.values[:, 0])
 
 
 def _check_shape(name: str, array: np.ndarray[Any, Any], rows: int, many: bool = False) -> None:
