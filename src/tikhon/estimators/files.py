@@ -9,9 +9,12 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from tikhon import storage
-from tikhon.catalog import MODELS
+from tikhon.catalog import MODELS, Entry
+from tikhon.contracts import Family
 from tikhon.errors import InputError
 from tikhon.estimators.base import Estimator
+from tikhon.fitting import Recipe
+from tikhon.models.fitted import Fitted
 from tikhon.plain import Plain
 
 
@@ -24,6 +27,7 @@ def save(model: Estimator, path: str | PathLike[str]) -> None:
         )
     check_is_fitted(model)
     recipe = model.recipe_
+    _entry(recipe.family)
     if not isinstance(recipe.risk, str | int | float | Plain):
         recipe = replace(recipe, risk=storage.Unsaved(f"risk, a {type(recipe.risk).__name__}"))
     storage.write(path, {"recipe": recipe, "fitted": model.fitted_})
@@ -37,12 +41,18 @@ def load(path: str | PathLike[str], parts: Sequence[Any] = ()) -> Any:
     parts : sequence of classes or functions
         Your own kernels, bases or penalties that the model uses. The file only names them.
     """
-    recipe, fitted = storage.read(path, ["recipe", "fitted"], parts)
-    family = recipe.family
-    home = f"{type(family).__module__}.{type(family).__name__}"
-    entry = next(entry for entry in MODELS.values() if home == f"tikhon.{entry.home}")
+    recipe, fitted = storage.read(path, {"recipe": Recipe, "fitted": Fitted}, parts)
+    family, entry = recipe.family, _entry(recipe.family)
     name = entry.classifier if recipe.classify else entry.regressor
     arguments = {field.name: getattr(family, field.name) for field in fields(family)}
     kind = getattr(import_module("tikhon"), str(name))
     model = kind(**arguments, risk=recipe.risk, rule=recipe.rule, random_state=recipe.seed)
     return model._adopt(recipe, fitted)
+
+
+def _entry(family: Family) -> Entry:
+    home = f"{type(family).__module__}.{type(family).__name__}"
+    for entry in MODELS.values():
+        if home == f"tikhon.{entry.home}":
+            return entry
+    raise InputError(f"A model file can't hold the family {home}. Save it with joblib.dump.")
