@@ -1,0 +1,86 @@
+"""A linear or series model as one table, from which its predictions can be worked out by hand."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tikhon.cli.writing import spelled
+from tikhon.losses import Hinge, Squared
+from tikhon.models.fitted import Fitted
+from tikhon.models.linear import LinearModel
+from tikhon.plain import Columns
+
+_DESCRIPTIONS = ("column", "type", "level", "if missing", "share", "link")
+
+
+def coefficient_table(fitted: Fitted) -> Columns | None:
+    """The terms, with a row for each column and level that they refer to; None if not linear."""
+    model = fitted.choice.model
+    if not isinstance(model, LinearModel):
+        return None
+    tables = model.tables()
+    table = tables.get("Formula") or tables["Coefficients"]
+    weights = np.column_stack([table[key] for key in table if key.startswith("coefficient")])
+    intercept, zero = weights[0], np.zeros(weights.shape[1])
+    terms = dict(zip(table["term"][1:], weights[1:], strict=True))
+    layout = fitted.encoder.layout
+    formulas = [term for term in terms if term not in set(layout.expanded_names)]
+
+    rows: list[tuple[str, Any, dict[str, Any]]] = [
+        ("(intercept)", intercept, {"type": "intercept", "link": _link(fitted)})
+    ]
+    unseen = zero
+    for term, facts in _variables(fitted):
+        weight = terms.get(term, zero)
+        if facts["type"] == "level":
+            unseen = unseen + facts["share"] * weight
+        elif facts["type"] == "any other level":
+            weight, unseen = unseen, zero
+        rows.append((term, weight, facts))
+    rows += [(term, terms[term], {"type": "formula"}) for term in formulas]
+    if fitted.needs_offset:
+        rows.append(("(offset)", zero + 1, {"type": "offset"}))
+
+    columns: Columns = {"term": [term for term, _, _ in rows]}
+    columns |= zip(_headings(fitted, len(zero)), np.array([w for _, w, _ in rows]).T, strict=True)
+    # Only inside a formula does a level that was never seen need the shares.
+    shown = [key for key in _DESCRIPTIONS if formulas or key != "share"]
+    return columns | {key: [facts.get(key) for _, _, facts in rows] for key in shown}
+
+
+def _variables(fitted: Fitted) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each name that a term can use, and how its value comes from a row of the user's table."""
+    encoder, layout = fitted.encoder, fitted.encoder.layout
+    for j, name in enumerate(layout.names):
+        if j in layout.flags:
+            yield name, {"column": layout.names[layout.flags[j]], "type": "1 if missing"}
+        elif category := layout.categories.get(j):
+            for level, share in zip(category.levels, category.shares.tolist(), strict=True):
+                facts = {"column": name, "type": "level", "level": level, "share": share}
+                yield f"{name}={level}", facts
+            yield f"{name}=(other)", {"column": name, "type": "any other level"}
+        else:
+            kind = "days since 1970-01-01" if j in layout.dates else "number"
+            yield name, {"column": name, "type": kind, "if missing": float(encoder.fills[j])}
+
+
+def _headings(fitted: Fitted, outputs: int) -> list[str]:
+    if outputs == 1:
+        return ["coefficient"]
+    labels = range(outputs) if fitted.classes is None else fitted.classes.tolist()
+    return [f"coefficient {spelled(label)}" for label in labels]
+
+
+def _link(fitted: Fitted) -> str:
+    """How the sum of the terms becomes the prediction."""
+    if fitted.classes is None:
+        return "prediction = sum" if isinstance(fitted.loss, Squared) else "prediction = exp(sum)"
+    labels = [spelled(label) for label in fitted.classes.tolist()]
+    if not isinstance(fitted.loss, Hinge):
+        if len(labels) == 2:
+            return f"probability of {labels[1]} = 1 / (1 + exp(-sum))"
+        return "probability of a class = exp(its sum) / total of exp(sum) over the classes"
+    if len(labels) == 2:
+        return f"prediction = {labels[1]} if sum > 0, else {labels[0]}"
+    return "prediction = the class with the largest sum"

@@ -1,0 +1,196 @@
+"""The commands and their options. Each imports what it needs, so that all of them start fast."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tikhon.catalog import MODELS
+from tikhon.cli.reading import ReadOptions, open_source
+from tikhon.data.dates import DAY_FIRST, MONTH_FIRST
+from tikhon.errors import InputError, look_up
+
+app = typer.Typer(
+    help="Fit a model to a table, with its complexity chosen for you, and predict with it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_FOLDER = Path("tikhon-model")
+
+
+def _option(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description)
+
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="A CSV, TSV, gzip, xlsx or Parquet file, a folder of Parquet files, or - for "
+        "standard input.",
+    ),
+]
+Separator = Annotated[str | None, _option("CHAR", "What stands between cells, or tab or space.")]
+Encoding = Annotated[str | None, _option("NAME", "The text's encoding, if it is not UTF-8.")]
+Header = Annotated[int | None, _option("LINE", "The line of the column names; 0 if none.")]
+Sheet = Annotated[str | None, _option("NAME", "The sheet of a workbook.")]
+Decimal = Annotated[str | None, _option("point|comma", "The decimal mark, where 1,234 is unclear.")]
+Dates = Annotated[str | None, _option("day-first|month-first", "How to read 01/02/2024.")]
+Missing = Annotated[list[str] | None, _option("WORD", "Another mark of a missing cell, as -999.")]
+Features = Annotated[list[str] | None, _option("COLS", "Use only these columns.")]
+Drop = Annotated[list[str] | None, _option("COLS", "Leave these columns out.")]
+Categories = Annotated[list[str] | None, _option("COLS", "Read these columns as categories.")]
+Offset = Annotated[str | None, _option("COL", "The log of each row's exposure, for counts.")]
+Folder = Annotated[Path, _option("DIR", "Where to write the model and its report.")]
+
+
+def _read_options(
+    separator: str | None,
+    encoding: str | None,
+    header: int | None,
+    sheet: str | None,
+    decimal: str | None,
+    dates: str | None,
+    missing: list[str] | None,
+) -> ReadOptions:
+    if separator is not None:
+        separator = _SEPARATORS.get(separator, separator)
+        if len(separator) != 1 or separator in '"\r\n':
+            raise InputError(f"--separator takes one character, tab or space, not {separator!r}.")
+    return ReadOptions(
+        separator,
+        encoding,
+        header,
+        sheet,
+        decimal and look_up("decimal mark called", decimal, _DECIMALS),
+        dates and look_up("date order", dates, {DAY_FIRST: DAY_FIRST, MONTH_FIRST: MONTH_FIRST}),
+        tuple(mark.strip() for mark in missing or ()),
+    )
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        import tikhon
+
+        print("tikhon", tikhon.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def fit(
+    data: Data,
+    target: Annotated[str, _option("COL", "The column to predict.")],
+    model: Annotated[str, _option("NAME", f"One of {', '.join(MODELS)}.")] = "auto",
+    task: Annotated[str, _option("auto|number|class", "What the target holds.")] = "auto",
+    loss: Annotated[
+        str | None, _option("NAME", "squared, poisson, gamma, logistic or hinge.")
+    ] = None,
+    risk: Annotated[
+        str, _option("R", "How to estimate risk: loo, gcv, ..., a number of folds, or a share.")
+    ] = "auto",
+    rule: Annotated[str, _option("min|1se", "The best fit, or the simplest as good.")] = "min",
+    features: Features = None,
+    drop: Drop = None,
+    keep: Annotated[list[str] | None, _option("COLS", "Never penalize these columns.")] = None,
+    category: Categories = None,
+    weights: Annotated[str | None, _option("COL", "Each row's relative weight.")] = None,
+    group: Annotated[str | None, _option("COL", "Rows that are never split apart.")] = None,
+    time: Annotated[str | None, _option("COL", "Validate on later rows only.")] = None,
+    offset: Offset = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the folds.")] = 0,
+    out: Folder = _FOLDER,
+    json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+) -> None:
+    """Fit a model, measure its error on held-out rows, and write it with a report."""
+    from tikhon.cli.fit import Method, fit_source
+    from tikhon.cli.training import Roles
+
+    roles = Roles(target, features, drop, keep, category, weights, group, time, offset)
+    method = Method(model, task, loss, risk, rule, seed)
+    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
+    with open_source(data, options) as source:
+        fit_source(source, roles, method, out, json)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, or its folder.")],
+    data: Data,
+    interval: Annotated[float | None, _option("LEVEL", "Add an interval, such as 0.95.")] = None,
+    out: Annotated[Path | None, _option("FILE", "Write here, not to standard output.")] = None,
+    offset: Offset = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+) -> None:
+    """Write a CSV row of predictions for each row of DATA, in order."""
+    from tikhon.cli.predict import Predictor, predict_source
+
+    if out and any(
+        out.exists() and given.exists() and out.samefile(given) for given in (model, Path(data))
+    ):
+        raise InputError(f"--out would overwrite {out}, which is being read. Name another file.")
+    predictor = Predictor.load(model, interval, offset)
+    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
+    with open_source(data, options) as source:
+        predict_source(predictor, source, out)
+
+
+@app.command()
+def diagnose(
+    data: Data,
+    features: Features = None,
+    drop: Drop = None,
+    category: Categories = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+) -> None:
+    """Measure how high-dimensional a table is, and what that means for a model of it."""
+    from tikhon.cli.terminal import tell
+    from tikhon.cli.training import Roles, read_predictors
+    from tikhon.studies import dimensionality
+
+    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
+    with open_source(data, options) as source:
+        table = read_predictors(source, Roles(features=features, drop=drop, category=category))
+    tell(*source.notes)
+    print(dimensionality.diagnose(table).summary())
+
+
+@app.command()
+def demo(out: Folder = Path("tikhon-demo")) -> None:
+    """Fit and predict on real data: the course of diabetes in 442 patients."""
+    from tikhon.cli.demo import run_demo
+
+    run_demo(out)

@@ -1,0 +1,131 @@
+"""``tikhon fit``."""
+
+import json
+import logging
+import os
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from tikhon import storage
+from tikhon.catalog import MODELS
+from tikhon.cli import verdict
+from tikhon.cli.coefficients import coefficient_table
+from tikhon.cli.reading import Source
+from tikhon.cli.terminal import progress, tell
+from tikhon.cli.training import Roles, read_training
+from tikhon.cli.writing import MODEL_FILE, csv_text
+from tikhon.errors import InputError, look_up
+from tikhon.fitting import Recipe
+from tikhon.losses import CLASS_LOSSES, LOSSES
+from tikhon.risk.estimates import RISK_NAMES
+
+_REPORT, _COEFFICIENTS = "report.html", "coefficients.csv"
+_TASKS = {"auto": None, "number": False, "class": True, "regression": False, "classification": True}
+_log = logging.getLogger("tikhon")
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to fit, as it was typed."""
+
+    model: str = "auto"
+    task: str = "auto"
+    loss: str | None = None
+    risk: str = "auto"
+    rule: str = "min"
+    seed: int = 0
+
+    def classify(self) -> bool | None:
+        """Whether the target is a class, or None if these options leave that to its values."""
+        entry = look_up("model", self.model, MODELS)
+        classify = look_up("task", self.task, _TASKS)
+        if self.loss is not None:
+            look_up("loss", self.loss, LOSSES | CLASS_LOSSES)
+            if classify is not None and classify != (self.loss in CLASS_LOSSES):
+                raise InputError(f"--loss {self.loss} does not suit --task {self.task}.")
+            classify = self.loss in CLASS_LOSSES
+        if classify and entry.classifier is None:
+            able = ", ".join(name for name, other in MODELS.items() if other.classifier)
+            raise InputError(f"--model {self.model} only predicts numbers. For classes: {able}.")
+        return classify if entry.classifier else False
+
+    def recipe(self, classify: bool, keep: list[str]) -> Recipe:
+        entry = MODELS[self.model]
+        own = {field.name for field in fields(entry.family())}
+        arguments: dict[str, Any] = {"keep": keep} if keep else {}
+        if self.loss is not None and ("loss" in own or self.loss not in ("squared", "logistic")):
+            arguments["loss"] = self.loss
+        for name in arguments.keys() - own:
+            raise InputError(f"--model {self.model} takes no --{name}. Try ridge or additive.")
+        look_up("rule", self.rule, {"min": 0, "1se": 0})
+        return Recipe(entry.family(**arguments), classify, self._risk(), self.rule, self.seed)
+
+    def _risk(self) -> str | float:
+        with suppress(ValueError):
+            return int(self.risk) if self.risk.isdigit() else float(self.risk)
+        return look_up("risk estimate", self.risk, {name: name for name in RISK_NAMES})
+
+
+def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json: bool) -> None:
+    from tikhon.report.page import render
+    from tikhon.studies.assessment import assess_recipe
+
+    keep = [source.names[j] for j in roles.several(source, "keep")]
+    # Mistyped options are refused before a large file is read.
+    method.recipe(bool(classify := method.classify()), keep)
+    _check_folder(out)
+    with progress():
+        _log.info("Reading %s", source.label)
+        training = read_training(source, roles, classify)
+    tell(*source.notes)
+    dataset, target = training.dataset, training.columns["target"]
+    recipe, notes = method.recipe(training.classify, keep), list(source.notes)
+    with progress() as warned:
+        _log.info("Fitting %s rows", f"{len(dataset.table):,}")
+        fitted = recipe.fit(dataset)
+        _log.info("Measuring the error on held-out rows")
+        assessment = assess_recipe(recipe, dataset)
+        cautions = list(dict.fromkeys(f"Warning: {warning.message}" for warning in warned))
+        _log.info("Writing the report")
+        name = Path(source.label).name
+        texts = {_REPORT: render(fitted, assessment, dataset, target, name, notes + cautions)}
+        if (coefficients := coefficient_table(fitted)) is not None:
+            texts[_COEFFICIENTS] = csv_text(coefficients)
+        sections = {"recipe": recipe, "fitted": fitted, "columns": training.columns}
+        _write_folder(out, sections, texts)
+    tell(*cautions, *verdict.column_notes(fitted))
+    files = [str(out / name) for name in (MODEL_FILE, *texts)]
+    if as_json:
+        record = verdict.record(method.model, target, source.names, fitted, assessment)
+        notes += [*cautions, *fitted.choice.model.notes(), *verdict.column_notes(fitted)]
+        print(json.dumps(record | {"notes": notes, "files": files}, allow_nan=False))
+    else:
+        print(verdict.summary(method.model, target, fitted, assessment))
+    tell(f"Wrote {', '.join(files)}.")
+
+
+def _check_folder(out: Path) -> None:
+    """Refuse before the fit a folder that could not be written after it."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise InputError(f"--out takes a folder, and {nearest} is a file.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"The folder {nearest} can't be written to. Give another with --out.")
+    for name in (MODEL_FILE, _REPORT, _COEFFICIENTS):
+        if (out / name).is_dir():
+            raise InputError(f"{out / name} is a folder, and a file must go there.")
+
+
+def _write_folder(out: Path, sections: dict[str, Any], texts: dict[str, str]) -> None:
+    """No earlier file is touched until all the new ones are complete."""
+    out.mkdir(parents=True, exist_ok=True)
+    stale = _COEFFICIENTS not in texts and (out / MODEL_FILE).exists()
+    with ExitStack() as files:
+        storage.write(files.enter_context(storage.replacing(out / MODEL_FILE)), sections)
+        for name, text in texts.items():
+            scratch = files.enter_context(storage.replacing(out / name))
+            scratch.write_bytes(text.encode(errors="backslashreplace"))
+        if stale:
+            (out / _COEFFICIENTS).unlink(missing_ok=True)

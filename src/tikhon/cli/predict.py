@@ -1,0 +1,147 @@
+"""``tikhon predict``."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tikhon import storage
+from tikhon.cli.reading import Source
+from tikhon.cli.terminal import tell
+from tikhon.cli.writing import MODEL_FILE, csv_text, spelled
+from tikhon.data.cells import Reading
+from tikhon.data.layout import UNSEEN
+from tikhon.data.table import Table
+from tikhon.errors import InputError
+from tikhon.models.fitted import Fitted
+from tikhon.plain import Columns, FloatArray
+from tikhon.threads import row_blocks
+
+# A cell of output is a Python string for a moment, so few are held at once.
+_OUTPUT_CELLS = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A model, the level of its intervals if any are wanted, and the column of its offset."""
+
+    fitted: Fitted
+    level: float | None
+    offset: str | None
+
+    @classmethod
+    def load(cls, path: Path, level: float | None = None, offset: str | None = None) -> "Predictor":
+        path = path / MODEL_FILE if path.is_dir() else path
+        fitted, columns = storage.read(path, {"fitted": Fitted, "columns": dict | None})
+        if offset is None:
+            offset = (columns or {}).get("offset")
+        if fitted.needs_offset and offset is None:
+            raise InputError("The model was fitted with an offset. Name its column with --offset.")
+        if offset is not None and not fitted.needs_offset:
+            raise InputError("The model was fitted without an offset, so it takes no --offset.")
+        return cls(fitted, level, offset)
+
+    def columns(self, table: Table, offset: FloatArray | None) -> Columns:
+        fitted = self.fitted
+        link = fitted.link(table, offset)
+        columns = _by_target("prediction", fitted.predictions(link))
+        if fitted.classes is not None and fitted.has_probabilities:
+            names = [f"probability_{spelled(label)}" for label in fitted.classes.tolist()]
+            columns |= zip(names, fitted.probabilities(link).T, strict=True)
+        if self.level is not None:
+            lower, upper = fitted.interval(table, self.level, offset=offset)
+            columns |= _by_target("lower", lower) | _by_target("upper", upper)
+        return columns | {"outside": fitted.outside(table)}
+
+
+def predict_source(predictor: Predictor, source: Source, out: Path | None) -> None:
+    texts = (text.encode(errors="backslashreplace") for text in _csv_parts(predictor, source))
+    if out is None:
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines(texts)
+        sys.stdout.buffer.flush()
+    else:
+        with storage.replacing(out) as scratch, scratch.open("wb") as file:
+            file.writelines(texts)
+    tell(*source.notes)
+
+
+def _csv_parts(predictor: Predictor, source: Source) -> Iterator[str]:
+    encoder, classes = predictor.fitted.encoder, predictor.fitted.classes
+    used = _used_columns(predictor, source)
+    expected = {j: encoder.readings.get(k, Reading("number")) for k, j in enumerate(used)}
+    offset = None if predictor.offset is None else source.find(predictor.offset, "The offset")
+    if offset is not None:
+        expected.setdefault(offset, Reading("number"))
+    # The table holds only the used columns, under the model's own names.
+    names = encoder.layout.names[: len(used)]
+    fitted = replace(
+        predictor.fitted,
+        encoder=replace(encoder, names=names, width=len(used), used=np.arange(len(used))),
+    )
+    predictor, tally = replace(predictor, fitted=fitted), _Tally(fitted)
+    for chunk in source.chunks(source.settle(expected, expected)):
+        table = replace(chunk.select(range(len(used))), names=names)
+        for rows in row_blocks(len(table), 4 if classes is None else len(classes), _OUTPUT_CELLS):
+            part = table.take(rows)
+            shift = None if offset is None else chunk.values[rows, list(expected).index(offset)]
+            columns = predictor.columns(part, shift)
+            yield csv_text(columns, header=not tally.rows)
+            tally.add(part, columns["outside"])
+    if not tally.rows:
+        raise InputError(f"{source.label} has column names but no rows.")
+    for sentence in tally.sentences():
+        source.note(sentence)
+
+
+def _used_columns(predictor: Predictor, source: Source) -> list[int]:
+    encoder = predictor.fitted.encoder
+    if encoder.names is None:
+        source.note("The model was fitted without column names, so columns are taken in order.")
+    extra = encoder.names is None and predictor.offset is not None
+    try:
+        return encoder.find(source.names, len(source.names) - extra)
+    except InputError as error:
+        raise source.lacking(str(error)) from error
+
+
+def _by_target(name: str, values: FloatArray) -> Columns:
+    if values.ndim == 1:
+        return {name: values}
+    return {f"{name}_{k}": column for k, column in enumerate(values.T)}
+
+
+class _Tally:
+    """Counts of the cells and rows about which the model had to assume something."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.encoder = fitted.encoder
+        self.rows = self.outside = 0
+        self.missing: Counter[str] = Counter()
+        self.unseen: Counter[str] = Counter()
+
+    def add(self, table: Table, outside: FloatArray) -> None:
+        layout, gaps = self.encoder.layout, np.isnan(table.values)
+        self.rows += len(table)
+        self.outside += int(outside.sum())
+        self.missing += dict(zip(layout.names, gaps.sum(axis=0).tolist(), strict=False))
+        if layout.categories:
+            x = self.encoder.encode(table)
+            for j in layout.categories:
+                self.unseen[layout.names[j]] += int(np.sum((x[:, j] == UNSEEN) & ~gaps[:, j]))
+
+    def sentences(self) -> Iterator[str]:
+        for what, counts in (
+            ("Missing cells were filled", self.missing),
+            ("Levels that the model never saw got the average effect", +self.unseen),
+        ):
+            if listed := [f"{count:,} in {name!r}" for name, count in counts.most_common(10)]:
+                yield f"{what}: {', '.join(listed)}{', and others' * (len(counts) > 10)}."
+        if self.outside:
+            yield (
+                f"{self.outside:,} of {self.rows:,} rows are unlike the training rows (the column "
+                "'outside'). Trust their predictions less."
+            )

@@ -1,0 +1,208 @@
+"""From a file and the user's options to the rows that are fitted."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tikhon.cli.reading import Source
+from tikhon.cli.reading.source import AS_TEXT
+from tikhon.data.cells import Reading, likeness
+from tikhon.data.table import Table
+from tikhon.errors import InputError
+from tikhon.fitting import Dataset
+from tikhon.plain import BoolArray, FloatArray
+
+# Whole numbers from 0 or 1 are taken for class codes up to the first count, and the user is
+# reminded that they might be up to the second.
+_CODES, _PERHAPS_CODES = 5, 12
+_ROWS_PER_CLASS = 5
+MAX_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the options name, as they were typed."""
+
+    target: str | None = None
+    features: Sequence[str] | None = None
+    drop: Sequence[str] | None = None
+    keep: Sequence[str] | None = None
+    category: Sequence[str] | None = None
+    weights: str | None = None
+    group: str | None = None
+    time: str | None = None
+    offset: str | None = None
+
+    def several(self, source: Source, option: str) -> list[int]:
+        """The columns of an option that takes a list. Commas separate, unless part of a name."""
+        found = []
+        for given in getattr(self, option) or ():
+            whole = source.spellings.find(given) is not None
+            for name in [given] if whole else filter(str.strip, given.split(",")):
+                found.append(source.find(name, f"--{option}"))
+        return found
+
+    def single(self, source: Source) -> dict[str, int]:
+        """The position of each column that is not a predictor, by its option."""
+        found = {
+            option: source.find(name, f"--{option}")
+            for option in ("target", "weights", "group", "time", "offset")
+            if (name := getattr(self, option)) is not None
+        }
+        for option, j in found.items():
+            if option != "target" and j == found.get("target"):
+                raise InputError(f"--{option} and --target both name {source.names[j]!r}.")
+        return found
+
+    def predictors(self, source: Source) -> list[int]:
+        """In the file's order, so that the order of an option's names changes nothing."""
+        single, chosen = self.single(source), set(self.several(source, "features"))
+        if single.get("target") in chosen:
+            raise InputError("--features names the target, which would predict itself.")
+        if not self.features:
+            chosen = set(range(len(source.names))).difference(single.values())
+        if not (chosen := chosen.difference(self.several(source, "drop"))):
+            raise source.lacking("no column is left to predict from.")
+        return sorted(chosen)
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """A dataset, whether its target is a class, and the name of each special column by option."""
+
+    dataset: Dataset
+    classify: bool
+    columns: dict[str, str]
+
+
+def read_predictors(source: Source, roles: Roles) -> Table:
+    fixed = dict.fromkeys(roles.several(source, "category"), AS_TEXT)
+    return source.read(source.settle(roles.predictors(source), fixed))
+
+
+def read_training(source: Source, roles: Roles, classify: bool | None) -> Training:
+    """``classify`` is None where the target's values are to decide."""
+    single, predictors = roles.single(source), roles.predictors(source)
+    fixed = dict.fromkeys(roles.several(source, "category"), AS_TEXT)
+    fixed |= {single[option]: Reading("number") for option in single.keys() & {"weights", "offset"}}
+    if "group" in single:
+        fixed[single["group"]] = AS_TEXT
+    if classify is not False and _must_be_text(source, single["target"], classify):
+        fixed[single["target"]] = AS_TEXT
+    readings = source.settle(dict.fromkeys([*predictors, *single.values()]), fixed)
+    where = {option: list(readings).index(j) for option, j in single.items()}
+    names = {option: source.names[j] for option, j in single.items()}
+    if "time" in single and readings[single["time"]].kind == "category":
+        raise InputError(f"--time needs numbers or dates, and {names['time']!r} holds text.")
+    table = _complete_rows(source, source.read(readings), where)
+    _note_alike_levels(source, table)
+    for option, j in single.items():
+        if option != "target" and j not in predictors:
+            source.note(f"{names[option]!r} gives the {option}, and is not a predictor.")
+    y, classify = _target(source, table, where["target"], classify)
+    given = [
+        table.values[:, where[option]] if option in where else None
+        for option in ("weights", "group", "time", "offset")
+    ]
+    features = table.select(range(len(predictors)))
+    return Training(Dataset(features, y, *given), classify, names)
+
+
+def _must_be_text(source: Source, column: int, classify: bool | None) -> bool:
+    """Whether labels would suffer from being read as numbers, as 007 does, or 1 beside "other"."""
+    if column in source.typed:
+        return False
+    cells = set(filter(None, map(AS_TEXT.clean, source.head(column)))) - set(source.options.missing)
+    if all(map(str.isdigit, cells)) and any(len(cell) > 1 and cell[0] == "0" for cell in cells):
+        return bool(classify) or len(cells) <= _PERHAPS_CODES
+    return bool(classify) and any(likeness(cell).strip("-.0123456789") for cell in cells)
+
+
+def _complete_rows(source: Source, table: Table, where: dict[str, int]) -> Table:
+    """The table without a row of totals, and without rows that lack a target, weight or such."""
+    assert table.names is not None
+    kept: BoolArray = np.ones(len(table), dtype=bool)
+    if _ends_in_sums(table):
+        kept[-1] = False
+        source.note("Dropped the last row: its numbers are the sums of the rows above.")
+    for option, j in where.items():
+        lacking = kept & np.isnan(table.values[:, j])
+        if (count := int(lacking.sum())) == kept.sum():
+            raise InputError(f"--{option} names {table.names[j]!r}, which has no values.")
+        if count:
+            rows = f"{count:,} row{'s' * (count > 1)}"
+            source.note(f"Dropped {rows} where {table.names[j]!r} ({option}) is missing.")
+        kept &= ~lacking
+    if "weights" in where and (count := int(np.sum(table.values[kept, where["weights"]] == 0))):
+        source.note(f"Dropped {count:,} row{'s' * (count > 1)} of weight zero.")
+    return table if kept.all() else table.take(np.flatnonzero(kept))
+
+
+def _ends_in_sums(table: Table) -> bool:
+    """Whether most numbers of the last row, and at least two, add up several cells above them."""
+    last, summed = table.values[-1], []
+    for j in np.flatnonzero(np.isfinite(last) & (last != 0))[:20].tolist():
+        if j not in table.texts and j not in table.dates:
+            above = np.nan_to_num(table.values[:-1, j])
+            adds_up = np.isclose(above.sum(), last[j], rtol=1e-6, atol=0)
+            summed.append(bool(adds_up and np.count_nonzero(above) > 3))
+    return sum(summed) > max(1, len(summed) / 2)
+
+
+def _note_alike_levels(source: Source, table: Table) -> None:
+    """They may differ on purpose, as the genotypes Aa and AA do, so they are not merged."""
+    assert table.names is not None
+    for j, text in table.texts.items():
+        alike = defaultdict(list)
+        for level in text.labels[:10_000]:
+            alike[likeness(level)].append(level)
+        if pair := next((levels for levels in alike.values() if len(levels) > 1), None):
+            source.note(
+                f"{table.names[j]!r} has both {pair[0]!r} and {pair[1]!r}, which count as "
+                "different. If they mean the same, spell them alike."
+            )
+
+
+def _target(source: Source, table: Table, j: int, classify: bool | None) -> tuple[Any, bool]:
+    """The target's values, and whether they are classes. Says which they were taken for."""
+    assert table.names is not None
+    name, values, reading = table.names[j], table.values[:, j], table.readings[j]
+    if reading.kind == "date":
+        raise InputError(f"The target {name!r} holds dates. Predict a number of days instead.")
+    distinct, hint = np.unique(values), ""
+    if reading.kind == "category":
+        if classify is False:
+            raise InputError(
+                f"The target {name!r} holds text such as {table.texts[j].labels[0]!r}, so it "
+                "needs a --model, --loss and --task that are for classes."
+            )
+        classify, y = True, np.array(table.texts[j].labels, dtype=object)[values.astype(np.intp)]
+    else:
+        whole = bool((distinct == np.round(distinct)).all() and np.abs(distinct).max() < 2**53)
+        if classify is None:
+            classify = len(distinct) == 2 or (whole and _are_codes(distinct, len(values)))
+            if classify:
+                hint = " --task number predicts it as a number."
+            elif whole and len(distinct) <= _PERHAPS_CODES:
+                hint = f" If its {len(distinct)} values are classes, add --task class."
+        y = values.astype(bool if reading.truths else np.int64) if classify and whole else values
+    if len(distinct) < 2:
+        raise InputError(f"The target {name!r} is {y[:1].tolist()[0]!r} in every row.")
+    if classify and (len(distinct) > MAX_CLASSES or len(distinct) > max(len(values) / 2, 10)):
+        raise InputError(
+            f"The target {name!r} has {len(distinct):,} classes in {len(values):,} rows, such as "
+            f"{y[:1].tolist()[0]!r}. Classes must repeat, and the limit is {MAX_CLASSES:,}. "
+            "If it is a number, write it without units or words."
+        )
+    kind = f"one of {len(distinct)} classes" if classify else "a number"
+    source.note(f"Took {name!r} to be {kind}.{hint}")
+    return y, classify
+
+
+def _are_codes(distinct: FloatArray, rows: int) -> bool:
+    count = len(distinct)
+    unbroken = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == count - 1
+    return bool(unbroken and count <= _CODES and rows >= _ROWS_PER_CLASS * count)

@@ -1,0 +1,82 @@
+"""What ``tikhon fit`` prints, for a person or for a program."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tikhon.models.fitted import Fitted
+from tikhon.models.summary import Summary, show
+
+if TYPE_CHECKING:
+    from tikhon.studies.assessed import Assessment
+
+_MOST_NOTES = 10
+
+
+def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -> Summary:
+    choice, error = fitted.choice, fitted.loss.risk_name
+    baseline = "the mean" if fitted.classes is None else "the base rate"
+    facts = {
+        "rows": fitted.rows,
+        "columns used": len(fitted.encoder.used),
+        **choice.knob,
+        "degrees of freedom": choice.dof,
+        "chosen by": choice.method,
+        f"held-out {error}": f"{show(assessment.risk)} (standard error {show(assessment.se) or 'unknown'})",
+        f"  predicting {baseline}": assessment.baseline_risk,
+        "  measured by": assessment.method,
+    }
+    tables = dict(list(choice.model.tables().items())[:1])
+    notes = [assessment.verdict(), *assessment.notes, *choice.model.notes()]
+    title = f"{model.capitalize()} model of {show(target)}"
+    return Summary(title, facts, tables, [show(note) for note in notes])
+
+
+def column_notes(fitted: Fitted) -> list[str]:
+    """Every column that was ignored, and the missing cells of the others."""
+    encoder = fitted.encoder
+    notes = [f"Ignored {name!r}: {reason}." for name, reason in encoder.ignored.items()]
+    if counts := [f"{count:,} in {name!r}" for name, count in encoder.missing.items()]:
+        others = len(counts) - _MOST_NOTES
+        listed = ", ".join(counts[:_MOST_NOTES]) + f" and {others:,} more columns" * (others > 0)
+        notes.append(f"Missing cells were filled and flagged: {listed}.")
+    return notes
+
+
+def record(
+    model: str, target: str, names: Sequence[str], fitted: Fitted, assessment: "Assessment"
+) -> dict[str, Any]:
+    choice, kinds = fitted.choice, fitted.encoder.kinds
+    return _plain(
+        {
+            "model": model,
+            "target": target,
+            "task": "number" if fitted.classes is None else "class",
+            "classes": fitted.classes,
+            "loss": fitted.loss.name,
+            "rows": fitted.rows,
+            "columns": {name: kinds.get(name, "ignored") for name in names if name != target},
+            "missing": fitted.encoder.missing,
+            "knob": choice.knob,
+            "dof": choice.dof,
+            "risk": choice.risk,
+            "risk_method": choice.method,
+            "test_risk": assessment.risk,
+            "test_se": assessment.se,
+            "test_method": assessment.method,
+            "baseline_risk": assessment.baseline_risk,
+            "metrics": assessment.metrics,
+        }
+    )
+
+
+def _plain(value: Any) -> Any:
+    """The value as JSON can hold it: without NumPy's types, NaN or infinity."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
