@@ -218,6 +218,18 @@ def test_counts_are_judged_by_deviance():
     assert_allclose(result.risk, metrics.mean_poisson_deviance(y, predicted))
 
 
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_an_offset_enters_the_fit_and_the_baseline(wrap):
+    offset, (train, test) = np.log(WEIGHTS), SPLITS[0]
+    y = np.random.default_rng(0).poisson(WEIGHTS * np.exp(Y / 4))
+    model = tk.AdditiveRegressor(loss="poisson")
+    result = tk.assess(wrap(model), X, y, cv=SPLITS[:1], offset=offset)
+    predicted = model.fit(X[train], y[train], offset=offset[train]).predict(X[test], offset[test])
+    guess = WEIGHTS[test] * y[train].sum() / WEIGHTS[train].sum()
+    expected = [metrics.mean_poisson_deviance(y[test], means) for means in (predicted, guess)]
+    assert_allclose([result.risk, result.baseline_risk], expected)
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_without_probabilities_the_risk_is_the_error_rate(classes):
     y, model = labels(classes), make_pipeline(StandardScaler(), SVC())

@@ -136,6 +136,15 @@ def test_rows_of_zero_weight_are_not_drawn():
     assert weighted == render(*parts(x[1:], y[1:]), "y")
 
 
+def test_counts_are_drawn_per_unit_of_exposure():
+    offset = np.log(np.arange(80) + 1.0)
+    y = np.random.default_rng(0).poisson(np.exp(offset + Y / 9))
+    page = Page(
+        render(*parts(X[:, :1], y, tk.AdditiveRegressor(loss="poisson"), offset=offset), "n")
+    )
+    assert "n per unit of exposure" in page.labels
+
+
 @pytest.mark.parametrize(
     ("estimator", "y", "expected"),
     [

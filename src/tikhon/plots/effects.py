@@ -127,8 +127,8 @@ def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Effect:
 
 def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     """The whole model, where it has two numeric columns; of many outputs, the first."""
-    ends = np.array(usual_range(fitted))[:, :2].T
-    across, up = (mesh.ravel() for mesh in np.meshgrid(*(np.linspace(*end, 32) for end in ends)))
+    low, high = usual_range(fitted)
+    across, up = (mesh.ravel() for mesh in np.meshgrid(*np.linspace(low[:2], high[:2], 32).T))
     values, label = _response(fitted, _varying(fitted, {0: across, 1: up}), target)
     label = f"{label} {_outputs(fitted, values.shape[1])[0]}".strip()
     columns = dict(zip(fitted.encoder.layout.names[:2], (across, up), strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
+from tikhon.data.table import label
 from tikhon.data.targets import row_weights
 from tikhon.fitting import Dataset
 from tikhon.models.fitted import Fitted
@@ -60,6 +61,7 @@ def render(
         curves=charts("curve", choice_panels(fitted)),
         effects=charts("effect", effect_panels(fitted, data.table, shown, target)),
         sums_terms=hasattr(choice.model, "effects"),
+        event=_event(fitted, target),
         listings=listings.values(),
         held_out=charts("held", assessment.panels(target)),
         columns=tables.of_columns(fitted, assessment.selected),
@@ -72,6 +74,12 @@ def _sampled(data: Dataset) -> Dataset:
     rows = rows[some_rows(len(rows), min(MAX_POINTS, max(2**22 // data.table.values.shape[1], 20)))]
     y, offset = (None if v is None else np.asarray(v)[rows] for v in (data.y, data.offset))
     return replace(data, table=data.table.take(rows), y=y, offset=offset)
+
+
+def _event(fitted: Fitted, target: str) -> str | None:
+    if fitted.classes is None:
+        return None
+    return f"{target} = {label(fitted.classes[1])}" if len(fitted.classes) == 2 else "its class"
 
 
 def _facts(fitted: Fitted) -> dict[str, str]:

@@ -8,6 +8,12 @@ from tikhon.models.summary import show
 from tikhon.studies.assessed import Assessment
 from tikhon.studies.metrics import of_numbers
 
+_RISKS = {
+    "logistic": "How surprising the outcomes were, given the predicted chances. ",
+    "poisson": "The measure of error that suits counts. ",
+    "gamma": "A measure of error relative to the outcome's size. ",
+}
+
 
 class Figure(NamedTuple):
     value: str
@@ -34,8 +40,9 @@ def verdict(assessment: Assessment, target: str) -> Verdict:
     margin = f" ± {show(assessment.se)}" if np.isfinite(assessment.se).all() else ""
     if np.ndim(assessment.risk):
         margin = ""
-    meaning = f"The baseline's is {show(assessment.baseline_risk)}."
-    meaning += " ± is one standard error." * bool(margin)
+    meaning = _RISKS.get(assessment.loss.name, "")
+    meaning += f"Ignoring the columns gives {show(assessment.baseline_risk)}."
+    meaning += " The ± is a standard error." * bool(margin)
     risk = Figure(show(assessment.risk) + margin, assessment.loss.risk_name, meaning)
     return Verdict(useful, headline, assessment.verdict(), [*figures, risk])
 

@@ -23,11 +23,10 @@ from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import HoldOut, KFold
 from tikhon.studies.assessed import Assessment, Fold, Predicted
 from tikhon.studies.procedures import (
-    EstimatorProcedure,
     Forecast,
     Procedure,
     RecipeProcedure,
-    inner_splits,
+    procedure_of,
 )
 
 progress = logging.getLogger("tikhon")
@@ -85,7 +84,7 @@ def assess(
     -------
     Assessment
     """
-    procedure, judge = _procedure(estimator, loss, random_state)
+    procedure, judge = procedure_of(estimator), _judge_of(estimator, loss, random_state)
     if (X_test is None) != (y_test is None):
         raise InputError("A test set needs both X_test and y_test.")
     data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset)
@@ -141,32 +140,27 @@ def _flat(y: Any) -> Any:
     return y[:, 0] if y.shape[1:] == (1,) else y
 
 
-def _procedure(estimator: Any, loss: str | None, seed: int) -> tuple[Procedure, Recipe]:
-    from sklearn.base import is_classifier, is_regressor
+def _judge_of(estimator: Any, loss: str | None, seed: int) -> Recipe:
+    from sklearn.base import is_classifier
 
-    # Some ensembles have no predict until they are fitted.
-    built = hasattr(estimator, "get_params") and not isinstance(estimator, type)
-    if not built or not (
-        hasattr(estimator, "predict") or is_regressor(estimator) or is_classifier(estimator)
-    ):
-        raise InputError(
-            f"{estimator!r} is not an estimator with fit, predict and get_params. "
-            "Give one such as tk.Regressor()."
-        )
-    inner_splits(estimator)
-    classify, last = is_classifier(estimator), getattr(estimator, "_final_estimator", estimator)
+    classify = is_classifier(estimator)
     if classify and not hasattr(estimator, "predict_proba"):
         if loss == "logistic":
             raise InputError(
                 'loss="logistic" needs predict_proba. Leave it out for the error rate.'
             )
         loss = loss or "hinge"
-    if hasattr(last, "family_type"):
-        loss = loss or getattr(last, "loss", None)
-    judge = _judge(classify, loss, seed)
+    return _judge(classify, loss or _own_loss(estimator), seed)
+
+
+def _own_loss(estimator: Any) -> str | None:
+    """A tikhon estimator's, even at the end of a pipeline or inside a search."""
     if hasattr(estimator, "family_type"):
-        return RecipeProcedure(estimator.recipe()), judge
-    return EstimatorProcedure(estimator), judge
+        return getattr(estimator, "loss", None)
+    if hasattr(estimator, "steps"):
+        return _own_loss(estimator.steps[-1][1])
+    searches = hasattr(estimator, "candidates") or hasattr(estimator, "refit")
+    return _own_loss(estimator.estimator) if searches else None
 
 
 def _cross_validate(

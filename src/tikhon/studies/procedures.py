@@ -106,7 +106,7 @@ class EstimatorProcedure(Procedure):
         from sklearn.base import clone
 
         inner = {
-            key: _renumbered(v, train, rows) for key, v in inner_splits(self.estimator).items()
+            key: _renumbered(v, train, rows) for key, v in _inner_splits(self.estimator).items()
         }
         return EstimatorProcedure(clone(self.estimator).set_params(**inner))
 
@@ -164,7 +164,23 @@ class EstimatorProcedure(Procedure):
         return {str(name): name in kept for name in names}
 
 
-def inner_splits(estimator: Any) -> dict[str, Any]:
+def procedure_of(estimator: Any) -> Procedure:
+    from sklearn.base import is_classifier, is_regressor
+
+    built = hasattr(estimator, "get_params") and not isinstance(estimator, type)
+    # Some ensembles have no predict until they are fitted.
+    if not built or not (
+        hasattr(estimator, "predict") or is_regressor(estimator) or is_classifier(estimator)
+    ):
+        raise InputError(
+            f"{estimator!r} is not an estimator that predicts. Give one such as tk.Regressor()."
+        )
+    if hasattr(estimator, "family_type"):
+        return RecipeProcedure(estimator.recipe())
+    return EstimatorProcedure(estimator)
+
+
+def _inner_splits(estimator: Any) -> dict[str, Any]:
     """The parameters, at any depth, that say how an estimator splits rows to tune itself."""
     parameters = estimator.get_params()
     found = {key: v for key, v in parameters.items() if key.split("__")[-1] in ("risk", "cv")}
