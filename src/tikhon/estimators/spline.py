@@ -71,14 +71,7 @@ class SplineRegressor(Regression):
         rule: str = "min",
         random_state: Any = 0,
     ) -> None:
-        self.alpha = alpha
-        self.dof = dof
-        self.order = order
-        self.period = period
-        self.adaptive = adaptive
-        self.risk = risk
-        self.rule = rule
-        self.random_state = random_state
+        self._store(locals())
 
     def derivative(self, X: Any, order: int = 1) -> FloatArray:
         """The fitted curve's derivative of this order at each row.

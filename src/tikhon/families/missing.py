@@ -37,6 +37,10 @@ class MissingPath(Path):
         self.curve = family.path(replace(known, x=known.x[:, :1], layout=layout))
         self.offers, self.default_risk = self.curve.offers, self.curve.default_risk
 
+    @property
+    def learned_dof(self) -> float:
+        return self.curve.learned_dof
+
     def axes(self) -> list[Axis]:
         return self.curve.axes()
 

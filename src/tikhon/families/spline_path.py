@@ -103,7 +103,7 @@ class SplinePath(Path):
     def model(self, knob: Knobs) -> SplineModel:
         chain, knobs, count = self.chain, np.atleast_1d(knob), len(self.sample)
         penalty = float(knob["alpha"] * self.scale)
-        spare = count - self.dof(knobs)[0]
+        spare = count - self.dof(knobs)[0] - self.learned_dof
         return SplineModel(
             chain.knots,
             self._solve(penalty)[0],
@@ -147,7 +147,7 @@ class SplinePath(Path):
     def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
         others, count = self._others(knobs), len(self.sample)
         return map_threads(
-            lambda rows: digest(rows, self.left_out(knobs, others, rows)),
+            lambda rows: digest(rows, self._left_out(others, rows)),
             row_blocks(count, len(knobs)),
             50 * count * len(knobs),
         )
@@ -155,9 +155,9 @@ class SplinePath(Path):
     def held_out(self, knob: Knobs) -> HeldOut:
         knobs = np.atleast_1d(knob)
         rows = self.ties.order[:: len(self.sample) // (4 * ENOUGH_RESIDUALS) + 1]
-        return HeldOut(rows, self.left_out(knobs, self._others(knobs), rows)[:, 0])
+        return HeldOut(rows, self._left_out(self._others(knobs), rows)[:, 0])
 
-    def left_out(self, knobs: Knobs, others: Others, rows: Rows) -> FloatArray:
+    def _left_out(self, others: Others, rows: Rows) -> FloatArray:
         """What the other knots, and the other rows at its own knot, predict for each row."""
         ties, index = self.ties, self.ties.index[rows]
         mean = others.mean[index]

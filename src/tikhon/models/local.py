@@ -1,0 +1,84 @@
+"""Local regression, which keeps the training points and fits where it is asked."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Model
+from tikhon.data.layout import Layout
+from tikhon.plain import FloatArray, IntArray, Matrix, Plain
+from tikhon.solvers.clouds import Cloud, cloud_of
+from tikhon.solvers.local import Rule, fits
+from tikhon.solvers.windows import WINDOWS
+from tikhon.threads import map_threads
+
+
+@dataclass(frozen=True, eq=False)
+class Placement(Plain):
+    """Puts rows where distances are Euclidean. A column with no ``stretch`` is dropped."""
+
+    layout: Layout
+    origin: FloatArray
+    stretch: FloatArray
+
+    def place(self, x: Matrix) -> FloatArray:
+        # With no column left, all rows share one point.
+        used = np.flatnonzero(self.stretch) if self.stretch.any() else [0]
+        return (self.layout.expand(x)[:, used] - self.origin[used]) * self.stretch[used]
+
+
+@dataclass(frozen=True, eq=False)
+class LocalModel(Model):
+    """The distinct ``points``, with their ``weights`` and the ``means`` of y less ``level``.
+
+    With ``shares``, the ``bandwidth`` is the share of the weight in a window. ``noise`` is the
+    variance of y at unit weight.
+    """
+
+    placement: Placement
+    points: FloatArray
+    weights: FloatArray
+    means: FloatArray
+    level: float
+    degree: int
+    window: str
+    shares: bool
+    bandwidth: float
+    noise: float
+
+    @cached_property
+    def cloud(self) -> Cloud:
+        return cloud_of(self.points, self.weights, self.means)
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(WINDOWS[self.window], self.degree, self.shares)
+
+    def predict(self, x: Matrix) -> FloatArray:
+        return self.evaluate(self.placement.place(x), np.array([self.bandwidth]))[:, 0] + self.level
+
+    def variance(self, x: Matrix) -> FloatArray:
+        """The sampling variance, and the squared bias that the best bandwidth has on average."""
+        spread = self.evaluate(self.placement.place(x), np.array([self.bandwidth]), variance=True)
+        return self.noise * (1 + self.points.shape[1] / 4) * spread[:, 0]
+
+    def attributes(self) -> dict[str, Any]:
+        if self.shares:
+            return {}
+        with np.errstate(divide="ignore"):
+            return {"column_bandwidths": self.bandwidth / self.placement.stretch}
+
+    def evaluate(
+        self, queries: FloatArray, bandwidths: FloatArray, variance: bool = False
+    ) -> FloatArray:
+        """The fit less ``level``, or its variance for unit noise: (queries, bandwidths)."""
+        values = np.empty((len(queries), len(bandwidths)))
+
+        def fill(rows: IntArray) -> None:
+            values[rows] = fits(self.cloud, queries[rows], bandwidths, self.rule, variance).T
+
+        if len(queries):
+            map_threads(fill, self.cloud.blocks(queries))
+        return values
