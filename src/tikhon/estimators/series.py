@@ -73,12 +73,4 @@ class SeriesRegressor(Regression):
         rule: str = "min",
         random_state: Any = 0,
     ) -> None:
-        self.terms = terms
-        self.alpha = alpha
-        self.basis = basis
-        self.period = period
-        self.width = width
-        self.standardize = standardize
-        self.risk = risk
-        self.rule = rule
-        self.random_state = random_state
+        self._store(locals())

@@ -1,0 +1,237 @@
+"""Best-subset regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from tikhon.contracts import (
+    Axis,
+    Choice,
+    Family,
+    HeldOut,
+    KnobValues,
+    Path,
+    Selector,
+    Split,
+    Validation,
+)
+from tikhon.data.moments import moments
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError
+from tikhon.families.designs import design_for
+from tikhon.families.fold_moments import FoldMoments
+from tikhon.models.design import Design
+from tikhon.models.subset import SubsetModel
+from tikhon.plain import BoolArray, Columns, FloatArray, IntArray, Knobs, Matrix
+from tikhon.solvers.products import HeldProducts, LazyProducts, Products
+from tikhon.solvers.ridge import from_root, triangular_root
+from tikhon.solvers.subsets import Fit, Subsets
+from tikhon.threads import map_threads
+
+# With more columns, only the products that the swap search asks for are computed.
+_HELD_COLUMNS = 1000
+# Up to this many units, every size is a candidate from the start.
+_ALL_SIZES = 50
+_KEPT_FOLDS = 32
+# Squared errors below this share of the target's mean square are rounding, and must tie.
+_ROUNDING = 1e-27
+
+
+@dataclass(frozen=True, eq=False)
+class Subset(Family):
+    size: KnobValues = None
+    basis: Any = None
+    keep: Any = None
+    effort: float = 1.0
+
+    name = "subset"
+    takes_sparse = True
+
+    def path(self, sample: Sample) -> "SubsetPath":
+        if not (isinstance(self.effort, Real) and 0 <= self.effort < np.inf):
+            raise InputError(f"effort must be a finite number from 0 up, not {self.effort!r}.")
+        return SubsetPath(self, sample, design_for(sample, self.basis))
+
+    def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
+        path = self.path(sample)
+        choice, held_out = selector.select(path)
+        assert isinstance(choice.model, SubsetModel)
+        model = replace(choice.model, by_size=path.table(choice.curve.knob, choice.curve.risk))
+        return replace(choice, model=model), held_out
+
+
+class SubsetPath(Path):
+    family: Subset
+    offers = frozenset({"criteria"})
+    _folds: FoldMoments | None = None
+
+    def __init__(self, family: Subset, sample: Sample, design: Design) -> None:
+        super().__init__(family, sample)
+        self.design = design
+        self.edges = np.flatnonzero(np.diff(design.units, prepend=-1, append=-1))
+        self.held = self.edges[-1] <= _HELD_COLUMNS
+
+    @cached_property
+    def z(self) -> Matrix:
+        return self.design.matrix(self.sample.x)
+
+    @cached_property
+    def kept(self) -> BoolArray:
+        """The units that are in every subset."""
+        layout = self.design.layout
+        free = np.ones(layout.width)
+        if self.family.keep is not None:
+            free[layout.positions(self.family.keep, "keep")] = 0
+        free[list(layout.flags)] = free[list(layout.flags.values())]
+        return self.design.factors(free)[self.edges[:-1]] == 0
+
+    @cached_property
+    def subsets(self) -> Subsets:
+        rows = self.z, self.sample.y, self.sample.weights
+        if not self.held:
+            return self.search(LazyProducts(*rows))
+        return self.search(HeldProducts(self._folds.whole() if self._folds else moments(*rows)))
+
+    def search(self, products: Products) -> Subsets:
+        return Subsets(products, self.edges, self.kept, self.family.effort)
+
+    def axes(self) -> list[Axis]:
+        least, units, rows = int(self.kept.sum()), len(self.kept), len(self.sample)
+        if self.family.size is None:
+            most = max(min(units, rows - 2 if units < rows else rows // 2), least)
+            start = None if units - least <= _ALL_SIZES else range(21)
+            return [Axis("size", np.arange(least, most + 1), start, margin=8)]
+        sizes = Axis.given("size", self.family.size, counts=True)
+        if sizes.values[0] < least or sizes.values[-1] > units:
+            raise InputError(
+                f"size must lie between {least} (the kept columns count) and {units} (all "
+                f"{units} feature(s); a category is one), unlike {self.family.size!r}."
+            )
+        return [sizes]
+
+    def fits(self, knobs: Knobs) -> list[Fit]:
+        # A fold's own basis can have other terms than the whole sample's.
+        return self.subsets.fits(np.clip(knobs["size"], self.subsets.least, len(self.kept)))
+
+    def solve(
+        self, subsets: Subsets, fits: list[Fit], rows: IntArray | slice = slice(None)
+    ) -> tuple[IntArray, FloatArray, FloatArray]:
+        """The columns that any of these fits to ``rows`` uses, their weights, and the intercepts."""
+        used = np.unique(np.concatenate([fit.columns for fit in fits]))
+        mean, coef = subsets.products.mean[np.append(used, -1)], np.zeros((len(used), len(fits)))
+        root = None
+        for k, fit in enumerate(fits):
+            own = np.searchsorted(used, fit.columns)
+            if fit.accurate or not len(own):
+                coef[own, k] = subsets.in_units(fit)
+                continue
+            if root is None:
+                y, weights = self.sample.y[rows], self.sample.weights[rows]
+                root = triangular_root(self.z[:, used][rows], y, weights, mean)
+            scale, free = subsets.products.scale[fit.columns], np.zeros(len(own), dtype=bool)
+            spectrum = from_root(root[:, np.append(own, -1)], scale, free)
+            coef[own, k] = spectrum.solve(np.zeros(1))[:, 0, 0]
+        return used, coef, mean[-1] - mean[:-1] @ coef
+
+    def model(self, knob: Knobs) -> SubsetModel:
+        fits = self.fits(np.atleast_1d(knob))
+        coef, intercept = self._weights(fits)
+        support = np.repeat(fits[0].members, np.diff(self.edges))
+        return SubsetModel(self.design, coef[:, 0], intercept[0], support=support)
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        used, coef, intercept = self.solve(self.subsets, self.fits(knobs))
+        return self.design.matrix(x)[:, used] @ coef + intercept
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        shares = np.array([fit.error for fit in self.fits(knobs)])
+        errors = shares * self.subsets.products.spread[-1] ** 2
+        if (tiny := shares < 1e-6).any():
+            errors[tiny] = super().train(knobs[tiny])
+        return np.maximum(errors, self.rounding)
+
+    @cached_property
+    def rounding(self) -> float:
+        return _ROUNDING * float(np.mean(self.sample.y**2))
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        """The weights are counted, but not the search for them."""
+        return np.array([1.0 + fit.rank for fit in self.fits(knobs)])
+
+    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+        return {"coef_path": self.design.restate_coef(self._weights(self.fits(knobs))[0]).T}
+
+    def table(self, knobs: Knobs, risk: FloatArray) -> Columns:
+        names, layout = self.design.column_names, self.design.layout
+        units = [names[first] for first in self.edges[:-1].tolist()]
+        for unit, label in enumerate(self.design.units[self.edges[:-1]].tolist()):
+            if label in layout.categories:
+                units[unit] = layout.names[label]
+        return {
+            "size": np.array(knobs["size"]),
+            "residual sum of squares": self.train(knobs) * len(self.sample),
+            "risk": risk,
+            "proven": np.isin(knobs["size"], list(self.subsets.proven)),
+            "members": [
+                tuple(units[u] for u in np.flatnonzero(f.members)) for f in self.fits(knobs)
+            ],
+        }
+
+    def same_design(self, sample: Sample) -> Self:
+        return type(self)(self.family, sample, self.design)
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        if self.held and not self.design.depends_on_rows:
+            self._folds = FoldMoments(self.z, self.sample.y, self.sample.weights, splits)
+        return _Searches(self, splits, self._folds)
+
+    def _weights(self, fits: list[Fit]) -> tuple[FloatArray, FloatArray]:
+        used, some, intercept = self.solve(self.subsets, fits)
+        coef = np.zeros((self.edges[-1], len(fits)))
+        coef[used] = some
+        return coef, intercept
+
+
+class _Searches(Validation):
+    """Each fold repeats the whole search on its own training rows."""
+
+    path: SubsetPath
+
+    def __init__(
+        self, path: SubsetPath, splits: Sequence[Split], folds: FoldMoments | None
+    ) -> None:
+        super().__init__(path, splits)
+        self.folds = folds
+        self._known: dict[int, Subsets | SubsetPath] = {}
+
+    def predict(self, split: int, knobs: Knobs) -> FloatArray:
+        train, test = self.splits[split]
+        search = self._known.get(split) or self._search(split)
+        if len(self.splits) <= _KEPT_FOLDS:
+            self._known[split] = search
+        if isinstance(search, SubsetPath):
+            predictions = search.predict(knobs, self.sample.x[test])
+            vars(search).pop("z", None)  # Ten designs at once could outgrow the memory.
+            return predictions
+        used, coef, intercept = self.path.solve(search, search.fits(knobs["size"]), train)
+        return self.path.z[test][:, used] @ coef + intercept
+
+    def losses(self, knobs: Knobs) -> FloatArray:
+        work = 0 if len(self.path.kept) < 28 and len(self.sample) < 10_000 else np.inf
+        losses = map_threads(
+            lambda split: self.split_loss(split, knobs), range(len(self.splits)), work
+        )
+        return np.maximum(losses, self.path.rounding * self.test_weights[:, None])
+
+    def _search(self, split: int) -> Subsets | SubsetPath:
+        path, train = self.path, self.splits[split].train
+        if path.design.depends_on_rows:
+            return path.family.path(self.sample.take(train))
+        if self.folds:
+            return path.search(HeldProducts(self.folds.train(split)))
+        weights = self.sample.weights * np.bincount(train, minlength=len(self.sample))
+        return path.search(LazyProducts(path.z, self.sample.y, weights))

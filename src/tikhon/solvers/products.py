@@ -1,0 +1,75 @@
+"""Products of standardized columns and a target, held whole or computed as they are needed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from tikhon.data.moments import Moments
+from tikhon.data.scaling import mean_and_spread, reciprocal
+from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
+
+# Reading the data costs far more than the arithmetic for this many columns at once.
+_BATCH = 24
+
+
+class Products(ABC):
+    """The correlation matrix of the columns and, last, the target. A constant has only zeros."""
+
+    def __init__(self, mean: FloatArray, spread: FloatArray) -> None:
+        self.mean, self.spread, self.scale = mean, spread, reciprocal(spread)
+
+    @abstractmethod
+    def row(self, column: int, promise: Callable[[], FloatArray] | None = None) -> FloatArray:
+        """``promise`` tells how likely each column's row is to be wanted next."""
+
+    @abstractmethod
+    def among(self, columns: IntArray) -> FloatArray: ...
+
+
+class HeldProducts(Products):
+    def __init__(self, sums: Moments) -> None:
+        super().__init__(sums.mean, sums.spread)
+        self.matrix = sums.cross * (self.scale / sums.weight)
+        self.matrix *= self.scale[:, None]
+
+    def row(self, column: int, promise: Callable[[], FloatArray] | None = None) -> FloatArray:
+        return self.matrix[column]
+
+    def among(self, columns: IntArray) -> FloatArray:
+        return self.matrix[columns[:, None], columns]
+
+
+class LazyProducts(Products):
+    """For very many columns. Rows of zero weight are left out, so that a fold needs no copy."""
+
+    def __init__(self, z: Matrix, y: FloatArray, weights: FloatArray) -> None:
+        parts = mean_and_spread(z, weights), mean_and_spread(y[:, None], weights)
+        super().__init__(*(np.concatenate(both) for both in zip(*parts, strict=True)))
+        self.z, self.y, self.shares = z, y, weights / weights.sum()
+        self._rows: dict[int, FloatArray] = {}
+
+    def row(self, column: int, promise: Callable[[], FloatArray] | None = None) -> FloatArray:
+        if column not in self._rows:
+            columns = np.array([column])
+            if promise is not None:
+                scores = promise()
+                scores[[*self._rows, column]] = -np.inf
+                columns = np.append(np.argpartition(scores, -_BATCH)[-_BATCH:], column)
+            left = self._standardized(columns).T * self.shares
+            rows = np.column_stack([left @ self.z, left @ self.y])
+            rows -= np.outer(left.sum(axis=1), self.mean)
+            self._rows.update(zip(columns.tolist(), rows * self.scale, strict=True))
+        return self._rows[column]
+
+    def among(self, columns: IntArray) -> FloatArray:
+        if all(column in self._rows for column in columns.tolist()):
+            return np.array([self._rows[column][columns] for column in columns.tolist()])
+        block = self._standardized(columns)
+        return block.T * self.shares @ block
+
+    def _standardized(self, columns: IntArray) -> FloatArray:
+        block = self.z[:, np.minimum(columns, self.z.shape[1] - 1)]
+        block = block.toarray() if is_sparse(block) else block
+        block[:, columns == self.z.shape[1]] = self.y[:, None]
+        return (block - self.mean[columns]) * self.scale[columns]
