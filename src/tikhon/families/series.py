@@ -1,6 +1,8 @@
 """Polynomials, trigonometric polynomials and local basis function networks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +13,10 @@ from tikhon.errors import InputError, look_up
 from tikhon.families.designs import numeric_part
 from tikhon.families.sequences import SEQUENCES, Centres
 from tikhon.families.series_path import SeriesPath
-from tikhon.plain import FloatArray, Knobs
+from tikhon.plain import FloatArray, Knobs, Rows
+from tikhon.risk.estimates import LeaveOneOut, Scores
+
+T = TypeVar("T")
 
 _PER_DECADE = 4
 
@@ -45,10 +50,39 @@ class Series(Family):
         )
 
 
+class GuardedLeaveOneOut(LeaveOneOut):
+    """Leave-one-out, but never below what it is expected to be if the model is right.
+
+    A series is least steady at the rows of greatest leverage, where one lucky residual would
+    otherwise pass a wild fit.
+    """
+
+    name = "guarded leave-one-out"
+    path: SeriesPath
+
+    def score(self, knobs: Knobs) -> Scores:
+        path, count = self.path, len(self.path.sample)
+        inflations: dict[int, FloatArray] = {}
+
+        def blocks(knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+            def both(rows: slice, predictions: FloatArray, slack: FloatArray) -> T:
+                inflations[rows.start] = (1 / slack).sum(axis=0)
+                return digest(rows, predictions)
+
+            return path.left_out_blocks(knobs, both)
+
+        self.blocks = blocks
+        scores = super().score(knobs)
+        inflation = sum(inflations[start] for start in sorted(inflations))
+        expected = path.train(knobs) * inflation / np.maximum(count - path.dof(knobs), 1e-9)
+        return scores._replace(risk=np.maximum(scores.risk, expected))
+
+
 class TermsPath(SeriesPath):
     """The search over ``terms`` and ``alpha``."""
 
     family: Series
+    default_risk = "loo"
 
     @property
     def offers(self) -> frozenset[str]:  # type: ignore[override]

@@ -51,13 +51,16 @@ class Unrolled:
 class SeriesPath(Path, ABC):
     """Candidates have ``terms`` and ``alpha``, and a ``width`` if the terms are local."""
 
-    default_risk = "loo"
-
     def __init__(
-        self, family: Family, sample: Sample, sequence: sequences.Sequence, standardize: bool
+        self,
+        family: Family,
+        sample: Sample,
+        sequence: sequences.Sequence,
+        standardize: bool,
+        scaled_like: "SeriesPath | None" = None,
     ) -> None:
         super().__init__(family, sample)
-        self.sequence, self.standardize = sequence, standardize
+        self.sequence, self.standardize, self.scaled_like = sequence, standardize, scaled_like
         self._known: dict[float | None, Truncations] = {}
 
     def design(self, knobs: Knobs) -> Expansion:
@@ -69,10 +72,11 @@ class SeriesPath(Path, ABC):
         """The factorization for candidates that share a width."""
         known = self._known.get(_width(knobs))
         if known is None or known.design.count < self.sequence.available(knobs["terms"].max()) - 1:
-            known = self._known[_width(knobs)] = self._factorize(self.design(knobs))
+            known = self._known[_width(knobs)] = self._factorize(knobs)
         return known
 
-    def _factorize(self, design: Expansion) -> Truncations:
+    def _factorize(self, knobs: Knobs) -> Truncations:
+        design = self.design(knobs)
         z, y, weights = Unrolled(design, self.sample.x), self.sample.y, self.sample.weights
         sums, nested = moments(z, y, weights), None
         if np.prod(z.shape) > _SMALL:
@@ -80,7 +84,8 @@ class SeriesPath(Path, ABC):
         if nested is None:
             root = triangular_root(z, y, weights, sums.mean)
             nested = from_any_root(root, sums.mean[-1], self.sequence.max_growth)
-        return Truncations(design, sums.mean, nested, self.standardize)
+        scaling = self.scaled_like.fits(knobs).nested if self.scaled_like else nested
+        return Truncations(design, sums.mean, nested, scaling.root if self.standardize else None)
 
     def model(self, knob: Knobs) -> SeriesModel:
         member = _Member(self, np.atleast_1d(knob))
@@ -121,15 +126,21 @@ class SeriesPath(Path, ABC):
         return {"coef_path": path.T, "leverage": _Member(self, np.atleast_1d(knob)).leverage(knob)}
 
     def same_design(self, sample: Sample) -> Self:
-        return type(self)(self.family, sample, self.sequence, self.standardize)
+        return type(self)(self.family, sample, self.sequence, self.standardize, self)
 
     def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+        return self.left_out_blocks(knobs, lambda rows, predictions, _: digest(rows, predictions))
+
+    def left_out_blocks(
+        self, knobs: Knobs, digest: Callable[[slice, FloatArray, FloatArray], T]
+    ) -> list[T]:
+        """``leave_one_out``, whose digest also gets one minus the leverages."""
         groups, count = list(self._by_width(knobs)), len(self.sample)
         for which, fits in groups:
             fits.solve(knobs[which])  # The threads then find every spectrum made.
         terms = int(knobs["terms"].max())
         return map_threads(
-            lambda rows: digest(rows, self._left_out(knobs, groups, rows)),
+            lambda rows: digest(rows, *self._left_out(knobs, groups, rows)),
             row_blocks(count, 1, int(np.clip(2**17 // max(len(knobs), terms), 1024, 4096))),
             count * (terms + 20) * (terms + len(knobs)),
         )
@@ -137,7 +148,7 @@ class SeriesPath(Path, ABC):
     def held_out(self, knob: Knobs) -> HeldOut | None:
         knobs, count = np.atleast_1d(knob), len(self.sample)
         rows = np.random.default_rng(0).choice(count, min(count, ENOUGH_RESIDUALS), replace=False)
-        predictions = self._left_out(knobs, list(self._by_width(knobs)), rows)[:, 0]
+        predictions = self._left_out(knobs, list(self._by_width(knobs)), rows)[0][:, 0]
         finite = np.isfinite(predictions)
         return HeldOut(rows[finite], predictions[finite]) if 2 * finite.sum() > len(rows) else None
 
@@ -146,13 +157,17 @@ class SeriesPath(Path, ABC):
 
     def _left_out(
         self, knobs: Knobs, groups: list[tuple[IntArray, Truncations]], rows: Rows
-    ) -> FloatArray:
+    ) -> tuple[FloatArray, FloatArray]:
         x, y = self.sample.x[rows], self.sample.y[rows]
         shares = self.sample.weights[rows] / len(self.sample)
-        predictions = np.empty((len(y), len(knobs)), order="F")
-        for which, fits in groups:
-            predictions[:, which] = fits.left_out(knobs[which], fits.design.matrix(x), y, shares)
-        return predictions
+        parts = [
+            fits.left_out(knobs[which], fits.design.matrix(x), y, shares) for which, fits in groups
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        order = np.argsort(np.concatenate([which for which, _ in groups]))
+        predictions, slack = (np.hstack(each)[:, order] for each in zip(*parts, strict=True))
+        return predictions, slack
 
     def _by_width(self, knobs: Knobs) -> Iterator[tuple[IntArray, Truncations]]:
         groups = _groups(knobs["width"]) if _width(knobs) else [np.arange(len(knobs))]
@@ -225,7 +240,8 @@ class _Refitting(Validation):
         return path.predict(knobs, self.sample.x[test])
 
     def losses(self, knobs: Knobs) -> FloatArray:
-        if self.path.sequence.same_on_any_rows(penalized=knobs["alpha"].any()):
+        shared = self.path.sequence.same_on_any_rows(penalized=knobs["alpha"].any())
+        if shared and knobs["terms"].max() > 1:
             return _Merging(self, self.path.design(knobs)).losses(knobs)
         work = len(self.splits) * len(self.sample) * float(knobs["terms"].max()) ** 2
         splits = range(len(self.splits))
@@ -245,8 +261,8 @@ class _Merging(MomentValidation):
         nested = from_covariance(sums.cross / sums.weight, sums.mean[-1])
         if nested is None:
             return self.refitting.split_loss(split, knobs)
-        standardize = self.refitting.path.standardize
-        self._fits[split] = Truncations(self.design, sums.mean, nested, standardize)
+        scaling = nested.root if self.refitting.path.standardize else None
+        self._fits[split] = Truncations(self.design, sums.mean, nested, scaling)
         return super().split_loss(split, knobs)
 
     def solve(self, split: int, knobs: Knobs) -> tuple[FloatArray, FloatArray]:

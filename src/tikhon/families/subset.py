@@ -120,7 +120,7 @@ class SubsetPath(Path):
     def solve(
         self, subsets: Subsets, fits: list[Fit], rows: IntArray | slice = slice(None)
     ) -> tuple[IntArray, FloatArray, FloatArray]:
-        """The columns that any of these fits to ``rows`` uses, their weights, and the intercepts."""
+        """The columns that these fits to ``rows`` use, their weights, and the intercepts."""
         used = np.unique(np.concatenate([fit.columns for fit in fits]))
         mean, coef = subsets.products.mean[np.append(used, -1)], np.zeros((len(used), len(fits)))
         root = None

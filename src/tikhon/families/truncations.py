@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tikhon.bases.polynomial import Chebyshev
+from tikhon.data.scaling import reciprocal
 from tikhon.errors import InputError
 from tikhon.models.design import Expansion
 from tikhon.plain import FloatArray, IntArray, Knobs
@@ -18,12 +20,16 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 @dataclass(frozen=True, eq=False)
 class Truncations:
-    """Needs no rows: only the factor of the widest design, and the means of its columns and y."""
+    """Needs no rows: only the factor of the widest design, and the means of its columns and y.
+
+    A penalty falls on terms standardized by the spreads that the root ``scaling`` implies, or
+    without one on the raw weights.
+    """
 
     design: Expansion
     mean: FloatArray
     nested: Nested
-    standardize: bool
+    scaling: FloatArray | None
     _spectra: dict[int, Spectrum] = field(default_factory=dict)
 
     def counts(self, terms: Any) -> Any:
@@ -35,8 +41,12 @@ class Truncations:
         if not penalized:
             return self.nested.unpenalized(count)
         if count not in self._spectra:
-            ridge = self.nested.standardized if self.standardize else self.nested.raw
-            self._spectra[count] = ridge(self._penalized_columns[:count, :count])
+            mixing = self._penalized_columns[:count, :count]
+            if self.scaling is None:
+                self._spectra[count] = self.nested.graded_ridge(mixing)
+            else:
+                spread = np.linalg.norm(self.scaling[:, :count] @ mixing, axis=0)
+                self._spectra[count] = self.nested.ridge(mixing * reciprocal(spread))
         return self._spectra[count]
 
     def solve(self, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
@@ -51,10 +61,11 @@ class Truncations:
 
     def left_out(
         self, knobs: Knobs, z: FloatArray, y: FloatArray, shares: FloatArray
-    ) -> FloatArray:
-        """Predictions of training rows, each from the others; infinite where they can't tell.
+    ) -> tuple[FloatArray, FloatArray]:
+        """Training rows' predictions, each from the other rows, and one minus their leverages.
 
-        ``z`` holds the rows' design, and ``shares`` their shares of the total weight.
+        ``z`` holds the rows' design, and ``shares`` their shares of the total weight. A prediction
+        is infinite where the other rows can't tell.
         """
         nested, z = self.nested, z - self.mean[:-1]
         fitted, reach = np.empty((2, len(knobs), len(y)))
@@ -77,7 +88,7 @@ class Truncations:
         reach[lone], fitted[lone] = 1, np.inf
         fitted /= reach
         fitted += y
-        return fitted.T
+        return fitted.T, reach.T
 
     def _penalized(self, knobs: Knobs) -> Iterator[tuple[IntArray, Spectrum]]:
         """The penalized candidates, in groups that share a spectrum."""
@@ -85,13 +96,13 @@ class Truncations:
         for each in np.unique(terms[terms > 0]):
             yield np.flatnonzero(terms == each), self.spectrum(each, penalized=True)
 
-    @property
+    @cached_property
     def _penalized_columns(self) -> FloatArray:
         """The columns whose weights a penalty falls on, as combinations of the design's."""
         mixing, lead = np.eye(len(self.mean) - 1), len(self.design.indicators)
         if isinstance(basis := self.design.basis, Chebyshev):
             with np.errstate(over="ignore", invalid="ignore"):
-                mixing[lead:, lead:] = basis.of_powers(raw=not self.standardize)
+                mixing[lead:, lead:] = basis.of_powers(raw=self.scaling is None)
         if not np.abs(mixing).max(initial=0) < 1e150:
             raise InputError("Raw powers of x overflow. Use standardize=True, or fewer terms.")
         return mixing

@@ -156,7 +156,7 @@ def _search(
 def _whiten(
     matrix: FloatArray, pivot: int, rows: FloatArray, row: int, first: int, target: int
 ) -> float:
-    """Make a row of a Cholesky factor, from column ``first`` to the target. Return what it explains."""
+    """Make a Cholesky row, from column ``first`` to the target. Return what it explains."""
     # Unsigned positions spare the compiler a check for negative ones, and so let it vectorize.
     start, stop = np.uint64(first), np.uint64(target + 1)
     for b in range(start, stop):

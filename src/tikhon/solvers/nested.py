@@ -40,30 +40,8 @@ class Nested:
             np.zeros(rank), self.scores[:rank, None], self.rests[rank, None], directions.__matmul__
         )
 
-    def standardized(self, mixing: FloatArray) -> Spectrum:
-        """The ridge on the standardized columns of ``leading columns @ mixing``."""
-        mixed = self.root[:, : len(mixing)] @ mixing
-        spread = np.linalg.norm(mixed, axis=0)
-        return self._ridge(mixing / np.where(spread > 0, spread, 1))
-
-    def raw(self, mixing: FloatArray) -> Spectrum:
-        """The ridge on those columns as they are, even if their sizes differ by many orders."""
-        from scipy.linalg.lapack import dgejsv
-
-        count = len(mixing)
-        if not 0 < count == self.ranks[count]:
-            return self._ridge(mixing)
-        # Jacobi's method keeps the digits of small singular values, which the usual SVD loses.
-        triangle = np.triu(self.axes[:, :count].T @ self.root[:, :count])
-        values, left, _, scale, _, failed = dgejsv(triangle @ mixing, joba=3, jobr=0, jobp=0)
-        if failed or not values.all():
-            return self._ridge(mixing)
-        directions = self.directions[:count, :count] @ left
-        roughness = np.clip(values * (scale[0] / scale[1]), 1e-100, 1e100) ** -2
-        scores = left.T @ self.scores[:count, None]
-        return Spectrum(roughness, scores, self.rests[count, None], directions.__matmul__)
-
-    def _ridge(self, mixing: FloatArray) -> Spectrum:
+    def ridge(self, mixing: FloatArray) -> Spectrum:
+        """The ridge on the columns of ``leading columns @ mixing``."""
         count = len(mixing)
         mixed = np.column_stack([self.root[:, :count] @ mixing, self.root[:, -1]])
         if len(mixed) > count + 1:
@@ -71,6 +49,23 @@ class Nested:
         inner = from_root(mixed, np.ones(count), np.zeros(count, dtype=bool))
         directions = mixing @ inner.coefficients(np.eye(len(inner.roughness)))
         return Spectrum(inner.roughness, inner.scores, inner.rest, directions.__matmul__)
+
+    def graded_ridge(self, mixing: FloatArray) -> Spectrum:
+        """The same, for columns whose sizes differ by many orders."""
+        from scipy.linalg.lapack import dgejsv
+
+        count = len(mixing)
+        if not 0 < count == self.ranks[count]:
+            return self.ridge(mixing)
+        # Jacobi's method keeps the digits of small singular values, which the usual SVD loses.
+        triangle = np.triu(self.axes[:, :count].T @ self.root[:, :count])
+        values, left, _, scale, _, failed = dgejsv(triangle @ mixing, joba=3, jobr=0, jobp=0)
+        if failed or not values.all():
+            return self.ridge(mixing)
+        directions = self.directions[:count, :count] @ left
+        roughness = np.clip(values * (scale[0] / scale[1]), 1e-100, 1e100) ** -2
+        scores = left.T @ self.scores[:count, None]
+        return Spectrum(roughness, scores, self.rests[count, None], directions.__matmul__)
 
 
 def from_any_root(root: FloatArray, target_mean: float, max_growth: float) -> Nested:

@@ -58,7 +58,7 @@ class Swaps:
         return errors, entering
 
     def _losses(self) -> tuple[IntArray, FloatArray, IntArray]:
-        """The units that may leave, and for each a run of orthonormal directions that go with it."""
+        """The units that may leave, and for each a run of orthonormal directions lost with it."""
         units = self._unit[self._columns]
         rows = np.argsort(units, kind="stable")
         rows = rows[~self.kept[units[rows]]]
