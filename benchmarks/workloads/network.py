@@ -1,6 +1,7 @@
 """Networks and projection pursuit. Every answer is an error on rows that took no part."""
 
 import warnings
+from functools import partial
 
 import datasets
 import numpy as np
@@ -101,3 +102,37 @@ def classification():
         {"GridSearchCV(MLPClassifier)": lambda: clock(scikit_learn, budget=8), "nnet": nnet},
         "test deviance",
     )
+
+
+PPR = """{
+  fit <- function(terms, rows)
+    ppr(x[rows, ], y[rows], nterms = terms, max.terms = terms + 2, sm.method = "METHOD")
+  error <- function(model, x, y) mean((predict(model, x) - y)^2)
+  risks <- parallel::mclapply(1:6, mc.cores = 2, function(terms) mean(sapply(0:4,
+    function(f) error(fit(terms, folds != f), x[folds == f, ], y[folds == f]))))
+  error(fit(which.min(risks), folds >= 0), new_x, new_y) }"""
+
+
+def pursuit_race(x, y, new_x, new_y):
+    labels = datasets.fold_labels(len(y), 5)
+    model = tk.ProjectionPursuitRegressor(range(1, 7), risk=datasets.splits(labels))
+    arrays = {"x": x, "y": y, "new_x": new_x, "new_y": new_y, "folds": labels}
+    peers = {
+        f"ppr({method})": partial(in_r, PPR.replace("METHOD", method), blas_threads=1, **arrays)
+        for method in ("supsmu", "gcvspline")
+    }
+    return Race(lambda: np.mean((model.fit(x, y).predict(new_x) - new_y) ** 2), peers, "test error")
+
+
+@workload("pursuit", "projection pursuit, 2,000 x 10 (Friedman 1), 1 to 6 terms, 5-fold")
+def pursuit():
+    return pursuit_race(*friedman())
+
+
+@workload("pursuit-two", "projection pursuit, 2,000 x 10, two true directions, 1 to 6 terms")
+def two_directions():
+    rng = np.random.default_rng(0)
+    x = datasets.correlated(ROWS + TEST_ROWS, 10, rng)
+    first, second = datasets.signal(x, rng), datasets.signal(x, rng)
+    y = np.sin(2 * first) + second**2 / 2 + 0.3 * rng.normal(size=len(x))
+    return pursuit_race(x[:ROWS], y[:ROWS], x[ROWS:], y[ROWS:])

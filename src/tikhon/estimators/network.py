@@ -62,15 +62,7 @@ class NetworkEstimator(Estimator):
         rule: str = "min",
         random_state: Any = 0,
     ) -> None:
-        self.alpha = alpha
-        self.units = units
-        self.penalty = penalty
-        self.activation = activation
-        self.early_stopping = early_stopping
-        self.input_noise = input_noise
-        self.risk = risk
-        self.rule = rule
-        self.random_state = random_state
+        self._store(locals())
 
 
 class NetworkRegressor(Regression, NetworkEstimator):

@@ -1,32 +1,27 @@
 """Networks with one hidden layer, regularized by a penalty, early stopping or input noise."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Axis, Family, KnobValues, Path, Split, Validation
+from tikhon.contracts import Axis, Family, KnobValues
 from tikhon.data.sample import Sample
 from tikhon.data.scaling import reciprocal
-from tikhon.errors import ConvergenceWarning, InputError, look_up, require_memory
+from tikhon.errors import ConvergenceWarning, InputError, look_up
+from tikhon.families.trained import WORTHWHILE, TrainedPath, gain, runs_of
 from tikhon.models.network import ACTIVATIONS, NetworkModel
 from tikhon.penalties import Ridge, penalty_named
 from tikhon.plain import FloatArray, Knobs
 from tikhon.solvers.network import MAX_STEPS, Annealing, Decay, Descent, Stopping
-from tikhon.solvers.network_rows import Frame, TrainingRows, arrange
-from tikhon.threads import map_threads, single_threaded
+from tikhon.solvers.training_rows import TrainingRows
+from tikhon.threads import single_threaded
 
 _UNITS = 2 ** np.arange(8)
 _STRENGTHS = 10 ** (-np.arange(-2, 19) / 2)
 _STEPS = np.unique(np.rint(2 ** (np.arange(25) / 2)).astype(np.int64))
 _NOISES = np.array([1.6, 0.8, 0.4, 0.2, 0.1, 0.05, 0])
-# An automatic search does not follow a gain in risk below this share: restarts differ by more.
-_WORTHWHILE = 0.005
-# From this many rows, a fifth of them tells the candidates apart.
-_HOLD_OUT_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +39,7 @@ class Network(Family):
         return NetworkPath(self, sample)
 
 
-class NetworkPath(Path):
+class NetworkPath(TrainedPath):
     family: Network
 
     def __init__(self, family: Network, sample: Sample) -> None:
@@ -53,14 +48,11 @@ class NetworkPath(Path):
         self.penalty = penalty_named(family.penalty)
         if not hasattr(self.penalty, "slope"):
             raise InputError(
-                f"A network needs a penalty with a slope at every weight, unlike {family.penalty!r}. "
+                f"A network needs a smooth penalty, unlike {family.penalty!r}. "
                 'Use "ridge" or tk.penalties.WeightElimination().'
             )
-        self.default_risk = 5 if len(sample) < _HOLD_OUT_ROWS else 0.2
-        self._arranged: tuple[TrainingRows, Frame, Frame] | None = None
         self._noisy: dict[float, TrainingRows] = {}
         self._runs: dict[Any, Annealing | Stopping] = {}
-        self._train: dict[Any, FloatArray] = {}
 
     def axes(self) -> list[Axis]:
         """The last is the one along which a single run of training passes."""
@@ -72,7 +64,8 @@ class NetworkPath(Path):
             axes.append(Axis("input_noise", _NOISES, [2, 3, 4]))
         elif (noise := Axis.given("input_noise", family.input_noise)).values.any():
             axes.append(noise)
-        stops = not (stopping is None or stopping is False or stopping is np.False_)
+        switch = isinstance(stopping, bool | np.bool_ | None)
+        stops = not switch or bool(stopping)
         if family.alpha is not None or stops:
             axes.append(Axis.given("alpha", 0 if family.alpha is None else family.alpha))
         else:
@@ -80,7 +73,7 @@ class NetworkPath(Path):
             first = int(np.searchsorted(-_STRENGTHS, -3 / len(self.sample)))
             alphas = _STRENGTHS / Decay(self.penalty, 1).strength
             axes.append(Axis("alpha", alphas, range(first, first + 4), margin=2))
-        if stopping is True or stopping is np.True_:
+        if stops and switch:
             axes.append(Axis("steps", _STEPS, range(12), margin=3))
         elif stops:
             steps = Axis.given("early_stopping", stopping, counts=True, least=1).values
@@ -92,15 +85,15 @@ class NetworkPath(Path):
     def more_candidates(self, axes: list[Axis], scored: Knobs, risk: FloatArray) -> Knobs:
         """Follow each run while it has hope, and only then try sizes or noises beside the best."""
         *others, along = axes
-        runs, best = _runs(scored), int(np.argmin(risk))
+        runs, best = runs_of(scored), int(np.argmin(risk))
         more = [scored[:0]]
         for run in runs if along.start is not None else []:
             places = along.positions(scored[along.name][run])
             # A simpler run that trails the best is unlikely to find a sudden gain.
             gap = risk[run].min() - risk[best] if run[-1] < best else 0
-            if _gain(risk[run][::-1], along.margin) > 0:
+            if gain(risk[run][::-1], along.margin) > 0:
                 more.append(_moved(scored[run[:1]], along, places[0] - 1))
-            if _gain(risk[run], along.margin) > gap / 4 or self._dormant(scored[run], risk[run]):
+            if gain(risk[run], along.margin) > gap / 4 or self._dormant(scored[run], risk[run]):
                 more.append(_moved(scored[run[-1:]], along, places[-1] + 1))
         if not any(map(len, more)):
             run = next(run for run in runs if best in run)
@@ -114,7 +107,7 @@ class NetworkPath(Path):
     @property
     def _luck(self) -> float:
         """The share by which the risks of equally good networks differ."""
-        return max(_WORTHWHILE, len(self.sample) ** -0.5)
+        return max(WORTHWHILE, len(self.sample) ** -0.5)
 
     def _dormant(self, run: Knobs, risk: FloatArray) -> bool:
         """Whether the curve is level where the penalty may still be holding a gain back."""
@@ -125,13 +118,15 @@ class NetworkPath(Path):
         weakest = max(1e-3 / len(self.sample), 1e-6)
         return bool(strength > weakest and risk[-1] < (1 + self._luck) * risk.min())
 
-    def arranged(self) -> tuple[TrainingRows, Frame, Frame]:
-        if self._arranged is None:
-            sample, classes = self.sample, self.sample.loss.classes
-            y = sample.y[:, None] == np.arange(classes) if classes > 2 else sample.y[:, None]
-            x = sample.layout.expand(sample.x)
-            self._arranged = arrange(x, y * 1.0, sample.weights, classes > 0)
-        return self._arranged
+    def memory(self, ends: Knobs) -> float:
+        width = self.width + self.sample.loss.classes + 2
+        noises = len(np.unique(ends["input_noise"])) if "input_noise" in ends.dtype.names else 0
+        return width * (
+            2 * noises * (len(self.sample) + 2048) + 64 * ends["units"].sum(dtype=float)
+        )
+
+    def work(self, ends: Knobs) -> float:
+        return 500 * len(self.sample) * (self.width + 10) * (1 + ends["units"].sum(dtype=float))
 
     def run(self, knob: Knobs) -> Annealing | Stopping:
         """The training that passes through this candidate."""
@@ -140,7 +135,7 @@ class NetworkPath(Path):
             knobs = dict(zip(knob.dtype.names, knob.item(), strict=True))
             units, noise, seed = knobs["units"], knobs.get("input_noise", 0), self.sample.seed
             if noise not in self._noisy:
-                rows = self.arranged()[0].with_noise(noise, seed)
+                rows = self.arranged.rows.with_noise(noise, seed)
                 self._noisy[noise] = rows.in_row_space() if self.penalty == Ridge() else rows
             rows = self._noisy[noise]
             start = Descent(rows, units, Decay(self.penalty, self.gain if units else 1), seed)
@@ -160,14 +155,15 @@ class NetworkPath(Path):
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        _, inputs, outputs = self.arranged()
+        _, inputs, outputs = self.arranged
+        first = inner * self.gain if len(inner) else outer
+        hidden = inputs.restore(first[:, :-1])
+        bias = first[:, -1] - inputs.mean @ hidden
         if len(inner):
-            hidden, bias = inputs.restore(inner * self.gain)
             coef = outer[:, :-1].T * self.gain
             intercept = outer[:, -1] - self.middle * coef.sum(axis=0)
         else:
-            coef, intercept = inputs.restore(outer)
-            hidden, bias = np.empty((len(coef), 0)), np.empty(0)
+            coef, intercept, hidden, bias = hidden, bias, hidden[:, :0], bias[:0]
         back = np.argsort(outputs.order)
         scale = reciprocal(np.abs(outputs.factor)) * np.sign(outputs.factor)
         coef, intercept = coef[:, back] * scale, intercept[back] * scale
@@ -178,71 +174,6 @@ class NetworkPath(Path):
         spread = reciprocal(np.abs(inputs.factor))
         layout = self.sample.layout
         return NetworkModel(layout, self.family.activation, hidden, bias, coef, intercept, spread)
-
-    def train(self, knobs: Knobs) -> FloatArray:
-        for position, key in enumerate(knobs.tolist()):
-            if key not in self._train:
-                self._train[key] = super().train(knobs[[position]])[0]
-        return np.array([self._train[key] for key in knobs.tolist()])
-
-    def validation(self, splits: Sequence[Split]) -> Validation:
-        return NetworkValidation(self, splits)
-
-
-class NetworkValidation(Validation):
-    """Keeps each split's own runs, which see its training rows only, and advances them together."""
-
-    path: NetworkPath
-
-    @cached_property
-    def folds(self) -> list[NetworkPath]:
-        return [self.path.family.path(self.sample.take(train)) for train, _ in self.splits]
-
-    def predict(self, split: int, knobs: Knobs) -> FloatArray:
-        return self.folds[split].predict(knobs, self.sample.x[self.splits[split].test])
-
-    def losses(self, knobs: Knobs) -> FloatArray:
-        runs, count = _runs(knobs), len(self.splits)
-        self._require_memory(knobs[[run[0] for run in runs]])
-        paths, losses = [*self.folds, self.path], np.empty((count, len(knobs)))
-        work = 50.0 * len(paths) * len(self.sample) * len(self.sample.layout.sources)
-        map_threads(lambda path: [path.run(knobs[run[0]]) for run in runs], paths, work)
-
-        def advance(job: tuple[int, list[int]]) -> None:
-            split, run = job
-            if split < count:
-                losses[split, run] = self.split_loss(split, knobs[run])
-            else:
-                # The curve needs the fits to all rows too, and here they fill idle cores.
-                self.path.train(knobs[run])
-
-        # The largest go first, so that the threads end together.
-        jobs = [(split, run) for run in runs[::-1] for split in range(count, -1, -1)]
-        map_threads(advance, jobs, work * knobs["units"].sum())
-        return losses
-
-    def _require_memory(self, runs: Knobs) -> None:
-        width = len(self.sample.layout.sources) + self.sample.loss.classes + 2
-        copies = 3 + 2 * len(runs) * ("input_noise" in runs.dtype.names)
-        weights = 64 * width * runs["units"].sum(dtype=float)
-        require_memory(
-            (len(self.splits) + 1) * (copies * len(self.sample) * width + weights),
-            f"Training networks of up to {runs['units'].max():,} units on each split",
-            "Use fewer units, or one split: risk=0.2.",
-        )
-
-
-def _runs(knobs: Knobs) -> list[Any]:
-    """The positions of the candidates that differ only in their last knob."""
-    groups: dict[Any, list[int]] = {}
-    for position, knob in enumerate(knobs.tolist()):
-        groups.setdefault(knob[:-1], []).append(position)
-    return list(groups.values())
-
-
-def _gain(risk: FloatArray, last: int) -> float:
-    """What the last few candidates gained on those before, beyond what is worth following."""
-    return float((1 - _WORTHWHILE) * risk[:-last].min(initial=np.inf) - risk[-last:].min())
 
 
 def _moved(knobs: Knobs, axis: Axis, place: int) -> Knobs:

@@ -11,7 +11,7 @@ import numpy as np
 # Numba's products use SciPy's BLAS, whose threads can only be limited once it is loaded.
 import scipy.linalg  # noqa: F401
 
-from tikhon.plain import FloatArray
+from tikhon.plain import FloatArray, IntArray
 from tikhon.solvers.jit import jit
 
 F = np.float32
@@ -34,12 +34,12 @@ class Blocks(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """The last of ``count[0]`` steps and the changes in gradient that they made, in a ring."""
+    """The last of ``taken[0]`` steps and the changes in gradient that they made, in a ring."""
 
     steps: FloatArray
     changes: FloatArray
     products: FloatArray
-    count: np.ndarray[tuple[int], np.dtype[np.int64]]
+    taken: IntArray
 
     @classmethod
     def empty(cls, length: int, size: int) -> "Memory":
@@ -189,22 +189,22 @@ def _add(target: FloatArray, factor: float, values: FloatArray) -> None:
 @jit
 def _ascent(memory: Memory, gradient: FloatArray, result: FloatArray) -> None:
     """The inverse Hessian times the gradient, by the two loops of limited-memory BFGS."""
-    steps, changes, products, count = memory
-    kept = min(count[0], len(steps))
+    steps, changes, products, taken = memory
+    kept = min(taken[0], len(steps))
     parts = np.empty(kept)
     for p in range(len(result)):
         result[p] = gradient[p]
     for age in range(kept):
-        k = (count[0] - 1 - age) % len(steps)
+        k = (taken[0] - 1 - age) % len(steps)
         parts[age] = _dot(steps[k], result) / products[k]
         _add(result, -parts[age], changes[k])
     if kept:
-        k = (count[0] - 1) % len(steps)
+        k = (taken[0] - 1) % len(steps)
         scale = F(products[k] / _dot(changes[k], changes[k]))
         for p in range(len(result)):
             result[p] *= scale
     for age in range(kept - 1, -1, -1):
-        k = (count[0] - 1 - age) % len(steps)
+        k = (taken[0] - 1 - age) % len(steps)
         _add(result, parts[age] - _dot(changes[k], result) / products[k], steps[k])
 
 
@@ -254,8 +254,8 @@ def descend(
                 return step
         else:
             return step
-        k = memory.count[0] % len(memory.steps)
-        memory.count[0] += 1
+        k = memory.taken[0] % len(memory.steps)
+        memory.taken[0] += 1
         memory.products[k], value = length * flattening, reached
         for p in range(len(weights)):
             memory.steps[k, p], weights[p] = trial[p] - weights[p], trial[p]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tikhon.plain import FloatArray
-from tikhon.solvers.backpropagation import WINDOW, Blocks, Memory, descend
-from tikhon.solvers.network_rows import TrainingRows
+from tikhon.solvers.backpropagation import WINDOW, Blocks, Memory, descend, objective
+from tikhon.solvers.training_rows import TrainingRows
 
 MAX_STEPS = 20_000
 RUNGS = 10 ** (-np.arange(3, 19) / 2)
@@ -19,6 +19,9 @@ _TOLERANCE = 1e-3
 _FLOOR = 1e-4
 _FEWEST_ROWS = 2048
 _REWEIGHTINGS = 30
+# A network of more units escapes poor minima by itself. The smaller it is, the more rivals it has.
+_FEW_UNITS = 12
+_RIVAL_ROWS, _RIVAL_STEPS = 1024, 200
 
 
 class Layers(NamedTuple):
@@ -40,6 +43,9 @@ class Decay:
     def strength(self) -> float:
         """The ridge that costs as much as ``alpha = 1`` does, at weights of size 1."""
         return 2 * float(self.penalty.value(np.ones(1)).sum())
+
+    def value(self, weights: FloatArray) -> FloatArray:
+        return self.penalty.value(self.gain * weights.astype(np.float64))
 
     def ridge(self, weights: FloatArray) -> FloatArray:
         """The ridge with the penalty's slope at these weights.
@@ -95,17 +101,30 @@ class Descent:
         inner += 0.03 * draws
         inner[idle], outer[:, :-1][:, idle] = draws[idle], 0
         if idle.any():
-            self.memory.count[0] = 0
+            self.memory.taken[0] = 0
 
     def step(self, blocks: Blocks, ridge: FloatArray, limit: int, tolerance: float = 0.0) -> int:
         weights, memory = self.weights, self.memory
         return descend(blocks, self.units, ridge, weights, memory, limit, tolerance, _FLOOR)
 
-    def settle(self, blocks: Blocks, alpha: float) -> Layers:
-        self.shake()
+    def value(self, blocks: Blocks, alpha: float) -> float:
+        zeros = np.zeros_like(self.weights)
+        loss = objective(blocks, self.units, zeros, self.weights, zeros.copy())
+        return loss + alpha * float(self.penalized @ self.decay.value(self.weights))
+
+    def rival(self, sample: Blocks, alpha: float) -> "Descent":
+        """Where a short descent leads after a quarter of the units start afresh."""
+        chosen = self.rng.permutation(self.units)[: max(self.units // 4, 1)]
+        rival = self.copy()
+        rival.split(rival.weights)[1][:, chosen] = 0
+        rival.shake()
+        rival.step(sample, rival.ridge(alpha), _RIVAL_STEPS, 10 * _TOLERANCE)
+        return rival
+
+    def settle(self, blocks: Blocks, alpha: float, tolerance: float = _TOLERANCE) -> Layers:
         ridge = self.ridge(alpha)
         for _ in range(_REWEIGHTINGS):
-            steps = self.step(blocks, ridge, MAX_STEPS, _TOLERANCE)
+            steps = self.step(blocks, ridge, MAX_STEPS, tolerance)
             last, ridge = ridge, self.ridge(alpha)
             if steps <= WINDOW or np.allclose(ridge, last):
                 break
@@ -115,8 +134,9 @@ class Descent:
 class Annealing:
     """Fits of one size at any alpha, each reached by way of all the stronger ``RUNGS``.
 
-    A strong penalty leaves few minima, so the route forgets the random start. It is the same
-    whichever other alphas are asked for.
+    A strong penalty leaves few minima, so the route forgets the random start, and a small
+    network must also beat rivals at each rung. The route is the same whichever
+    other alphas are asked for.
     """
 
     def __init__(self, rows: TrainingRows, start: Descent) -> None:
@@ -134,17 +154,29 @@ class Annealing:
         if self.passed > np.count_nonzero(self.rungs >= alpha):
             self._restart()
         while self.passed < len(self.rungs) and self.rungs[self.passed] >= alpha:
-            # Under a strong penalty, a sample of the rows leads as well as all would.
-            enough = max(int(3 / RUNGS[self.passed]), _FEWEST_ROWS)
-            rung = self.rungs[self.passed]
-            if 2 * enough < len(self.rows):
-                self.descent.settle(self.rows.blocks(enough), rung)
-            else:
-                self.fits[rung] = self.descent.settle(self.rows.whole, rung)
-            self.passed += 1
+            self._pass_rung()
         if alpha not in self.fits:
-            self.fits[alpha] = self.descent.copy().settle(self.rows.whole, alpha)
+            branch = self.descent.copy()
+            branch.shake()
+            self.fits[alpha] = branch.settle(self.rows.whole, alpha)
         return self.fits[alpha]
+
+    def _pass_rung(self) -> None:
+        rows, alpha, descent = self.rows, self.rungs[self.passed], self.descent
+        # Under a strong penalty, a sample of the rows leads as well as all would.
+        enough = max(int(3 / RUNGS[self.passed]), _FEWEST_ROWS)
+        blocks = rows.blocks(enough) if 2 * enough < len(rows) else rows.whole
+        tolerance = _TOLERANCE if blocks is rows.whole else _TOLERANCE / 10
+        descent.shake()
+        layers = descent.settle(blocks, alpha, tolerance)
+        for _ in range(min(_FEW_UNITS // descent.units, 3) if descent.units else 0):
+            rival = descent.rival(rows.blocks(min(len(rows), _RIVAL_ROWS)), alpha)
+            if rival.value(blocks, alpha) < descent.value(blocks, alpha):
+                descent, layers = rival, rival.settle(blocks, alpha, tolerance)
+        if blocks is rows.whole:
+            self.fits[alpha] = layers
+        self.descent = descent
+        self.passed += 1
 
 
 class Stopping:

@@ -1,12 +1,13 @@
-"""The rows that a network trains on, in a form that does not depend on how they were written down.
+"""The rows to train on, in a form that does not depend on how they were written down.
 
-Descent on a network magnifies the smallest difference, such as that of summing in another order.
-So values are standardized and rounded, columns and rows are ordered by their content, and equal
-rows are merged. Other units, labels or orders then give the solver the very same numbers.
+Descent among many minima magnifies the smallest difference, such as that of summing in another
+order. So values are standardized and rounded, columns and rows are ordered by their content, and
+equal rows are merged. Other units, labels or orders then give the solver the very same numbers.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,11 +35,11 @@ class Frame:
         table -= self.mean[self.order]
         table *= self.factor[self.order]
 
-    def restore(self, layer: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """A layer's weights, shaped (given columns, units), and biases in the given units."""
-        coef = np.zeros((len(self.mean), len(layer)))
-        coef[self.order] = layer[:, :-1].T * self.factor[self.order, None]
-        return coef, layer[:, -1] - self.mean @ coef
+    def restore(self, weights: FloatArray) -> FloatArray:
+        """Rows of weights on the solver's columns, as columns for the centred given ones."""
+        coef = np.zeros((len(self.mean), len(weights)))
+        coef[self.order] = weights.T * self.factor[self.order, None]
+        return coef
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +99,14 @@ class TrainingRows:
         return replace(self, x=x, y=self.y[rows], weights=self.weights[rows])
 
 
-def arrange(
-    x: FloatArray, y: FloatArray, weights: FloatArray, classify: bool
-) -> tuple[TrainingRows, Frame, Frame]:
-    """The rows, and the frames of inputs and outputs. ``y`` has a column per output."""
+class Arranged(NamedTuple):
+    rows: TrainingRows
+    inputs: Frame
+    outputs: Frame
+
+
+def arrange(x: FloatArray, y: FloatArray, weights: FloatArray, classify: bool) -> Arranged:
+    """``y`` has a column per output."""
     inputs, outputs = _frames(x, y, weights, classify)
     width = len(inputs.order)
     table = np.empty((len(x), width + y.shape[1]))
@@ -113,8 +118,10 @@ def arrange(
     hashes = grains @ np.random.default_rng(0).integers(2**63, size=table.shape[1])
     _, first, merged = np.unique(hashes, return_index=True, return_inverse=True)
     distinct = table.astype(np.float32)[first] * np.float32(_GRAIN)
-    totals = np.bincount(merged, weights)
-    return TrainingRows(distinct[:, :width], distinct[:, width:], totals, classify), inputs, outputs
+    # Rounding the weights too hides the order in which they were summed.
+    totals = np.bincount(merged, weights / weights.sum()).astype(np.float32).astype(np.float64)
+    rows = TrainingRows(distinct[:, :width], distinct[:, width:], totals, classify)
+    return Arranged(rows, inputs, outputs)
 
 
 def _frames(

@@ -1,0 +1,50 @@
+"""Projection pursuit."""
+
+from typing import Any
+
+from tikhon.contracts import KnobValues
+from tikhon.estimators.base import Regression
+from tikhon.families.pursuit import ProjectionPursuit
+
+
+class ProjectionPursuitRegressor(Regression):
+    """A sum of smooth functions of learned projections, which chooses how many it needs.
+
+    Parameters
+    ----------
+    terms : int, sequence or None
+        The number of projections, up to 20. None adds them until two in a row gain nothing.
+        Each function's smoothness is learned with it.
+    risk : "auto", int, float, splitter or (train, test) pairs
+        How to estimate risk. "auto" is 5-fold cross-validation, or a 20% hold-out from 10,000 rows.
+    rule : "min" or "1se"
+        The least risk, or the fewest terms within one standard error of it.
+    random_state : int
+        Seeds the folds, and some of the directions from which a new term may start.
+
+    Attributes
+    ----------
+    terms_ : int
+        The choice. With 0, the model is the mean of y.
+    risk_ : float
+        The estimated mean squared error at the choice.
+    curve_ : Curve
+        Every candidate that was scored, simplest first.
+    directions_ : ndarray of shape (terms, inputs)
+        In the units of X, and scaled so that each projection has variance 1. Signs are arbitrary.
+    term_sizes_ : ndarray of shape (terms,)
+        Each term's standard deviation over the training rows, largest first.
+    intercept_ : float
+    """
+
+    family_type = ProjectionPursuit
+
+    def __init__(
+        self,
+        terms: KnobValues = None,
+        *,
+        risk: Any = "auto",
+        rule: str = "min",
+        random_state: Any = 0,
+    ) -> None:
+        self._store(locals())
