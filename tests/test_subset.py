@@ -272,6 +272,21 @@ def test_the_summary_begins_with_the_table_by_size():
         model.predict_interval(frame, kind="confidence")
 
 
+def test_a_category_of_very_many_levels_is_refused():
+    frame = pd.DataFrame({"town": [f"town {row % 1001}" for row in range(4000)]})
+    with pytest.raises(tk.InputError, match="1,001 levels"):
+        tk.SubsetRegressor().fit(frame, np.arange(4000.0))
+
+
+def test_intervals_after_bic_allow_for_the_search():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(1200, 1100)), rng.normal(size=1200)
+    lower, upper = (
+        tk.SubsetRegressor(20, risk="bic").fit(x[:200], y[:200]).predict_interval(x[200:])
+    )
+    assert 0.9 < np.mean((lower < y[200:]) & (y[200:] < upper)) < 0.99
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

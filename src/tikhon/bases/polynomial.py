@@ -7,7 +7,7 @@ from math import comb, prod
 import numpy as np
 
 from tikhon.bases.basis import Basis, check_count, number, shifted
-from tikhon.bases.products import Products, up_to_degree
+from tikhon.bases.products import Products, two_valued, up_to_degree
 from tikhon.plain import FloatArray
 
 
@@ -35,7 +35,8 @@ class Polynomial(Basis):
         check_count("degree", self.degree)
 
     def adapt(self, x: FloatArray, weights: FloatArray) -> "Monomials":
-        basis = Monomials(up_to_degree(x, self.degree, self.interactions, 1), *middle_and_radius(x))
+        factors = up_to_degree(two_valued(x), self.degree, self.interactions, each=1)
+        basis = Monomials(factors, *middle_and_radius(x))
         return basis if self.rescale else basis.raw
 
 

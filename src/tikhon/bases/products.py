@@ -9,7 +9,7 @@ import numpy as np
 
 from tikhon.bases.basis import Basis
 from tikhon.errors import InputError
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import BoolArray, FloatArray, IntArray
 
 MAX_TERMS = 200_000
 
@@ -54,14 +54,17 @@ def in_sequence(count: int) -> IntArray:
     return np.column_stack([np.zeros(count, dtype=np.intp), np.arange(1, count + 1)])[:, None]
 
 
-def up_to_degree(x: FloatArray, degree: int | None, interactions: bool, each: int) -> IntArray:
+def two_valued(x: FloatArray) -> BoolArray:
+    return ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
+
+
+def up_to_degree(binary: BoolArray, degree: int | None, interactions: bool, each: int) -> IntArray:
     """The ``factors`` of all products up to a total degree, with ``each`` functions per degree.
 
-    A column of two values gets one function, since any other would repeat it.
+    A ``binary`` column gets one function, since any other would repeat it.
     """
-    width = x.shape[1]
+    width = len(binary)
     degree = degree or (8 if width == 1 else 2)
-    binary = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
     by_degree: list[list[Term]] = [[()]]
     room = MAX_TERMS
     for total in range(1, degree + 1):

@@ -60,7 +60,7 @@ class Bumps(Basis):
 
     def names(self, inputs: Sequence[str]) -> list[str]:
         def square(name: str, centre: float, width: float) -> str:
-            return f"({shifted(name, centre)}/{number(width)})^2"
+            return f"({shifted(name, centre)}/{number(width)})^2" if width < np.inf else "0"
 
         sums = (" + ".join(map(square, inputs, centre, self.widths)) for centre in self.centres)
         return [f"exp(-({squares})/2)" for squares in sums]
@@ -76,7 +76,8 @@ class Sites:
 
     def __init__(self, x: FloatArray, weights: FloatArray) -> None:
         mean, spread = mean_and_spread(x, weights)
-        scale = np.where(spread > 0, spread, 1)
+        # A constant column gets an infinite width, and so no say.
+        scale = np.where(spread > 0, spread, np.inf)
         self.units = scale if len(scale) > 1 else np.ones(1)
         self.size = float(np.linalg.norm(spread / self.units)) or 1.0
         self.rows, self._shares = _representatives(x, weights)

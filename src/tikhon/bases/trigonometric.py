@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tikhon.bases.basis import Basis, check_count, check_length, number, shifted
-from tikhon.bases.products import Products, up_to_degree
+from tikhon.bases.products import Products, two_valued, up_to_degree
 from tikhon.plain import FloatArray
 
 
@@ -34,7 +34,9 @@ class Trigonometric(Basis):
         check_length("period", self.period)
 
     def adapt(self, x: FloatArray, weights: FloatArray) -> "Waves":
-        return Waves(up_to_degree(x, self.degree, self.interactions, 2), *self.cycles(x))
+        # Under a given period, the first sine need not tell two values apart.
+        binary = two_valued(x) & (self.period is None)
+        return Waves(up_to_degree(binary, self.degree, self.interactions, each=2), *self.cycles(x))
 
     def cycles(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Where each column's cycle starts, and how long it is."""

@@ -27,16 +27,20 @@ from tikhon.families.fold_moments import FoldMoments
 from tikhon.models.design import Design
 from tikhon.models.subset import SubsetModel
 from tikhon.plain import BoolArray, Columns, FloatArray, IntArray, Knobs, Matrix
+from tikhon.risk import KFold
+from tikhon.risk.estimates import ENOUGH_RESIDUALS
 from tikhon.solvers.products import HeldProducts, LazyProducts, Products
 from tikhon.solvers.ridge import from_root, triangular_root
 from tikhon.solvers.subsets import Fit, Subsets
 from tikhon.threads import map_threads
 
+MAX_LEVELS = 1000
 # With more columns, only the products that the swap search asks for are computed.
 _HELD_COLUMNS = 1000
 # Up to this many units, every size is a candidate from the start.
 _ALL_SIZES = 50
 _KEPT_FOLDS = 32
+_FEWEST_RESIDUALS = 100
 # Squared errors below this share of the target's mean square are rounding, and must tie.
 _ROUNDING = 1e-27
 
@@ -54,6 +58,13 @@ class Subset(Family):
     def path(self, sample: Sample) -> "SubsetPath":
         if not (isinstance(self.effort, Real) and 0 <= self.effort < np.inf):
             raise InputError(f"effort must be a finite number from 0 up, not {self.effort!r}.")
+        for j, category in sample.layout.categories.items():
+            if len(category.levels) > MAX_LEVELS:
+                raise InputError(
+                    f"Column {sample.layout.names[j]!r} has {len(category.levels):,} levels, and a "
+                    f"subset search takes at most {MAX_LEVELS:,}. Drop it, merge its rare levels, "
+                    'or use LinearRegressor(penalty="lasso").'
+                )
         return SubsetPath(self, sample, design_for(sample, self.basis))
 
     def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
@@ -180,6 +191,12 @@ class SubsetPath(Path):
                 tuple(units[u] for u in np.flatnonzero(f.members)) for f in self.fits(knobs)
             ],
         }
+
+    def held_out(self, knob: Knobs) -> HeldOut:
+        """Residuals of the chosen subset would flatter it, so a few folds search again."""
+        searches = self.validation(KFold(5).splits(self.sample))
+        # With very many columns each search costs as much as the fit, so just enough are made.
+        return searches.held_out(knob, ENOUGH_RESIDUALS if self.held else _FEWEST_RESIDUALS)
 
     def same_design(self, sample: Sample) -> Self:
         return type(self)(self.family, sample, self.design)

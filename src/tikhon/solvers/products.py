@@ -10,7 +10,7 @@ from tikhon.data.scaling import mean_and_spread, reciprocal
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
 
 # Reading the data costs far more than the arithmetic for this many columns at once.
-_BATCH = 24
+_BATCH = 46
 
 
 class Products(ABC):
@@ -47,26 +47,31 @@ class LazyProducts(Products):
         parts = mean_and_spread(z, weights), mean_and_spread(y[:, None], weights)
         super().__init__(*(np.concatenate(both) for both in zip(*parts, strict=True)))
         self.z, self.y, self.shares = z, y, weights / weights.sum()
-        self._rows: dict[int, FloatArray] = {}
+        self._fetched: dict[int, tuple[FloatArray, float]] = {}
 
     def row(self, column: int, promise: Callable[[], FloatArray] | None = None) -> FloatArray:
-        if column not in self._rows:
+        if column not in self._fetched:
             columns = np.array([column])
             if promise is not None:
                 scores = promise()
-                scores[[*self._rows, column]] = -np.inf
+                scores[[*self._fetched, column]] = -np.inf
                 columns = np.append(np.argpartition(scores, -_BATCH)[-_BATCH:], column)
             left = self._standardized(columns).T * self.shares
             rows = np.column_stack([left @ self.z, left @ self.y])
-            rows -= np.outer(left.sum(axis=1), self.mean)
-            self._rows.update(zip(columns.tolist(), rows * self.scale, strict=True))
-        return self._rows[column]
+            parts = zip(rows, left.sum(axis=1), strict=True)
+            self._fetched.update(zip(columns.tolist(), parts, strict=True))
+        return self._finished(column, slice(None))
 
     def among(self, columns: IntArray) -> FloatArray:
-        if all(column in self._rows for column in columns.tolist()):
-            return np.array([self._rows[column][columns] for column in columns.tolist()])
+        if all(column in self._fetched for column in columns.tolist()):
+            return np.array([self._finished(column, columns) for column in columns.tolist()])
         block = self._standardized(columns)
         return block.T * self.shares @ block
+
+    def _finished(self, column: int, others: IntArray | slice) -> FloatArray:
+        """Most fetched rows are never used, so the other side is standardized only now."""
+        row, total = self._fetched[column]
+        return (row[others] - total * self.mean[others]) * self.scale[others]
 
     def _standardized(self, columns: IntArray) -> FloatArray:
         block = self.z[:, np.minimum(columns, self.z.shape[1] - 1)]

@@ -117,6 +117,7 @@ class Swaps:
 
     def _promise(self) -> FloatArray:
         scores = self._shared**2 / np.maximum(self._variances, _DEPENDENT)
+        # The rest of a unit that is coming in will be wanted for certain.
         scores[:-1] += self.members[self._unit]
         return scores
 
