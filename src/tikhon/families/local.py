@@ -54,7 +54,7 @@ class Local(Family):
 
 
 def placement_of(sample: Sample) -> Placement:
-    """All columns get one spread: the numeric ones' geometric mean, so a lone one keeps its units."""
+    """Every column gets the numeric ones' geometric mean spread; a lone one keeps its units."""
     layout = sample.layout
     mean, spread = mean_and_spread(layout.expand(sample.x), sample.weights)
     used = spread > 0

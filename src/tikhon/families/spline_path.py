@@ -9,6 +9,7 @@ import numpy as np
 from tikhon.contracts import Axis, HeldOut, Path, Split, Validation, grid, ladder
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
+from tikhon.families.fine_axis import PER_DECADE, FineAxis, Rungs
 from tikhon.families.kept_folds import KeptFolds
 from tikhon.models.spline import SplineModel, wrapped
 from tikhon.plain import FloatArray, Knobs, Matrix, Rows
@@ -79,26 +80,29 @@ class SplinePath(Path):
         chain, count = self.chain, len(self.ties.points)
         if count <= chain.unpenalized:
             return Axis("alpha", np.array([len(self.sample) / self.scale]))
-        lavish = chain.in_lanes and count <= _FEW_KNOTS
-        per_decade = 1024 if lavish else 16 / chain.order
         gap = np.median(chain.gaps[: count - 1 : count // 4096 + 1])
         stiff = 1e3 / np.pi ** (2 * chain.order) * chain.flex.max()
         limp = 0.1 * gap ** (2 * chain.order - 1) / 4**chain.order / count * chain.flex.min()
         limp = min(max(limp, 1e-55), stiff / 1e3)
-        last = int(np.log10(stiff / limp) * per_decade)
-        stride = 256 if lavish else -(-last // (LANES - 1))
-        values = ladder(stiff, limp / 1e8, per_decade) * (len(self.sample) / self.scale)
-        return Axis("alpha", values, range(0, last + 1, stride))
+        top, decades = stiff * len(self.sample) / self.scale, np.log10(stiff / limp)
+        if chain.in_lanes and count <= _FEW_KNOTS:
+            rungs = Rungs(top, int((decades + 8) * PER_DECADE))
+            return FineAxis("alpha", rungs, range(0, int(decades * PER_DECADE), PER_DECADE // 4))
+        per_decade = 16 / chain.order
+        last = int(decades * per_decade)
+        values = ladder(top, top / 10 ** (decades + 8), per_decade)
+        return Axis("alpha", values, range(0, last + 1, -(-last // (LANES - 1))))
 
     def more_candidates(self, axes: list[Axis], scored: Knobs, risk: FloatArray) -> Knobs:
         """Where a pass has lanes, they are all spent between the best candidate's neighbours."""
-        axis = axes[0]
-        wanted = axis.wanted(scored["alpha"], risk)
-        if self.chain.in_lanes and wanted.min() == scored["alpha"].min():
-            best = int(np.argmin(risk))
-            beside = axis.positions(scored["alpha"][max(best - 1, 0) : best + 2])
-            wanted = axis.values[np.linspace(beside[0], beside[-1], LANES + 2).round().astype(int)]
-        return grid(alpha=wanted)
+        axis, alphas, best = axes[0], scored["alpha"], int(np.argmin(risk))
+        wanted, beside = axis.wanted(alphas, risk), slice(max(best - 1, 0), best + 2)
+        if not self.chain.in_lanes or wanted.min() < alphas.min():
+            return grid(alpha=wanted)
+        if isinstance(axis, FineAxis):
+            return grid(alpha=axis.between(alphas[beside], risk[beside], LANES))
+        first, last = axis.positions(alphas[beside][[0, -1]])
+        return grid(alpha=axis.values[np.linspace(first, last, LANES + 2).round().astype(int)])
 
     def model(self, knob: Knobs) -> SplineModel:
         chain, knobs, count = self.chain, np.atleast_1d(knob), len(self.sample)

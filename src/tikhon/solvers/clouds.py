@@ -61,7 +61,8 @@ class Cloud(ABC):
         shares: bool,
         without: FloatArray | float = 0.0,
     ) -> FloatArray:
-        """Shaped (bandwidths, queries). ``shares`` are of the weight, ``without`` some at the query."""
+        """Shaped (bandwidths, queries). ``shares`` are of all weight but ``without``, which lies
+        at the query."""
         radii = np.broadcast_to(bandwidths[:, None], (len(bandwidths), len(queries)))
         if shares:
             radii = self.holding(queries, radii * (self.total - without) * (1 - SLACK) + without)
@@ -76,7 +77,7 @@ class Row(Cloud):
     """One column, where windows slide."""
 
     def blocks(self, queries: FloatArray) -> list[IntArray]:
-        return np.array_split(np.argsort(queries[:, 0]), len(queries) // 2**15 + 1)
+        return np.array_split(np.argsort(queries[:, 0]), len(queries) // 2**16 + 1)
 
     def nearest(self, queries: FloatArray, skips: IntArray) -> FloatArray:
         x, last = queries[:, 0], len(self.points) - 1

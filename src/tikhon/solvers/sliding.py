@@ -15,7 +15,7 @@ from tikhon.solvers.jit import jit
 _TERMS = 24
 _RECIPROCALS = 1 / np.arange(1.0, _TERMS + 1)
 # An anchor serves queries this many radii to either side, whose radii are within this share.
-_NEAR, _ALIKE = 0.3, 0.04
+_NEAR, _NEAR_GAUSSIAN, _ALIKE = 0.3, 0.8, 0.04
 # Fewer points in a window, or fewer queries at an anchor, are quicker summed one by one.
 _FEW_POINTS, _FEW_QUERIES = 24, 3
 # A sum that is below this share of the weight in the moments has lost too many digits.
@@ -147,11 +147,11 @@ def _seek(points: FloatArray, at: int, bound: float) -> int:
 
 
 @jit
-def _run_end(queries: FloatArray, radii: FloatArray, start: int) -> int:
+def _run_end(queries: FloatArray, radii: FloatArray, start: int, near: float) -> int:
     stop, radius = start + 1, radii[start]
     while (
         stop < len(queries)
-        and queries[stop] - queries[start] <= 2 * _NEAR * radius
+        and queries[stop] - queries[start] <= 2 * near * radius
         and abs(radii[stop] - radius) <= _ALIKE * radius
     ):
         stop += 1
@@ -176,13 +176,13 @@ def window_sums(
     inner, outer = window
     terms, gaussian, split = inner * outer + 1 if inner else _TERMS, inner == 0, inner == 3
     series, moments, scratch = np.empty(terms), np.empty((4, terms + 2)), np.empty(3 * _CHUNK)
-    sums = np.empty((5, len(queries)))
+    sums, near = np.empty((5, len(queries))), _NEAR_GAUSSIAN if gaussian else _NEAR
     low = middle = high = stop = held_low = held_middle = held_high = np.intp(0)
     anchor, anchored, shared, peak = (0.0, 1.0, gaussian), False, False, 0.0
     for i in range(len(queries)):
         query, radius, skip = queries[i], radii[i], skips[i]
         if i == stop:
-            stop, anchored = _run_end(queries, radii, i), False
+            stop, anchored = _run_end(queries, radii, i, near), False
             anchor = ((query + queries[stop - 1]) / 2, radius, gaussian)
             shared = stop - i >= _FEW_QUERIES
         low = _seek(points, low, query - reach * radius)
@@ -196,8 +196,8 @@ def window_sums(
                 moments[:] = 0
                 held_low, held_middle, held_high, anchored, peak = middle, middle, middle, True, 0.0
                 if gaussian:
-                    first = _seek(points, low, centre - (reach + _NEAR) * scale)
-                    last = _seek(points, high, centre + (reach + _NEAR) * scale)
+                    first = _seek(points, low, centre - (reach + near) * scale)
+                    last = _seek(points, high, centre + (reach + near) * scale)
                     _gather(points, weights, y, first, last, anchor, moments, 0, scratch)
             if not gaussian:
                 _gather(points, weights, y, held_high, high, anchor, moments, 0, scratch)
@@ -232,7 +232,7 @@ def radii_holding(
     ``cumulative[j]`` is the weight of the points before j.
     """
     radii, count = np.empty(len(queries)), len(points)
-    low = high = min(_seek(points, np.intp(0), queries[0]), count - 1)
+    low = high = max(_seek(points, np.intp(0), queries[0]) - 1, 0)
     for i in range(len(queries)):
         query, target = queries[i], targets[i]
         while high < count and (high == low or points[high] - query <= query - points[low]):

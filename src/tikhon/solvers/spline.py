@@ -15,7 +15,7 @@ import numpy as np
 from tikhon.errors import require_memory
 from tikhon.plain import FloatArray, IntArray
 from tikhon.solvers import cubic, kalman
-from tikhon.threads import map_threads, row_blocks
+from tikhon.threads import cores, map_threads, row_blocks
 
 # Past these penalties the fit changes no more, and the filters would overflow.
 _LEAST, _MOST = 1e-60, 1e20
@@ -145,6 +145,11 @@ class Chain:
         return 2000 * len(self.y)
 
     def _smooth(self, penalty: float) -> tuple[FloatArray, float, float]:
+        require_memory(
+            len(self.y) * (2 + self.order * (1 + self.periodic)) ** 2 * cores(),
+            f"A spline of order {self.order} on {len(self.y):,} knots",
+            "Round x to fewer distinct values, or use a lower order.",
+        )
         gives, rule = self.flex * _give(penalty), gauss_rule(self.order)
         return kalman.smooth(self.gaps, gives, self.weights, self.y, rule, self.periodic)
 

@@ -15,10 +15,10 @@ _GAUSSIAN_EMPTY = 2.5
 
 @dataclass(frozen=True)
 class Window:
-    """``(1 - u**inner) ** outer`` up to ``u = distance / radius = 1``; a Gaussian if ``inner`` is 0.
+    """``(1 - u**inner) ** outer`` for ``u = distance / radius`` up to 1, or else a Gaussian.
 
-    Points count up to ``reach`` radii. A local line is trusted up to ``trust`` standard deviations
-    from the centre of the points that it rests on.
+    The Gaussian has ``inner = 0``. Points count up to ``reach`` radii. A local line is trusted up
+    to ``trust`` standard deviations from the centre of the points that it rests on.
     """
 
     inner: int
