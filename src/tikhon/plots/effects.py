@@ -84,14 +84,14 @@ def terms(
 ) -> list[Panel]:
     """The largest terms of a model that is a sum of them. Those of ``ranked`` columns lead."""
     label = "effect on " + _LINKS.get(fitted.loss.name, "{}").format(style.literal(target, 22))
-    sizes = {name: np.ptp(table["effect"], axis=0).max() for name, table in tables.items()}
+    sizes = {name: np.ptp(table["effect"]) for name, table in tables.items()}
     least = NEGLIGIBLE * max(sizes.values(), default=0)
     names = sorted((name for name in tables if sizes[name] > least), key=lambda n: -sizes[n])
     surfaces = []
     for name in [name for name in names if "x2" in tables[name]][: most // 2]:
         table = tables[name]
         columns = dict(zip(_pair(name, fitted), (table["x"], table["x2"]), strict=True))
-        values = np.reshape(table["effect"], (len(table["x"]), -1))[:, 0]
+        values = table["effect"]
         draw = partial(_draw_surface, columns=columns, values=values, label=label)
         surfaces.append(Panel(name, draw, "The joint effect of two columns."))
     names = [name for name in names if "x2" not in tables[name]]
@@ -108,10 +108,9 @@ def _pair(name: str, fitted: Fitted) -> tuple[str, str]:
 
 
 def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Effect:
-    values, errors = (np.reshape(table[key], (len(table[key]), -1)) for key in ("effect", "se"))
-    layout, note = fitted.encoder.layout, ""
+    values, layout, note = table["effect"], fitted.encoder.layout, ""
     if "level" in table:
-        rows = np.sort(np.argsort(-np.abs(values).max(axis=1), kind="stable")[:_MAX_LEVELS])
+        rows = np.sort(np.argsort(-np.abs(values), kind="stable")[:_MAX_LEVELS])
         grid, note = np.array(table["level"], object)[rows], _some_levels(len(values), "strongest")
     elif (column := layout.names.index(name)) in layout.flags:
         rows, grid = np.array([0, -1]), np.array(["no", "yes"], object)
@@ -120,9 +119,8 @@ def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Effect:
         first, last = np.searchsorted(table["x"], [end[column] for end in usual_range(fitted)])
         rows = np.arange(max(first - 1, 0), min(last + 1, len(values)))
         grid = _on_axis(fitted, column, table["x"][rows])
-    values, reach = values[rows], 1.96 * errors[rows, 0]
-    band = (values[:, 0] - reach, values[:, 0] + reach) if values.shape[1] == 1 else None
-    return Effect(name, grid, values, band, label, _outputs(fitted, values.shape[1]), note)
+    values, reach = values[rows], 1.96 * table["se"][rows]
+    return Effect(name, grid, values[:, None], (values - reach, values + reach), label, note=note)
 
 
 def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
@@ -196,6 +194,9 @@ def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Effe
         band = lower.ravel(), upper.ravel()
     axis, outputs = _on_axis(fitted, column, grid), _outputs(fitted, values.shape[1])
     note = _some_levels(len(category.levels), "commonest") if category else ""
+    if values.shape[1] > _MAX_OUTPUTS:
+        kind = "targets" if fitted.classes is None else "classes"
+        note += f" The first {_MAX_OUTPUTS} of {values.shape[1]:,} {kind}."
     return Effect(layout.names[column], axis, values, band, label, outputs, note)
 
 

@@ -10,7 +10,7 @@ from tikhon.data import targets
 from tikhon.data.table import Table
 from tikhon.errors import InputError
 from tikhon.models.fitted import Fitted
-from tikhon.plain import FloatArray, is_sparse
+from tikhon.plain import Columns, FloatArray, is_sparse
 from tikhon.plots import coefficients, effects, held_out, style
 from tikhon.plots.curve import draw_curve
 from tikhon.plots.effects import Shown
@@ -79,14 +79,20 @@ def effect_panels(
     measures = influence(fitted, table)
     strongest = _strongest(measures, count)
     panels = [] if measures is None else [coefficients.importance(fitted, measures)]
-    if hasattr(model := fitted.choice.model, "effects"):
+    if terms := own_effects(fitted):
         ranked = [layout.names[j] for j in strongest]
-        panels += effects.terms(fitted, model.effects(), ranked, _MAX_EFFECTS, target)
+        panels += effects.terms(fitted, terms, ranked, _MAX_EFFECTS, target)
     elif fitted.encoder.width <= _MAX_PROFILED_WIDTH:
         if count == 2 and not (layout.categories or layout.dates):
             panels = [effects.surface(fitted, shown, target)]
         panels += effects.profiles(fitted, strongest, target)
     return [panel for panel in panels if panel]
+
+
+def own_effects(fitted: Fitted) -> dict[str, Columns]:
+    """The terms of a model that sums them. Among many classes, chances are easier to read."""
+    model = fitted.choice.model
+    return model.effects() if hasattr(model, "effects") and fitted.loss.classes <= 2 else {}
 
 
 def _strongest(measures: FloatArray | None, count: int) -> list[int]:

@@ -131,7 +131,7 @@ def name_rows(ax: Axes, names: Sequence[object]) -> None:
 
 
 def bars(ax: Axes, names: Sequence[object], values: Any) -> None:
-    ax.barh(range(len(names)), values, height=0.6, color=BLUE)
+    ax.barh(range(len(names)), values, height=min(0.6, 0.12 * len(names)), color=BLUE)
     name_rows(ax, names)
 
 

@@ -14,7 +14,7 @@ from tikhon.fitting import Dataset
 from tikhon.models.fitted import Fitted
 from tikhon.models.summary import show
 from tikhon.plots.influence import IMPORTANCE_TABLE, some_rows
-from tikhon.plots.overview import choice_panels, effect_panels, shown_rows
+from tikhon.plots.overview import choice_panels, effect_panels, own_effects, shown_rows
 from tikhon.plots.style import MAX_POINTS
 from tikhon.report import tables
 from tikhon.report.charts import charts
@@ -60,7 +60,7 @@ def render(
         facts=_facts(fitted),
         curves=charts("curve", choice_panels(fitted)),
         effects=charts("effect", effect_panels(fitted, data.table, shown, target)),
-        sums_terms=hasattr(choice.model, "effects"),
+        sums_terms=bool(own_effects(fitted)),
         event=_event(fitted, target),
         listings=listings.values(),
         held_out=charts("held", assessment.panels(target)),
@@ -77,9 +77,7 @@ def _sampled(data: Dataset) -> Dataset:
 
 
 def _event(fitted: Fitted, target: str) -> str | None:
-    if fitted.classes is None:
-        return None
-    return f"{target} = {label(fitted.classes[1])}" if len(fitted.classes) == 2 else "its class"
+    return None if fitted.classes is None else f"{target} = {label(fitted.classes[1])}"
 
 
 def _facts(fitted: Fitted) -> dict[str, str]:

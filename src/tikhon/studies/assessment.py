@@ -90,7 +90,7 @@ def assess(
     data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset)
     if X_test is None:
         return _cross_validate(procedure, judge, data, cv, n_jobs)
-    test = Dataset(procedure.read(X_test, False), _flat(y_test), test_weight, offset=test_offset)
+    test = Dataset(procedure.read(X_test), _flat(y_test), test_weight, offset=test_offset)
     return _on_test_set(procedure, judge, data, test)
 
 
@@ -98,13 +98,11 @@ def assess_recipe(recipe: Recipe, dataset: Dataset) -> Assessment:
     """``assess`` with as few outer splits as the table's size allows."""
     if isinstance(recipe.risk, Iterator):
         raise InputError("A generator of splits can be used only once. Give risk as a list.")
-    procedure = RecipeProcedure(recipe)
-    data = replace(dataset, table=procedure.read(dataset.table))
     # The more rows there are, the dearer a fit, and the less there is to gain from another.
-    rows, cells = len(data.table), data.table.values.size
+    rows, cells = len(dataset.table), dataset.table.values.size
     cv = 5 if rows <= 3000 and cells <= 5e6 else 3 if rows < 10_000 else 0.2
     judge = _judge(recipe.classify, getattr(recipe.family, "loss", None), recipe.seed)
-    return _cross_validate(procedure, judge, data, cv, None)
+    return _cross_validate(RecipeProcedure(recipe), judge, dataset, cv, None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.data.encoding import learn_encoding
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
@@ -53,16 +52,7 @@ class RecipeProcedure(Procedure):
     recipe: Recipe
 
     def read(self, x: Any, training: bool = True) -> Table:
-        """Whether text is a category is settled on all rows: a fold may lack its only word."""
-        table = as_table(x)
-        if not (training and table.texts):
-            return table
-        kinds = list(learn_encoding(table, np.ones(len(table)))[0].kinds.values())
-        texts = {
-            j: replace(text, declared=text.declared or kinds[j] == "category")
-            for j, text in table.texts.items()
-        }
-        return replace(table, texts=texts)
+        return as_table(x)
 
     def take(self, x: Table, rows: IntArray, train: IntArray | None = None) -> Table:
         return x.take(rows)
