@@ -11,7 +11,8 @@ from tikhon.errors import InputError
 from tikhon.fitting import Dataset
 from tikhon.models.summary import Summary
 from tikhon.plain import FloatArray, IntArray
-from tikhon.studies.refitting import as_one, procedure_of
+from tikhon.studies.procedures import procedure_of
+from tikhon.studies.refitting import as_one
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,7 +12,8 @@ from tikhon.errors import InputError, look_up, require_memory
 from tikhon.fitting import Dataset
 from tikhon.plain import FloatArray, IntArray, Rows, is_sparse
 from tikhon.studies.decomposed import BiasVariance
-from tikhon.studies.refitting import Refits, WholePath, along_path, procedure_of
+from tikhon.studies.procedures import procedure_of
+from tikhon.studies.refitting import Refits, WholePath, along_path
 
 _METHODS = dict.fromkeys(("auto", "exact", "simulation", "bootstrap"))
 # A sampler's test rows, unless they are given.
@@ -122,7 +123,7 @@ def _from_truth(
     refits = along_path(study.estimator, first, study.candidates)
     if X_test is None:
         X_test = X if fixed else _pooled_draws(X, rng)
-    test, target = procedure.read(X_test, False), means(X_test)
+    test, target = procedure.read(X_test), means(X_test)
     _check_memory(target, refits)
     classes = np.arange(target.shape[1]) if study.classify else None
     parts = None
@@ -164,7 +165,7 @@ def _bootstrap(
     units = None if groups is None else targets.group_codes(groups, rows)
     data = Dataset(procedure.read(X), y, groups=units)
     refits = along_path(study.estimator, data, study.candidates)
-    test = data.table if X_test is None else procedure.read(X_test, False)
+    test = data.table if X_test is None else procedure.read(X_test)
     _check_memory(target, refits)
 
     def fits() -> Iterator[tuple[Rows, FloatArray]]:

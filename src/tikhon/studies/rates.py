@@ -18,7 +18,8 @@ from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import KFold, Resampling
 from tikhon.studies.assessment import assess
 from tikhon.studies.learning import LearningCurve
-from tikhon.studies.refitting import as_one, procedure_of
+from tikhon.studies.procedures import procedure_of
+from tikhon.studies.refitting import as_one
 from tikhon.studies.spectrum import Frequencies, frequencies
 
 if TYPE_CHECKING:
@@ -258,7 +259,7 @@ def approximation_rate(
     for count in counts.tolist():
         procedure = procedure_of(model := _with_terms(estimator, count))
         data = Dataset(procedure.read(placed(train)), y)
-        fit = as_one(model, data).predict(data, procedure.read(placed(test), False))
+        fit = as_one(model, data).predict(data, procedure.read(placed(test)))
         errors.append(np.sqrt(np.mean((fit[:, 0, 0] - truth) ** 2)))
     error = np.array(errors)
     clear = np.flatnonzero(error > _ROUNDING * np.abs(truth).max())

@@ -12,7 +12,7 @@ from tikhon.errors import InputError, suggest
 from tikhon.fitting import Dataset
 from tikhon.losses import Hinge, decide
 from tikhon.plain import FloatArray, IntArray, Knobs
-from tikhon.studies.procedures import EstimatorProcedure, Procedure, RecipeProcedure
+from tikhon.studies.procedures import Procedure, RecipeProcedure, procedure_of
 
 
 class Refits(ABC):
@@ -78,14 +78,6 @@ class OneByOne(Refits):
             values = values.reshape(len(values), -1)
             outputs.append(values if classes is None else _among(classes, seen, values))
         return np.stack(outputs, axis=1, dtype=np.float64)
-
-
-def procedure_of(estimator: Any) -> Procedure:
-    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
-        raise InputError(f"{estimator!r} is not an estimator. Give one such as tk.Regressor().")
-    if hasattr(estimator, "family_type"):
-        return RecipeProcedure(estimator.recipe())
-    return EstimatorProcedure(estimator)
 
 
 def along_path(estimator: Any, data: Dataset, candidates: Mapping[str, Any] | None) -> Refits:
