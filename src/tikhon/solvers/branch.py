@@ -8,12 +8,13 @@ Cholesky factorization gives that bound for every child. Nothing is inverted, so
 and more columns than rows need no special care.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import numba
 import numpy as np
 
 from tikhon.plain import BoolArray, FloatArray, IntArray
-from tikhon.solvers.jit import jit
+from tikhon.solvers.jit import F, cached
 from tikhon.threads import map_threads
 
 DEPENDENT = 1e-11
@@ -34,6 +35,38 @@ class Incumbents(NamedTuple):
     members: BoolArray
 
 
+class _Tree(NamedTuple):
+    """The nodes on the way down from the root, a row of each array per level; then scratch space.
+
+    Level 0 holds the input. The root is its one child, which takes in a unit of no columns.
+    """
+
+    matrices: FloatArray
+    units: IntArray
+    edges: IntArray
+    bounds: FloatArray
+    free: IntArray
+    child: IntArray
+    largest: IntArray
+    codes: IntArray
+    gains: FloatArray
+    order: IntArray
+    take: IntArray
+    pivots: FloatArray
+    rows: FloatArray
+
+
+def _planted(products: FloatArray, edges: IntArray, deepest: int) -> _Tree:
+    side, total, levels = len(products), len(edges) - 1, deepest + 2
+    units, starts = np.zeros((2, levels, total + 1), dtype=np.int64)
+    free, child, largest, codes = np.zeros((4, levels), dtype=np.int64)
+    matrices, bounds = np.empty((levels, side, side)), np.full((levels, total + 1), -1.0)
+    matrices[0], units[0], starts[0] = products, np.arange(total + 1), edges
+    free[0], child[0], largest[0] = total, total + 1, deepest
+    scratch = np.empty(total), *np.empty((2, side), dtype=np.int64), *np.empty((2, side, side))
+    return _Tree(matrices, units, starts, bounds, free, child, largest, codes, *scratch)
+
+
 def improve(
     products: FloatArray, edges: IntArray, best: Incumbents, wanted: BoolArray, budget: float
 ) -> tuple[bool, float]:
@@ -46,8 +79,8 @@ def improve(
 
     def search(lane: int) -> tuple[float, Incumbents]:
         own = Incumbents(np.where(wanted, best.errors, -np.inf), best.members.copy())
-        deepest = int(np.flatnonzero(wanted).max())
-        return _search(products, edges, *own, deepest, lane, lanes, budget / lanes), own
+        tree = _planted(products, edges, int(np.flatnonzero(wanted).max()))
+        return _search(tree, own, lane, lanes, budget / lanes), own
 
     results = map_threads(search, range(lanes), 0 if len(edges) < 28 else budget)
     for _, own in results:
@@ -57,102 +90,122 @@ def improve(
     return max(spent) <= budget / lanes, sum(spent)
 
 
-@jit
-def _search(
-    products: FloatArray,
-    edges: IntArray,
-    errors: FloatArray,
-    members: BoolArray,
-    deepest: int,
-    lane: int,
-    lanes: int,
-    budget: float,
-) -> float:
-    """Depth first, with a row of each array per level. Level 0 is the input, and 1 the root."""
-    side, total, levels = len(products), len(edges) - 1, deepest + 2
-    matrices = np.empty((levels, side, side))
-    units, starts = np.empty((levels, total + 1), np.int64), np.empty((levels, total + 1), np.int64)
-    free, child, top = (
-        np.empty(levels, np.int64),
-        np.empty(levels, np.int64),
-        np.empty(levels, np.int64),
-    )
-    codes, bounds = np.zeros(levels, np.int64), np.empty((levels, total + 1))
-    pivots, rows, gains = np.empty((side, side)), np.empty((side, side)), np.empty(total)
-    order, take = np.empty(total, np.int64), np.empty(side, np.int64)
-    for a in range(side):
-        for b in range(side):
-            matrices[0, a, b] = products[a, b]
-    # The root is the child that takes in a unit of no columns.
-    for u in range(total + 1):
-        units[0, u], starts[0, u] = u, edges[u]
-    free[0], child[0], top[0], bounds[0, total] = total, total + 1, deepest, -1.0
+def _lean(function: F) -> F:
+    """Compile without counting references to arrays, which took half of the time at each node.
+
+    Such a function can't allocate.
+    """
+    return cast(F, cached(numba.njit, function, nogil=True, fastmath={"contract"}, _nrt=False))
+
+
+@_lean
+def _search(tree: _Tree, best: Incumbents, lane: int, lanes: int, budget: float) -> float:
+    """Depth first. A child of ``level`` has that many units in, and ``count`` weaker ones free."""
+    errors, total = best.errors, tree.free[0]
     level, work = 0, 0.0
     while level >= 0 and work <= budget:
-        child[level] -= 1
-        count, size = child[level], level
-        largest = min(top[level], size + count)
-        while largest > size and errors[largest] <= bounds[level, count] + TIE:
+        tree.child[level] -= 1
+        count = tree.child[level]
+        largest = min(tree.largest[level], level + count)
+        while largest > level and errors[largest] <= tree.bounds[level, count] + TIE:
             largest -= 1
-        if largest <= size or (level == 0 and count < total):
+        # The children still to come have fewer units and higher bounds.
+        if largest <= level or (level == 0 and count < total):
             level -= 1
             continue
-        codes[level + 1] = (codes[level] * 31 + units[level, count] + 1) % 1_000_003
-        out = total - size - count
-        if out - (free[level] - 1 - count) < _DEALT_AT <= out and codes[level + 1] % lanes != lane:
+        code = tree.codes[level + 1] = (
+            tree.codes[level] * 31 + tree.units[level, count]
+        ) % 1_000_003
+        out = total - level - count
+        if out - (tree.free[level] - 1 - count) < _DEALT_AT <= out and code % lanes != lane:
             continue
 
-        parent, edge, target = matrices[level], starts[level], starts[level, free[level]]
-        taken = edge[count + 1] - edge[count] if level else 0
-        error = parent[target, target]
-        for t in range(taken):
-            error -= _whiten(parent, edge[count] + t, pivots, t, 0, target)
-        work += _gains(
-            parent, pivots, taken, edge, count, target, gains, take, matrices[level + 1], rows
-        )
+        error, taken, cost = _enter(tree, level, count)
+        work += cost
         strongest = 0
         for u in range(count):
-            strongest = u if gains[u] >= gains[strongest] else strongest
-        if error - gains[strongest] < errors[size + 1] - TIE:
-            errors[size + 1] = error - gains[strongest]
-            _mark(members[size + 1], units, child, level)
-            members[size + 1, units[level, strongest]] = True
-        if largest == size + 1:
-            continue
-
-        level += 1
-        free[level], child[level], top[level] = count, count, largest
-        _sort(gains, count, order)
-        width = 0
-        for u in range(count):
-            units[level, u], starts[level, u] = units[level - 1, order[u]], width
-            for column in range(edge[order[u]], edge[order[u] + 1]):
-                take[width] = column
-                width += 1
-        starts[level, count], take[width] = width, target
-        matrix = matrices[level]
-        _net(parent, pivots, taken, take, width + 1, matrix)
-        work += (2 + taken) * width**2
-        # With many units and only two to add, trying every pair costs less than the bounds.
-        hasty = largest == size + 2 and count > 64
-        for u in range(count):
-            # Once no wanted size could be ruled out, a better bound is of no use.
-            if hasty or work > budget or (u + size >= largest and error < errors[largest] - TIE):
-                bounds[level, u] = 0.0
-                continue
-            for column in range(starts[level, u], starts[level, u + 1]):
-                error -= _whiten(matrix, column, rows, column, column, width)
-                work += (column + 4) * (width - column + 4)
-            bounds[level, u] = error
-            if size + u < deepest and error < errors[size + u + 1] - TIE:
-                errors[size + u + 1] = error
-                _mark(members[size + u + 1], units, child, level - 1)
-                for weaker in range(u + 1):
-                    members[size + u + 1, units[level, weaker]] = True
+            strongest = u if tree.gains[u] >= tree.gains[strongest] else strongest
+        if error - tree.gains[strongest] < errors[level + 1] - TIE:
+            errors[level + 1] = error - tree.gains[strongest]
+            _mark(best.members[level + 1], tree.units, tree.child, level)
+            best.members[level + 1, tree.units[level, strongest]] = True
+        if largest > level + 1:
+            level += 1
+            tree.free[level], tree.child[level], tree.largest[level] = count, count, largest
+            work += _arrange(tree, level, taken)
+            work += _bound(tree, best, level, error, budget - work)
     return work
 
 
-@jit
+@_lean
+def _enter(tree: _Tree, level: int, unit: int) -> tuple[float, int, float]:
+    """Take a unit in, and find the weaker ones' gains. Return the error, its columns, the work."""
+    matrix, edges, pivots = tree.matrices[level], tree.edges[level], tree.pivots
+    target, taken = edges[tree.free[level]], edges[unit + 1] - edges[unit] if level else 0
+    error, work = matrix[target, target], 50.0 + taken**2 * target
+    for t in range(taken):
+        error -= _whiten(matrix, edges[unit] + t, pivots, t, 0, target)
+    for u in range(unit):
+        first, width = edges[u], edges[u + 1] - edges[u]
+        work += width**2 * (10 + taken + width / 6)
+        if width == 1:
+            variance, shared = matrix[first, first], matrix[target, first]
+            for t in range(taken):
+                variance -= pivots[t, first] ** 2
+                shared -= pivots[t, first] * pivots[t, target]
+            tree.gains[u] = shared**2 / variance if variance > DEPENDENT else 0.0
+            continue
+        for column in range(width):
+            tree.take[column] = first + column
+        tree.take[width], tree.gains[u], block = target, 0.0, tree.matrices[level + 1]
+        _net(matrix, pivots, taken, tree.take, width + 1, block)
+        for column in range(width):
+            tree.gains[u] += _whiten(block, column, tree.rows, column, column, width)
+    return error, taken, work
+
+
+@_lean
+def _arrange(tree: _Tree, level: int, taken: int) -> float:
+    """Fill a new level with its free units, weakest first, and their products. Return the work."""
+    count, above, width = tree.free[level], tree.edges[level - 1], 0
+    _sort(tree.gains, count, tree.order)
+    for u in range(count):
+        was = tree.order[u]
+        tree.units[level, u], tree.edges[level, u] = tree.units[level - 1, was], width
+        for column in range(above[was], above[was + 1]):
+            tree.take[width] = column
+            width += 1
+    tree.edges[level, count], tree.take[width] = width, above[tree.free[level - 1]]
+    _net(tree.matrices[level - 1], tree.pivots, taken, tree.take, width + 1, tree.matrices[level])
+    return (2.0 + taken) * width**2
+
+
+@_lean
+def _bound(tree: _Tree, best: Incumbents, level: int, error: float, budget: float) -> float:
+    """Bound each child by the error of all its units, which is a subset too. Return the work."""
+    matrix, edges, count = tree.matrices[level], tree.edges[level], tree.free[level]
+    largest, target, work = tree.largest[level], edges[count], 0.0
+    # With many units and only two to add, trying every pair costs less than the bounds.
+    hasty = largest == level + 1 and count > 64
+    for u in range(count):
+        size = level + u
+        # Once no wanted size could be ruled out, a better bound is of no use.
+        if hasty or work > budget or (size > largest and error < best.errors[largest] - TIE):
+            tree.bounds[level, u] = 0.0
+            continue
+        for column in range(edges[u], edges[u + 1]):
+            error -= _whiten(matrix, column, tree.rows, column, column, target)
+            work += (column + 4) * (target - column + 4)
+        tree.bounds[level, u] = error
+        if error < best.errors[size] - TIE:
+            best.errors[size] = error
+            _mark(best.members[size], tree.units, tree.child, level - 1)
+            for weaker in range(u + 1):
+                best.members[size, tree.units[level, weaker]] = True
+    return work
+
+
+@_lean
 def _whiten(
     matrix: FloatArray, pivot: int, rows: FloatArray, row: int, first: int, target: int
 ) -> float:
@@ -171,7 +224,7 @@ def _whiten(
     return rows[row, target] ** 2
 
 
-@jit
+@_lean
 def _net(
     matrix: FloatArray, pivots: FloatArray, taken: int, take: IntArray, count: int, out: FloatArray
 ) -> None:
@@ -186,41 +239,7 @@ def _net(
             out[a, b] = out[b, a] = value
 
 
-@jit
-def _gains(
-    matrix: FloatArray,
-    pivots: FloatArray,
-    taken: int,
-    edges: IntArray,
-    count: int,
-    target: int,
-    gains: FloatArray,
-    take: IntArray,
-    block: FloatArray,
-    rows: FloatArray,
-) -> float:
-    """What each of the first units would explain beyond the pivots. Return the work done."""
-    work = 50.0 + taken**2 * target
-    for u in range(count):
-        first, width = edges[u], edges[u + 1] - edges[u]
-        work += width**2 * (10 + taken + width / 6)
-        if width == 1:
-            variance, shared = matrix[first, first], matrix[target, first]
-            for t in range(taken):
-                variance -= pivots[t, first] ** 2
-                shared -= pivots[t, first] * pivots[t, target]
-            gains[u] = shared**2 / variance if variance > DEPENDENT else 0.0
-            continue
-        for column in range(width):
-            take[column] = first + column
-        take[width], gains[u] = target, 0.0
-        _net(matrix, pivots, taken, take, width + 1, block)
-        for column in range(width):
-            gains[u] += _whiten(block, column, rows, column, column, width)
-    return work
-
-
-@jit
+@_lean
 def _sort(keys: FloatArray, count: int, order: IntArray) -> None:
     """By insertion, since a child's order is nearly its parent's."""
     for u in range(count):
@@ -231,7 +250,7 @@ def _sort(keys: FloatArray, count: int, order: IntArray) -> None:
         order[place] = u
 
 
-@jit
+@_lean
 def _mark(members: BoolArray, units: IntArray, child: IntArray, level: int) -> None:
     """Mark just the units that were taken in, down to a level."""
     for u in range(len(members)):

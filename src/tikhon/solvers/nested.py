@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import FloatArray, IntArray, Matrix
 from tikhon.solvers.ridge import GRAM_CONDITION, Spectrum, from_root
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -43,7 +43,7 @@ class Nested:
     def ridge(self, mixing: FloatArray) -> Spectrum:
         """The ridge on the columns of ``leading columns @ mixing``."""
         count = len(mixing)
-        mixed = np.column_stack([self.root[:, :count] @ mixing, self.root[:, -1]])
+        mixed: Matrix = np.column_stack([self.root[:, :count] @ mixing, self.root[:, -1]])
         if len(mixed) > count + 1:
             mixed = np.linalg.qr(mixed, mode="r")
         inner = from_root(mixed, np.ones(count), np.zeros(count, dtype=bool))
