@@ -2,13 +2,58 @@
 
 from typing import Any
 
+import numpy as np
+from sklearn.utils import column_or_1d
+
 from tikhon.contracts import KnobValues
-from tikhon.estimators.base import Regression
+from tikhon.estimators.base import Classification, Regression
 from tikhon.families.linear import Linear
+from tikhon.penalties import ElasticNet, Ridge
 
 
 class LinearRegressor(Regression):
-    """A linear model that chooses its own penalty strength."""
+    """A linear model that chooses its own penalty strength.
+
+    It minimizes ``mean deviance / 2 + alpha * penalty``, as glmnet does. The intercept is never
+    penalized.
+
+    Parameters
+    ----------
+    alpha : float, sequence or None
+        The penalty's strength, the candidates for it, or None to search.
+    penalty : {"ridge", "lasso", "elastic-net"} or an object of ``tk.penalties``
+        A category's indicators enter or leave a sparse model together.
+    basis : str, object of ``tk.bases`` or None
+        Functions of the numeric columns to use in their place.
+    loss : {"squared", "poisson", "gamma"}
+        Poisson and gamma have a log link, and take an ``offset`` in ``fit`` and ``predict``.
+    penalty_factor : sequence, dict or None
+        Each column's multiple of the penalty, by position or name. They are rescaled to a mean of 1.
+    keep : sequence or None
+        Columns to leave unpenalized, by position or name.
+    standardize : bool
+        Whether the penalty falls on the weights of columns scaled to unit variance.
+    risk : str, int, float, splitter or iterable of splits
+        How to estimate prediction risk. "auto" is leave-one-out for ridge, and 10-fold
+        cross-validation for other penalties.
+    rule : {"min", "1se"}
+        The least risk, or the simplest fit within one standard error of it.
+    random_state : int, RandomState or None
+        Seeds the folds.
+
+    Attributes
+    ----------
+    alpha_, risk_, dof_ : float
+        The chosen strength, its estimated risk and its degrees of freedom. Ridge with squared
+        loss takes many targets, and then has one of each per target.
+    coef_, intercept_ : ndarray, float
+        In the units of X and y.
+    coef_path_ : ndarray of shape (candidates, columns)
+    curve_ : Curve
+        Every candidate's risk.
+    leverage_ : ndarray
+        For ridge with squared loss.
+    """
 
     family_type = Linear
 
@@ -26,13 +71,79 @@ class LinearRegressor(Regression):
         rule: str = "min",
         random_state: Any = 0,
     ) -> None:
-        self.alpha = alpha
-        self.penalty = penalty
-        self.basis = basis
-        self.loss = loss
-        self.penalty_factor = penalty_factor
-        self.keep = keep
-        self.standardize = standardize
-        self.risk = risk
-        self.rule = rule
-        self.random_state = random_state
+        self._store(locals())
+
+    @property
+    def _many_targets(self) -> bool:
+        return self.loss in ("squared", None) and self.penalty in ("ridge", Ridge(), ElasticNet(0))
+
+    def _target(self, y: Any) -> Any:
+        y = super()._target(y)
+        lone = np.shape(y)[1:] == (1,) and not self._many_targets
+        return column_or_1d(y, warn=True) if lone else y
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self._many_targets
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
+        return tags
+
+
+class LinearClassifier(Classification):
+    """Logistic regression or a linear support vector machine that chooses its own penalty strength.
+
+    Parameters
+    ----------
+    alpha : float, sequence or None
+        The penalty's strength beside the mean loss, the candidates for it, or None to search.
+    penalty : {"ridge", "lasso", "elastic-net"} or an object of ``tk.penalties``
+        A category's indicators enter or leave a sparse model together.
+    basis : str, object of ``tk.bases`` or None
+        Functions of the numeric columns to use in their place.
+    loss : {"logistic", "hinge"}
+        With more than two classes, logistic is multinomial, and hinge sets each class against
+        the rest. Hinge takes ridge only, gives no probabilities, and is judged by its error rate.
+    penalty_factor : sequence, dict or None
+        Each column's multiple of the penalty, by position or name. They are rescaled to a mean of 1.
+    keep : sequence or None
+        Columns to leave unpenalized, by position or name.
+    standardize : bool
+        Whether the penalty falls on the weights of columns scaled to unit variance.
+    risk : str, int, float, splitter or iterable of splits
+        How to estimate prediction risk. Folds are stratified.
+    rule : {"min", "1se"}
+        The least risk, or the simplest fit within one standard error of it.
+    random_state : int, RandomState or None
+        Seeds the folds.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    alpha_, risk_, dof_ : float
+        The chosen strength, its estimated risk and its degrees of freedom.
+    coef_ : ndarray of shape (columns,) or (classes, columns)
+        In the units of X. With two classes, it favours the second.
+    intercept_ : float or ndarray of shape (classes,)
+    coef_path_ : ndarray
+        ``coef_`` for each candidate, along a first axis.
+    curve_ : Curve
+        Every candidate's risk.
+    """
+
+    family_type = Linear
+
+    def __init__(
+        self,
+        alpha: KnobValues = None,
+        *,
+        penalty: Any = "ridge",
+        basis: Any = None,
+        loss: str = "logistic",
+        penalty_factor: Any = None,
+        keep: Any = None,
+        standardize: bool = True,
+        risk: Any = "auto",
+        rule: str = "min",
+        random_state: Any = 0,
+    ) -> None:
+        self._store(locals())

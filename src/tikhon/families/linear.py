@@ -10,10 +10,15 @@ from tikhon.contracts import Family, KnobValues, Path
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.families.designs import design_for
-from tikhon.families.linear_path import Terms
+from tikhon.families.linear_path import LinearPath, Terms
 from tikhon.families.ridge import RidgePath
+from tikhon.losses import Hinge, Squared
 from tikhon.models.design import Design
-from tikhon.plain import FloatArray
+from tikhon.penalties import ElasticNet, Ridge, penalty_named
+from tikhon.plain import FloatArray, is_sparse
+
+# Sparse ridge is factorized exactly while its rows or its columns number no more than this.
+_MAX_SPARSE_SIDE = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +36,13 @@ class Linear(Family):
     many_targets = True
 
     def path(self, sample: Sample) -> Path:
-        design = design_for(sample, self.basis)
+        penalty = penalty_named(self.penalty)
+        penalty = Ridge() if penalty == ElasticNet(0) else penalty
+        design = design_for(sample, self.basis, self.standardize)
         factors = self._factors(design)
-        terms = Terms(
-            design, factors, self.alpha, None if self.standardize else np.ones_like(factors)
-        )
-        return RidgePath(self, sample, terms)
+        scale = None if self.standardize else np.ones_like(factors)
+        terms = Terms(design, factors, self.alpha, scale, penalty)
+        return _path_type(sample, terms)(self, sample, terms)
 
     def _factors(self, design: Design) -> FloatArray:
         """One per design column, summing to their number as in glmnet."""
@@ -57,5 +63,39 @@ class Linear(Family):
         if self.keep is not None:
             factors[layout.positions(self.keep, "keep")] = 0
         factors[list(layout.flags)] = factors[list(layout.flags.values())]
-        factors = factors[design.sources]
+        factors = design.factors(factors)
         return factors / (factors.mean() or 1)
+
+
+def _path_type(sample: Sample, terms: Terms) -> type[LinearPath]:
+    """The method that suits a loss, a penalty and a shape. Each is imported only if needed."""
+    rows, columns = len(sample), len(terms.factors)
+    ridge, squared = terms.penalty == Ridge(), isinstance(sample.loss, Squared)
+    sparse = is_sparse(sample.x) and type(terms.design) is Design
+    many = sample.y.ndim == 2
+    if ridge and squared and (many or not sparse or min(rows, columns) <= _MAX_SPARSE_SIDE):
+        return RidgePath
+    if many:
+        raise InputError(
+            "Only ridge with squared loss fits many targets at once. Give y one column, or wrap "
+            "the estimator in scikit-learn's MultiOutputRegressor."
+        )
+    if isinstance(sample.loss, Hinge) and not ridge:
+        raise InputError(
+            'loss="hinge" goes with penalty="ridge" only. For other penalties use loss="logistic".'
+        )
+    if ridge and rows <= (500 if sparse else 3000) and columns > rows * (1 if rows < 500 else 2):
+        from tikhon.families.rotated import RotatedPath
+
+        return RotatedPath
+    if isinstance(sample.loss, Hinge):
+        from tikhon.families.hinge import HingePath
+
+        return HingePath
+    if squared and not ridge and columns <= (300 if sparse else min(max(rows, 64), 2000)):
+        from tikhon.families.lasso import MomentPath
+
+        return MomentPath
+    from tikhon.families.glm import GlmPath
+
+    return GlmPath

@@ -10,7 +10,10 @@ from tikhon.contracts import Family, KnobValues, Path
 from tikhon.data.sample import Sample
 from tikhon.data.scaling import mean_and_spread, reciprocal
 from tikhon.models.design import Design
+from tikhon.penalties import Penalty, Ridge
 from tikhon.plain import FloatArray, Matrix
+
+_RIDGE = Ridge()
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,7 @@ class Terms:
     factors: FloatArray
     alpha: KnobValues = None
     scale: FloatArray | None = None
+    penalty: Penalty = _RIDGE
 
     def multipliers(self, spread: FloatArray) -> FloatArray:
         """What to multiply each column by, before penalizing; 0 drops a constant one."""

@@ -1,0 +1,80 @@
+"""Squared loss with the lasso or any other penalty, on tall data: the rows are read once."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tikhon.contracts import Split, Validation
+from tikhon.data.moments import Moments, moments
+from tikhon.families.fold_moments import MomentValidation
+from tikhon.families.glm import GlmPath
+from tikhon.families.iterative import SeparateFolds
+from tikhon.plain import FloatArray, IntArray, Knobs
+from tikhon.solvers.gram_path import GramPath
+from tikhon.solvers.warm_starts import Fits
+
+
+class MomentPath(GlmPath):
+    _folds: "MomentFolds | None" = None
+
+    @cached_property
+    def moments(self) -> Moments:
+        if self._folds:
+            return self._folds.folds.whole()
+        return moments(self.z, self.sample.y, self.sample.weights)
+
+    @cached_property
+    def scaling(self) -> tuple[FloatArray, FloatArray]:
+        return self.moments.mean[:-1], self.moments.spread[:-1]
+
+    @cached_property
+    def solver(self) -> GramPath:
+        return GramPath(self.moments, self.charges, self.terms.scale)
+
+    @property
+    def top(self) -> float:
+        return self.solver.top
+
+    def fits(self, alphas: FloatArray) -> Fits:
+        return self.solver.fits(alphas)
+
+    def solve_finally(self, alpha: float) -> Fits:
+        return self.solver.final(alpha)
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        fits = self.fits(knobs["alpha"])
+        errors = self.moments.squared_error(fits.coef, fits.intercept)[:, 0]
+        if errors.min() < 1e-7 * self.moments.cross[-1, -1]:
+            return super().train(knobs)
+        return errors / len(self.sample)
+
+    def known_hessian(self, which: IntArray) -> FloatArray:  # type: ignore[override]
+        used = which[1:] - 1
+        centres = (self.scaling[0] - self.problem.shift) * self.solver.reach
+        means = np.append(1, centres[used])
+        hessian = np.outer(means, means)
+        hessian[1:, 1:] += self.solver.gram()[np.ix_(used, used)]
+        return hessian
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        if self.terms.design.depends_on_rows:
+            return SeparateFolds(self, splits)
+        self._folds = MomentFolds(self, splits)
+        return self._folds
+
+
+class MomentFolds(MomentValidation):
+    def __init__(self, path: MomentPath, splits: Sequence[Split]) -> None:
+        super().__init__(path, splits, path.z)
+        self.charges, self.scale = path.charges, path.terms.scale
+        self.solvers: dict[int, GramPath] = {}
+
+    def solve(self, split: int, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
+        solver = self.solvers.get(split) or GramPath(
+            self.folds.train(split), self.charges, self.scale
+        )
+        if self.folds.small:
+            self.solvers[split] = solver
+        fits = solver.fits(knobs["alpha"])
+        return fits.coef, fits.intercept

@@ -1,0 +1,120 @@
+"""Penalized least squares along a path, from the moments of the rows alone."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tikhon.data.moments import Moments
+from tikhon.data.scaling import reciprocal
+from tikhon.plain import FloatArray, IntArray
+from tikhon.solvers import descent
+from tikhon.solvers.precision import FINAL, QUICK, TIGHT, Precision, unconverged
+from tikhon.solvers.warm_starts import Charges, Fits, rungs
+
+# Up to this many columns a tight tolerance costs next to nothing.
+_FEW_COLUMNS = 64
+
+
+class GramPath:
+    """``scale`` is what the penalty multiplies each coefficient by: by default, its spread."""
+
+    def __init__(self, sums: Moments, charges: Charges, scale: FloatArray | None) -> None:
+        width, spread = len(charges.factors), sums.spread
+        self.sums, self.charges, self.units = sums, charges, descent.units_of(charges)
+        self.reach = reciprocal(spread[:width])
+        self.scales = (spread[:width] if scale is None else scale) * self.reach
+        self.target = sums.cross[width, :width] * self.reach / sums.weight
+        self.variance = float(spread[width] ** 2)
+        self.grams: dict[Any, FloatArray] = {}
+        self.alphas, self.weights = np.array([np.inf]), np.zeros((1, width))
+        if not charges.factors.all():
+            free = self.scales * (charges.factors == 0)
+            self.weights = self._follow(np.zeros(1), self.weights, _FROM_FIRST, FINAL, free)[1:]
+
+    def gram(self, dtype: Any = np.float64) -> FloatArray:
+        """The columns' correlations."""
+        if dtype not in self.grams:
+            width, reach = len(self.reach), self.reach / np.sqrt(self.sums.weight)
+            gram = self.grams[dtype] = np.empty((width, width), dtype)
+            descent.scale_both_ways(self.sums.cross, reach, gram)
+        return self.grams[dtype]
+
+    @cached_property
+    def top(self) -> float:
+        free = np.flatnonzero(self.weights[0])
+        explained = self.weights[0, free] * self.reach[free] @ self.sums.cross[free, :-1]
+        gradient = explained * self.reach / self.sums.weight - self.target
+        return self.charges.flattening(self.charges.pulls(gradient, self.scales), self.scales, 1)
+
+    def fits(self, alphas: FloatArray) -> Fits:
+        return self._in_units(self._at(alphas))
+
+    def final(self, alpha: float) -> Fits:
+        alphas = np.array([alpha])
+        return self._in_units(self._follow(alphas, self._at(alphas), _FROM_FIRST, FINAL)[1:])
+
+    def _at(self, alphas: FloatArray) -> FloatArray:
+        rows = self._rows(alphas)
+        if (missing := self.alphas[rows] != alphas).any():
+            self._extend(np.unique(alphas[missing])[::-1])
+            rows = self._rows(alphas)
+        return self.weights[rows]
+
+    def _rows(self, alphas: FloatArray) -> IntArray:
+        """For each alpha, the row of the least known one that is no less. They are kept falling."""
+        return np.searchsorted(-self.alphas, -alphas, side="right") - 1
+
+    def _extend(self, fresh: FloatArray) -> None:
+        if not self.charges.penalty.convex:
+            fresh = np.setdiff1d(np.append(fresh, rungs(self.top, fresh[-1])), self.alphas)[::-1]
+        if len(self.reach) <= _FEW_COLUMNS:
+            return self._add(fresh, TIGHT)
+        if self.charges.penalty.convex and len(self.alphas) == 1:
+            # Coming down in steps keeps few weights moving, which beats one leap.
+            fresh = np.append(rungs(self.top, fresh[0] * 2)[4:48:4], fresh)
+        single = QUICK.suits(fresh, self.top, self.variance)
+        self._add(fresh[single], QUICK)
+        return self._add(fresh[~single], QUICK._replace(dtype=np.float64))
+
+    def _add(self, fresh: FloatArray, precision: Precision) -> None:
+        if not len(fresh):
+            return
+        alphas = np.concatenate([self.alphas, fresh])
+        order = np.argsort(-alphas, kind="stable")
+        places = np.flatnonzero(order >= len(self.alphas))
+        near, far = order[places - 1], order[np.maximum(places - 2, 0)]
+        beyond = np.zeros(len(fresh))
+        if self.charges.penalty.convex:
+            # A lasso's path is made of straight pieces.
+            line = far > 0
+            gaps = alphas[near[line]] - fresh[line], alphas[far[line]] - alphas[near[line]]
+            beyond[line] = np.minimum(gaps[0] / gaps[1], 1.5)
+        else:
+            steps = order[np.isin(alphas[order], [np.inf, *rungs(self.top, 0)])]
+            near = steps[np.searchsorted(-alphas[steps], -fresh) - 1]
+        weights = self._follow(fresh, self.weights, (near, far, beyond), precision)
+        self.alphas, self.weights = alphas[order], weights[order]
+
+    def _follow(
+        self,
+        alphas: FloatArray,
+        known: FloatArray,
+        plan: tuple[IntArray, IntArray, FloatArray],
+        precision: Precision,
+        scales: FloatArray | None = None,
+    ) -> FloatArray:
+        weights = np.concatenate([known, np.empty((len(alphas), len(self.reach)))])
+        problem = descent.Columns(descent.GRAM, self.gram(precision.dtype)), self.units
+        data = self.target, self.variance, self.scales if scales is None else scales
+        if not descent.follow(*problem, *data, np.array(alphas), weights, plan, precision.inner):
+            unconverged()
+        return weights
+
+    def _in_units(self, weights: FloatArray) -> Fits:
+        coef = weights * self.reach
+        intercept = self.sums.mean[-1] - coef @ self.sums.mean[:-1]
+        return Fits(np.arange(len(self.reach)), coef.T[:, :, None], intercept[:, None])
+
+
+_FROM_FIRST = np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1)
