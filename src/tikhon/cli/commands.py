@@ -115,6 +115,9 @@ def fit(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the folds.")] = 0,
     out: Folder = _FOLDER,
     json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    ignore_case: Annotated[
+        bool, typer.Option("--ignore-case", help="Merge levels such as Oslo, OSLO and oslo.")
+    ] = False,
     separator: Separator = None,
     encoding: Encoding = None,
     header: Header = None,
@@ -127,7 +130,7 @@ def fit(
     from tikhon.cli.fit import Method, fit_source
     from tikhon.cli.training import Roles
 
-    roles = Roles(target, features, drop, keep, category, weights, group, time, offset)
+    roles = Roles(target, features, drop, keep, category, weights, group, time, offset, ignore_case)
     method = Method(model, task, loss, risk, rule, seed)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
     with open_source(data, options) as source:
@@ -150,11 +153,10 @@ def predict(
     missing: Missing = None,
 ) -> None:
     """Write a CSV row of predictions for each row of DATA, in order."""
-    from tikhon.cli.predict import Predictor, predict_source
+    from tikhon.cli.predict import Predictor, model_file, predict_source
 
-    if out and any(
-        out.exists() and given.exists() and out.samefile(given) for given in (model, Path(data))
-    ):
+    inputs = filter(Path.is_file, (model_file(model), Path(data)))
+    if out and out.exists() and any(map(out.samefile, inputs)):
         raise InputError(f"--out would overwrite {out}, which is being read. Name another file.")
     predictor = Predictor.load(model, interval, offset)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)

@@ -34,8 +34,7 @@ class Predictor:
 
     @classmethod
     def load(cls, path: Path, level: float | None = None, offset: str | None = None) -> "Predictor":
-        path = path / MODEL_FILE if path.is_dir() else path
-        fitted, columns = storage.read(path, {"fitted": Fitted, "columns": dict | None})
+        fitted, columns = storage.read(model_file(path), {"fitted": Fitted, "columns": dict | None})
         if offset is None:
             offset = (columns or {}).get("offset")
         if fitted.needs_offset and offset is None:
@@ -55,6 +54,10 @@ class Predictor:
             lower, upper = fitted.interval(table, self.level, offset=offset)
             columns |= _by_target("lower", lower) | _by_target("upper", upper)
         return columns | {"outside": fitted.outside(table)}
+
+
+def model_file(path: Path) -> Path:
+    return path / MODEL_FILE if path.is_dir() else path
 
 
 def predict_source(predictor: Predictor, source: Source, out: Path | None) -> None:
@@ -88,6 +91,9 @@ def _csv_parts(predictor: Predictor, source: Source) -> Iterator[str]:
         for rows in row_blocks(len(table), 4 if classes is None else len(classes), _OUTPUT_CELLS):
             part = table.take(rows)
             shift = None if offset is None else chunk.values[rows, list(expected).index(offset)]
+            if shift is not None and np.isnan(shift).any():
+                row = tally.rows + np.isnan(shift).argmax() + 1
+                raise InputError(f"{source.label}: row {row} has no offset. Fill it in.")
             columns = predictor.columns(part, shift)
             yield csv_text(columns, header=not tally.rows)
             tally.add(part, columns["outside"])

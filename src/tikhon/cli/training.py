@@ -1,8 +1,7 @@
 """From a file and the user's options to the rows that are fitted."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ import numpy as np
 from tikhon.cli.reading import Source
 from tikhon.cli.reading.source import AS_TEXT
 from tikhon.data.cells import Reading, likeness
-from tikhon.data.table import Table
+from tikhon.data.encoding import MAX_LEVELS
+from tikhon.data.table import Table, spread, text_column
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
 from tikhon.plain import BoolArray, FloatArray
@@ -35,6 +35,7 @@ class Roles:
     group: str | None = None
     time: str | None = None
     offset: str | None = None
+    ignore_case: bool = False
 
     def several(self, source: Source, option: str) -> list[int]:
         """The columns of an option that takes a list. Commas separate, unless part of a name."""
@@ -98,7 +99,7 @@ def read_training(source: Source, roles: Roles, classify: bool | None) -> Traini
     if "time" in single and readings[single["time"]].kind == "category":
         raise InputError(f"--time needs numbers or dates, and {names['time']!r} holds text.")
     table = _complete_rows(source, source.read(readings), where)
-    _note_alike_levels(source, table)
+    table = _with_alike_levels(source, table, merge=roles.ignore_case)
     for option, j in single.items():
         if option != "target" and j not in predictors:
             source.note(f"{names[option]!r} gives the {option}, and is not a predictor.")
@@ -152,18 +153,31 @@ def _ends_in_sums(table: Table) -> bool:
     return sum(summed) > max(1, len(summed) / 2)
 
 
-def _note_alike_levels(source: Source, table: Table) -> None:
-    """They may differ on purpose, as the genotypes Aa and AA do, so they are not merged."""
+def _with_alike_levels(source: Source, table: Table, merge: bool) -> Table:
+    """Levels can differ in case on purpose, as genotypes do, so only the user can merge them."""
     assert table.names is not None
+    texts = dict(table.texts)
     for j, text in table.texts.items():
-        alike = defaultdict(list)
-        for level in text.labels[:10_000]:
-            alike[likeness(level)].append(level)
-        if pair := next((levels for levels in alike.values() if len(levels) > 1), None):
-            source.note(
-                f"{table.names[j]!r} has both {pair[0]!r} and {pair[1]!r}, which count as "
-                "different. If they mean the same, spell them alike."
-            )
+        if not merge and len(text.labels) > MAX_LEVELS:
+            continue
+        codes = table.values[:, j]
+        counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(text.labels))
+        commonest: dict[str, str] = {}
+        keys = list(map(likeness, text.labels))
+        for k in np.argsort(-counts, kind="stable").tolist():
+            commonest.setdefault(keys[k], text.labels[k])
+        if len(commonest) == len(keys):
+            continue
+        usual = [commonest[key] for key in keys]
+        rare, common = next(
+            pair for pair in zip(text.labels, usual, strict=True) if len(set(pair)) > 1
+        )
+        if merge:
+            merged, labels = text_column(usual)
+            table.values[:, j], texts[j] = spread(merged, codes), replace(text, labels=labels)
+        outcome = "were merged" if merge else "count as different. --ignore-case merges them"
+        source.note(f"In {table.names[j]!r}, levels such as {rare!r} and {common!r} {outcome}.")
+    return replace(table, texts=texts)
 
 
 def _target(source: Source, table: Table, j: int, classify: bool | None) -> tuple[Any, bool]:

@@ -23,7 +23,8 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
         **choice.knob,
         "degrees of freedom": choice.dof,
         "chosen by": choice.method,
-        f"held-out {error}": f"{show(assessment.risk)} (standard error {show(assessment.se) or 'unknown'})",
+        f"held-out {error}": assessment.risk,
+        "  its standard error": assessment.se,
         f"  predicting {baseline}": assessment.baseline_risk,
         "  measured by": assessment.method,
     }

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tikhon.data.dates import DAY_FIRST, MONTH_FIRST, any_date, read_date
-from tikhon.data.numerals import TRUTHS, any_number, read_number, read_numbers
+from tikhon.data.numerals import TRUTHS, any_number, plain_numbers, read_number
 from tikhon.errors import InputError
 from tikhon.plain import FloatArray, Plain
 
@@ -19,7 +19,7 @@ _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!",
 _MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS})
 # Among words these can be levels. Among numbers they are how Python, SAS and UCI leave a gap.
 _GAPS_AMONG_VALUES = frozenset({"None", "NaT", ".", "?"})
-_INVISIBLE = "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+_INVISIBLE = " \0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 # So many distinct cells, spread over the column, decide its kind.
 _SAMPLE = 500
 _REMEDIES: dict[Doubt, str] = {
@@ -76,12 +76,11 @@ class Reading(Plain):
         if self.style is None:
             self.refuse_ambiguous(name, cells)
         style = self.style or self.shown_by(cells).style or styles[0]
+        if self.kind == "number" and (plain := plain_numbers(cells, style)) is not None:
+            return self.blanked(plain)
         cleaned = [self.clean(cell) for cell in cells]
         present = [cell for cell in cleaned if cell is not None]
-        if self.kind == "number":
-            found = read_numbers(present, style)
-        else:
-            found = [read(cell, style) for cell in present]
+        found = [read(cell, style) for cell in present]
         if None in found:
             raise self._unreadable(name, present[found.index(None)])
         values = np.full(len(cells), np.nan)
@@ -118,7 +117,7 @@ class Reading(Plain):
         if self.kind == "date":
             cells = (cell for cell in cells if not cell.lstrip()[:3].isdigit())
         else:
-            cells = (cell for cell in cells if not cell.isdigit())
+            cells = (cell for cell in cells if "." in cell or "," in cell or not cell.isascii())
         return filter(None, map(self.clean, cells))
 
     def _unreadable(self, name: str, cell: str) -> CellError:
@@ -139,8 +138,8 @@ def clean(cell: str) -> str | None:
 
 
 def tidy(text: str) -> str:
-    """Text without padding, and with accents composed, since macOS stores them apart."""
-    return unicodedata.normalize("NFC", text.strip().strip(_INVISIBLE).strip())
+    """Text with plain single spaces, and with accents composed, since macOS stores them apart."""
+    return unicodedata.normalize("NFC", " ".join(text.split()).strip(_INVISIBLE))
 
 
 def likeness(text: str) -> str:

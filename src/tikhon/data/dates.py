@@ -7,21 +7,8 @@ DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 
 _EPOCH = datetime(1970, 1, 1)
 _DAY = timedelta(days=1)
-_NAMES = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
-_MONTHS = {name[:size]: k + 1 for k, name in enumerate(_NAMES) for size in (3, 4, 9)}
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: k + 1 for k, name in enumerate(_NAMES.split()) for size in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _YEAR, _NAME, _NTH = r"(?P<year>\d{4}|\d\d)", r"(?P<name>[a-z]{3,9})\.?", "(?:st|nd|rd|th)?"
 _CLOCK = (

@@ -3,15 +3,17 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
-OTHER_MARK = {".": ",", ",": "."}
+from tikhon.plain import FloatArray
+
+_OTHER_MARK = {".": ",", ",": "."}
 TRUTHS = {"true": 1.0, "false": 0.0}
 GROUPED = {
-    decimal: rf"[1-9][0-9]{{0,2}}(?:(?:[{mark}][0-9]{{3}})+|(?:[{mark}][0-9]{{2}})+[{mark}][0-9]{{3}})"
-    for decimal, mark in OTHER_MARK.items()
+    decimal: rf"[1-9][0-9]{{0,2}}(?:(?:[{mark}][0-9]{{3}})*|(?:[{mark}][0-9]{{2}})+)"
+    rf"[{mark}][0-9]{{3}}"
+    for decimal, mark in _OTHER_MARK.items()
 }
 """For each decimal mark, a whole number with the other mark between its thousands or lakhs."""
 
@@ -36,7 +38,7 @@ def read_number(cell: str, decimal: str) -> float | None:
     # Python reads 2020_01 as a number, which nobody means.
     if "_" in cell or len(cell) > _LONGEST:
         return None
-    if OTHER_MARK[decimal] not in cell:
+    if _OTHER_MARK[decimal] not in cell:
         try:
             return float(cell.replace(",", "."))
         except ValueError:
@@ -61,14 +63,15 @@ def read_number(cell: str, decimal: str) -> float | None:
     return float(f"{sign}{whole.translate(_SEPARATORS)}.{fraction}e{power}")
 
 
-def read_numbers(cells: Sequence[str], decimal: str) -> Sequence[float | None]:
-    """``read_number`` of each cell, in one call where all of them are written plainly."""
+def plain_numbers(cells: Sequence[str], decimal: str) -> FloatArray | None:
+    """All the cells in one call, or None unless each is empty or a number written plainly."""
     joined = "".join(cells)
-    if OTHER_MARK[decimal] not in joined and "_" not in joined:
-        with suppress(ValueError):
-            pointed = cells if decimal == "." else [cell.replace(",", ".") for cell in cells]
-            return np.array(pointed, dtype=np.float64).tolist()
-    return [read_number(cell, decimal) for cell in cells]
+    if _OTHER_MARK[decimal] in joined or "_" in joined:
+        return None
+    try:
+        return np.array([cell.replace(",", ".") or "nan" for cell in cells], dtype=np.float64)
+    except ValueError:
+        return None
 
 
 def any_number(cell: str) -> float | None:

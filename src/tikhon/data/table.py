@@ -91,7 +91,7 @@ def spread(values: Any, codes: FloatArray) -> FloatArray:
 
 
 def is_frame(data: Any) -> bool:
-    return hasattr(data, "columns") or hasattr(data, "column_names")
+    return any(hasattr(type(data), name) for name in ("columns", "column_names"))
 
 
 def as_table(data: Any) -> Table:
@@ -117,6 +117,8 @@ def as_table(data: Any) -> Table:
         return Table(array.astype(np.float64, copy=False))
     if array.dtype.kind == "M":
         return Table(days(array), dates=frozenset(range(array.shape[1])))
+    if array.dtype.kind == "m":
+        return Table(array / _DAY)
     if array.dtype.kind == "c":
         raise InputError("Complex data not supported: X must be real.")
     return Table.of([_objects(f"x{j}", cells.tolist()) for j, cells in enumerate(array.T)], None)
@@ -187,7 +189,10 @@ def _from_frame(data: Any) -> Table:
     try:
         frame = nw.from_native(data, eager_only=True)
     except (TypeError, nw.exceptions.DuplicateError) as error:
-        raise InputError(f"X can't be used as a table. {error}") from error
+        raise InputError(
+            f"X can't be used as a table ({error}). Give a pandas or Polars DataFrame or an Arrow "
+            "Table with distinct column names; collect a lazy frame first."
+        ) from error
     schema = frame.schema
     names = _names(list(schema))
     if all(dtype.is_float() or dtype.is_integer() for dtype in schema.values()):
@@ -204,6 +209,8 @@ def _pandas_column(column: Any) -> Column:
     if dtype.name.startswith("period"):
         return days(cells.to_timestamp().to_numpy()), "date"
     if dtype.kind == "M":
+        if dtype.name.startswith(("date32", "date64")):
+            cells = cells.astype("timestamp[us][pyarrow]")
         return days(cells.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT"))), "date"
     if dtype.kind == "m":
         return cells.to_numpy(

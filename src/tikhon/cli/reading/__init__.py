@@ -23,7 +23,7 @@ _GZIP, _PARQUET, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PAR1", b"PK\x03\x04", b"\xd0\
 
 @contextmanager
 def open_source(name: str, options: ReadOptions) -> Iterator[Source]:
-    """A file, a folder of Parquet files, or "-" for standard input. Its content tells its format."""
+    """A file, whose content tells its format; a folder of Parquet files; or "-" for stdin."""
     label = "standard input" if name == "-" else name
     with TemporaryDirectory(prefix="tikhon-") as scratch:
         path = _rereadable(name, Path(scratch))

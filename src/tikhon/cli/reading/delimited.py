@@ -20,7 +20,8 @@ from tikhon.cli.reading.database import Database
 from tikhon.cli.reading.grid import TOTAL, Grid
 from tikhon.cli.reading.header import Row
 from tikhon.cli.reading.source import Block, Cells, Readings, ReadOptions
-from tikhon.data.numerals import GROUPED, OTHER_MARK
+from tikhon.data.cells import clean, is_value
+from tikhon.data.numerals import GROUPED
 from tikhon.errors import InputError
 
 HEAD_CHARACTERS = 2**18
@@ -31,6 +32,8 @@ _SEPARATORS = ("\t", ";", ",", "|")
 _LONGEST_CELL_LINES = 1000
 # Beyond this, DuckDB takes longer to plan its query than Python does to read the block.
 _WIDEST_QUERY = 1000
+# DuckDB would read 2020_01 and +-1 as numbers.
+_NOT_IN_NUMBERS = ("_", "+-")
 
 
 class Delimited(Grid):
@@ -65,7 +68,7 @@ class Delimited(Grid):
             raise InputError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from error
 
     def _texts(self) -> Iterator[tuple[int, str, bool]]:
-        """Runs of whole rows, with the number of the first line and whether the file ends there."""
+        """Runs of whole rows, each with its first line and whether the file ends there."""
         try:
             with self._open() as file:
                 start = file.read(HEAD_CHARACTERS)
@@ -116,7 +119,9 @@ class Delimited(Grid):
         ):
             return None
         self.scratch.write_bytes(text.encode())
-        query = _query(readings, width, len(self.names))
+        query = _query(
+            readings, width, len(self.names), [one for one in _NOT_IN_NUMBERS if one in text]
+        )
         parameters = {"separator": self.separator, "name": self.header[0] if self.header else None}
         try:
             fetched = self.database.fetch(query, self.scratch, **parameters)
@@ -131,7 +136,7 @@ class Delimited(Grid):
         return Block(columns, lambda row: self.block(self._rows(text, line), {}, last).place(row))
 
 
-def _query(readings: Readings, width: int, named: int) -> str:
+def _query(readings: Readings, width: int, named: int, suspects: list[str]) -> str:
     """SQL for each column's plain numbers and its other cells. It holds nothing of the user's."""
     cells = [f"c{j}" for j in range(width)]
     unusual = [
@@ -142,7 +147,10 @@ def _query(readings: Readings, width: int, named: int) -> str:
     selected = [f"coalesce({' OR '.join(unusual)}, false) AS unusual"]
     for j, reading in readings.items():
         if reading.kind == "number":
-            selected.append(f"{_plain_number(cells[j], reading.style)} AS number{j}")
+            number = _plain_number(cells[j], reading.style)
+            for suspect in suspects:
+                number = f"CASE WHEN NOT contains(c{j}, '{suspect}') THEN {number} END"
+            selected.append(f"{number} AS number{j}")
             selected.append(f"CASE WHEN number{j} IS NULL THEN c{j} END AS text{j}")
         else:
             selected.append(f"c{j} AS text{j}")
@@ -157,17 +165,13 @@ def _query(readings: Readings, width: int, named: int) -> str:
 def _plain_number(cell: str, decimal: str | None) -> str:
     if decimal is None:
         return f"CASE WHEN regexp_full_match({cell}, '-?[0-9]+') THEN CAST({cell} AS DOUBLE) END"
-    other = OTHER_MARK[decimal]
     grouped = f"regexp_full_match({cell}, '-?{GROUPED[decimal]}([{decimal}][0-9]+)?')"
-
-    def cast(text: str) -> str:
-        pointed = text if decimal == "." else f"replace({text}, ',', '.')"
-        return f"TRY_CAST({pointed} AS DOUBLE)"
-
-    ungrouped = f"replace({cell}, '{other}', '')"
+    if decimal == ".":
+        rest = f"CASE WHEN {grouped} THEN CAST(replace({cell}, ',', '') AS DOUBLE) END"
+        return f"coalesce(TRY_CAST({cell} AS DOUBLE), {rest})"
     return (
-        f"CASE WHEN NOT (contains({cell}, '{other}') OR contains({cell}, '_')) THEN {cast(cell)} "
-        f"WHEN {grouped} THEN {cast(ungrouped)} END"
+        f"CASE WHEN NOT contains({cell}, '.') THEN TRY_CAST(replace({cell}, ',', '.') AS DOUBLE) "
+        f"WHEN {grouped} THEN CAST(replace(replace({cell}, '.', ''), ',', '.') AS DOUBLE) END"
     )
 
 
@@ -189,4 +193,8 @@ def _find_separator(text: str) -> str:
         widths = Counter(len(cells) for cells in islice(reader, _HEAD_LINES) if len(cells) > 1)
         return max(widths.values(), default=0)
 
+    name, *cells = text.split("\n", _HEAD_LINES)[:_HEAD_LINES]
+    if not set(name) & set(_SEPARATORS) and all(map(is_value, filter(None, map(clean, cells)))):
+        # One column, whose commas belong to its numbers.
+        return "\t"
     return max(_SEPARATORS, key=agreeing)

@@ -85,7 +85,7 @@ class Grid(Source):
         return None if line is None else lines.index(line)
 
     def _names(self) -> tuple[str, ...]:
-        written = [" ".join(tidy(cell).split()) for cell in self.header]
+        written = [tidy(cell) for cell in self.header]
         written = written or [""] * max(len(row.cells) for row in self.body)
         while not written[-1] and not any(
             "".join(row.cells[len(written) - 1 :]).strip() for row in self.body

@@ -38,27 +38,26 @@ def find_header(rows: Sequence[Row], given: int | None) -> tuple[int, int]:
     group headings have fewer distinct cells, and units come after the names.
     """
     looks = _looks(rows[: _REACH + _EVIDENCE])
-    widest = max(look.filled for look in looks)
-    full = [k for k, look in enumerate(looks) if look.filled > widest / 2]
-    wordy = [k for k in full if k < _REACH and looks[k].words > looks[k].values]
-    # Details of an export can look like a small table, but an empty row sets them apart.
-    apart = [k for k in wordy if k and rows[k].line > rows[k - 1].line + 1]
-    if given is not None:
-        header = given
-    elif not wordy:
-        header = full[0]
-    else:
-        start = apart[0] if apart and widest <= 4 and looks[apart[0]].values == 0 else wordy[0]
-        if full[0] < start and start not in apart and not looks[start].words > 1 and widest > 4:
-            # The names are numbers, such as years, and a stray word only looked like one.
-            start = full[0]
-        header = start
-        while header + 1 in wordy and looks[header + 1].distinct > looks[header].distinct:
-            header += 1
+    header = _likeliest(rows, looks) if given is None else given
     first = header + 1
     while first < len(looks) - 1 and _are_units(rows[first], looks[first]):
         first += 1
     return header, first
+
+
+def _likeliest(rows: Sequence[Row], looks: Sequence[_Look]) -> int:
+    widest = max(look.filled for look in looks)
+    full = [k for k, look in enumerate(looks) if look.filled > widest / 2]
+    wordy = [k for k in full if k < _REACH and looks[k].words > looks[k].values]
+    if widest <= 2:
+        # Details of an export look like a table this narrow. Only an empty row sets them apart.
+        for k in wordy:
+            if k and rows[k].line > rows[k - 1].line + 1:
+                return k
+    data = (k for k in full if looks[k].values > looks[k].words and looks[k].filled > widest / 1.5)
+    first = next(data, _REACH)
+    # Where the names are numbers, such as years, no row of words comes first.
+    return max((k for k in wordy if k < first), key=lambda k: looks[k].distinct, default=full[0])
 
 
 def _are_units(row: Row, look: _Look) -> bool:

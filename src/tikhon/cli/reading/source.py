@@ -118,7 +118,7 @@ class Source(ABC):
     def settle(
         self, columns: Iterable[int], expected: Readings | None = None
     ) -> dict[int, Reading]:
-        """How to read each column. ``expected`` fixes kinds, as a fitted model or an option does."""
+        """How to read each column. ``expected`` fixes kinds, as a model or an option does."""
         expected, readings, unsure = expected or {}, {}, []
         for j in columns:
             cells = [] if j in self.typed else list(dict.fromkeys(self.head(j)))

@@ -1,6 +1,7 @@
 """One sheet of a spreadsheet file."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,13 @@ class Workbook(Grid):
 
     def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
         super().__init__(label, options)
-        cells = self._cells(path)
-        self.begin([Row(k, list(map(_text, row))) for k, row in enumerate(cells, 1)], whole=True)
+        self.begin(self._rows(path), whole=True)
 
     def blocks(self, readings: Readings) -> Iterator[Block]:
         yield self.block(self.body, readings, last=True)
 
-    def _cells(self, path: Path) -> list[list[Any]]:
-        from python_calamine import CalamineError, CalamineWorkbook
+    def _rows(self, path: Path) -> list[Row]:
+        from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
         try:
             with path.open("rb") as file:
@@ -32,17 +32,34 @@ class Workbook(Grid):
             names = book.sheet_names
             if (chosen := self.options.sheet) is not None:
                 names = [look_up("sheet", chosen, {name: name for name in names})]
+            sheets = []
             for name in names:
-                if (sheet := book.get_sheet_by_name(name)).height:
-                    if len(names) > 1:
-                        self.note(f"Read the sheet {name!r}. --sheet chooses another.")
-                    return sheet.to_python(skip_empty_area=False)
+                sheets.append(sheet := book.get_sheet_by_name(name, load_merged_cells=False))
+                # Cover sheets and notes are no tables.
+                if sheet.height > 2 and sheet.width > 1:
+                    break
+            else:
+                sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+            merged = []
+            with suppress(MergedCellsNotSupported):
+                merged = book.get_sheet_by_name(
+                    sheet.name, load_merged_cells=True
+                ).merged_cell_ranges
         except CalamineError as error:
             raise InputError(
                 f"{self.label} can't be read as a spreadsheet ({error}). If it is a zip archive, "
                 "unpack it; if it has a password, save it without one."
             ) from error
-        return []
+        if len(names) > 1:
+            self.note(f"Read the sheet {sheet.name!r}. --sheet chooses another.")
+        top, left = sheet.start or (0, 0)
+        rows = [Row(k, list(map(_text, row))) for k, row in enumerate(sheet.to_python(), top + 1)]
+        for (first, column), (last, other) in merged:
+            # A cell merged downwards is stored once, but belongs to each of its rows.
+            if column == other and first >= top and 0 <= column - left < sheet.width:
+                for row in rows[first - top + 1 : last - top + 1]:
+                    row.cells[column - left] = rows[first - top].cells[column - left]
+        return rows
 
 
 def _text(cell: Any) -> str:
