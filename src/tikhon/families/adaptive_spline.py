@@ -37,5 +37,5 @@ class AdaptiveSplinePath(SplinePath):
         return self.flex.dof
 
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        local = knob["alpha"] / self.flex.values[self.ties.index]
+        local = knob["alpha"] / self.flex.values[self.ties.owners]
         return super().details(knobs, knob) | {"local_alpha": local}

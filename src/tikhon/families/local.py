@@ -203,7 +203,7 @@ class LocalPath(Path):
         def of_block(rows: IntArray) -> FloatArray:
             weights, y = self.sample.weights[rows], self.y[rows]
             fits = refits(
-                smoother.cloud, self.ties.index[rows], weights, y, bandwidths, smoother.rule
+                smoother.cloud, self.ties.owners[rows], weights, y, bandwidths, smoother.rule
             )
             totals, block = np.empty((len(bandwidths), 2)), np.empty((len(bandwidths), len(rows)))
             for k, (fitted, own, block[k]) in enumerate(fits):

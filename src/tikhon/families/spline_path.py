@@ -143,7 +143,7 @@ class SplinePath(Path):
 
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
         precision = self._solve(knob["alpha"] * self.scale)[1].precision + self.chain.weights
-        return {"leverage": self.sample.weights / precision[self.ties.index]}
+        return {"leverage": self.sample.weights / precision[self.ties.owners]}
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return KeptFolds(self, splits)
@@ -163,7 +163,7 @@ class SplinePath(Path):
 
     def _left_out(self, others: Others, rows: Rows) -> FloatArray:
         """What the other knots, and the other rows at its own knot, predict for each row."""
-        ties, index = self.ties, self.ties.index[rows]
+        ties, index = self.ties, self.ties.owners[rows]
         mean = others.mean[index]
         if len(ties.points) == len(self.sample):
             return mean + self.level

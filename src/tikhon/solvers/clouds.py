@@ -125,7 +125,8 @@ class Scatter(Cloud):
     """Several columns. A block's sums are one matrix product over the points within its reach."""
 
     def blocks(self, queries: FloatArray) -> list[IntArray]:
-        size, done = int(np.clip(2**20 // len(self.points), 32, 256)), []
+        size = int(np.clip(2**20 // len(self.points), 32, 256))
+        done: list[IntArray] = []
         pending = [np.arange(len(queries))]
         while pending:
             rows = pending.pop()

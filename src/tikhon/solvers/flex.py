@@ -47,7 +47,7 @@ def learn_flex(chain: Chain, penalty: float, within: float, rows: int) -> Flex:
             _gather(v, left, right, share, nodes) + 1e-9 for v in (energy / noise, freedom)
         )
         slope = held - due - prior @ heights
-        # The logarithmic mean as the curvature makes a step without the prior Schall's.
+        # This is near the logarithmic mean, with which a step is the log of the ratio.
         curvature = np.diag(np.maximum((held + due + 4 * np.sqrt(held * due)) / 6, 1e-3))
         heights += np.clip(1.5 * np.linalg.solve(curvature + prior, slope), -3, 3)
         heights = np.clip(heights, -_MAX_LOG_FLEX * chain.order, _MAX_LOG_FLEX * chain.order)
@@ -83,6 +83,5 @@ def _gather(
     values: FloatArray, left: IntArray, right: IntArray, share: FloatArray, nodes: int
 ) -> FloatArray:
     """Split each stretch's value between the nodes on either side."""
-    return np.bincount(left, values * (1 - share), nodes) + np.bincount(
-        right, values * share, nodes
-    )
+    parts = np.append(values * (1 - share), values * share)
+    return np.bincount(np.append(left, right), parts, nodes).astype(np.float64)

@@ -7,10 +7,13 @@ the window slides, and made afresh at each anchor, before rounding can build up.
 ``inner``, ``outer`` and ``reach`` describe the window, as in ``Window``.
 """
 
+from typing import cast
+
+import numba
 import numpy as np
 
 from tikhon.plain import FloatArray, IntArray
-from tikhon.solvers.jit import jit
+from tikhon.solvers.jit import F, cached, jit
 
 _TERMS = 24
 _RECIPROCALS = 1 / np.arange(1.0, _TERMS + 1)
@@ -22,8 +25,19 @@ _FEW_POINTS, _FEW_QUERIES = 24, 3
 _FAINT = 1e-4
 _CHUNK = 256
 
+Five = tuple[float, float, float, float, float]
+"""The sums of 1, u, uu, y and uy."""
+Anchor = tuple[float, float, bool]
+"""The centre and the scale of t, and whether the window is Gaussian."""
 
-@jit
+
+def _inline(function: F) -> F:
+    """For steps that allocate nothing: counting references to their arrays would outcost them."""
+    options = {"fastmath": {"reassoc", "contract", "arcp"}, "forceinline": True, "_nrt": False}
+    return cast(F, cached(numba.njit, function, **options))
+
+
+@_inline
 def _directly(
     points: FloatArray,
     weights: FloatArray,
@@ -32,7 +46,7 @@ def _directly(
     radius: float,
     span: tuple[int, int, int],
     window: tuple[int, int],
-) -> tuple[float, float, float, float, float]:
+) -> Five:
     (low, high, skip), (inner, outer) = span, window
     one = u = uu = total = uy = 0.0
     for j in range(low, high):
@@ -49,14 +63,14 @@ def _directly(
     return one, u, uu, total, uy
 
 
-@jit
+@_inline
 def _gather(
     points: FloatArray,
     weights: FloatArray,
     y: FloatArray,
     low: int,
     high: int,
-    anchor: tuple[float, float, bool],
+    anchor: Anchor,
     moments: FloatArray,
     side: int,
     scratch: FloatArray,
@@ -94,7 +108,7 @@ def _gather(
             moments[side + 1, k] += with_y
 
 
-@jit
+@_inline
 def _series(series: FloatArray, at: float, ratio: float, inner: int, outer: int) -> None:
     """The window at ``u = (t - at) * ratio`` in powers of t; a Gaussian less ``exp(-t**2 / 2)``."""
     if inner == 0:
@@ -118,21 +132,31 @@ def _series(series: FloatArray, at: float, ratio: float, inner: int, outer: int)
             p1, p2, p3 = p0, p1, p2
 
 
-@jit
-def _dot(
-    series: FloatArray, moments: FloatArray, side: int
-) -> tuple[float, float, float, float, float]:
+@_inline
+def _from_moments(
+    series: FloatArray,
+    moments: FloatArray,
+    anchor: Anchor,
+    query: float,
+    radius: float,
+    window: tuple[int, int],
+) -> Five:
+    (centre, scale, _), (inner, outer) = anchor, window
+    at = (query - centre) / scale
     one = t = tt = total = ty = 0.0
-    for k in range(len(series)):
-        one += series[k] * moments[side, k]
-        t += series[k] * moments[side, k + 1]
-        tt += series[k] * moments[side, k + 2]
-        total += series[k] * moments[side + 1, k]
-        ty += series[k] * moments[side + 1, k + 1]
-    return one, t, tt, total, ty
+    for side in range(0, 4 if inner == 3 else 2, 2):
+        _series(series, at, (1 - side) * scale / radius, inner, outer)
+        for k in range(len(series)):
+            one += series[k] * moments[side, k]
+            t += series[k] * moments[side, k + 1]
+            tt += series[k] * moments[side, k + 2]
+            total += series[k] * moments[side + 1, k]
+            ty += series[k] * moments[side + 1, k + 1]
+    uu = scale * scale * (tt - at * (2 * t - at * one))
+    return one, scale * (t - at * one), uu, total, scale * (ty - at * total)
 
 
-@jit
+@_inline
 def _seek(points: FloatArray, at: int, bound: float) -> int:
     """The first point that is not below ``bound``, by galloping from ``at``."""
     low, high, step = at, at, 1
@@ -146,7 +170,7 @@ def _seek(points: FloatArray, at: int, bound: float) -> int:
     return low
 
 
-@jit
+@_inline
 def _run_end(queries: FloatArray, radii: FloatArray, start: int, near: float) -> int:
     stop, radius = start + 1, radii[start]
     while (
@@ -177,43 +201,36 @@ def window_sums(
     terms, gaussian, split = inner * outer + 1 if inner else _TERMS, inner == 0, inner == 3
     series, moments, scratch = np.empty(terms), np.empty((4, terms + 2)), np.empty(3 * _CHUNK)
     sums, near = np.empty((5, len(queries))), _NEAR_GAUSSIAN if gaussian else _NEAR
-    low = middle = high = stop = held_low = held_middle = held_high = np.intp(0)
-    anchor, anchored, shared, peak = (0.0, 1.0, gaussian), False, False, 0.0
+    low = middle = high = stop = 0
+    anchor, held, anchored, shared, peak = (0.0, 1.0, gaussian), (0, 0, 0), False, False, 0.0
     for i in range(len(queries)):
         query, radius, skip = queries[i], radii[i], skips[i]
         if i == stop:
             stop, anchored = _run_end(queries, radii, i, near), False
-            anchor = ((query + queries[stop - 1]) / 2, radius, gaussian)
+            anchor = (query + queries[stop - 1]) / 2, radius, gaussian
             shared = stop - i >= _FEW_QUERIES
         low = _seek(points, low, query - reach * radius)
         high = _seek(points, high, np.nextafter(query + reach * radius, np.inf))
         one = u = uu = total = uy = 0.0
         if shared and high - low > _FEW_POINTS:
-            centre, scale, _ = anchor
             # An odd power of the distance makes a different series on each side of the query.
             middle = _seek(points, middle, query) if split else low
             if not anchored:
-                moments[:] = 0
-                held_low, held_middle, held_high, anchored, peak = middle, middle, middle, True, 0.0
+                moments[:], held, anchored, peak = 0, (middle, middle, middle), True, 0.0
                 if gaussian:
-                    first = _seek(points, low, centre - (reach + near) * scale)
-                    last = _seek(points, high, centre + (reach + near) * scale)
+                    first = _seek(points, low, anchor[0] - (reach + near) * anchor[1])
+                    last = _seek(points, high, anchor[0] + (reach + near) * anchor[1])
                     _gather(points, weights, y, first, last, anchor, moments, 0, scratch)
             if not gaussian:
-                _gather(points, weights, y, held_high, high, anchor, moments, 0, scratch)
+                _gather(points, weights, y, held[2], high, anchor, moments, 0, scratch)
                 peak = max(peak, moments[0, 0] + moments[2, 0])
-                _gather(points, weights, y, middle, held_middle, anchor, moments, 0, scratch)
+                _gather(points, weights, y, middle, held[1], anchor, moments, 0, scratch)
                 if split:
-                    _gather(points, weights, y, held_middle, middle, anchor, moments, 2, scratch)
-                    _gather(points, weights, y, low, held_low, anchor, moments, 2, scratch)
-                held_low, held_middle, held_high = low, middle, high
-            peak, at = max(peak, moments[0, 0] + moments[2, 0]), (query - centre) / scale
-            for side in range(1 + split):
-                _series(series, at, (1 - 2 * side) * scale / radius, inner, outer)
-                part = _dot(series, moments, 2 * side)
-                one, total = one + part[0], total + part[3]
-                u, uy = u + scale * (part[1] - at * part[0]), uy + scale * (part[4] - at * part[3])
-                uu += scale * scale * (part[2] - at * (2 * part[1] - at * part[0]))
+                    _gather(points, weights, y, held[1], middle, anchor, moments, 2, scratch)
+                    _gather(points, weights, y, low, held[0], anchor, moments, 2, scratch)
+                held = low, middle, high
+            peak = max(peak, moments[0, 0] + moments[2, 0])
+            one, u, uu, total, uy = _from_moments(series, moments, anchor, query, radius, window)
             if skip >= 0:
                 one, total = one - weights[skip], total - weights[skip] * y[skip]
         if one <= _FAINT * peak:
@@ -232,7 +249,7 @@ def radii_holding(
     ``cumulative[j]`` is the weight of the points before j.
     """
     radii, count = np.empty(len(queries)), len(points)
-    low = high = max(_seek(points, np.intp(0), queries[0]) - 1, 0)
+    low = high = max(_seek(points, 0, queries[0]) - 1, 0)
     for i in range(len(queries)):
         query, target = queries[i], targets[i]
         while high < count and (high == low or points[high] - query <= query - points[low]):

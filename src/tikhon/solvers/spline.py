@@ -85,13 +85,13 @@ class Chain:
             parts = [self._lanes(batch, np.empty(0, np.intp))[0] for batch in _batches(penalties)]
             return Totals(*np.concatenate(parts, axis=1)[:, : len(penalties)])
 
-        def at(penalty: float) -> tuple[float, ...]:
+        def at(penalty: float) -> FloatArray:
             table, objective, volume = self._smooth(penalty)
             precision, total = table[:, -2], table[:, -2] + self.weights
             error = self.weights @ ((self.y - table[:, -1]) * (precision / total)) ** 2
             # The prior is conditioned on the curve's closing, whose chance depends on the penalty.
             closing = -np.log(_give(penalty)) if self.periodic else 0
-            return error, np.sum(self.weights / total), objective, volume + closing
+            return np.array([error, np.sum(self.weights / total), objective, volume + closing])
 
         return Totals(*np.transpose(map_threads(at, penalties, self._work * len(penalties))))
 

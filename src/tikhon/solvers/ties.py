@@ -10,7 +10,7 @@ from tikhon.plain import FloatArray, IntArray
 class Ties(NamedTuple):
     """The distinct ``points`` in order, with their total ``weights`` and the ``means`` of y.
 
-    ``order`` sorts the rows, and ``index`` is each row's point. ``within`` is the weighted sum of
+    ``order`` sorts the rows, and ``owners`` has each row's point. ``within`` is the weighted sum of
     squares of y about those means.
     """
 
@@ -18,7 +18,7 @@ class Ties(NamedTuple):
     weights: FloatArray
     means: FloatArray
     order: IntArray
-    index: IntArray
+    owners: IntArray
     within: float
 
 
@@ -28,12 +28,12 @@ def merge_ties(x: FloatArray, y: FloatArray, weights: FloatArray) -> Ties:
     x, y, weights = x[order], y[order], weights[order]
     differs = x[1:] != x[:-1]
     fresh = np.append(True, differs if x.ndim == 1 else differs.any(axis=1))
-    index = np.empty(len(y), dtype=np.intp)
+    owners = np.empty(len(y), dtype=np.intp)
     if fresh.all():
-        index[order] = np.arange(len(y))
-        return Ties(x, weights, y, order, index, 0.0)
-    index[order] = ranks = np.cumsum(fresh) - 1
+        owners[order] = np.arange(len(y))
+        return Ties(x, weights, y, order, owners, 0.0)
+    owners[order] = ranks = np.cumsum(fresh) - 1
     starts = np.flatnonzero(fresh)
     totals = np.add.reduceat(weights, starts)
     means = np.add.reduceat(weights * y, starts) / totals
-    return Ties(x[starts], totals, means, order, index, float(weights @ (y - means[ranks]) ** 2))
+    return Ties(x[starts], totals, means, order, owners, float(weights @ (y - means[ranks]) ** 2))

@@ -74,7 +74,7 @@ class Sums(NamedTuple):
         """With more weight at each query itself, and the weighted sum of its y."""
         return self._replace(one=self.one + weight, y=self.y + total)
 
-    def put(self, where: BoolArray | slice, other: "Sums") -> "Sums":
+    def put(self, where: BoolArray, other: "Sums") -> "Sums":
         merged = Sums(*(part.copy() for part in self))
         for part, new in zip(merged, other, strict=True):
             part[where] = new
@@ -95,6 +95,7 @@ class Line(NamedTuple):
             return cls(share, np.zeros_like(sums.u))
         centre, width = sums.u * share[:, None], sums.u.shape[1]
         scatter = sums.uu * share[:, None, None] - centre[:, :, None] * centre[:, None, :]
+        lever: FloatArray
         if width == 1:
             lever = centre / np.maximum(scatter[:, 0], sums.blur[:, None])
         else:
