@@ -56,8 +56,10 @@ def test_leave_one_out_matches_r():
 
 
 @pytest.mark.parametrize("arguments", SERIES)
-def test_leave_one_out_equals_refitting(arguments):
+@pytest.mark.parametrize("missing", [False, True])
+def test_leave_one_out_equals_refitting(arguments, missing):
     x, y = wave(30)
+    x[0] = np.nan if missing else x[0]
     recipe = tk.SeriesRegressor(**arguments).recipe()
     path = recipe.family.path(recipe.prepare(Dataset(as_table(x), y, weights_for(30))).sample)
     widths = {"width": arguments["width"]} if "width" in arguments else {}

@@ -15,6 +15,8 @@ from tikhon.plain import FloatArray, IntArray, Knobs
 from tikhon.solvers.nested import Nested
 from tikhon.solvers.ridge import Spectrum
 
+# A leverage this near to 1 can't be told from it.
+_RESOLUTION = 1e-9
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -69,7 +71,7 @@ class Truncations:
         """
         nested, z = self.nested, z - self.mean[:-1]
         fitted, reach = np.empty((2, len(knobs), len(y)))
-        resolution = np.full(len(knobs), 1e-9)
+        resolution = np.full(len(knobs), _RESOLUTION)
         if (free := knobs["alpha"] == 0).any():
             ranks = nested.ranks[self.counts(knobs["terms"][free])]
             kept = (np.arange(len(nested.scores)) < ranks[:, None]).astype(np.float64)
@@ -88,7 +90,23 @@ class Truncations:
         reach[lone], fitted[lone] = 1, np.inf
         fitted /= reach
         fitted += y
+        if free.any() and len(self.design.indicators):
+            rows, effects = self._own_effects(knobs[free], z, shares)
+            fitted[np.ix_(free, rows)] = y[rows] - effects.T
         return fitted.T, reach.T
+
+    def _own_effects(
+        self, knobs: Knobs, centred: FloatArray, shares: FloatArray
+    ) -> tuple[IntArray, FloatArray]:
+        """The rows that have an indicator to themselves, and the effects that leave with them.
+
+        Like a level that was never seen, such a row gets the others' average effect.
+        """
+        lead = len(self.design.indicators)
+        basis = centred[:, :lead] @ self.nested.directions[:lead, : self.nested.ranks[lead]]
+        rows = np.flatnonzero(shares * (1 + np.sum(basis**2, axis=1)) > 1 - _RESOLUTION)
+        gaps = centred[rows, :lead] / (1 - shares[rows, None])
+        return rows, gaps @ self.solve(knobs)[0][:lead]
 
     def _penalized(self, knobs: Knobs) -> Iterator[tuple[IntArray, Spectrum]]:
         """The penalized candidates, in groups that share a spectrum."""
