@@ -61,7 +61,7 @@ def main(samples=1000):
     print("| Estimate |", " | ".join(results), "|\n|---|" + "---|" * len(results))
     for name in METHODS:
         cells = [
-            "{:.2f} / {:.3g}".format(*np.percentile(ratios[name], [50, 95]))
+            "{:.2f} / {:,.2f} / {:,.1f}".format(*np.percentile(ratios[name], [50, 95, 99]))
             if name in ratios
             else ""
             for ratios in results.values()
