@@ -198,7 +198,8 @@ class GlmPath(IterativePath):
         return Uncertainty(centre, directions, np.full(len(used), noise), base, exact)
 
     def validation(self, splits: Sequence[Split]) -> Validation:
-        if self.terms.design.depends_on_rows:
+        # Which minimum a nonconvex fit finds depends on every step of the way there.
+        if self.terms.design.depends_on_rows or not self.terms.penalty.convex:
             return SeparateFolds(self, splits)
         return JointFolds(self, splits)
 
@@ -224,9 +225,7 @@ class JointFolds(SeparateFolds):
         self.apart = np.flatnonzero(((spreads > 0) & (spreads < _SHRUNK)).any(axis=1))
         joint = np.setdiff1d(np.arange(len(shares)), self.apart)
         count = max(1 if path.problem.small else cores(), -(-len(joint) // _MAX_TOGETHER))
-        # Each nonconvex fit comes down its own ladder.
-        count = min(count, len(joint)) if path.terms.penalty.convex else len(joint)
-        self.groups = np.array_split(joint[::-1], count)
+        self.groups = np.array_split(joint[::-1], min(count, len(joint)))
         self.places = {}
         for group in self.groups:
             solver = GlmPaths(path.problem, shares[group], scales[group])

@@ -1,18 +1,21 @@
 """Squared loss with the lasso or any other penalty, on tall data: the rows are read once."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from tikhon.contracts import Split, Validation
 from tikhon.data.moments import Moments, moments
-from tikhon.families.fold_moments import MomentValidation
+from tikhon.families.fold_moments import FoldMoments, MomentValidation
 from tikhon.families.glm import GlmPath
 from tikhon.families.iterative import SeparateFolds
-from tikhon.plain import FloatArray, IntArray, Knobs
+from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, is_sparse
 from tikhon.solvers.gram_path import GramPath
 from tikhon.solvers.warm_starts import Fits
+
+# The folds' Gram matrices are kept between rounds of a search up to this many numbers.
+_KEPT_VALUES = 2**27
 
 
 class MomentPath(GlmPath):
@@ -30,7 +33,7 @@ class MomentPath(GlmPath):
 
     @cached_property
     def solver(self) -> GramPath:
-        return GramPath(self.moments, self.charges, self.terms.scale)
+        return GramPath(lambda: self.moments, self.charges, self.terms.scale)
 
     @property
     def top(self) -> float:
@@ -70,11 +73,49 @@ class MomentFolds(MomentValidation):
         self.charges, self.scale = path.charges, path.terms.scale
         self.solvers: dict[int, GramPath] = {}
 
+    @cached_property
+    def folds(self) -> FoldMoments:
+        rows, width = self.z.shape
+        square = width > 128 and 3 * len(self.splits) * width > rows
+        kind = MomentsByDifference if square else FoldMoments
+        return kind(self.z, self.sample.y, self.sample.weights, self.splits)
+
     def solve(self, split: int, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
-        solver = self.solvers.get(split) or GramPath(
-            self.folds.train(split), self.charges, self.scale
-        )
+        read = partial(self.folds.train, split)
+        solver = self.solvers.get(split) or GramPath(read, self.charges, self.scale)
         if self.folds.small:
             self.solvers[split] = solver
         fits = solver.fits(knobs["alpha"])
         return fits.coef, fits.intercept
+
+
+class MomentsByDifference(FoldMoments):
+    """Training moments as the whole less the other rows, where keeping every fold's own would
+    take more memory than the data."""
+
+    def __init__(
+        self, z: Matrix, y: FloatArray, weights: FloatArray, splits: Sequence[Split]
+    ) -> None:
+        self.z, self.y, self.weights, self.splits, self.cells = z, y, weights, splits, []
+        self.small = len(splits) * z.shape[1] ** 2 <= _KEPT_VALUES
+        self.total = moments(z, y, weights)
+
+    def whole(self) -> Moments:
+        return self.total
+
+    def train(self, split: int) -> Moments:
+        rows, total = self.splits[split].train, self.total
+        others = np.flatnonzero(np.bincount(rows, minlength=len(self.y)) == 0)
+        if len(rows) + len(others) > len(self.y) or len(others) > len(rows) or is_sparse(self.z):
+            return super().train(split)
+        block = np.column_stack([self.z[others], self.y[others]]) - total.mean
+        weights = self.weights[others]
+        weight = total.weight - weights.sum()
+        shift = -(weights @ block) / weight
+        block = np.vstack([block * np.sqrt(weights)[:, None], shift * np.sqrt(weight)])
+        cross = block.T @ block
+        np.subtract(total.cross, cross, out=cross)
+        # Where the other rows hold nearly all of a column's spread, the digits are gone.
+        if (cross.diagonal() < 1e-3 * total.cross.diagonal()).any():
+            return super().train(split)
+        return Moments(weight, total.mean + shift, cross)

@@ -6,6 +6,7 @@ or near the model at either.
 """
 
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from tikhon.losses import Squared
 from tikhon.plain import BoolArray, FloatArray, IntArray, is_sparse
 from tikhon.solvers.glm_problem import Problem
 from tikhon.solvers.newton import Batch, Stepper, minimize
-from tikhon.solvers.precision import FINAL, QUICK, TIGHT, Precision
+from tikhon.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision
 from tikhon.solvers.ridge_steps import ByConjugateGradients
 from tikhon.solvers.warm_starts import Fits, rungs
 
@@ -76,14 +77,14 @@ class GlmPaths:
         return np.array(list(map(self.charges.flattening, pulls, self.scales, self.bends)))
 
     def fits(self, alphas: FloatArray, which: int) -> Fits:
-        solutions = self._at(alphas)
-        used = np.zeros(len(self.everything), bool)
-        for solution in solutions:
-            used[solution.columns] |= solution.weights[which].any(axis=0)
-        used[0] = True
-        columns = np.flatnonzero(used)
-        weights = [Solution(s.columns, s.weights[which, None]).on(columns)[0] for s in solutions]
-        return self.problem.in_units(columns, np.stack(weights))
+        runs = []
+        for _, same in groupby(self._at(alphas), lambda solution: id(solution.columns)):
+            run = list(same)
+            weights = np.array([solution.weights[which] for solution in run])
+            used = weights.any(axis=(0, 1))
+            runs.append(Solution(run[0].columns[used], weights[:, :, used]))
+        columns = np.unique(np.concatenate([[0], *(run.columns for run in runs)]))
+        return self.problem.in_units(columns, np.concatenate([run.on(columns) for run in runs]))
 
     def final(self, alpha: float, which: int) -> Fits:
         """One set's fit, to full precision."""
@@ -213,7 +214,7 @@ class GlmPaths:
             scales,
             starts.reshape(scales.shape) * (scales > 0),
         )
-        floor = self.null_loss * (1e-5 if isinstance(self.target.loss, Squared) else 1e-3)
+        floor = self.null_loss * (1e-5 if isinstance(self.target.loss, Squared) else 3e-2)
         stepper = self._stepper_for(columns, precision.dtype)
         return minimize(stepper, batch, precision, floor + 1e-14).reshape(starts.shape)
 
@@ -244,7 +245,7 @@ class GlmPaths:
         # The deviance of large counts is a small difference of large terms.
         bounded = loss.classes or isinstance(loss, Squared)
         single = bounded and QUICK.suits(alpha, top, self.null_loss)
-        return QUICK if single else QUICK._replace(dtype=np.float64)
+        return QUICK if single else DOUBLE
 
     def _anchors_around(self, alpha: float) -> tuple[float, float | None]:
         below = next((anchor for anchor in self.anchors if anchor <= alpha), None)

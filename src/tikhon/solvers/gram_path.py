@@ -1,5 +1,6 @@
 """Penalized least squares along a path, from the moments of the rows alone."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -9,43 +10,54 @@ from tikhon.data.moments import Moments
 from tikhon.data.scaling import reciprocal
 from tikhon.plain import FloatArray, IntArray
 from tikhon.solvers import descent
-from tikhon.solvers.precision import FINAL, QUICK, TIGHT, Precision, unconverged
+from tikhon.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision, unconverged
 from tikhon.solvers.warm_starts import Charges, Fits, rungs
 
 # Up to this many columns a tight tolerance costs next to nothing.
 _FEW_COLUMNS = 64
+# With more rows than columns, a small gain leaves less error in the held-out rows.
+_TALL = QUICK._replace(inner=2e-6)
 
 
 class GramPath:
-    """``scale`` is what the penalty multiplies each coefficient by: by default, its spread."""
+    """``scale`` is what the penalty multiplies each coefficient by: by default, its spread.
 
-    def __init__(self, sums: Moments, charges: Charges, scale: FloatArray | None) -> None:
-        width, spread = len(charges.factors), sums.spread
-        self.sums, self.charges, self.units = sums, charges, descent.units_of(charges)
+    Only a Gram matrix is kept, so ``read`` is called again if another precision is needed.
+    """
+
+    def __init__(
+        self, read: Callable[[], Moments], charges: Charges, scale: FloatArray | None
+    ) -> None:
+        sums, width = read(), len(charges.factors)
+        self.read, self.charges, self.units = read, charges, descent.units_of(charges)
+        self.mean, spread = sums.mean, sums.spread
         self.reach = reciprocal(spread[:width])
         self.scales = (spread[:width] if scale is None else scale) * self.reach
         self.target = sums.cross[width, :width] * self.reach / sums.weight
         self.variance = float(spread[width] ** 2)
         self.grams: dict[Any, FloatArray] = {}
         self.alphas, self.weights = np.array([np.inf]), np.zeros((1, width))
+        if width > _FEW_COLUMNS:
+            self.gram(np.float32, sums)
+        if width <= _FEW_COLUMNS or not charges.factors.all():
+            self.gram(np.float64, sums)
         if not charges.factors.all():
             free = self.scales * (charges.factors == 0)
             self.weights = self._follow(np.zeros(1), self.weights, _FROM_FIRST, FINAL, free)[1:]
 
-    def gram(self, dtype: Any = np.float64) -> FloatArray:
+    def gram(self, dtype: Any = np.float64, sums: Moments | None = None) -> FloatArray:
         """The columns' correlations."""
         if dtype not in self.grams:
-            width, reach = len(self.reach), self.reach / np.sqrt(self.sums.weight)
-            gram = self.grams[dtype] = np.empty((width, width), dtype)
-            descent.scale_both_ways(self.sums.cross, reach, gram)
+            sums = sums or self.read()
+            gram = self.grams[dtype] = np.empty((len(self.reach),) * 2, dtype)
+            descent.scale_both_ways(sums.cross, self.reach / np.sqrt(sums.weight), gram)
         return self.grams[dtype]
 
     @cached_property
     def top(self) -> float:
-        free = np.flatnonzero(self.weights[0])
-        explained = self.weights[0, free] * self.reach[free] @ self.sums.cross[free, :-1]
-        gradient = explained * self.reach / self.sums.weight - self.target
-        return self.charges.flattening(self.charges.pulls(gradient, self.scales), self.scales, 1)
+        explained = self.gram() @ self.weights[0] if self.weights[0].any() else 0
+        pulls = self.charges.pulls(explained - self.target, self.scales)
+        return self.charges.flattening(pulls, self.scales, 1)
 
     def fits(self, alphas: FloatArray) -> Fits:
         return self._in_units(self._at(alphas))
@@ -74,8 +86,8 @@ class GramPath:
             # Coming down in steps keeps few weights moving, which beats one leap.
             fresh = np.append(rungs(self.top, fresh[0] * 2)[4:48:4], fresh)
         single = QUICK.suits(fresh, self.top, self.variance)
-        self._add(fresh[single], QUICK)
-        return self._add(fresh[~single], QUICK._replace(dtype=np.float64))
+        self._add(fresh[single], _TALL)
+        return self._add(fresh[~single], DOUBLE)
 
     def _add(self, fresh: FloatArray, precision: Precision) -> None:
         if not len(fresh):
@@ -113,7 +125,7 @@ class GramPath:
 
     def _in_units(self, weights: FloatArray) -> Fits:
         coef = weights * self.reach
-        intercept = self.sums.mean[-1] - coef @ self.sums.mean[:-1]
+        intercept = self.mean[-1] - coef @ self.mean[:-1]
         return Fits(np.arange(len(self.reach)), coef.T[:, :, None], intercept[:, None])
 
 

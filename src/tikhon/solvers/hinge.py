@@ -42,18 +42,21 @@ def solve(
         margin = np.flatnonzero(pull == trial)
         bends = stiffness * shares[margin]
         step = -_newton(x[margin], bends, np.where(held, alpha, 1e-6 * shares.mean()), gradient)
-        loss, fall = shares @ np.maximum(shortfall, 0), -gradient @ step
-        gap = loss - shares @ (pull * shortfall)
-        enough = tolerance * (loss + ridge @ b**2 / 2) + 1e-15
-        if fall > 0.1 * enough:
-            change = -signs * (x @ step)
-            rate = stiffness * change
-            length = _line_search(trial, rate, shares * change, -fall, ridge @ step**2)
-            b, shortfall = b + length * step, shortfall + length * change
-            pull, fall = np.clip(trial + length * rate, 0, 1), fall * min(length, 1e3) ** 0.5
-        elif gap <= enough:
+        change, fall = -signs * (x @ step), -gradient @ step
+        rate = stiffness * change
+        length = (
+            _line_search(trial, rate, shares * change, -fall, ridge @ step**2) if fall > 0 else 0
+        )
+        b, shortfall = b + length * step, shortfall + length * change
+        pull, loss = np.clip(trial + length * rate, 0, 1), shares @ np.maximum(shortfall, 0)
+        gap, enough = (
+            loss - shares @ (pull * shortfall),
+            tolerance * (loss + ridge @ b**2 / 2) + 1e-14,
+        )
+        if max(gap, fall) <= enough:
             return Machine(b, pull)
-        if fall <= 0.1 * max(gap, enough) and gap > enough:
+        # A full step stays on one quadratic piece, and so lands on its minimum.
+        if gap > enough and (fall <= gap or abs(length - 1) < 1e-4):
             multipliers, stiffness = pull, min(4 * stiffness, 1e6)
     unconverged()
     return Machine(b, multipliers)

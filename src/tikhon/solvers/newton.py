@@ -57,7 +57,7 @@ class Target:
         return np.multiply(deviance, shares, out=deviance).sum(axis=1).astype(np.float64) / 2
 
     def expand(self, link: FloatArray, shares: FloatArray) -> Expansion:
-        shares, tiny = shares[:, None], np.finfo(link.dtype).eps
+        shares, tiny = shares[:, None], max(float(np.finfo(link.dtype).eps), 1e-13)
         if isinstance(self.loss, Multinomial):
             chances = np.ascontiguousarray(self.loss.mean(self._as_loss_takes(link)).swapaxes(1, 2))
             slope = chances - self.loss.indicators(self.y).T.astype(link.dtype, order="C")

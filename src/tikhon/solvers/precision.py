@@ -21,8 +21,10 @@ class Precision(NamedTuple):
         return (alphas > 5e-5 * top) & (1e-15 < objective < 1e15)
 
 
-QUICK = Precision(np.float32, 3e-5, 2e-6)
+QUICK = Precision(np.float32, 1e-5, 2e-7)
 """For scoring candidates on large data, where far more than this is lost in the risk's noise."""
+DOUBLE = Precision(np.float64, 1e-7, 1e-8)
+"""The same, where single precision does not suit."""
 TIGHT = Precision(np.float64, 1e-9, 1e-14)
 """For scoring candidates on small data."""
 FINAL = Precision(np.float64, 1e-13, 1e-18)
