@@ -312,6 +312,15 @@ def test_a_precomputed_kernel_is_cut_both_ways():
     assert_array_equal(given.predictions, tk.assess(SVC(kernel="linear"), x, y).predictions)
 
 
+def test_a_category_or_a_column_with_gaps_is_selected_as_one():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"kind": rng.choice(list("uvw"), 90), "gaps": X[:, 0], "idle": X[:, 4]})
+    frame.loc[:29, "gaps"] = np.nan
+    y = 5 * (frame["kind"] == "v") + 5 * frame["gaps"].isna() + 0.1 * rng.normal(size=90)
+    result = tk.assess(tk.LinearRegressor(0.5, penalty="lasso"), frame, y)
+    assert result.selected == {"kind": 1, "gaps": 1, "idle": 0}
+
+
 def test_selection_in_a_model_without_coefficients():
     x = np.random.default_rng(0).uniform(size=(200, 2))
     frame = pd.DataFrame({"wave": x[:, 0], "idle": x[:, 1], "rare": np.arange(200) % 25 == 0})

@@ -8,9 +8,10 @@ from matplotlib import pyplot
 from plainly import linear_data
 
 import tikhon as tk
+from tikhon.catalog import MODELS
 from tikhon.contracts import Model
 from tikhon.data.table import as_table
-from tikhon.fitting import Dataset
+from tikhon.fitting import Dataset, Recipe
 from tikhon.models.summary import show
 from tikhon.report.page import render
 from tikhon.studies.assessment import assess_recipe
@@ -136,6 +137,16 @@ def test_rows_of_zero_weight_are_not_drawn():
     assert weighted == render(*parts(x[1:], y[1:]), "y")
 
 
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "auto"])
+def test_every_family(name):
+    family = MODELS[name].family()
+    x = X[:, :1] if family.one_column or name == "trigonometric" else X
+    recipe, data = Recipe(family), Dataset(as_table(x), Y)
+    page = Page(render(recipe.fit(data), assess_recipe(recipe, data), data, "y"))
+    assert "Risk of the candidates" in page.text
+    assert "x0" in page.labels
+
+
 def test_counts_are_drawn_per_unit_of_exposure():
     offset = np.log(np.arange(80) + 1.0)
     y = np.random.default_rng(0).poisson(np.exp(offset + Y / 9))
@@ -150,7 +161,7 @@ def test_counts_are_drawn_per_unit_of_exposure():
     [
         (tk.AdditiveClassifier(), np.where(Y > 3, "up", "down"), "Calibration"),
         (tk.AdditiveClassifier(), np.digitize(Y, [2, 4]), "Right and wrong classes"),
-        (tk.KernelClassifier(loss="hinge"), Y > 3, "error rate"),
+        (tk.LinearClassifier(1, loss="hinge"), Y > 3, "error rate"),
         (tk.LinearRegressor(), np.column_stack([Y, -Y]), "2 of 2 targets"),
     ],
 )

@@ -40,7 +40,8 @@ def listing(title: str, columns: Columns, rows: Any = None, footnote: str = "") 
 
 
 def of_model(fitted: Fitted) -> dict[str, Listing]:
-    tables = fitted.choice.model.tables()
+    # The candidates are drawn, so they need no table.
+    tables = {title: t for title, t in fitted.summary().tables.items() if title != "Candidates"}
     listings = {title: listing(title, columns) for title, columns in tables.items() if columns}
     scales = coefficient_scales(fitted)
     terms = len(tables.get("Coefficients", {}).get("term", ()))

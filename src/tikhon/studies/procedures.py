@@ -26,7 +26,7 @@ class Procedure(ABC):
     """Everything that is learned from rows, the choice of knobs included."""
 
     @abstractmethod
-    def read(self, x: Any, training: bool = True) -> Any:
+    def read(self, x: Any) -> Any:
         """A user's X in the form that the other methods take."""
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Procedure(ABC):
 class RecipeProcedure(Procedure):
     recipe: Recipe
 
-    def read(self, x: Any, training: bool = True) -> Table:
+    def read(self, x: Any) -> Table:
         return as_table(x)
 
     def take(self, x: Table, rows: IntArray, train: IntArray | None = None) -> Table:
@@ -79,7 +79,7 @@ class RecipeProcedure(Procedure):
 class EstimatorProcedure(Procedure):
     estimator: Any
 
-    def read(self, x: Any, training: bool = True) -> Any:
+    def read(self, x: Any) -> Any:
         return x.tocsr() if is_sparse(x) else x
 
     def take(self, x: Any, rows: IntArray, train: IntArray | None = None) -> Any:
