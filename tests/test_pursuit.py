@@ -9,8 +9,9 @@ from plainly import folds, linear_data, refitted_risk
 from scipy.optimize import minimize
 
 import tikhon as tk
-from tikhon.families import ridge_functions
-from tikhon.families.ridge_functions import Fit, Points, add_term, converge
+from tikhon.families import pursuit_search
+from tikhon.families.pursuit_search import add_term, converge
+from tikhon.families.ridge_functions import Fit, Points
 
 DIRECTIONS = np.array([[1, 1, 1, 0, 0, 0], [0, 1, -1, 1, 0, 0]]) / np.sqrt(3)
 
@@ -22,7 +23,7 @@ def two_directions(rows, seed=0, noise=0.1):
     return x, first**2 + np.sin(2 * second) + noise * rng.normal(size=rows)
 
 
-@pytest.mark.parametrize(("rows", "seed"), [(400, 0), (400, 1), (12_000, 2)])
+@pytest.mark.parametrize(("rows", "seed"), [(400, 0), (400, 1), (24_000, 2)])
 def test_recovers_two_directions(rows, seed):
     model = tk.ProjectionPursuitRegressor(rule="1se" if rows < 1000 else "min")
     model.fit(*two_directions(rows, seed))
@@ -43,10 +44,16 @@ def test_a_product_takes_two_terms_and_noise_none():
     assert_allclose(model.predict(x), noise.mean())
 
 
+def test_a_line_is_not_split_into_twins():
+    x, y = linear_data(200, 5)
+    assert len(tk.ProjectionPursuitRegressor(4).fit(x, y).directions_) == 1
+
+
 def test_the_directions_minimize_the_objective():
     x, y = two_directions(200, noise=0.3)
     points = Points(x.T.copy(), y - y.mean(), np.ones(200), 200)
-    fit = converge(points, add_term(points, add_term(points, None, 0), 0).terms)
+    rng = np.random.default_rng(0)
+    fit = converge(points, add_term(points, add_term(points, None, rng), rng).terms)
 
     def objective(flat):
         directions = points.normalized(flat.reshape(2, 6))
@@ -89,6 +96,14 @@ def test_rows_that_are_equal_by_chance_all_count():
     assert np.abs(model.predict(x) - chance).max() < 0.07
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_extreme_tails_and_weights_give_a_finite_fit(seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.standard_cauchy((12, 1 + seed)) ** 3, rng.normal(size=12)
+    model = tk.ProjectionPursuitRegressor(2).fit(x, y, sample_weight=rng.uniform(size=12) ** 8)
+    assert np.isfinite(model.predict(x)).all()
+
+
 def test_a_noise_free_line_is_exact():
     x, y = linear_data(60, 4, noise=0)
     assert_allclose(tk.ProjectionPursuitRegressor().fit(x, y).predict(x), y, atol=1e-3)
@@ -108,7 +123,7 @@ def test_how_the_table_is_written_changes_nothing(seed):
 
 
 def test_a_fit_cut_short_warns(monkeypatch):
-    monkeypatch.setattr(ridge_functions, "_MAX_STEPS", 1)
+    monkeypatch.setattr(pursuit_search, "_MAX_STEPS", 1)
     with pytest.warns(tk.ConvergenceWarning, match="still improving"):
         tk.ProjectionPursuitRegressor(2).fit(*two_directions(100))
 

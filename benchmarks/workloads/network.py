@@ -1,4 +1,4 @@
-"""Networks and projection pursuit. Every answer is an error on rows that took no part."""
+"""Networks and projection pursuit, judged on rows that took no part, and Tuned."""
 
 import warnings
 from functools import partial
@@ -136,3 +136,22 @@ def two_directions():
     first, second = datasets.signal(x, rng), datasets.signal(x, rng)
     y = np.sin(2 * first) + second**2 / 2 + 0.3 * rng.normal(size=len(x))
     return pursuit_race(x[:ROWS], y[:ROWS], x[ROWS:], y[ROWS:])
+
+
+@workload("tuned", "Tuned, a spline and ridge pipeline, 20,000 x 10, 8 alphas, 5-fold, 2 jobs")
+def tuned():
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import SplineTransformer
+
+    x, y, _, _ = friedman(20_000)
+    splits = datasets.splits(datasets.fold_labels(len(y), 5))
+    pipeline = make_pipeline(SplineTransformer(), Ridge())
+    arguments = pipeline, {"ridge__alpha": np.geomspace(1e3, 1e-4, 8)}
+    options = {"scoring": "neg_mean_squared_error", "n_jobs": 2}
+    search = GridSearchCV(*arguments, cv=splits, **options)
+    return Race(
+        lambda: tk.Tuned(*arguments, risk=splits, **options).fit(x, y).risk_,
+        {"GridSearchCV": lambda: clock(lambda: -search.fit(x, y).best_score_)},
+    )

@@ -25,7 +25,7 @@ class ProjectionPursuitRegressor(Regression):
     Attributes
     ----------
     terms_ : int
-        The choice. With 0, the model is the mean of y.
+        The choice. A term that gains nothing is left out, so the model may have fewer.
     risk_ : float
         The estimated mean squared error at the choice.
     curve_ : Curve

@@ -8,7 +8,8 @@ from tikhon.contracts import Axis, Family, KnobValues, grid
 from tikhon.data.sample import Sample
 from tikhon.data.scaling import reciprocal
 from tikhon.errors import InputError
-from tikhon.families.ridge_functions import Fit, Points, add_term
+from tikhon.families.pursuit_search import add_term
+from tikhon.families.ridge_functions import Fit, Points
 from tikhon.families.trained import TrainedPath, gain
 from tikhon.models.pursuit import PursuitModel
 from tikhon.plain import FloatArray, Knobs
@@ -35,6 +36,7 @@ class PursuitPath(TrainedPath):
         super().__init__(family, sample)
         self._models: list[PursuitModel] = []
         self._fit: Fit | None = None
+        self._rng = np.random.default_rng(sample.seed)
 
     def axes(self) -> list[Axis]:
         if self.family.terms is None:
@@ -66,7 +68,7 @@ class PursuitPath(TrainedPath):
                     self._rows = self.arranged.rows.in_row_space()
                     self._points = _points(self._rows, len(self.sample))
                 elif self._points.x.any() and self._points.y.any():
-                    self._fit = add_term(self._points, self._fit, self.sample.seed)
+                    self._fit = add_term(self._points, self._fit, self._rng)
                 self._models.append(self._restored(self._fit))
         return self._models[knob["terms"]]
 

@@ -21,7 +21,7 @@ _FEWEST_ROWS = 2048
 _REWEIGHTINGS = 30
 # A network of more units escapes poor minima by itself. The smaller it is, the more rivals it has.
 _FEW_UNITS = 12
-_RIVAL_ROWS, _RIVAL_STEPS = 1024, 200
+_RIVAL_ROWS, _RIVAL_STEPS = 512, 100
 
 
 class Layers(NamedTuple):
