@@ -1,0 +1,137 @@
+"""Additive models."""
+
+from typing import Any, cast
+
+from sklearn.utils.validation import check_is_fitted
+
+from tikhon.contracts import KnobValues
+from tikhon.estimators.base import Classification, Estimator, Regression
+from tikhon.families.additive import Additive
+from tikhon.models.additive import AdditiveModel
+from tikhon.plain import Columns, FloatArray
+
+
+class AdditiveEstimator(Estimator):
+    """An estimator whose link is a sum of terms that can be looked at one by one."""
+
+    family_type = Additive
+
+    def partial_effects(self) -> dict[str, Columns]:
+        """Each term's effect on the link, as a dict of columns that any frame library takes.
+
+        The columns are ``"x"`` (a grid; with ``"x2"`` for two columns) or ``"level"``, then
+        ``"effect"``, which averages zero over the training rows, and its standard error ``"se"``.
+        ``effect +- 1.96 * se`` is a 95% band. With more than two classes, ``"effect"`` and
+        ``"se"`` have a column for each.
+        """
+        check_is_fitted(self)
+        return cast(AdditiveModel, self.fitted_.choice.model).effects()
+
+    def contributions(self, X: Any) -> dict[str, FloatArray]:
+        """Each term's effect in these rows. With ``intercept_`` they sum to the link."""
+        table = self._new_table(X)
+        model = cast(AdditiveModel, self.fitted_.choice.model)
+        return model.contributions(self.fitted_.encoder.encode(table))
+
+
+class AdditiveRegressor(AdditiveEstimator, Regression):
+    """A smooth function of each numeric column plus a shrunken effect of each category.
+
+    Every term learns its own penalty, and a useless one shrinks to nothing. With ``groups``,
+    ``fit`` adds a random intercept, and predictions are for a new group.
+
+    Parameters
+    ----------
+    alpha : float or sequence, optional
+        A multiplier on all the learned penalties. By default a range around 1 is searched.
+    effects : dict, optional
+        From a column to ``"smooth"`` (the default), ``"linear"``, ``"periodic"`` or
+        ``("periodic", period)``, and from a tuple of two columns to ``"smooth"``.
+    keep : sequence of names or positions, optional
+        Columns whose straight line, or whose levels, are not penalized.
+    loss : {"squared", "poisson", "gamma"}
+        The last two have a log link and an estimated dispersion, and take an ``offset``.
+    term_alpha : float or dict, optional
+        Penalties to fix and not learn: one for all terms, or by name as in ``term_alpha_``.
+    risk : str, int, float or splitter
+        How to choose ``alpha``; by default REML. With ``"gcv"``, that also sets each term's.
+    rule : {"min", "1se"}
+    random_state : int
+        Seeds the folds, if there are any.
+
+    Attributes
+    ----------
+    alpha_, dof_, risk_, curve_
+        The chosen multiplier, its degrees of freedom and risk, and those of all candidates.
+    term_dof_, term_alpha_ : dict
+        Each term's degrees of freedom, and the penalties on its parts.
+    intercept_ : float
+        The mean link of the training rows.
+    dispersion_ : float
+        The variance of the noise, or its ratio to the mean (Poisson) or squared mean (gamma).
+    group_sd_ : float
+        The standard deviation of the groups' intercepts, if there are groups.
+    leverage_ : ndarray
+        For squared loss.
+    """
+
+    def __init__(
+        self,
+        alpha: KnobValues = None,
+        *,
+        effects: Any = None,
+        keep: Any = None,
+        loss: str = "squared",
+        term_alpha: Any = None,
+        risk: Any = "auto",
+        rule: str = "min",
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.effects = effects
+        self.keep = keep
+        self.loss = loss
+        self.term_alpha = term_alpha
+        self.risk = risk
+        self.rule = rule
+        self.random_state = random_state
+
+
+class AdditiveClassifier(AdditiveEstimator, Classification):
+    """Log odds that are a sum of smooth functions and shrunken category effects.
+
+    More than two classes get one multinomial model, in which a term has one penalty for all.
+
+    Parameters
+    ----------
+    alpha, effects, keep, term_alpha, risk, rule, random_state
+        As for :class:`AdditiveRegressor`.
+    loss : {"logistic"}
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    alpha_, dof_, risk_, curve_, term_dof_, term_alpha_, intercept_, group_sd_
+        As for :class:`AdditiveRegressor`. The risk is the mean deviance.
+    """
+
+    def __init__(
+        self,
+        alpha: KnobValues = None,
+        *,
+        effects: Any = None,
+        keep: Any = None,
+        loss: str = "logistic",
+        term_alpha: Any = None,
+        risk: Any = "auto",
+        rule: str = "min",
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.effects = effects
+        self.keep = keep
+        self.loss = loss
+        self.term_alpha = term_alpha
+        self.risk = risk
+        self.rule = rule
+        self.random_state = random_state

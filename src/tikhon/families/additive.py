@@ -1,0 +1,286 @@
+"""Additive models. Each term's alphas are learned, and the knob ``alpha`` multiplies them all."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tikhon.contracts import (
+    Axis,
+    Choice,
+    Family,
+    HeldOut,
+    KnobValues,
+    Path,
+    Selector,
+    Split,
+    Validation,
+)
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError, look_up
+from tikhon.families.additive_fit import Fit, Problem, choose_strengths
+from tikhon.families.additive_rows import Basis, Design
+from tikhon.families.additive_terms import plan_terms, read_wishes
+from tikhon.losses import Hinge
+from tikhon.models.additive import AdditiveModel
+from tikhon.models.terms import Levels
+from tikhon.plain import FloatArray, Knobs, Matrix, Rows
+from tikhon.solvers.reml import Posterior
+from tikhon.threads import single_threaded
+
+T = TypeVar("T")
+
+_GROUP_FOLDS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Additive(Family):
+    alpha: KnobValues = None
+    effects: Any = None
+    keep: Any = None
+    loss: str | None = None
+    term_alpha: Any = None
+
+    name = "additive"
+
+    def path(self, sample: Sample) -> "AdditivePath":
+        return AdditivePath(self, sample)
+
+    def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
+        risk = getattr(selector, "risk", None)
+        gcv = isinstance(name := getattr(risk, "factor", risk), str) and name == "gcv"
+        return selector.select(AdditivePath(self, sample, gcv))
+
+
+class AdditivePath(Path):
+    """With ``gcv``, that criterion learns the terms' alphas in place of REML.
+
+    A ``parent`` lends its terms and their alphas.
+    """
+
+    family: Additive
+    offers = frozenset({"criteria", "alo", "reml"})
+    default_risk: Any = "reml"
+    models_groups = True
+
+    def __init__(
+        self,
+        family: Additive,
+        sample: Sample,
+        gcv: bool = False,
+        parent: "AdditivePath | None" = None,
+    ) -> None:
+        if isinstance(sample.loss, Hinge):
+            raise InputError(
+                'An additive model needs a likelihood, and loss="hinge" has none. '
+                'Use loss="logistic".'
+            )
+        if sample.groups is not None:
+            # A criterion would give the risk for new rows of the same groups.
+            self.offers = frozenset({"alo", "reml"})
+            if parent is None:
+                sample = replace(sample, groups=np.unique(sample.groups, return_inverse=True)[1])
+        super().__init__(family, sample)
+        self.wishes = read_wishes(sample.layout, family.effects, family.keep)
+        self.gcv, self.parent = gcv, parent
+        self._guides: dict[float, Posterior] = {}
+        self._coefs: dict[float, FloatArray] = {}
+        self._fits: dict[float, Fit] = {}
+        self._left_out: dict[float, FloatArray] = {}
+
+    @cached_property
+    def problem(self) -> Problem:
+        sample = self.sample
+        if self.parent:
+            prior = self.parent.problem.prior
+            return Problem(prior.basis, sample, self.wishes.kept, prior)
+        terms = plan_terms(sample, self.wishes)
+        if sample.groups is not None:
+            terms.append(Levels("groups", (), (), np.arange(sample.groups.max() + 1)))
+        return Problem(Basis(terms), sample, self.wishes.kept)
+
+    @cached_property
+    def learned(self) -> Fit:
+        """The fit at the terms' own alphas."""
+        if self.parent:
+            alphas = np.exp(self.parent.learned.posterior.logs[1:]) / len(self.parent.sample)
+            return self.problem.learn(given=dict(enumerate(alphas)))
+        return self.problem.learn(self.gcv, self._given_alphas())
+
+    @cached_property
+    def doubt(self) -> FloatArray:
+        with single_threaded():
+            return self.learned.posterior.doubt()
+
+    def axes(self) -> list[Axis]:
+        if self.family.alpha is not None:
+            return [Axis.given("alpha", self.family.alpha)]
+        return [Axis("alpha", 2.0 ** np.arange(24, -13, -1), [18, 21, 23, 24, 25, 27])]
+
+    def model(self, knob: Knobs) -> AdditiveModel:
+        fit, problem = self._fit(float(knob["alpha"])), self.problem
+        with single_threaded():
+            return problem.prior.model(fit.posterior, fit.coef, problem.base, self.doubt)
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        prior = self.problem.prior
+        groups = None if self.sample.groups is None else np.full(len(x), -1)
+        coef = np.concatenate([self._coef(alpha) for alpha in knobs["alpha"]])
+        links = Design(prior.basis, x, groups).multiply(prior.to_basis(coef.T).T)
+        return self._shaped(links.reshape(len(knobs), -1, len(x)))
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        sample, problem = self.sample, self.problem
+        if problem.quadratic:
+            errors = np.array([self._guide(alpha).error for alpha in knobs["alpha"]])
+            # Below this, cross-products have lost the digits.
+            if errors.min() > 1e-4 * problem.first.sums[0].total:
+                return errors / len(sample)
+        links = np.stack([problem.link(self._coef(alpha)) for alpha in knobs["alpha"]])
+        return sample.total_loss(slice(None), self._shaped(links)) / len(sample)
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        fits = [self._fit(alpha).posterior for alpha in knobs["alpha"]]
+        with single_threaded():
+            if squared:
+                return np.array([f.dof.sum() - f.removed.sum() + f.overlap.sum() for f in fits])
+            return np.array([fit.dof.sum() for fit in fits])
+
+    def curve_dof(self, knobs: Knobs) -> FloatArray:
+        with single_threaded():
+            return np.array([self._guide(alpha).dof.sum() for alpha in knobs["alpha"]])
+
+    def reml(self, knobs: Knobs) -> FloatArray:
+        with single_threaded():
+            scores = [self._guide(alpha).score for alpha in knobs["alpha"]]
+        return np.array(scores) / len(self.sample)
+
+    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+        if not self.problem.quadratic:
+            return {}
+        return {"leverage": self.sample.weights * self._variances(float(knob["alpha"]))[0]}
+
+    def same_design(self, sample: Sample) -> "AdditivePath":
+        return AdditivePath(self.family, sample, parent=self)
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return AdditiveValidation(self, splits)
+
+    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+        """Exact, at the terms' alphas as they were learned from all rows."""
+        if not self.problem.quadratic or self.sample.groups is not None:
+            return super().leave_one_out(knobs, digest)
+        links = [self._without_rows(alpha, relearn=False) for alpha in knobs["alpha"]]
+        return [digest(slice(0, len(self.sample)), self._shaped(np.stack(links)))]
+
+    def approximate_leave_one_out(
+        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
+    ) -> list[T]:
+        """This counts a row's pull on the terms' alphas too. With groups, its group is left out."""
+        grouped = self.sample.groups is not None and self.sample.groups.any()
+        for alpha in set(knobs["alpha"]) - set(self._left_out):
+            self._left_out[alpha] = (self._without_groups if grouped else self._without_rows)(alpha)
+        links = np.stack([self._left_out[alpha] for alpha in knobs["alpha"]])
+        return [digest(slice(0, len(self.sample)), self._shaped(links))]
+
+    def _without_rows(self, alpha: float, relearn: bool = True) -> FloatArray:
+        """One Newton step from the fit, for each row."""
+        fit, problem = self._fit(alpha), self.problem
+        link, variances = problem.link(fit.coef), self._variances(alpha)
+        slope = problem.derivatives(link)[0]
+        slack = np.maximum(1 - fit.working.weights * variances, 1e-10)
+        if relearn and self.doubt.size:
+            for output, factor in enumerate(fit.posterior.factors):
+                with single_threaded():
+                    root = problem.prior.wobble(fit.posterior, factor, self.doubt)
+                variances = variances.copy()
+                variances[output] += problem.design.variances(root) / slack[output]
+        return link + slope * variances / slack
+
+    def _without_groups(self, alpha: float) -> FloatArray:
+        """Refit the working problem, alphas included, without each fold of groups."""
+        fit, problem, sample = self._fit(alpha), self.problem, self.sample
+        assert sample.groups is not None
+        prior, working, folds = problem.prior, fit.working, sample.groups % _GROUP_FOLDS
+        start, links = self.learned.posterior, np.empty_like(working.weights)
+        for fold in np.unique(folds):
+            rows = np.flatnonzero(folds == fold)
+            design = Design(prior.basis, sample.x[rows], sample.groups[rows])
+            parts = map(design.equations, working.weights[:, rows], working.response[:, rows])
+            rest = [
+                whole - prior.reduce(part) for whole, part in zip(working.sums, parts, strict=True)
+            ]
+            refit = choose_strengths(Posterior(rest, start.blocks, start.logs), tolerance=0.05)
+            links[:, rows] = design.multiply(prior.to_basis(prior.scaled(refit, alpha).coef.T).T)
+        return links
+
+    def _variances(self, alpha: float) -> FloatArray:
+        """Of each training row's link, at a scale of 1."""
+        if self._last_variances is None or self._last_variances[0] != alpha:
+            problem = self.problem
+            with single_threaded():
+                spreads = [problem.prior.spread(one) for one in self._fit(alpha).posterior.factors]
+            variances = np.stack([problem.design.variances(*spread) for spread in spreads])
+            self._last_variances = alpha, variances
+        return self._last_variances[1]
+
+    _last_variances: tuple[float, FloatArray] | None = None
+
+    def _guide(self, alpha: float) -> Posterior:
+        """The learned fit's working problem at another multiplier: exact for squared loss."""
+        if alpha not in self._guides:
+            self._guides[alpha] = self.problem.prior.scaled(self.learned.posterior, alpha)
+        return self._guides[alpha]
+
+    def _coef(self, alpha: float) -> FloatArray:
+        if alpha not in self._coefs:
+            coef = self.learned.coef
+            self._coefs[alpha] = (
+                coef if alpha == 1 else self.problem.coefficients(coef, self._guide(alpha))
+            )
+        return self._coefs[alpha]
+
+    def _fit(self, alpha: float) -> Fit:
+        if alpha == 1:
+            return self.learned
+        if alpha not in self._fits:
+            self._fits[alpha] = self.problem.fit_at(self._coef(alpha), self._guide(alpha))
+        return self._fits[alpha]
+
+    def _shaped(self, links: FloatArray) -> FloatArray:
+        """Links shaped (candidates, outputs, rows), as predictions."""
+        predictions = links.transpose(2, 0, 1) + self.problem.base
+        return predictions if links.shape[1] > 1 else predictions[..., 0]
+
+    def _given_alphas(self) -> dict[int, float]:
+        """``term_alpha`` by the position of each part that it fixes."""
+        given, prior = self.family.term_alpha, self.problem.prior
+        terms = {term.name: term for term in prior.basis.terms}
+        if not isinstance(given, Mapping):
+            given = {} if given is None else dict.fromkeys(terms, given)
+        alphas = {}
+        for name, value in given.items():
+            term = look_up("term called", name, terms)
+            for k, part in enumerate(prior.parts):
+                alpha = value.get(part.name) if isinstance(value, Mapping) else value
+                if part.term is term and not part.kept and alpha is not None:
+                    if np.ndim(alpha):
+                        raise InputError(f"term_alpha takes one number for {name!r}, not {alpha}.")
+                    alphas[k] = float(Axis.given("term_alpha", alpha).values[0])
+        return alphas
+
+
+class AdditiveValidation(Validation):
+    """Each fold places its own knots and learns its own alphas, once for the whole search."""
+
+    def __init__(self, path: AdditivePath, splits: Sequence[Split]) -> None:
+        super().__init__(path, splits)
+        self.known: dict[int, Path] = {}
+
+    def predict(self, split: int, knobs: Knobs) -> FloatArray:
+        train, test = self.splits[split]
+        path = self.known.get(split) or self.path.family.path(self.sample.take(train))
+        self.known[split] = path
+        return path.predict(knobs, self.sample.x[test])
