@@ -4,8 +4,10 @@ import gzip
 import io
 import sys
 import unicodedata
+from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -352,6 +354,31 @@ def test_levels_in_another_case_are_reported_or_merged(write):
     path = write(with_cell(PEOPLE.city.tolist().index("Oslo"), "city", "OSLO"))
     assert "'OSLO' and 'Oslo' count as different. --ignore-case" in fit(path)[1]
     assert_same_model(path, roles=Roles("y", ignore_case=True))
+
+
+def test_numbers_with_a_unit_are_pointed_out(write):
+    assert "have a unit" in fit(write(respelled(age="{} years".format)))[1]
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(write, size):
+    rows = [f'"{line}' if k in (200, 205) else line for k, line in enumerate(LINES)]
+    with pytest.raises(InputError, match="line 202: a quote is not closed"):
+        fit(write(lines(HEADER, *rows)))
+
+
+def test_parquet_types(write):
+    frame = PEOPLE.assign(day=PEOPLE.joined[::-1].array)
+    stored = frame.astype({"city": "category", "age": "UInt8", "joined": "datetime64[ns]"}).assign(
+        income=frame.income.map("{:.2f}".format).map(Decimal),
+        day=frame.day.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+    )
+    assert_same_model(write(stored.to_parquet()), frame)
+
+
+def test_parquet_intervals_are_days(tmp_path):
+    duckdb.sql("SELECT INTERVAL 36 HOUR AS wait").write_parquet(path := str(tmp_path / "table"))
+    with open_source(path, ReadOptions()) as source:
+        assert source.read(source.settle([0])).values.tolist() == [[1.5]]
 
 
 def test_a_pandas_index_is_ignored_and_reported(write):

@@ -108,7 +108,7 @@ def test_foreign_files_are_refused(model, path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     rewrite(path, with_header(format=storage.FORMAT + 1))
-    with pytest.raises(tk.InputError, match="newer tikhon. Upgrade"):
+    with pytest.raises(tk.InputError, match="newer tikhon"):
         tk.load(path)
 
 
@@ -172,7 +172,7 @@ def test_places_that_can_and_cannot_be_written(model, path, tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
     os.mkfifo(pipe := tmp_path / "pipe")
     with storage.replacing(pipe) as written:
-        assert written == pipe
+        assert written == [pipe]
 
 
 class Scaled:

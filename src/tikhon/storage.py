@@ -48,27 +48,33 @@ class Unsaved(Plain):
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of ``path`` only once it is complete."""
+def replacing(*paths: Path) -> Iterator[list[Path]]:
+    """Scratch files that take the places of ``paths`` only once all of them are complete."""
+    scratches = [_scratch_for(path) for path in paths]
+    moves = [(one, path) for one, path in zip(scratches, paths, strict=True) if one != path]
+    try:
+        yield scratches
+        for scratch, path in moves:
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            if path.exists():
+                scratch.chmod(path.stat().st_mode)
+        for scratch, path in moves:
+            scratch.replace(path.resolve())
+    finally:
+        for scratch, _ in moves:
+            scratch.unlink(missing_ok=True)
+
+
+def _scratch_for(path: Path) -> Path:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not path.is_file():
         # A device or pipe is written to, never replaced.
-        yield path
-        return
+        return path
     if not path.parent.is_dir():
         raise InputError(f"{path} can't be written: there is no folder {path.parent}. Create it.")
-    path = path.resolve()
-    scratch = path.with_name(f".{path.name[:50]}.{os.urandom(6).hex()}.partial")
-    try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        if path.exists():
-            scratch.chmod(path.stat().st_mode)
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    return path.resolve().with_name(f".{path.name[:50]}.{os.urandom(6).hex()}.partial")
 
 
 def write(path: str | os.PathLike[str], sections: Mapping[str, Any]) -> None:
@@ -80,7 +86,7 @@ def write(path: str | os.PathLike[str], sections: Mapping[str, Any]) -> None:
             f"The model's names and levels take {len(header) / 2**20:,.0f} MB, and the limit is "
             f"{MAX_HEADER_BYTES // 2**20} MB. Drop the categories with the most levels."
         )
-    with replacing(Path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+    with replacing(Path(path)) as [scratch], zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
         for number, array in writer.arrays.values():
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:

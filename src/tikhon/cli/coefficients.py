@@ -11,7 +11,7 @@ from tikhon.models.fitted import Fitted
 from tikhon.models.linear import LinearModel
 from tikhon.plain import Columns
 
-_DESCRIPTIONS = ("column", "type", "level", "if missing", "share", "link")
+_DESCRIPTIONS = ("column", "type", "level", "if missing", "link")
 
 
 def coefficient_table(fitted: Fitted) -> Columns | None:
@@ -24,8 +24,8 @@ def coefficient_table(fitted: Fitted) -> Columns | None:
     weights = np.column_stack([table[key] for key in table if key.startswith("coefficient")])
     intercept, zero = weights[0], np.zeros(weights.shape[1])
     terms = dict(zip(table["term"][1:], weights[1:], strict=True))
-    layout = fitted.encoder.layout
-    formulas = [term for term in terms if term not in set(layout.expanded_names)]
+    plain = set(fitted.encoder.layout.expanded_names)
+    formulas = [term for term in terms if term not in plain]
 
     rows: list[tuple[str, Any, dict[str, Any]]] = [
         ("(intercept)", intercept, {"type": "intercept", "link": _link(fitted)})
@@ -44,9 +44,7 @@ def coefficient_table(fitted: Fitted) -> Columns | None:
 
     columns: Columns = {"term": [term for term, _, _ in rows]}
     columns |= zip(_headings(fitted, len(zero)), np.array([w for _, w, _ in rows]).T, strict=True)
-    # Only inside a formula does a level that was never seen need the shares.
-    shown = [key for key in _DESCRIPTIONS if formulas or key != "share"]
-    return columns | {key: [facts.get(key) for _, _, facts in rows] for key in shown}
+    return columns | {key: [facts.get(key) for _, _, facts in rows] for key in _DESCRIPTIONS}
 
 
 def _variables(fitted: Fitted) -> Iterator[tuple[str, dict[str, Any]]]:

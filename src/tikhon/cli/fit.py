@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -122,10 +122,9 @@ def _write_folder(out: Path, sections: dict[str, Any], texts: dict[str, str]) ->
     """No earlier file is touched until all the new ones are complete."""
     out.mkdir(parents=True, exist_ok=True)
     stale = _COEFFICIENTS not in texts and (out / MODEL_FILE).exists()
-    with ExitStack() as files:
-        storage.write(files.enter_context(storage.replacing(out / MODEL_FILE)), sections)
-        for name, text in texts.items():
-            scratch = files.enter_context(storage.replacing(out / name))
+    with storage.replacing(*(out / name for name in (MODEL_FILE, *texts))) as [model, *others]:
+        storage.write(model, sections)
+        for scratch, text in zip(others, texts.values(), strict=True):
             scratch.write_bytes(text.encode(errors="backslashreplace"))
-        if stale:
-            (out / _COEFFICIENTS).unlink(missing_ok=True)
+    if stale:
+        (out / _COEFFICIENTS).unlink(missing_ok=True)

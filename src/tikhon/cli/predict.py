@@ -67,7 +67,7 @@ def predict_source(predictor: Predictor, source: Source, out: Path | None) -> No
         sys.stdout.buffer.writelines(texts)
         sys.stdout.buffer.flush()
     else:
-        with storage.replacing(out) as scratch, scratch.open("wb") as file:
+        with storage.replacing(out) as [scratch], scratch.open("wb") as file:
             file.writelines(texts)
     tell(*source.notes)
 

@@ -197,7 +197,7 @@ def _target(source: Source, table: Table, j: int, classify: bool | None) -> tupl
     else:
         whole = bool((distinct == np.round(distinct)).all() and np.abs(distinct).max() < 2**53)
         if classify is None:
-            classify = len(distinct) == 2 or (whole and _are_codes(distinct, len(values)))
+            classify = whole and (len(distinct) == 2 or _are_codes(distinct, len(values)))
             if classify:
                 hint = " --task number predicts it as a number."
             elif whole and len(distinct) <= _PERHAPS_CODES:

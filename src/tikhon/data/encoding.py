@@ -125,7 +125,12 @@ def learn_encoding(table: Table, weights: FloatArray) -> tuple[Encoder, Matrix]:
     """The encoder of a training table, and that table encoded."""
     width = table.values.shape[1]
     names = table.names or (Layout(width).names if table.texts else None)
-    readings = {j: Reading("date") for j in table.dates} | table.readings
+    readings = {j: Reading("date") for j in table.dates} | {
+        # Plain numbers need nothing remembered, and a table can have very many of them.
+        j: one
+        for j, one in table.readings.items()
+        if one.kind != "number" or one.missing or one.style == ","
+    }
     for j, text in table.texts.items():
         # All labels count, not only these rows', so that every split reads a column alike.
         if j not in readings:

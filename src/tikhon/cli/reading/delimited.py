@@ -12,6 +12,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -83,9 +84,10 @@ class Delimited(Grid):
                     line, text = line + text.count("\n"), following
                 yield line, text, True
         except UnicodeError as error:
+            encoding = self.options.encoding or "UTF-8"
             raise InputError(
-                f"{self.label}{self._first_undecodable()} is not {self.options.encoding or 'UTF-8'} "
-                "text. Give its encoding, such as --encoding cp1252 for Excel's CSV on Western "
+                f"{self.label}{self._first_undecodable()} is not {encoding} text. "
+                "Give its encoding, such as --encoding cp1252 for Excel's CSV on Western "
                 "Windows or --encoding utf-16 for its Unicode text."
             ) from error
 
@@ -97,14 +99,20 @@ class Delimited(Grid):
         return ""
 
     def _rows(self, text: str, line: int) -> list[Row]:
-        reader = csv.reader(io.StringIO(text), delimiter=self.separator, skipinitialspace=True)
-        rows, start = [], line
+        lines = io.StringIO(text).readlines()
+        parse = partial(csv.reader, delimiter=self.separator, skipinitialspace=True)
+        reader, rows, done = parse(lines), [], 0
         for cells in reader:
-            rows.append(Row(start, cells))
-            start = line + reader.line_num
-        # An open quote in the last column swallows the rows below without leaving one ragged.
-        if text.count('"') % 2 and rows[-1].cells and rows[-1].cells[-1].endswith("\n"):
-            raise InputError(f"{self.label}, line {rows[-1].line}: a quote is never closed.")
+            rows.append(Row(line + done, cells))
+            try:
+                # A stray quote can swallow the rows below it without leaving one ragged.
+                if reader.line_num > done + 1:
+                    next(parse(lines[done : reader.line_num], strict=True))
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.label}, line {line + done}: a quote is not closed. Delete or close it."
+                ) from error
+            done = reader.line_num
         return rows
 
     def _regular_block(self, text: str, line: int, readings: Readings, last: bool) -> Block | None:

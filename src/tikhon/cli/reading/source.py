@@ -1,5 +1,6 @@
 """What all formats share: settling how each column is read, and making tables of the cells."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ Readings = Mapping[int, Reading]
 AS_TEXT = Reading("category")
 # Words in at most this share of a column's rows are slips, even among a few whole numbers.
 _STRAY_SHARE = 0.05
+_FEW_LEVELS = 12
+_WITH_UNIT = re.compile(r"-?[\d.,]+ ?[^\d]{1,8}")
 
 
 @dataclass(frozen=True)
@@ -217,9 +220,14 @@ class Source(ABC):
         cells = list(filter(None, map(reading.clean, self.head(j))))
         values = set(filter(is_value, dict.fromkeys(cells)))
         words = [cell for cell in cells if cell not in values]
+        name, measured = self.names[j], [_WITH_UNIT.fullmatch(cell) for cell in set(words)]
+        if len(measured) > _FEW_LEVELS and all(measured):
+            self.note(
+                f"{name!r} was read as a category, as cells such as {words[0]!r} have a unit. "
+                "Take the unit out to have it read as numbers."
+            )
         if len(values) < 2 or not 0 < len(words) < len(cells) / 2:
             return
-        name = self.names[j]
         if len(words) <= max(1, _STRAY_SHARE * len(cells)):
             error = CellError(name, words[0], "which is not a number", "stray")
             raise self._placed(error, j, self.blocks({j: AS_TEXT}), reading)
