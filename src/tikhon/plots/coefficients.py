@@ -24,6 +24,10 @@ def paths(fitted: Fitted) -> Panel | None:
         return None
     index = int(np.ravel(fitted.choice.index)[0])
     rows, scales = line_through(knobs, along, index), coefficient_scales(fitted)
+    names = getattr(getattr(fitted.choice.model, "design", None), "names", ())
+    if len(names) != path.shape[-1]:
+        # The path of a series has more terms than the chosen model can name.
+        names, scales = (), None
     first = (
         ""
         if path.ndim == 2
@@ -35,7 +39,6 @@ def paths(fitted: Fitted) -> Panel | None:
     values = values if scales is None else values * scales
     chosen = np.abs(values[np.argmax(rows == index)])
     order = np.lexsort((-np.abs(values).max(axis=0), -chosen))[:_MAX_PATHS]
-    names = getattr(getattr(fitted.choice.model, "design", None), "names", ())
 
     def draw(ax: Axes) -> None:
         x, named = knobs[along][rows].astype(np.float64), order[:_NAMED_PATHS].tolist()
