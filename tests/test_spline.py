@@ -133,6 +133,13 @@ def test_folds_equal_refitting(options):
     assert_allclose(model.curve_.risk, refitted_risk(model, x, y, folds(300), w), rtol=1e-8)
 
 
+@pytest.mark.parametrize("rows", [3, 4, 6])
+def test_folds_of_very_few_rows_equal_refitting(rows):
+    x, y, w = tied(rows)
+    model = tk.SplineRegressor([1, 1e-3], risk=folds(rows, 3)).fit(x, y, w)
+    assert_allclose(model.curve_.risk, refitted_risk(model, x, y, folds(rows, 3), w), rtol=1e-8)
+
+
 @pytest.mark.parametrize("options", [{}, {"risk": "gcv"}, {"order": 3}, {"adaptive": True}])
 @pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 3.15e7), (0, 1e-6)])
 def test_units_change_nothing(options, origin, unit):
@@ -256,6 +263,12 @@ def test_rows_with_no_x_get_their_own_mean(kind, risk, tmp_path):
     assert_allclose([model.dof_, model.leverage_.sum()], alone.dof_ + 1)
     if risk == "loo":
         assert_allclose(model.risk_, np.mean(((y - model.predict(x)) / (1 - model.leverage_)) ** 2))
+
+
+@pytest.mark.parametrize("kind", [tk.SplineRegressor, tk.LocalRegressor])
+def test_a_column_with_one_value_present_gives_the_mean(kind):
+    x, y = np.append(0.5, np.full(19, np.nan))[:, None], sine(20)[1]
+    assert_allclose(kind().fit(x, y).predict(x), y.mean())
 
 
 @pytest.mark.parametrize("options", [{}, {"risk": "gcv"}, {"period": 1}, {"adaptive": True}])

@@ -31,9 +31,9 @@ def by_gcv():
     return race(1_000_000, "gcv")
 
 
-@workload("spline-default", "smoothing spline, 1,000,000 points, REML, fit and predict", goal=5)
-def by_default():
-    return race(1_000_000, "auto")
+@workload("spline-reml", "smoothing spline, 1,000,000 points, REML, fit and predict")
+def by_reml():
+    return race(1_000_000, "reml")
 
 
 @workload("spline-10x", "smoothing spline, 10,000,000 points, GCV, fit and predict")

@@ -32,7 +32,8 @@ class SplineRegressor(Regression):
     adaptive : bool
         Whether the smoothness may vary along x. ``alpha`` then multiplies a learned profile.
     risk : str, int, float, splitter or iterable of splits
-        How candidates are scored. "auto" is REML, or 10 folds given ``groups`` or ``time``.
+        How candidates are scored. "auto" is REML, GCV above 10,000 rows, or 10 folds given
+        ``groups`` or ``time``.
     rule : {"min", "1se"}
         The least risk, or the smoothest fit within one standard error of it.
     random_state : int

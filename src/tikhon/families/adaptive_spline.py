@@ -1,11 +1,14 @@
 """A smoothing spline whose penalty varies along x."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tikhon.contracts import Split, Validation
+from tikhon.families.kept_folds import KeptFolds
 from tikhon.families.spline_path import SplinePath
 from tikhon.plain import Knobs
 from tikhon.risk.estimates import Reml
@@ -35,6 +38,9 @@ class AdaptiveSplinePath(SplinePath):
     @property
     def learned_dof(self) -> float:
         return self.flex.dof
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return KeptFolds(self, splits)
 
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
         local = knob["alpha"] / self.flex.values[self.ties.owners]

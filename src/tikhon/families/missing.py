@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Axis, Family, HeldOut, Path, Split, Validation
+from tikhon.contracts import Axis, Family, Path, Split, Validation
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
 from tikhon.families.kept_folds import KeptFolds
@@ -27,8 +27,8 @@ def is_one_column_with_gaps(sample: Sample) -> bool:
 class MissingPath(Path):
     def __init__(self, family: Family, sample: Sample) -> None:
         super().__init__(family, sample)
-        # A fold may hold rows of one kind only. Then they stand in for the other kind.
-        self.lacks = (sample.x[:, 1] > 0) & ~sample.x[:, 1].all()
+        # Where either kind of row is too rare to fit, all rows stand in for it.
+        self.lacks = (sample.x[:, 1] > 0) & (np.sum(sample.x[:, 1] == 0) > 1)
         self.present = np.flatnonzero(~self.lacks)
         self.absent = sample.take(np.flatnonzero(self.lacks)) if self.lacks.any() else sample
         self.level = float(np.average(self.absent.y, weights=self.absent.weights))
@@ -61,16 +61,16 @@ class MissingPath(Path):
         return (self.curve.train(knobs) * weights[self.present].sum() + apart) / len(y)
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
-        return self.curve.dof(knobs, squared) + 1
+        return self.curve.dof(knobs, squared) + self.lacks.any()
 
     def reml(self, knobs: Knobs) -> FloatArray:
         return self.curve.reml(knobs)
 
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
         details = self.curve.details(knobs, knob)
-        leverage = np.empty(len(self.sample))
+        leverage, weights = np.empty(len(self.sample)), self.sample.weights[self.lacks]
         leverage[self.present] = details["leverage"]
-        leverage[self.lacks] = self.absent.weights / len(self.absent)
+        leverage[self.lacks] = weights / weights.sum()
         return details | {"leverage": leverage}
 
     def validation(self, splits: Sequence[Split]) -> Validation:
@@ -84,15 +84,11 @@ class MissingPath(Path):
     ) -> list[T]:
         return [digest(slice(None), self._left_out(self.curve.approximate_leave_one_out, knobs))]
 
-    def held_out(self, knob: Knobs) -> HeldOut | None:
-        return super().held_out(knob) if len(self.present) > 1 else None
-
     def _left_out(self, method: Callable[..., list[FloatArray]], knobs: Knobs) -> FloatArray:
         predictions = np.empty((len(self.sample), len(knobs)))
-        if len(self.present) > 1:
-            predictions[self.present] = np.concatenate(method(knobs, lambda _, block: block))
-        else:
-            predictions[self.present] = self.level
+        predictions[self.present] = np.concatenate(method(knobs, lambda _, block: block))
+        if not self.lacks.any():
+            return predictions
         weights, y = self.absent.weights, self.absent.y
         if len(y) > 1:
             predictions[self.lacks] = ((weights @ y - weights * y) / (len(y) - weights))[:, None]

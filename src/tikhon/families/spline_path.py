@@ -1,6 +1,7 @@
 """Every shortcut of the smoothing spline, from passes of its Kalman smoother."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +11,6 @@ from tikhon.contracts import Axis, HeldOut, Path, Split, Validation, grid, ladde
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.families.fine_axis import PER_DECADE, FineAxis, Rungs
-from tikhon.families.kept_folds import KeptFolds
 from tikhon.models.spline import SplineModel, wrapped
 from tikhon.plain import FloatArray, Knobs, Matrix, Rows
 from tikhon.risk.estimates import ENOUGH_RESIDUALS
@@ -26,16 +26,18 @@ T = TypeVar("T")
 
 # Up to this many knots a pass is so quick that the search may be lavish.
 _FEW_KNOTS = 30_000
+# On few rows GCV often has a second minimum at a wiggly fit, and REML seldom does. On many, GCV is
+# steady, while REML gives a very smooth curve ever more freedom than it needs.
+_MANY_ROWS = 10_000
 
 
 class SplinePath(Path):
     offers = frozenset({"criteria", "alo", "reml"})
-    # GCV and leave-one-out often have a second minimum at a wiggly fit; REML seldom does.
-    default_risk: Any = "reml"
     family: "Spline"
 
     def __init__(self, family: "Spline", sample: Sample) -> None:
         super().__init__(family, sample)
+        self.default_risk = "gcv" if len(sample) > _MANY_ROWS else "reml"
         self.level = float(sample.weights @ sample.y / len(sample))
         self._totals: dict[float, FloatArray] = {}
         self._solved: dict[float, tuple[FloatArray, Others]] = {}
@@ -110,7 +112,7 @@ class SplinePath(Path):
         spare = count - self.dof(knobs)[0] - self.learned_dof
         return SplineModel(
             chain.knots,
-            self._solve(penalty)[0],
+            np.ascontiguousarray(self._solve(penalty)[0]),
             self.level,
             chain.unit,
             chain.periodic,
@@ -146,7 +148,7 @@ class SplinePath(Path):
         return {"leverage": self.sample.weights / precision[self.ties.owners]}
 
     def validation(self, splits: Sequence[Split]) -> Validation:
-        return KeptFolds(self, splits)
+        return SplineValidation(self, splits)
 
     def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
         others, count = self._others(knobs), len(self.sample)
@@ -211,6 +213,28 @@ class SplinePath(Path):
             return float(np.exp(logs[0 if target <= dofs[0] + 1e-9 else -1]))
         past = int(np.argmax(dofs > target))
         return float(np.exp(brentq(excess, logs[past], logs[past - 1], xtol=1e-10)))
+
+
+class SplineValidation(Validation):
+    """A fold is the whole sample's chain less the held-out weight, so it needs no sorting."""
+
+    path: SplinePath
+
+    def predict(self, split: int, knobs: Knobs) -> FloatArray:
+        (train, test), path = self.splits[split], self.path
+        owners, count = path.ties.owners, len(path.ties.points)
+        knots, own = owners[train], self.sample.weights[train]
+        weights = np.bincount(knots, own, count)
+        if np.count_nonzero(weights) <= path.chain.unpenalized:
+            return super().predict(split, knobs)
+        sums = np.bincount(knots, own * (self.sample.y[train] - path.level), count)
+        y = np.divide(sums, weights, out=np.zeros(count), where=weights > 0)
+        penalties = knobs["alpha"] * (path.scale * own.sum() / len(self.sample))
+        wanted, which = np.unique(owners[test], return_inverse=True)
+        precision, mean = replace(path.chain, weights=weights, y=y).others(penalties, wanted)
+        # A held-out row's knot may have training rows too.
+        tied = weights[wanted, None]
+        return (mean + tied / (tied + precision) * (y[wanted, None] - mean))[which] + path.level
 
 
 def restricted_likelihood(
