@@ -19,7 +19,7 @@ _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!",
 _MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS})
 # Among words these can be levels. Among numbers they are how Python, SAS and UCI leave a gap.
 _GAPS_AMONG_VALUES = frozenset({"None", "NaT", ".", "?"})
-_INVISIBLE = " \0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+_INVISIBLE = " \0\x1a\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 # So many distinct cells, spread over the column, decide its kind.
 _SAMPLE = 500
 _REMEDIES: dict[Doubt, str] = {

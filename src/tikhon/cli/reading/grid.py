@@ -53,7 +53,7 @@ class Grid(Source):
             place = f"{self.unit} {row.line}"
             # With one column, "" is how programs write a missing cell.
             if row.blank and (width > 1 or row.cells != [""]):
-                if len(row.cells) > 1 and position < end:
+                if len(row.cells) > 1:
                     skipped["the row is empty"].append(place)
             elif position >= end:
                 skipped["a total or a note below the table"].append(place)
