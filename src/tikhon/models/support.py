@@ -88,27 +88,23 @@ def learn_support(sample: Sample) -> Support:
     rows, width = x.shape
     step = max(rows // max(_PROBE_CELLS // width, _PROBE_ROWS), 1)
     probes = x[::step].T.copy()
-    extreme_rows = np.array([probes.argmin(axis=1), probes.argmax(axis=1)])
     probes.sort(axis=1)
     count = probes.shape[1]
-
-    def ranked(rank: int) -> FloatArray:
-        """The lower side is negated, so that on both sides further out is larger."""
-        return np.array([-probes[:, rank], probes[:, -1 - rank]])
-
-    ends, runners_up = ranked(0), ranked(1)
+    ranks = [0, 1, max(count // 10, min(10, count // 2)), count // 20]
+    # Each has a row per side. The lower is negated, so that on both further out is larger.
+    ends, runners_up, inner, central = probes.T[[[k, -1 - k] for k in ranks], :] * _SIDES
     if step > 1:
         others = _ends_between(x, step)
         ends, runners_up = np.maximum(ends, others), np.maximum(runners_up, others)
-    inner = ranked(max(count // 10, min(10, count // 2)))
     with np.errstate(divide="ignore", invalid="ignore"):
         # How far each column's extreme row passes the range of all other rows.
         strays = (ends - runners_up) / _tail(runners_up, inner, ends)
-    margin, lone_cells = _margin(strays, extreme_rows, categories, count, rows)
+    strays[:, categories] = 0
+    margin, lone_cells = _margin(strays, x[::step], rows)
     limits = ends + margin * _tail(ends, inner, ends)
     if lone_cells:
         limits[:, ends[0] == -ends[1]] = np.inf
-    typical = _without_outliers(ends, ranked(count // 20))
+    typical = _without_outliers(ends, central)
     if categories:
         limits[:, categories] = [[-UNSEEN / 2], [np.inf]]
         typical[:, categories] = ends[:, categories]
@@ -122,15 +118,13 @@ def _tail(ends: FloatArray, inner: FloatArray, whole: FloatArray) -> FloatArray:
     return np.where(ends > inner, ends - inner, (ends + whole[::-1]) / 10)
 
 
-def _margin(
-    strays: FloatArray, extreme_rows: IntArray, categories: list[int], count: int, rows: int
-) -> tuple[float, bool]:
+def _margin(strays: FloatArray, probes: FloatArray, rows: int) -> tuple[float, bool]:
     """The margin, and whether it is common for a row to be the only one to vary in a column."""
-    if categories:
-        strays[:, categories] = 0
-    lone = np.isinf(strays)
+    count, lone = len(probes), np.isinf(strays)
+    sides, columns = np.nonzero((strays > 0) & ~lone)
+    extreme_rows = (probes[:, columns] * _SIDES[sides, 0]).argmax(axis=0)
     scores = np.zeros(count)
-    np.fmax.at(scores, extreme_rows[~lone], strays[~lone])
+    np.maximum.at(scores, extreme_rows, strays[sides, columns])
     # This is enough for Cauchy tails, and keeps one absurd cell from blinding every column.
     most = strays.size / (FALSE_ALARMS * rows)
     margin = max(min(_rarely_exceeded(scores), most), _LEAST_MARGIN)
