@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Split, Validation
+from tikhon.contracts import Split, Validation, grid
 from tikhon.families.kept_folds import KeptFolds
 from tikhon.families.spline_path import SplinePath
 from tikhon.plain import Knobs
-from tikhon.risk.estimates import Reml
-from tikhon.selection import search
+from tikhon.solvers.cubic import LANES
 from tikhon.solvers.flex import Flex, learn_flex
 from tikhon.solvers.spline import Chain
 
@@ -25,10 +24,13 @@ class AdaptiveSplinePath(SplinePath):
 
     @cached_property
     def flex(self) -> Flex:
-        even = SplinePath(replace(self.family, alpha=None, dof=None), self.sample)
+        even = SplinePath(self.family, self.sample)
         even.ties = self.ties
-        knobs, scores = search(even, Reml(even))
-        penalty = knobs["alpha"][np.argmin(scores.risk)] * self.scale
+        # The steps from here move the penalty's level too, so a rough start is enough.
+        alphas = even.automatic().first
+        best = int(np.argmin(even.reml(grid(alpha=alphas))))
+        alphas = np.geomspace(*alphas[max(best - 1, 0) : best + 2][[0, -1]], LANES)
+        penalty = alphas[np.argmin(even.reml(grid(alpha=alphas)))] * self.scale
         return learn_flex(even.chain, penalty, self.ties.within, len(self.sample))
 
     @cached_property

@@ -224,7 +224,7 @@ class SplineValidation(Validation):
         (train, test), path = self.splits[split], self.path
         owners, count = path.ties.owners, len(path.ties.points)
         knots, own = owners[train], self.sample.weights[train]
-        weights = np.bincount(knots, own, count)
+        weights = np.bincount(knots, own, count).astype(np.float64, copy=False)
         if np.count_nonzero(weights) <= path.chain.unpenalized:
             return super().predict(split, knobs)
         sums = np.bincount(knots, own * (self.sample.y[train] - path.level), count)
