@@ -36,15 +36,16 @@ class Axis:
         cls, name: str, values: KnobValues, *, counts: bool = False, least: float = 0
     ) -> "Axis":
         """A user's candidates. Fewer is simpler for ``counts``; more is for anything else."""
-        kind = "whole numbers" if counts else "finite numbers"
-        problem = f"{name} must be None, or one or more {kind} from {least:g} up, not {values!r}."
         try:
             array = np.unique(np.asarray(values, dtype=np.float64))
-        except (TypeError, ValueError) as error:
-            raise InputError(problem) from error
+        except (TypeError, ValueError):
+            array = np.empty(0)
         valid = np.isfinite(array) & (array >= least) & (not counts or array == np.round(array))
         if not (len(array) and valid.all()):
-            raise InputError(problem)
+            kind = "whole numbers" if counts else "finite numbers"
+            raise InputError(
+                f"{name} must be None, or one or more {kind} from {least:g} up, not {values!r}."
+            )
         return cls(name, array.astype(np.int64) if counts else array[::-1])
 
     @property

@@ -38,6 +38,15 @@ class RidgePath(SpectralPath, LinearPath):
     def tall(self) -> bool:
         return len(self.terms.factors) < len(self.sample)
 
+    @property
+    def default_risk(self) -> Any:  # type: ignore[override]
+        """Leave-one-out keeps the scaling, so it misses that a column of one or two cells can
+        get any scale at all."""
+        if not is_sparse(self.z) or self.terms.scale is not None:
+            return "loo"
+        cells = np.bincount(self.z.indices)
+        return 10 if np.sum((cells > 0) & (cells <= 2)) > 0.1 * np.sum(cells > 0) else "loo"
+
     @cached_property
     def moments(self) -> Moments:
         if self._folds:

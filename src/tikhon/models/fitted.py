@@ -14,7 +14,7 @@ from tikhon.losses import Hinge, Loss, decide
 from tikhon.models.spread import Spread, confidence_interval
 from tikhon.models.summary import Summary
 from tikhon.models.support import Support
-from tikhon.plain import BoolArray, FloatArray, Plain
+from tikhon.plain import BoolArray, Columns, FloatArray, Plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +94,19 @@ class Fitted(Plain):
             f"{name!r} is missing in {count:,} rows." for name, count in encoder.missing.items()
         ]
         tables = choice.model.tables() or {"Candidates": choice.curve.columns()}
+        if self.classes is not None and len(self.classes) > 2:
+            tables = {title: self._with_labels(columns) for title, columns in tables.items()}
         return Summary(
             f"{self.family.capitalize()} model, {self.loss.name} loss", facts, tables, notes
         )
+
+    def _with_labels(self, columns: Columns) -> Columns:
+        """A model knows classes by number only, and ends a heading with that."""
+        assert self.classes is not None
+        labels = {str(code): str(label) for code, label in enumerate(self.classes)}
+        split = (heading.rpartition(" ") for heading in columns)
+        headings = [start + space + labels.get(end, end) for start, space, end in split]
+        return dict(zip(headings, columns.values(), strict=True))
 
     def _shifted(self, link: FloatArray, offset: Any) -> FloatArray:
         if self.needs_offset != (offset is not None):

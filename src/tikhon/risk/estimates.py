@@ -192,6 +192,8 @@ def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
         look_up("risk estimate", risk, dict.fromkeys(RISK_NAMES))
         if risk == "auto":
             risk = 10 if dependence else path.default_risk
+            if isinstance(risk, type):  # An estimate that the family brings along.
+                return risk(path)
             if needs_se and risk in ("reml", *CRITERIA):
                 risk = "alo" if "alo" in path.offers and path.sample.groups is None else 10
         if risk == "loo" and path.sample.groups is not None:
