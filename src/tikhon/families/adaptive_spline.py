@@ -29,7 +29,8 @@ class AdaptiveSplinePath(SplinePath):
         # The steps from here move the penalty's level too, so a rough start is enough.
         alphas = even.automatic().first
         best = int(np.argmin(even.reml(grid(alpha=alphas))))
-        alphas = np.geomspace(*alphas[max(best - 1, 0) : best + 2][[0, -1]], LANES)
+        beside = alphas[max(best - 1, 0) : best + 2]
+        alphas = np.geomspace(beside[0], beside[-1], LANES)
         penalty = alphas[np.argmin(even.reml(grid(alpha=alphas)))] * self.scale
         return learn_flex(even.chain, penalty, self.ties.within, len(self.sample))
 
