@@ -19,6 +19,10 @@ class Model(Plain, ABC):
         """The variance of ``predict``, or None where no valid confidence interval is known."""
         return None
 
+    def without_variance(self) -> "Model":
+        """This model, less anything large that only ``variance`` needs."""
+        return self
+
     def attributes(self) -> dict[str, Any]:
         """What an estimator shows with a trailing underscore, such as ``coef`` for ``coef_``."""
         return {}

@@ -31,6 +31,12 @@ class HeldOut(NamedTuple):
 class Selector(Protocol):
     """A risk estimate and a rule."""
 
+    @property
+    def risk(self) -> Any: ...
+
+    @property
+    def rule(self) -> str: ...
+
     def select(self, path: "Path") -> tuple[Choice, HeldOut]: ...
 
 

@@ -23,9 +23,6 @@ T = TypeVar("T")
 # The most rows that get an exact fit by default. Other losses take many factorizations.
 EXACT_ROWS = 3000
 EXACT_ROWS_ITERATED = 1000
-# Widths are learned from at most so many rows, in blocks.
-_WIDTH_ROWS = 6000
-_BLOCK_ROWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +81,7 @@ class KernelPath(Path):
         likelihood = Likelihood(
             self.kernel, sample.x, outputs(sample), sample.weights, self.standard
         )
-        rows = self.order[: int(np.clip(2e5 / sample.layout.width, _BLOCK_ROWS, _WIDTH_ROWS))]
-        blocks = np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
-        return likelihood.maximize(likelihood.start(rows), blocks)
+        return likelihood.learn(self.order)
 
     @property
     def learned_dof(self) -> float:

@@ -91,7 +91,7 @@ class _Features:
         return len(self.x), self.mixing.shape[1]
 
     def __getitem__(self, rows: Rows) -> FloatArray:
-        return self.expansion.apply(self.x[rows], lambda z: z @ self.mixing)
+        return self.expansion.times(self.x[rows], self.mixing)
 
 
 class FeatureFit:

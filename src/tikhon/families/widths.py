@@ -23,6 +23,7 @@ from tikhon.threads import map_threads, single_threaded
 
 # With more columns than this, they share one width (in standard deviations).
 MAX_WIDTHS = 300
+_BLOCK_ROWS = 500
 _LEAST_NOISE = np.log(1e-8)
 _LONGEST_STEP = 1.5
 
@@ -59,11 +60,16 @@ class Likelihood:
     y: FloatArray
     weights: FloatArray
     standard: Metric
-    variety: float = 2.0
+    variety: float = 1.5
 
     @property
     def tied(self) -> bool:
         return self.x.shape[1] > MAX_WIDTHS
+
+    def learn(self, order: IntArray, most: int = 6000) -> Widths:
+        """From the first rows of this order: at ``most`` so many, and fewer on a wide table."""
+        rows = order[: int(np.clip(50 * most / self.x.shape[1], _BLOCK_ROWS, most))]
+        return self.maximize(self.start(rows), np.array_split(rows, -(-len(rows) // _BLOCK_ROWS)))
 
     def start(self, rows: IntArray) -> Widths:
         """The best of a few common widths, since the likelihood can have several peaks."""

@@ -1,6 +1,6 @@
 """A weighted sum of kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,9 @@ class Expansion(Plain):
         points = self.metric.place(x)
         values = self.kernel.profile(self.metric.distances(points, self.centres))
         return values if self.kernel.has_width else np.hstack([values, points[:, self.plane]])
+
+    def times(self, x: FloatArray, coef: FloatArray) -> FloatArray:
+        return self.apply(x, lambda z: z @ coef)
 
     def apply(self, x: FloatArray, function: Any) -> FloatArray:
         """``function(matrix(x))``, in blocks of rows on all cores."""
@@ -83,10 +86,13 @@ class KernelModel(Model):
     band: Band | ExactBand | None
 
     def predict(self, x: FloatArray) -> FloatArray:
-        return self.expansion.apply(x, lambda z: z @ self.coef) + self.intercept
+        return self.expansion.times(x, self.coef) + self.intercept
 
     def variance(self, x: FloatArray) -> FloatArray | None:
         return None if self.band is None else self.expansion.apply(x, self.band.at)
+
+    def without_variance(self) -> "KernelModel":
+        return replace(self, band=None)
 
     @property
     def widths(self) -> FloatArray:

@@ -4,9 +4,9 @@ import numpy as np
 
 from tikhon.data.table import Table
 from tikhon.models.fitted import Fitted
+from tikhon.models.probing import IMPORTANCE_TABLE, shuffle_effects
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
 
-IMPORTANCE_TABLE = "Columns that matter"
 NEGLIGIBLE = 0.01
 """A column that does less than this share of what the strongest does is not in use."""
 
@@ -93,19 +93,14 @@ def _by_probing(fitted: Fitted, table: Table | None, predictions: int) -> FloatA
     if count > _MAX_PROBED_COLUMNS:
         return None
     x = _probe_rows(fitted, table, min(max(predictions // count, 24), 500))
-    moved = np.tile(x, (count + 1, 1, 1))
-    for j in range(layout.width):
-        moved[layout.flags.get(j, j), :, j] = np.roll(x[:, j], len(x) // 3 + 1)
     # One pair of rows spans each column, so that a rare value is tried too.
     low, high = fitted.support.lowest[:count], fitted.support.highest[:count]
     ends = np.tile(x[:1], (2, count, 1))
     ends[:, np.arange(count), np.arange(count)] = low, high
-    predict = fitted.choice.model.predict
-    links = predict(moved.reshape(-1, layout.width)).reshape(count + 1, -1)
-    lows, highs = predict(ends.reshape(-1, layout.width)).reshape(2, count, -1)
-    squares = np.square(links[:-1] - links[-1]).sum(axis=1)
+    model = fitted.choice.model
+    lows, highs = model.predict(ends.reshape(-1, layout.width)).reshape(2, count, -1)
     rare = (np.ptp(x[:, :count], axis=0) == 0) * np.square(highs - lows).sum(axis=1)
-    return np.sqrt((squares + rare) / (2 * len(x)))
+    return np.sqrt(shuffle_effects(model, x, layout, np.arange(count)) ** 2 + rare / (2 * len(x)))
 
 
 def _probe_rows(fitted: Fitted, table: Table | None, rows: int) -> Matrix:

@@ -141,11 +141,7 @@ class Resampled(Estimate):
         super().__init__(path)
         splits = resampling.splits(path.sample)
         self.validation = path.validation(splits)
-        self.name = resampling.describe(len(splits))
-        if path.sample.time is not None:
-            self.name += ", forward in time"
-        elif path.sample.groups is not None:
-            self.name += ", by group"
+        self.name = described(resampling, len(splits), path.sample)
         self.has_se = len(splits) > 1
         self.repeats = max(sum(len(test) for _, test in splits) / len(path.sample), 1)
 
@@ -154,6 +150,11 @@ class Resampled(Estimate):
 
     def held_out(self, knob: Knobs) -> HeldOut:
         return self.validation.held_out(knob, ENOUGH_RESIDUALS)
+
+
+def described(resampling: Resampling, splits: int, sample: Sample) -> str:
+    how = ", by group" * (sample.groups is not None)
+    return resampling.describe(splits) + (how if sample.time is None else ", forward in time")
 
 
 def pool(losses: FloatArray, weights: FloatArray, repeats: float = 1) -> Scores:

@@ -25,11 +25,23 @@ def _call(name: str, flags: list[bytes], matrix: FloatArray) -> None:
         raise np.linalg.LinAlgError("The matrix is not positive definite.")
 
 
-def invert(matrix: FloatArray) -> float:
-    """Replace a positive definite matrix by its inverse, and return its log determinant."""
+def factorize(matrix: FloatArray) -> float:
+    """Replace the upper triangle by R, where ``matrix = R'R``. Returns the log determinant."""
     # LAPACK's lower triangle is NumPy's upper one.
     _call("dpotrf", [b"L"], matrix)
-    log_determinant = 2 * float(np.log(matrix.diagonal()).sum())
+    return 2 * float(np.log(matrix.diagonal()).sum())
+
+
+def last_precisions(factor: FloatArray, count: int) -> FloatArray:
+    """The last entries of the inverse's diagonal, which need only that corner of the factor."""
+    corner = np.triu(factor[len(factor) - count :, len(factor) - count :])
+    _call("dtrtri", [b"L", b"N"], corner)
+    return np.einsum("ij,ij->i", corner, corner)
+
+
+def invert(matrix: FloatArray) -> float:
+    """Replace a positive definite matrix by its inverse, and return its log determinant."""
+    log_determinant = factorize(matrix)
     _call("dpotri", [b"L"], matrix)
     _mirror(matrix)
     return log_determinant

@@ -1,0 +1,140 @@
+"""Which models suit a table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tikhon.auto.inputs import learn_inputs, learn_warp, prepared
+from tikhon.auto.kernels import PatchKernel
+from tikhon.catalog import MODELS
+from tikhon.contracts import Family
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError, look_up
+from tikhon.families.kernel import Kernel
+from tikhon.kernels import Gaussian, Laplace, Matern
+from tikhon.models.inputs import Inputs
+from tikhon.plain import is_sparse
+
+# Fewer rows than this can't tell a curve from a line.
+_FEW_ROWS = 15
+_MAX_ADDITIVE_COLUMNS = 120
+_MAX_KERNEL_COLUMNS = 2000
+# From here on a kernel's patches see only part of the table, so a low-rank fit sees the whole.
+_MANY_ROWS = 4000
+_MAX_LOGISTIC_CELLS = 8000
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A sample as some members see it."""
+
+    inputs: Inputs
+    original: Sample
+
+    @cached_property
+    def sample(self) -> Sample:
+        return prepared(self.original, self.inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """``corrects`` marks a kernel that is fitted to what the best plain entrant leaves."""
+
+    name: str
+    family: Family
+    view: View
+    corrects: bool = False
+
+
+def entrants(sample: Sample, models: Any) -> list[Entrant]:
+    """The models that the user named, or else those that suit the table; simplest first."""
+    names = _suitable(sample) if models is None else _checked(sample, models)
+    # A straight line may be right far out, and through rows that look like outliers.
+    plain = View(learn_inputs(sample, margin=3, fence=False, pool=True), sample)
+    tamed = View(learn_inputs(sample, margin=0.5, fence=True, pool=False), sample)
+    found = []
+    for name in names:
+        if name == "kernel":
+            found += _kernels(tamed)
+            continue
+        family = MODELS[name].family()
+        linear = MODELS[name].regressor in (
+            "LinearRegressor",
+            "SubsetRegressor",
+            "NetworkRegressor",
+        )
+        view = View(replace(tamed.inputs, calendar=()), sample) if family.one_column else tamed
+        found.append(Entrant(name, family, plain if linear else view))
+        if name == "ridge" and _clips_training_rows(tamed):
+            clipped = View(learn_inputs(sample, margin=0.5, fence=True, pool=True), sample)
+            found.append(Entrant("ridge, outliers clipped", family, clipped))
+    return found
+
+
+def _suitable(sample: Sample) -> list[str]:
+    layout = sample.layout
+    names = ["lasso", "ridge"] if layout.width >= 8 else ["ridge"]
+    if is_sparse(sample.x) or len(sample) < _FEW_ROWS:
+        return names
+    if layout.width == 1 and not layout.categories and not sample.loss.classes:
+        names.append("spline")
+    if layout.width <= min(_MAX_ADDITIVE_COLUMNS, len(sample)):
+        names.append("additive")
+    return names + ["kernel"] * (layout.width <= _MAX_KERNEL_COLUMNS)
+
+
+def _checked(sample: Sample, models: str | Sequence[str]) -> list[str]:
+    known = {name: entry for name, entry in MODELS.items() if name != "auto"}
+    names = [models] if isinstance(models, str) else list(models)
+    if not names:
+        raise InputError('models is empty. Name some, such as ["ridge", "additive"], or give None.')
+    for name in names:
+        entry = look_up("model", name, known)
+        family, layout = entry.family(), sample.layout
+        if sample.loss.classes and entry.classifier is None:
+            raise InputError(f"The {name} model predicts numbers, not classes. Leave it out.")
+        if is_sparse(sample.x) and not family.takes_sparse:
+            raise InputError(f"The {name} model does not take sparse X. Leave it out.")
+        if family.one_column and (layout.width - len(layout.flags) > 1 or layout.categories):
+            raise InputError(f"The {name} model takes one numeric column. Leave it out.")
+    return [name for name in known if name in names]
+
+
+def _kernels(tamed: View) -> Iterator[Entrant]:
+    sample, blocks = tamed.original, Laplace(city_block=True)
+    count, classes = len(sample), sample.loss.classes
+    plain, ranked = (
+        View(replace(tamed.inputs, warp=learn_warp(tamed.sample, ranks)), sample)
+        for ranks in (0, 0.5)
+    )
+    yield Entrant(
+        "kernel, smooth", Kernel() if count > _MANY_ROWS else PatchKernel(Gaussian()), plain
+    )
+    if classes and count * classes <= _MAX_LOGISTIC_CELLS:
+        # Least squares on indicators can't tell a sure row from a likely one, as this does.
+        width = 1.5 * np.sqrt(max(np.count_nonzero(np.ptp(ranked.sample.x, axis=0)), 1))
+        yield Entrant("kernel, logistic", Kernel(width=width, kernel=Matern(1.5), rank=400), ranked)
+    yield Entrant("kernel, even widths", PatchKernel(blocks, variety=0.1), ranked)
+    yield Entrant("kernel, city-block", PatchKernel(blocks), ranked)
+    if not classes:
+        yield Entrant("kernel, Matern", PatchKernel(Matern(1.5)), ranked)
+        if _skewness(sample) > 0.8:
+            yield Entrant("kernel on log target", PatchKernel(blocks, logarithm=True), ranked)
+    correction = PatchKernel(blocks if classes or count > _MANY_ROWS else Matern(1.5))
+    yield Entrant("kernel on residuals", correction, ranked, corrects=True)
+
+
+def _skewness(sample: Sample) -> float:
+    centred = sample.y - np.average(sample.y, weights=sample.weights)
+    second, third = (np.average(centred**power, weights=sample.weights) for power in (2, 3))
+    return float(third / second**1.5) if np.ptp(sample.y) else 0.0
+
+
+def _clips_training_rows(view: View) -> bool:
+    x, inputs = view.original.x, view.inputs
+    return not is_sparse(x) and bool(
+        np.any((x.min(axis=0) < inputs.lowest) | (x.max(axis=0) > inputs.highest))
+    )

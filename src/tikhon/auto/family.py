@@ -1,0 +1,103 @@
+"""The automatic model: tune the families that suit a table, compare them, and blend them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tikhon.auto.blending import blend_shares
+from tikhon.auto.columns import importance, leaks, some
+from tikhon.auto.contest import Contest, Result
+from tikhon.auto.entrants import entrants
+from tikhon.contracts import Choice, Curve, Family, HeldOut, Selector, grid
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError, look_up
+from tikhon.models.blend import Blend, Member
+from tikhon.plain import FloatArray
+from tikhon.selection import RULES
+
+# The training error is for display only, and is measured on at most so many rows.
+_TRAINING_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Automatic(Family):
+    models: Any = None
+    blend: bool = True
+
+    name = "automatic"
+    takes_sparse = True
+
+    def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
+        rule = look_up("rule", selector.rule, RULES)
+        contest = Contest(sample, entrants(sample, self.models), selector.risk)
+        if selector.rule == "1se" and len(contest.splits) == 1:
+            raise InputError(
+                'rule="1se" needs a standard error, and one split gives none. Use risk=10.'
+            )
+        constant = np.asarray(sample.loss.constant(sample.y, sample.weights))
+        results = contest.run()
+        if self.models is None or not results:
+            results.insert(0, Result("constant", (), contest.constant_links(), 1.0, "", 0.0))
+        links = np.stack([result.links for result in results], axis=1)
+
+        # Each candidate is a row of shares: one for each entrant alone, and then the blend.
+        names, shares = [result.name for result in results], np.eye(len(results))
+        fitted = np.flatnonzero([bool(result.parts) for result in results])
+        if self.blend and len(fitted) > 1:
+            blend = np.zeros(len(results))
+            blend[fitted] = blend_shares(contest.held, constant, links[:, fitted])
+            if np.count_nonzero(blend) > 1:
+                names, shares = [*names, "blend"], np.vstack([shares, blend])
+        links = _mixed(shares, links, constant)
+        scores = contest.scores(links)
+        index = int(rule(scores.risk, scores.se))
+
+        rows = some(sample, _TRAINING_ROWS)
+        alone = [_model(results, one, constant).predict(rows.x) for one in np.eye(len(results))]
+        train = rows.total_loss(slice(None), _mixed(shares, np.stack(alone, axis=1), constant))
+        dofs = np.array([result.dof for result in results])
+        dof = np.array([row[row > 0] @ dofs[row > 0] for row in shares])
+        knobs = grid(model=names).view(np.recarray)
+        curve = Curve(knobs, scores.risk, scores.se, train / len(rows), dof, scores.folds)
+        model = _model(results, shares[index], constant)
+        model = replace(
+            model,
+            leaderboard=_leaderboard(results, curve, shares[index]),
+            importance=importance(model, sample),
+            remarks=tuple(leaks(sample)),
+        )
+        risk = float(scores.risk[index])
+        choice = Choice(model, curve, index, contest.method, risk, float(dof[index]))
+        return choice, HeldOut(contest.rows, links[:, index])
+
+
+def _mixed(shares: FloatArray, links: FloatArray, constant: FloatArray) -> FloatArray:
+    """What is left of a whole share goes to the constant."""
+    return constant + np.einsum("km,im...->ik...", shares, links - constant)
+
+
+def _model(results: list[Result], shares: FloatArray, constant: FloatArray) -> Blend:
+    weights: dict[Member, float] = {}
+    for result, share in zip(results, shares.tolist(), strict=True):
+        for part in result.parts if share else ():
+            weights[part] = weights.get(part, 0) + share
+    members = tuple(replace(part, weight=weight) for part, weight in weights.items())
+    taken = sum(share for result, share in zip(results, shares, strict=True) if result.parts)
+    return Blend(np.asarray(constant * (1 - taken)), members, {}, {}, ())
+
+
+def _leaderboard(results: list[Result], curve: Curve, shares: FloatArray) -> dict[str, Any]:
+    """Best first. The blend has no share, knob or time of its own."""
+    blended = len(curve) - len(results)
+    order = np.argsort(curve.risk, kind="stable")
+    knobs = [result.knob for result in results] + [""] * blended
+    return {
+        "model": tuple(curve.knob["model"][order].tolist()),
+        "risk": curve.risk[order],
+        "se": curve.se[order],
+        "dof": curve.dof[order],
+        "chosen": tuple(knobs[k] for k in order),
+        "share": np.append(shares, [np.nan] * blended)[order].round(3),
+        "seconds": np.array([r.seconds for r in results] + [np.nan] * blended)[order].round(2),
+    }

@@ -1,0 +1,166 @@
+"""Exact kernel fits for any number of rows, in linear time.
+
+The table is cut into cells along the columns that span most widths. Each cell gets an exact fit to
+its own rows and the nearest others, so no seam shows. One Cholesky factorization gives that fit
+and its rows' leave-one-out predictions.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from tikhon.kernels import Kernel
+from tikhon.models.kernel import Expansion
+from tikhon.models.metric import Metric
+from tikhon.models.patches import Cut, Patch, Patches
+from tikhon.plain import FloatArray, IntArray
+from tikhon.solvers.cholesky import factorize, last_precisions
+from tikhon.threads import map_threads, row_blocks
+
+
+class Cell(NamedTuple):
+    """``rows`` end with the cell's ``own`` rows; those before are its neighbours."""
+
+    node: int
+    rows: IntArray
+    own: int
+
+
+class PatchFit(NamedTuple):
+    model: Patches
+    left_out: FloatArray
+    leverage: FloatArray
+
+
+@dataclass(eq=False)
+class Divider:
+    """Cuts distinct rows into cells of at most ``size`` rows, each padded to ``reach`` rows."""
+
+    x: FloatArray
+    target: FloatArray
+    metric: Metric
+    size: int
+    reach: int
+
+    def cells(self) -> tuple[dict[int, Cut], list[Cell]]:
+        cuts: dict[int, Cut] = {}
+        every = np.arange(len(self.x))
+        if len(every) <= self.reach:
+            return cuts, [Cell(1, every, len(every))]
+        return cuts, list(self._divide(1, every, np.zeros(len(every)), len(every), cuts))
+
+    def _divide(
+        self, node: int, rows: IntArray, away: FloatArray, own: int, cuts: dict[int, Cut]
+    ) -> Iterator[Cell]:
+        """``rows`` are those in and near the node, and ``away`` how far outside each one is."""
+        order = np.argsort(away, kind="stable")[: max(4 * self.reach, 3 * own // 2)]
+        rows, away = rows[order], away[order]
+        if own <= self.size:
+            yield Cell(node, rows[: max(self.reach, own)][::-1], own)
+            return
+        cut = cuts[node] = self._cut(rows[:own])
+        above, values = cut.above(self.x, rows), self.x[rows, cut.column]
+        gap = np.abs(values - cut.threshold) if cut.levels is None else 1
+        gap = (gap * self.metric.sharpness[cut.column]) ** self.metric.power + 1e-30
+        for side in (False, True):
+            inside = int(np.sum(above[:own] == side))
+            yield from self._divide(
+                2 * node + side, rows, away + gap * (above != side), inside, cuts
+            )
+
+    def _cut(self, rows: IntArray) -> Cut:
+        """The cut that puts most distance between the two sides, near the middle."""
+        some = rows[:: len(rows) // 2000 + 1]
+        # A thinned sample can miss the few rows that differ.
+        options = self._options(some) or self._options(rows)
+        return max(options, key=lambda option: option[0])[1]
+
+    def _options(self, rows: IntArray) -> list[tuple[float, Cut]]:
+        options = []
+        for j, values in enumerate(self.x[rows].T):
+            levels, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+            if len(levels) < 2:
+                continue
+            categorical = self.metric.categorical[j]
+            # Levels with like targets stay together.
+            order = (
+                np.argsort(np.bincount(codes, self.target[rows]) / counts)
+                if categorical
+                else slice(None)
+            )
+            below = np.cumsum(counts[order])[:-1] / len(rows)
+            at = int(np.argmin(np.abs(below - 0.5)))
+            if categorical:
+                cut, gap = Cut(j, 0, levels[order][at + 1 :]), 1.0
+            else:
+                cut = Cut(
+                    j,
+                    float(
+                        min(
+                            (levels[at] + levels[at + 1]) / 2, np.nextafter(levels[at + 1], -np.inf)
+                        )
+                    ),
+                )
+                gap = values[codes > at].mean() - values[codes <= at].mean()
+            options.append(
+                (gap * (self.metric.sharpness[j] + 1e-30) * below[at] * (1 - below[at]), cut)
+            )
+        return options
+
+
+def fit_patches(
+    kernel: Kernel,
+    metric: Metric,
+    noise: float,
+    x: FloatArray,
+    y: FloatArray,
+    weights: FloatArray,
+    size: int,
+    reach: int,
+) -> PatchFit:
+    """``y`` has a column per output, and a row's noise is ``noise / weight``."""
+    # Rows with the same x are one row with their mean target and total weight.
+    distinct, which = np.unique(x, axis=0, return_inverse=True)
+    total = np.bincount(which, weights)
+    mean = np.column_stack([np.bincount(which, weights * column) / total for column in y.T])
+    points = metric.place(distinct)
+    cuts, cells = Divider(distinct, mean[:, 0], metric, size, reach).cells()
+    residual, slack = np.empty_like(mean), np.empty(len(mean))
+
+    def fit(cell: Cell) -> Patch:
+        rows, own = cell.rows, slice(len(cell.rows) - cell.own, None)
+        variance = noise / total[rows]
+        factor = _upper_triangle(kernel, metric, points[rows])
+        factor[np.diag_indices(len(rows))] += variance
+        factorize(factor)
+        sides = np.column_stack([np.ones(len(rows)), mean[rows]])
+        solved = cho_solve((factor.T, True), sides, check_finite=False)
+        ones = solved[:, 0]
+        intercept = ones @ mean[rows] / ones.sum()
+        coef = solved[:, 1:] - np.outer(ones, intercept)
+        precision = last_precisions(factor, cell.own) - ones[own] ** 2 / ones.sum()
+        residual[rows[own]] = variance[own, None] * coef[own]
+        slack[rows[own]] = variance[own] * precision
+        return Patch(rows.astype(np.int32), coef, intercept)
+
+    patches = dict(zip((cell.node for cell in cells), map_threads(fit, cells), strict=True))
+    share = weights / total[which]
+    row_slack = 1 - share + share * slack[which]
+    errors = (y - mean[which] + residual[which]) / row_slack[:, None]
+    model = Patches(Expansion(kernel, metric, np.asfortranarray(points)), cuts, patches)
+    return PatchFit(model, y - errors, 1 - row_slack)
+
+
+def _upper_triangle(kernel: Kernel, metric: Metric, points: FloatArray) -> FloatArray:
+    matrix = np.zeros((len(points), len(points)))
+
+    def fill(rows: slice) -> None:
+        matrix[rows, rows.start :] = kernel.profile(
+            metric.distances(points[rows], points[rows.start :])
+        )
+
+    map_threads(fill, row_blocks(len(points), len(points)), 20 * len(points) ** 2)
+    return matrix

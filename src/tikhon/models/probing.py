@@ -1,0 +1,22 @@
+"""How much a model leans on each column, told from its predictions alone."""
+
+import numpy as np
+
+from tikhon.contracts import Model
+from tikhon.data.layout import Layout
+from tikhon.plain import FloatArray, IntArray
+
+IMPORTANCE_TABLE = "Columns that matter"
+
+
+def shuffle_effects(model: Model, x: FloatArray, layout: Layout, columns: IntArray) -> FloatArray:
+    """How far the link moves when each of these columns takes another row's value.
+
+    For a column with an effect of its own, that is the effect's standard deviation.
+    """
+    moved = np.tile(x, (len(columns) + 1, 1, 1))
+    for place, column in enumerate(columns):
+        together = [column, *(flag for flag, owner in layout.flags.items() if owner == column)]
+        moved[place][:, together] = np.roll(x[:, together], len(x) // 3 + 1, axis=0)
+    links = model.predict(moved.reshape(-1, layout.width)).reshape(len(columns) + 1, -1)
+    return np.sqrt(np.square(links[:-1] - links[-1]).sum(axis=1) / (2 * len(x)))
