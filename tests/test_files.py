@@ -159,7 +159,7 @@ def test_each_form_gives_the_clean_model(form, write, size):
     [
         ("padded title", "Took line 3 for the column names"),
         ("units", "Skipped line 2"),
-        ("empty rows", "Skipped line 154: the row is empty"),
+        ("empty rows", "Skipped line 154 and 1 more: the row is empty"),
         ("repeated header", "Skipped line 152"),
         ("totals", "Skipped line 242"),
         ("totals without a label", "Dropped the last row"),
