@@ -127,9 +127,9 @@ class Delimited(Grid):
         ):
             return None
         self.scratch.write_bytes(text.encode())
-        query = _query(
-            readings, width, len(self.names), [one for one in _NOT_IN_NUMBERS if one in text]
-        )
+        # One character is found many times faster than two.
+        suspects = [one for one in _NOT_IN_NUMBERS if one[0] in text and one in text]
+        query = _query(readings, width, len(self.names), suspects)
         parameters = {"separator": self.separator, "name": self.header[0] if self.header else None}
         try:
             fetched = self.database.fetch(query, self.scratch, **parameters)
