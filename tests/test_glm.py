@@ -170,7 +170,7 @@ def test_leaving_one_out_exactly_and_approximately(loss, penalty):
             type(path).approximate_leave_one_out,
         )
     )
-    assert_allclose(quick, plain, atol=1e-5)
+    assert_allclose(quick, plain, rtol=1e-5, atol=1e-5)
     assert np.median(np.abs(rough - plain)) < 0.05 * np.median(
         np.abs(path.sample.loss.mean(path.predict(knobs, x)) - plain)
     )

@@ -18,10 +18,10 @@ def two_classes(rows, columns, noise=2.0):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("alpha", [1, 1e-2, 1e-3])
 @pytest.mark.parametrize("shape", [(200, 5), (80, 60), (40, 200)])
-@pytest.mark.parametrize("iterative", [False, True])
-def test_reaches_the_objective_of_libsvm(shape, alpha, form, iterative, monkeypatch):
-    if iterative:
-        monkeypatch.setattr(hinge, "_MAX_FACTORIZED", 24)
+@pytest.mark.parametrize("limit", [None, "_MAX_FACTORIZED", "_CHEAP_NEWTON"])
+def test_reaches_the_objective_of_libsvm(shape, alpha, form, limit, monkeypatch):
+    if limit:  # Takes the way that large data would.
+        monkeypatch.setattr(hinge, limit, 4)
     x, y = two_classes(*shape)
     w = np.random.default_rng(1).uniform(0.2, 3, len(y))
     ours = tk.LinearClassifier(alpha, loss="hinge", standardize=False, risk=0.2).fit(form(x), y, w)

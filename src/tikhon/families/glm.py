@@ -104,7 +104,7 @@ class GlmPath(IterativePath):
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
         alphas = knobs["alpha"].tolist()
-        if self._counts_weights or not self.terms.penalty.convex:
+        if self._counts_weights:
             chosen = self._finals.get(alphas[0]) if len(alphas) == 1 else None
             return self._rough_dof(chosen or self.fits(knobs["alpha"]), knobs["alpha"])
         if not self.offers and self._active(knobs["alpha"]).max() > MAX_FACTORIZED:
@@ -119,7 +119,7 @@ class GlmPath(IterativePath):
         """Exact at as many alphas as is cheap. Between those, a rough count is scaled to match."""
         alphas = knobs["alpha"]
         rough = self._rough_dof(self.fits(alphas), alphas)
-        if self._counts_weights or not self.terms.penalty.convex:
+        if self._counts_weights:
             return rough
         size = float(self._active(alphas).max())
         cost = (size if self.known_hessian else len(self.sample) + size) * size**2 + 3e7

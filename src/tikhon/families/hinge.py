@@ -9,7 +9,7 @@ from tikhon.data.scaling import reciprocal
 from tikhon.errors import InputError
 from tikhon.families.iterative import IterativePath
 from tikhon.losses import Hinge
-from tikhon.plain import FloatArray, Matrix, is_sparse
+from tikhon.plain import FloatArray, is_sparse
 from tikhon.solvers import hinge
 from tikhon.solvers.standardized import standardize
 from tikhon.solvers.warm_starts import Fits
@@ -26,13 +26,12 @@ class HingePath(IterativePath):
         return np.where(factors > 0, reciprocal(self.scales() * np.sqrt(factors)), 1)
 
     @cached_property
-    def rows(self) -> Matrix:
+    def margins(self) -> hinge.Margins:
         problem = self.problem
         design = standardize(self.z, problem.shift, problem.spread, np.float64)
-        columns = design.take(np.arange(design.width)).matrix
-        if is_sparse(columns):
-            return (columns.T * self.reach).tocsr()
-        return np.multiply(columns.T, self.reach, order="C")
+        x = design.take(np.arange(design.width)).matrix.T
+        x = (x * self.reach).tocsr() if is_sparse(x) else np.multiply(x, self.reach, order="C")
+        return hinge.Margins(x, self.shares, problem.charges.factors > 0)
 
     @cached_property
     def known(self) -> dict[float, list[hinge.Machine]]:
@@ -58,9 +57,8 @@ class HingePath(IterativePath):
         signs = self.sample.loss.signs(self.sample.y).reshape(len(self.sample), -1).T
         flat = [hinge.Machine(np.zeros(len(self.reach)), np.zeros(len(self.sample)))] * len(signs)
         nearest = min(self.known, key=lambda known: abs(np.log(known / alpha)), default=0.0)
-        held = self.problem.charges.factors > 0
         return [
-            hinge.solve(self.rows, sign, self.shares, held, alpha, start, tolerance)
+            self.margins.solve(sign, alpha, start, tolerance)
             for sign, start in zip(signs, self.known.get(nearest, flat), strict=True)
         ]
 

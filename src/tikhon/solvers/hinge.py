@@ -1,16 +1,24 @@
-"""The linear support vector machine, by an augmented Lagrangian with Newton's method inside.
+"""The linear support vector machine.
 
-The objective is ``shares @ max(0, 1 - a b) + alpha / 2 * |b[held]|**2``, where a's rows carry
-their class's sign. Only the rows near the margin enter a Newton step.
+The objective is ``shares @ max(0, 1 - signs * (x @ b)) + alpha / 2 * |b[held]|**2``. It is solved
+by an augmented Lagrangian, with Newton steps in which only the rows near the margin take part.
+Where those are costly, coordinate ascent on the dual goes first, for as long as it makes headway.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tikhon.plain import BoolArray, FloatArray, Matrix, is_sparse
+from tikhon.solvers.hinge_dual import CsrParts, ascend
 from tikhon.solvers.precision import unconverged
 
+# With no more rows or columns than this, Newton steps alone are quicker.
+_CHEAP_NEWTON = 300
+# The ascent goes on while so many rounds, of so many passes each, halve the gap.
+_PATIENCE, _PASSES = 6, 20
 _MAX_STEPS = 2000
 _MAX_FACTORIZED = 1500
 
@@ -22,19 +30,69 @@ class Machine(NamedTuple):
     multipliers: FloatArray
 
 
-def solve(
-    x: Matrix,
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """Rows (a C-ordered array or CSR), their shares, and which columns are penalized."""
+
+    x: Matrix
+    shares: FloatArray
+    held: BoolArray
+
+    @cached_property
+    def parts(self) -> CsrParts:
+        x = self.x
+        if is_sparse(x):
+            return x.indptr.astype(np.intp), x.indices.astype(np.uint32), x.data
+        return np.arange(len(x) + 1) * x.shape[1], np.zeros(0, np.uint32), x.ravel()
+
+    @cached_property
+    def free_reach(self) -> float:
+        """Lets an unpenalized weight move about as readily as the readiest of the others."""
+        return float((self.shares @ (self.x * self.x))[self.held].max(initial=1e-6))
+
+    def solve(self, signs: FloatArray, alpha: float, start: Machine, tolerance: float) -> Machine:
+        """Go on from ``start`` until the duality gap is this share of the objective."""
+        stiffness = 2.0 if tolerance > 1e-8 else 50.0
+        if min(self.x.shape) > _CHEAP_NEWTON:
+            start, gap = self._by_dual(signs, alpha, start, tolerance)
+            if gap <= tolerance:
+                return start
+            stiffness = float(np.clip(0.3 / np.sqrt(gap), 2, 100))
+        return _by_lagrangian(self, signs, alpha, start, stiffness, tolerance)
+
+    def _by_dual(
+        self, signs: FloatArray, alpha: float, start: Machine, tolerance: float
+    ) -> tuple[Machine, float]:
+        x, held, free, pulls = self.x, self.held, np.flatnonzero(~self.held), self.shares * signs
+        reach = np.where(held, 1, self.free_reach) / alpha
+        b = (pulls * start.multipliers) @ x * reach
+        # Multipliers found at a larger alpha would overshoot at this one.
+        scale = np.clip((b * held) @ start.weights / ((b * held) @ b + 1e-300), 0, 1)
+        b, multipliers, centres = scale * b, scale * start.multipliers, start.weights[free]
+        b[free] += centres
+        rows, gaps = np.arange(len(signs)), [np.inf] * (_PATIENCE + 1)
+        while tolerance < min(gaps) <= min(gaps[:-_PATIENCE]) / 2:
+            ascend(self.parts, pulls, reach, free, rows, (b, multipliers, centres), _PASSES)
+            shortfall = 1 - signs * (x @ b)
+            loss = self.shares @ np.maximum(shortfall, 0)
+            imbalance = np.abs(b[free] - centres) / reach[free] @ (1 + np.abs(centres))
+            gap = loss - self.shares @ (multipliers * shortfall) + imbalance
+            gaps.append(gap / (loss + alpha * (b * held) @ b / 2 + 1e-14))
+            # A row at a bound and well clear of the margin is left alone for a round.
+            rows = np.flatnonzero((multipliers != (shortfall > 0)) | (np.abs(shortfall) < 0.2))
+        return Machine(b, multipliers), gaps[-1]
+
+
+def _by_lagrangian(
+    problem: Margins,
     signs: FloatArray,
-    shares: FloatArray,
-    held: BoolArray,
     alpha: float,
     start: Machine,
+    stiffness: float,
     tolerance: float,
 ) -> Machine:
-    """Go on from ``start`` until the duality gap is this share of the objective."""
-    b, multipliers = start
-    ridge, stiffness = alpha * held, 2.0 if tolerance > 1e-8 else 50.0
-    shortfall = 1 - signs * (x @ b)
+    x, shares, held, (b, multipliers) = problem.x, problem.shares, problem.held, start
+    ridge, shortfall = alpha * held, 1 - signs * (x @ b)
     for _ in range(_MAX_STEPS):
         trial = multipliers + stiffness * shortfall
         pull = np.clip(trial, 0, 1)
@@ -69,8 +127,9 @@ def _newton(rows: Matrix, bends: FloatArray, ridge: FloatArray, gradient: FloatA
         from scipy.sparse import diags_array
         from scipy.sparse.linalg import LinearOperator, cg
 
+        columns = rows.T
         hessian = LinearOperator(
-            (width, width), lambda v: (bends * (rows @ v)) @ rows + ridge * v, dtype=float
+            (width, width), lambda v: columns @ (bends * (rows @ v)) + ridge * v, dtype=float
         )
         diagonal = diags_array(1 / (bends @ (rows * rows) + ridge))
         return cg(hessian, gradient, rtol=1e-2, maxiter=300, M=diagonal)[0]

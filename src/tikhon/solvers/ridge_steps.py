@@ -92,7 +92,7 @@ class ByConjugateGradients(Stepper):
             same = everything.reshape(self.target.links, -1)
             hessian[same[:, None], same] += hessian.diagonal()[same].mean(axis=0)
         rounding = 1e4 * np.finfo(np.float64).eps + 8 * np.finfo(link.dtype).eps
-        self.root, self.spent = inverse_root(hessian, float(rounding)), 0.0
+        self.root, self.spent = inverse_root(hessian, float(rounding)).astype(link.dtype), 0.0
 
     def _diagonal(self, local: Expansion) -> FloatArray:
         """What it would be if the rows' curvature had nothing to do with the columns."""
@@ -100,7 +100,11 @@ class ByConjugateGradients(Stepper):
         return np.maximum(bend.mean(axis=1, keepdims=True), 1e-30)
 
     def _precondition(self, residual: FloatArray, diagonal: FloatArray) -> FloatArray:
-        step = residual / diagonal if self.root is None else residual @ self.root.T @ self.root
+        if self.root is None:
+            step = residual / diagonal
+        else:
+            half = self.root @ residual.T.astype(self.root.dtype)
+            step = (half.T @ self.root).astype(np.float64)
         if self.target.links > 1:
             by_class = step.reshape(len(step), self.target.links, -1)
             by_class -= by_class.mean(axis=1, keepdims=True)
