@@ -209,6 +209,15 @@ def test_few_distinct_values_get_a_smaller_basis(basis):
     assert_allclose(tk.SeriesRegressor(basis=basis).fit(0 * x + 0.1, y).predict(x), y.mean())
 
 
+def test_the_default_risk_is_leave_one_out_or_its_expectation():
+    x, y = wave(25)
+    guarded, exact = (tk.SeriesRegressor(risk=risk).fit(x, y).curve_ for risk in ("auto", "loo"))
+    leverages = np.cumsum(np.linalg.qr(np.vander(2 * x - 1, 12, increasing=True))[0] ** 2, axis=1)
+    expected = exact.train / (1 - exact.dof / 25) * np.mean(1 / (1 - leverages), axis=0)
+    assert 0 < np.sum(expected > exact.risk) < 12
+    assert_allclose(guarded.risk, np.maximum(exact.risk, expected), rtol=1e-6)
+
+
 def test_a_far_row_does_not_pass_a_wild_polynomial():
     x, y = wave(100)
     x[0] = 30

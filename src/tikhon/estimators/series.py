@@ -28,7 +28,8 @@ class SeriesRegressor(Regression):
         Whether the penalty falls on standardized terms (for a polynomial, the powers of x mapped
         to [-1, 1]), or on the weights as they are reported.
     risk : str, int, float, splitter or iterable of splits
-        How to estimate prediction risk. By default, exact leave-one-out.
+        How to estimate prediction risk. By default leave-one-out, raised to its expected value
+        where it falls below; "loo" is the exact estimate.
     rule : {"min", "1se"}
         The fit of least risk, or the simplest within one standard error of it.
     random_state : int

@@ -82,7 +82,7 @@ class TermsPath(SeriesPath):
     """The search over ``terms`` and ``alpha``."""
 
     family: Series
-    default_risk = "loo"
+    default_risk = GuardedLeaveOneOut
 
     @property
     def offers(self) -> frozenset[str]:  # type: ignore[override]

@@ -63,7 +63,8 @@ def _planted(products: FloatArray, edges: IntArray, deepest: int) -> _Tree:
     matrices, bounds = np.empty((levels, side, side)), np.full((levels, total + 1), -1.0)
     matrices[0], units[0], starts[0] = products, np.arange(total + 1), edges
     free[0], child[0], largest[0] = total, total + 1, deepest
-    scratch = np.empty(total), *np.empty((2, side), dtype=np.int64), *np.empty((2, side, side))
+    (order, take), (pivots, rows) = np.empty((2, side), dtype=np.int64), np.empty((2, side, side))
+    scratch = np.empty(total), order, take, pivots, rows
     return _Tree(matrices, units, starts, bounds, free, child, largest, codes, *scratch)
 
 
