@@ -27,12 +27,17 @@ from tikhon.losses import Hinge
 from tikhon.models.additive import AdditiveModel
 from tikhon.models.terms import Levels
 from tikhon.plain import FloatArray, Knobs, Matrix, Rows
+from tikhon.solvers.block_ridge import Factor
 from tikhon.solvers.reml import Posterior
 from tikhon.threads import single_threaded
 
 T = TypeVar("T")
 
 _GROUP_FOLDS = 10
+# Folds of more cells than this in all are fitted again, if need be, and not kept.
+_KEPT_CELLS = 2**23
+# With so many rows, what the alphas add to each leverage is not worth a pass: its mean will do.
+_ROWS_PER_DOF = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +54,8 @@ class Additive(Family):
         return AdditivePath(self, sample)
 
     def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
-        risk = getattr(selector, "risk", None)
-        gcv = isinstance(name := getattr(risk, "factor", risk), str) and name == "gcv"
+        name = getattr(selector.risk, "factor", selector.risk)
+        gcv = isinstance(name, str) and name == "gcv"
         return selector.select(AdditivePath(self, sample, gcv))
 
 
@@ -89,6 +94,7 @@ class AdditivePath(Path):
         self._coefs: dict[float, FloatArray] = {}
         self._fits: dict[float, Fit] = {}
         self._left_out: dict[float, FloatArray] = {}
+        self._last_variances: tuple[float, FloatArray] | None = None
 
     @cached_property
     def problem(self) -> Problem:
@@ -113,6 +119,10 @@ class AdditivePath(Path):
     def doubt(self) -> FloatArray:
         with single_threaded():
             return self.learned.posterior.doubt()
+
+    @cached_property
+    def grouped(self) -> bool:
+        return self.sample.groups is not None and bool(self.sample.groups.any())
 
     def axes(self) -> list[Axis]:
         if self.family.alpha is not None:
@@ -179,9 +189,9 @@ class AdditivePath(Path):
         self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
     ) -> list[T]:
         """This counts a row's pull on the terms' alphas too. With groups, its group is left out."""
-        grouped = self.sample.groups is not None and self.sample.groups.any()
+        leave_out = self._without_groups if self.grouped else self._without_rows
         for alpha in set(knobs["alpha"]) - set(self._left_out):
-            self._left_out[alpha] = (self._without_groups if grouped else self._without_rows)(alpha)
+            self._left_out[alpha] = leave_out(alpha)
         links = np.stack([self._left_out[alpha] for alpha in knobs["alpha"]])
         return [digest(slice(0, len(self.sample)), self._shaped(links))]
 
@@ -192,12 +202,23 @@ class AdditivePath(Path):
         slope = problem.derivatives(link)[0]
         slack = np.maximum(1 - fit.working.weights * variances, 1e-10)
         if relearn and self.doubt.size:
-            for output, factor in enumerate(fit.posterior.factors):
-                with single_threaded():
-                    root = problem.prior.wobble(fit.posterior, factor, self.doubt)
-                variances = variances.copy()
-                variances[output] += problem.design.variances(root) / slack[output]
+            extra = [
+                self._wobble(fit, *pair)
+                for pair in zip(fit.posterior.factors, variances, strict=True)
+            ]
+            variances = variances + np.stack(extra) / slack
         return link + slope * variances / slack
+
+    def _wobble(self, fit: Fit, factor: Factor, variances: FloatArray) -> FloatArray:
+        """What learning the alphas adds to the rows' variances."""
+        prior = self.problem.prior
+        with single_threaded():
+            if len(variances) > _ROWS_PER_DOF * factor.dof.sum():
+                return variances * (
+                    prior.wobble_dof(fit.posterior, factor, self.doubt) / factor.dof.sum()
+                )
+            root = prior.wobble(fit.posterior, factor, self.doubt)
+        return self.problem.design.variances(root)
 
     def _without_groups(self, alpha: float) -> FloatArray:
         """Refit the working problem, alphas included, without each fold of groups."""
@@ -225,8 +246,6 @@ class AdditivePath(Path):
             variances = np.stack([problem.design.variances(*spread) for spread in spreads])
             self._last_variances = alpha, variances
         return self._last_variances[1]
-
-    _last_variances: tuple[float, FloatArray] | None = None
 
     def _guide(self, alpha: float) -> Posterior:
         """The learned fit's working problem at another multiplier: exact for squared loss."""
@@ -273,7 +292,7 @@ class AdditivePath(Path):
 
 
 class AdditiveValidation(Validation):
-    """Each fold places its own knots and learns its own alphas, once for the whole search."""
+    """Each fold places its own knots and learns its own alphas."""
 
     def __init__(self, path: AdditivePath, splits: Sequence[Split]) -> None:
         super().__init__(path, splits)
@@ -282,5 +301,6 @@ class AdditiveValidation(Validation):
     def predict(self, split: int, knobs: Knobs) -> FloatArray:
         train, test = self.splits[split]
         path = self.known.get(split) or self.path.family.path(self.sample.take(train))
-        self.known[split] = path
+        if self.sample.x.size * len(self.splits) < _KEPT_CELLS:
+            self.known[split] = path
         return path.predict(knobs, self.sample.x[test])

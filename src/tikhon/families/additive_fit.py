@@ -90,7 +90,7 @@ class Problem:
             after = choose_strengths(before, gcv, 1e-2 if turn < 2 else 1e-4)
             # Two working problems can each prefer the other's strengths. Ever shorter moves
             # settle between them.
-            reach = 16 * 0.5 ** max(turn - 4, 0)
+            reach = 4 * 0.7 ** max(turn - 5, 0)
             if np.abs(after.logs - before.logs).max() > reach:
                 after = before.at(np.clip(after.logs, before.logs - reach, before.logs + reach))
             with single_threaded():
@@ -134,6 +134,9 @@ class Problem:
         elif len(link) > 1:
             # Classes are factorized one by one. This makes that exact when they are equally likely.
             weights *= len(link) / (len(link) - 1)
+        if self.sample.loss.classes:
+            # A confident mistake has next to no curvature, and would have a vast response.
+            weights = np.maximum(weights, np.abs(slope) / 200)
         if not self.quadratic:
             weights = np.maximum(weights, 1e-9 * max(weights.mean(), 1e-9) * self.sample.weights)
         weights, response = (
@@ -176,7 +179,9 @@ class Problem:
             if gain < tolerance * value / len(self.sample) + 1e-14 * len(self.sample):
                 return coef, True
             change = self.link(step)
-            for length in 0.4 ** np.arange(30):
+            # Where the loss is nearly flat, Newton's step can be absurdly long.
+            longest = min((5 + np.abs(link).max()) / (np.abs(change).max() or 1), 1)
+            for length in longest * 0.4 ** np.arange(30):
                 trial, moved = coef + length * step, link + length * change
                 lower = self.deviance(moved) + np.sum(penalty * trial**2)
                 if lower < value - 0.2 * length * gain:

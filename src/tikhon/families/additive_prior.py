@@ -22,8 +22,7 @@ from tikhon.threads import single_threaded
 _LEAST, _MOST = 1e-10, 1e4
 # Separable classes would send log odds to infinity: these strengths bound them.
 _LEAST_FOR_CLASSES = {"curve": 1e-6, "line": 1e-3, "levels": 1e-2}
-TIE = 0.1
-POWER = 0.0
+_TIE = 3.0
 
 
 class Part(NamedTuple):
@@ -129,7 +128,7 @@ class Prior:
         # Many strengths would overfit few rows, so those of a kind are then drawn together.
         alike = (kinds[:, None] == kinds) & learned & learned[:, None]
         ties = np.diag(learned * 1.0) - alike / np.maximum(alike.sum(axis=0), 1)
-        ties *= TIE * (learned.sum() / rows) ** 2
+        ties *= _TIE * (learned.sum() / rows) ** 2
         free = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
         blocks = Blocks(self.edges, np.log(low), np.log(high), ties, free, classes)
         first = np.clip(weight / rows * max(learned.sum() / 2, 1), low, high)
@@ -142,6 +141,13 @@ class Prior:
     def wobble(self, fit: Posterior, factor: Factor, doubt: FloatArray) -> FloatArray:
         """A root of what the covariance at scale 1 gains from ``doubt`` about the strengths."""
         return self.to_basis(factor.drift @ doubt) / np.sqrt(fit.scale)
+
+    def wobble_dof(self, fit: Posterior, factor: Factor, doubt: FloatArray) -> float:
+        """What ``wobble`` adds to the sum of the leverages."""
+        penalized = np.sum(doubt * (factor.coupling() @ doubt))
+        return (
+            float(penalized - factor.penalty @ np.sum((factor.drift @ doubt) ** 2, 1)) / fit.scale
+        )
 
     def model(
         self, fit: Posterior, coef: FloatArray, base: FloatArray, doubt: FloatArray
@@ -221,11 +227,7 @@ def _roughness(splines: Splines) -> FloatArray:
     among the crowded values as in the tail.
     """
     square, cube = splines.pieces[2:, :, 1:-1]
-    widths = np.diff(splines.knots)
-    roots = np.stack([2 * square + 3 * cube, np.sqrt(3) * cube]) * (widths / widths.mean()) ** (
-        -POWER / 2
-    )
-    cells = np.arange(len(widths))
+    roots, cells = np.stack([2 * square + 3 * cube, np.sqrt(3) * cube]), np.arange(cube.shape[1])
     matrix = np.zeros((2, len(cells), splines.size))
     matrix[:, cells, cells + np.arange(4)[:, None]] = roots
     matrix = matrix.reshape(-1, splines.size)

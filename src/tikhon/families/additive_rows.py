@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tikhon.errors import require_memory
-from tikhon.models.additive import BLOCK_ROWS
 from tikhon.models.terms import Levels, Run, Term
 from tikhon.plain import FloatArray, IntArray, Matrix
 from tikhon.solvers import runs as loops
@@ -60,7 +59,10 @@ class Design:
         self, basis: Basis, x: Matrix, groups: IntArray | None = None, reused: bool = False
     ) -> None:
         self.basis, self.x, self.groups = basis, x, groups
-        self.blocks = row_blocks(len(x), 1, min(BLOCK_ROWS, max(len(x) // 2 + 1, 1000)))
+        tall = min(max(2**18 // len(basis.terms), 2048), 2**15)
+        # An even number of equal blocks keeps two cores busy to the end.
+        count = 2 * (len(x) // (2 * tall) + 1)
+        self.blocks = row_blocks(len(x), 1, max(len(x) // count + 1, 1000))
         values = 5 * len(x) * len(basis.terms)
         self.caching = reused or values < _CACHED_VALUES
         if reused:

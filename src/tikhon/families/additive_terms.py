@@ -17,6 +17,7 @@ from tikhon.threads import map_threads
 MAX_COLUMNS = 2000
 # The levels that all categories but the largest may have between them.
 MAX_DENSE_LEVELS = 2000
+_MOST_KNOTS = 40
 _KINDS = dict.fromkeys(("smooth", "linear", "periodic"))
 
 
@@ -103,9 +104,8 @@ def plan_terms(sample: Sample, wishes: Wishes, rows: int | None = None) -> list[
 def _knot_count(rows: int, columns: int, outputs: int) -> int:
     """As many as the rows could need, within a budget: the solver's time is its cube."""
     budget = np.clip(25 * rows ** (1 / 3), 200, 1000) / outputs ** (1 / 3)
-    count = int(
-        min(budget / max(columns, 1), np.clip(2.5 * rows**0.25 + 30 / max(columns, 1), 10, 40))
-    )
+    needed = 14 + 0.35 * rows**0.25 + 20 / max(columns, 1)
+    count = int(min(budget / max(columns, 1), needed, _MOST_KNOTS))
     # Four knots are the fewest that are worth having, if the columns leave any room for them.
     return max(count, 4) if columns <= min(rows, 300) else 2
 
@@ -152,16 +152,23 @@ def _splines(values: FloatArray, mass: FloatArray, request: Request | None, coun
         return Splines(values[0] + np.linspace(0, period, count + 1), periodic=True)
     body = slice(_strays(-values[::-1], mass[::-1]), len(values) - _strays(values, mass))
     values, mass = values[body], mass[body]
-    span = values[-1] - values[0]
-    if len(values) > count:
-        # Between even shares of the rows, which neglect tails, and even steps, which waste knots.
-        ranks = np.cumsum(mass) - (mass + mass[0]) / 2
-        blend = ranks * (0.6 / ranks[-1]) + (values - values[0]) * (0.4 / span)
-        # The nudge keeps rounding from deciding between evenly spaced values.
-        above = np.searchsorted(blend, np.linspace(0, 1, count)[1:-1] - 1e-7)
-        values = np.unique(values[[0, *above, -1]])
-    apart = np.diff(values) > 1e-9 * span
-    return Splines(np.append(values[0], values[1:][apart]))
+    return Splines(_knots(values, mass, count))
+
+
+def _knots(values: FloatArray, mass: FloatArray, count: int) -> FloatArray:
+    """Between even shares of the rows, which neglect tails, and even steps, which waste knots."""
+    span, ranks = values[-1] - values[0], np.cumsum(mass) - (mass + mass[0]) / 2
+    blend = (count - 1) * (ranks * (0.6 / ranks[-1]) + (values - values[0]) * (0.4 / span))
+    # The nudge keeps rounding from deciding between evenly spaced values.
+    wanted = np.searchsorted(blend, np.arange(1, count - 1) - 1e-7)
+    chosen = [0]
+    for k in wanted if len(values) > count else range(1, len(values) - 1):
+        # A sliver of a cell would let the curve kink at no cost.
+        room = min(blend[k] - blend[chosen[-1]], blend[-1] - blend[k])
+        gap = min(values[k] - values[chosen[-1]], values[-1] - values[k])
+        if room > (0.7071 if len(values) > count else 0.3535) and gap > 1e-9 * span:
+            chosen.append(k)
+    return values[[*chosen, -1]]
 
 
 def _strays(values: FloatArray, mass: FloatArray) -> int:

@@ -11,8 +11,6 @@ from tikhon.models.terms import Levels, Term
 from tikhon.plain import Columns, FloatArray, Matrix, Plain
 from tikhon.threads import map_threads, row_blocks
 
-BLOCK_ROWS = 8192
-
 
 @dataclass(frozen=True, eq=False)
 class Effect(Plain):
@@ -84,7 +82,7 @@ class AdditiveModel(Model):
                 link += part.term.combine(part.coef, *part.term.select(block))
             return _by_row(link)
 
-        return _in_blocks(of_block, x, 4 * BLOCK_ROWS)
+        return _in_blocks(of_block, x, 2**15)
 
     def variance(self, x: Matrix) -> FloatArray | None:
         if len(self.intercept) > 1:

@@ -1,0 +1,56 @@
+"""Additive models: fit, choose every term's smoothness, and predict."""
+
+import numpy as np
+from harness import Race, in_r, workload
+
+import tikhon as tk
+
+SHAPES = [
+    lambda x: 2 * np.sin(np.pi * x),
+    lambda x: np.exp(2 * x),
+    lambda x: 0.2 * x**11 * (10 * (1 - x)) ** 6 + 10 * (10 * x) ** 3 * (1 - x) ** 10,
+    lambda x: 0 * x,
+    lambda x: np.sin(4 * np.pi * x),
+    lambda x: 2 * x,
+    lambda x: 3 * np.abs(x - 0.4),
+    lambda x: np.log(x + 0.1),
+]
+
+
+def race(rows, columns, classes=False):
+    """The answer is the mean squared error against the true link."""
+    rng = np.random.default_rng(0)
+    x = rng.random((rows, columns))
+    link = sum(shape(column) for shape, column in zip(SHAPES, x.T, strict=False))
+    link = (link - link.mean()) / 2
+    y = link + (rng.logistic if classes else rng.normal)(size=rows)
+    y = 1.0 * (y > 0) if classes else y
+
+    def ours():
+        if classes:
+            return np.mean((tk.AdditiveClassifier().fit(x, y).decision_function(x) - link) ** 2)
+        return np.mean((tk.AdditiveRegressor().fit(x, y).predict(x) - link) ** 2)
+
+    def bam():
+        terms = " + ".join(f's(X{j + 1}, bs = "cr", k = 20)' for j in range(columns))
+        family = "binomial" if classes else "gaussian"
+        job = f"predict(bam(y ~ {terms}, {family}, d, discrete = TRUE, nthreads = 2), d)"
+        setup = "library(mgcv); d <- data.frame(x, y = y)"
+        return in_r(job, setup, "mean((result - link)^2)", blas_threads=1, x=x, y=y, link=link)
+
+    return Race(ours, {"bam": bam}, "error", tolerance=0.05)
+
+
+@workload("additive", "additive, 200,000 x 8 smooth terms, fit and predict", goal=4)
+def gaussian():
+    return race(200_000, 8)
+
+
+@workload("additive-logistic", "logistic additive, 200,000 x 8 smooth terms, fit and predict")
+def logistic():
+    return race(200_000, 8, classes=True)
+
+
+@workload("additive-large", "additive, 2,000,000 x 8 smooth terms, fit and predict")
+def large():
+    return race(2_000_000, 8)
