@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +21,8 @@ from tikhon.contracts import (
 )
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
-from tikhon.families.additive_fit import Fit, Problem, choose_strengths
+from tikhon.families.additive_fit import Fit, Problem
+from tikhon.families.additive_prior import choose_strengths
 from tikhon.families.additive_rows import Basis, Design
 from tikhon.families.additive_terms import plan_terms, read_wishes
 from tikhon.losses import Hinge
@@ -117,8 +119,9 @@ class AdditivePath(Path):
 
     @cached_property
     def doubt(self) -> FloatArray:
+        posterior = self.learned.posterior
         with single_threaded():
-            return self.learned.posterior.doubt()
+            return posterior.doubt()
 
     @cached_property
     def grouped(self) -> bool:
@@ -159,13 +162,12 @@ class AdditivePath(Path):
             return np.array([fit.dof.sum() for fit in fits])
 
     def curve_dof(self, knobs: Knobs) -> FloatArray:
+        guides = [self._guide(alpha) for alpha in knobs["alpha"]]
         with single_threaded():
-            return np.array([self._guide(alpha).dof.sum() for alpha in knobs["alpha"]])
+            return np.array([guide.dof.sum() for guide in guides])
 
     def reml(self, knobs: Knobs) -> FloatArray:
-        with single_threaded():
-            scores = [self._guide(alpha).score for alpha in knobs["alpha"]]
-        return np.array(scores) / len(self.sample)
+        return np.array([self._guide(alpha).score for alpha in knobs["alpha"]]) / len(self.sample)
 
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
         if not self.problem.quadratic:
@@ -206,7 +208,8 @@ class AdditivePath(Path):
                 self._wobble(fit, *pair)
                 for pair in zip(fit.posterior.factors, variances, strict=True)
             ]
-            variances = variances + np.stack(extra) / slack
+            # A row that stands alone can't move the alphas as far as a tangent would have it.
+            variances = variances + np.stack(extra) / np.maximum(slack, 0.7)
         return link + slope * variances / slack
 
     def _wobble(self, fit: Fit, factor: Factor, variances: FloatArray) -> FloatArray:
@@ -240,9 +243,9 @@ class AdditivePath(Path):
     def _variances(self, alpha: float) -> FloatArray:
         """Of each training row's link, at a scale of 1."""
         if self._last_variances is None or self._last_variances[0] != alpha:
-            problem = self.problem
+            problem, factors = self.problem, self._fit(alpha).posterior.factors
             with single_threaded():
-                spreads = [problem.prior.spread(one) for one in self._fit(alpha).posterior.factors]
+                spreads = [problem.prior.spread(factor) for factor in factors]
             variances = np.stack([problem.design.variances(*spread) for spread in spreads])
             self._last_variances = alpha, variances
         return self._last_variances[1]
@@ -276,19 +279,24 @@ class AdditivePath(Path):
     def _given_alphas(self) -> dict[int, float]:
         """``term_alpha`` by the position of each part that it fixes."""
         given, prior = self.family.term_alpha, self.problem.prior
-        terms = {term.name: term for term in prior.basis.terms}
-        if not isinstance(given, Mapping):
-            given = {} if given is None else dict.fromkeys(terms, given)
+        places: dict[str, dict[str, int]] = {term.name: {} for term in prior.basis.terms}
+        for k, part in enumerate(prior.parts):
+            places[part.term.name][part.name] = k
         alphas = {}
-        for name, value in given.items():
-            term = look_up("term called", name, terms)
-            for k, part in enumerate(prior.parts):
-                alpha = value.get(part.name) if isinstance(value, Mapping) else value
-                if part.term is term and not part.kept and alpha is not None:
-                    if np.ndim(alpha):
-                        raise InputError(f"term_alpha takes one number for {name!r}, not {alpha}.")
-                    alphas[k] = float(Axis.given("term_alpha", alpha).values[0])
-        return alphas
+        for name, value in _by_name(given, places).items():
+            parts = look_up("term called", name, places)
+            for part_name, alpha in _by_name(value, parts).items():
+                if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
+                    raise InputError(f"term_alpha must be a number from 0 up, not {alpha!r}.")
+                alphas[look_up(f"part of {name!r} called", part_name, parts)] = float(alpha)
+        return {k: alpha for k, alpha in alphas.items() if not prior.parts[k].kept}
+
+
+def _by_name(given: Any, names: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A dict as it is, or else the one value under every name."""
+    if isinstance(given, Mapping):
+        return given
+    return {} if given is None else dict.fromkeys(names, given)
 
 
 class AdditiveValidation(Validation):

@@ -14,12 +14,12 @@ import numpy as np
 
 from tikhon.data.sample import Sample
 from tikhon.errors import ConvergenceWarning
-from tikhon.families.additive_prior import Prior
+from tikhon.families.additive_prior import Prior, choose_strengths
 from tikhon.families.additive_rows import Basis, Design
 from tikhon.losses import Gamma, Squared
 from tikhon.plain import FloatArray
 from tikhon.solvers.block_ridge import Equations
-from tikhon.solvers.reml import Posterior, maximize_likelihood, minimize_gcv
+from tikhon.solvers.reml import Posterior
 from tikhon.threads import single_threaded
 
 _MAX_ROUNDS = 40
@@ -190,13 +190,6 @@ class Problem:
                 return coef, True  # Only rounding is left to gain.
             last, coef, link, value = (trial - coef, slope), trial, moved, lower
         return coef, False
-
-
-def choose_strengths(start: Posterior, gcv: bool = False, tolerance: float = 1e-5) -> Posterior:
-    """GCV has more false minima than REML, so its search starts from REML's choice."""
-    with single_threaded():
-        best = maximize_likelihood(start, tolerance)
-        return minimize_gcv(best) if gcv else best
 
 
 def _two_loops(

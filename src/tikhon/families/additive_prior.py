@@ -15,14 +15,15 @@ from tikhon.models.additive import AdditiveModel, Effect, Groups
 from tikhon.models.terms import Levels, Smooth, Splines, Surface, Term
 from tikhon.plain import FloatArray
 from tikhon.solvers.block_ridge import Equations, Factor
-from tikhon.solvers.reml import Blocks, Posterior
+from tikhon.solvers.reml import Blocks, Posterior, maximize_likelihood, minimize_gcv
 from tikhon.threads import single_threaded
 
 # Strengths, as shares of the total weight. The least keeps every factorization sound.
 _LEAST, _MOST = 1e-10, 1e4
 # Separable classes would send log odds to infinity: these strengths bound them.
 _LEAST_FOR_CLASSES = {"curve": 1e-6, "line": 1e-3, "levels": 1e-2}
-_TIE = 3.0
+# How hard the strengths of a kind are drawn together, when there are as many as rows.
+_TIE = 2.0
 
 
 class Part(NamedTuple):
@@ -179,6 +180,19 @@ class Prior:
         )
 
 
+def choose_strengths(start: Posterior, gcv: bool = False, tolerance: float = 1e-5) -> Posterior:
+    """GCV has more false minima than REML, so its search starts from REML's choice."""
+    with single_threaded():
+        best = maximize_likelihood(start, tolerance)
+        return minimize_gcv(best) if gcv else best
+
+
+def fit_cross_products(prior: Prior, sums: Equations, origin: float) -> AdditiveModel:
+    """The model under squared loss, from the basis's cross-products with ``y - origin``."""
+    fit = choose_strengths(prior.start([prior.reduce(sums)]))
+    return prior.model(fit, fit.coef, np.array([origin]), fit.doubt())
+
+
 def _split(term: Term, gram: FloatArray, means: FloatArray, kept: frozenset[int]) -> list[Part]:
     """The parts of a numeric term that its rows can tell from a constant."""
     covariance = gram - np.outer(means, means)
@@ -221,13 +235,15 @@ def _shapes(splines: Splines, gram: FloatArray) -> dict[str, FloatArray]:
 
 
 def _roughness(splines: Splines) -> FloatArray:
-    """The integral of the squared second derivative, with each cell stretched to a width of 1.
+    """The integral of the squared second derivative, with cells stretched to nearly one width.
 
-    For even knots that is the usual penalty. In a skewed column it lets a curve bend as freely
-    among the crowded values as in the tail.
+    For even knots that is the usual penalty. In a skewed column it lets a curve bend about as
+    freely among the crowded values as in the tail.
     """
     square, cube = splines.pieces[2:, :, 1:-1]
     roots, cells = np.stack([2 * square + 3 * cube, np.sqrt(3) * cube]), np.arange(cube.shape[1])
+    widths = np.diff(splines.knots)
+    roots *= np.clip(np.median(widths) / widths, 1 / 4, 4) ** 0.5
     matrix = np.zeros((2, len(cells), splines.size))
     matrix[:, cells, cells + np.arange(4)[:, None]] = roots
     matrix = matrix.reshape(-1, splines.size)

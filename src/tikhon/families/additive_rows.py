@@ -12,7 +12,7 @@ from tikhon.models.terms import Levels, Run, Term
 from tikhon.plain import FloatArray, IntArray, Matrix
 from tikhon.solvers import runs as loops
 from tikhon.solvers.block_ridge import Equations
-from tikhon.threads import cores, map_threads, row_blocks
+from tikhon.threads import cores, map_threads, row_blocks, single_threaded
 
 T = TypeVar("T")
 
@@ -115,7 +115,9 @@ class Design:
         """Each row's variance under the covariance ``root @ root.T``, plus the eliminated
         levels' ``own`` variances."""
         dense, out = self.basis.dense, np.zeros(len(self.x))
-        matrix = root @ root[:dense].T
+        # BLAS's own threads would go on spinning, and take a core from the pass below.
+        with single_threaded():
+            matrix = root @ root[:dense].T
         diagonal = np.einsum("ij,ij->i", root[dense:], root[dense:]) + own
 
         def of_share(blocks: Iterator[tuple[slice, Block]]) -> None:

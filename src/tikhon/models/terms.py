@@ -38,8 +38,8 @@ class Splines(Plain):
     @cached_property
     def edges(self) -> FloatArray:
         """The knots, and the ends of the two straight stretches."""
-        knots, inner = self.knots, min(3, len(self.knots) - 1)
-        reach = np.minimum(np.abs(knots[[inner, -1 - inner]] - knots[[0, -1]]), np.ptp(knots) / 8)
+        knots = self.knots
+        reach = np.minimum(2 * np.diff(knots)[[0, -1]], np.ptp(knots) / 8)
         return np.concatenate([[knots[0] - reach[0]], knots, [knots[-1] + reach[1]]])
 
     @cached_property
