@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Family
+from tikhon.contracts import Choice, Family, HeldOut
 from tikhon.data import targets
 from tikhon.data.encoding import Encoder, learn_encoding
 from tikhon.data.sample import Sample
@@ -59,13 +59,18 @@ class Recipe(Plain):
         if not (isinstance(risk, str | Criterion) or callable(risk)):
             risk = resampling(risk, prepared.kept)
         choice, held_out = self.family.choose(sample, Selection(risk, self.rule))
+        return self.fitted(prepared, choice, held_out)
+
+    def fitted(self, prepared: Prepared, choice: Choice, held_out: HeldOut) -> Fitted:
+        """The choice, with all else that it takes to serve users' tables."""
+        sample = prepared.sample
         if prepared.kept is not None and "leverage" in choice.details:
             leverage = choice.details["leverage"]
             choice.details["leverage"] = np.zeros((len(prepared.kept), *leverage.shape[1:]))
             choice.details["leverage"][prepared.kept] = leverage
         return Fitted(
             family=self.family.name,
-            rows=len(sample),
+            rows=sample.count,
             encoder=prepared.encoder,
             loss=sample.loss,
             classes=prepared.classes,
@@ -95,12 +100,7 @@ class Recipe(Plain):
         if is_sparse(table.values) and not self.family.takes_sparse:
             raise InputError(f"The {self.family.name} model does not take sparse X. Make it dense.")
         encoder, x = learn_encoding(table if kept is None else table.take(used), weights)
-        if self.family.one_column and (len(encoder.used) > 1 or encoder.layout.categories):
-            raise InputError(
-                f"The {self.family.name} model takes one numeric column, but X has "
-                f"{', '.join(encoder.layout.names[:5])}{', ...' * (len(encoder.used) > 5)}. "
-                "Pick one, or use the additive model."
-            )
+        self.check_columns(encoder)
         sample = Sample(
             x,
             y,
@@ -111,8 +111,17 @@ class Recipe(Plain):
             None if data.groups is None else targets.group_codes(data.groups, rows)[used],
             None if data.time is None else targets.time_codes(data.time, rows)[used],
             self.seed,
+            None if data.groups is None else np.asarray(data.groups)[used],
         )
         return Prepared(sample, encoder, classes, kept)
+
+    def check_columns(self, encoder: Encoder) -> None:
+        if self.family.one_column and (len(encoder.used) > 1 or encoder.layout.categories):
+            raise InputError(
+                f"The {self.family.name} model takes one numeric column, but X has "
+                f"{', '.join(encoder.layout.names[:5])}{', ...' * (len(encoder.used) > 5)}. "
+                "Pick one, or use the additive model."
+            )
 
     def _target(self, y: Any, rows: int, used: Any) -> tuple[Any, Any]:
         if not self.classify:

@@ -9,6 +9,7 @@ Predictions are on the link scale, without any offset. For several candidates th
 from tikhon.contracts.knobs import Axis, Curve, KnobValues, grid, ladder
 from tikhon.contracts.model import Choice, Model
 from tikhon.contracts.path import Family, HeldOut, Path, Selector, Split, Validation
+from tikhon.contracts.summing import Summing
 
 __all__ = [
     "Axis",
@@ -21,6 +22,7 @@ __all__ = [
     "Path",
     "Selector",
     "Split",
+    "Summing",
     "Validation",
     "grid",
     "ladder",

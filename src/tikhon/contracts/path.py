@@ -10,6 +10,7 @@ import numpy as np
 
 from tikhon.contracts.knobs import Axis, grid
 from tikhon.contracts.model import Choice, Model
+from tikhon.contracts.summing import Summing
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Plain, Rows
 
@@ -48,6 +49,7 @@ class Family(Plain):
     one_column: ClassVar[bool] = False
     takes_sparse: ClassVar[bool] = False
     many_targets: ClassVar[bool] = False
+    streams: ClassVar[bool] = False
 
     def path(self, sample: Sample) -> "Path":
         """Check the arguments and bind them to the rows. Costly work waits until it is needed."""
@@ -55,6 +57,10 @@ class Family(Plain):
 
     def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
         return selector.select(self.path(sample))
+
+    def summing(self, sample: Sample, selector: Selector) -> Summing:
+        """Place the terms on rows drawn from a large table. Only a family that ``streams`` can."""
+        raise NotImplementedError
 
 
 class Path(ABC):

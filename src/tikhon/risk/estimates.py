@@ -70,7 +70,7 @@ class Analytic(Estimate):
     def score(self, knobs: Knobs) -> Scores:
         path = self.path
         dof = path.dof(knobs, squared=self.criterion.dof == "squared") + path.learned_dof
-        risk = self.criterion.risk(path.train(knobs), dof, len(path.sample), path.sample.loss)
+        risk = self.criterion.risk(path.train(knobs), dof, path.sample.count, path.sample.loss)
         return Scores.without_folds(risk)
 
 
