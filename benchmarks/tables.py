@@ -33,7 +33,8 @@ carData SLID wages
 mosaicData Gestation wt id
 modeldata car_prices Price
 gapminder gapminder lifeExp
-AER Fatalities fatal nfatal sfatal fatal1517 nfatal1517 fatal1820 nfatal1820 fatal2124 nfatal2124 afatal
+AER Fatalities fatal nfatal sfatal afatal \
+    fatal1517 nfatal1517 fatal1820 nfatal1820 fatal2124 nfatal2124
 modeldata deliveries time_to_delivery
 Ecdat BudgetFood wfood
 AER TeachingRatings eval
@@ -64,7 +65,7 @@ modeldata taxi tip
 
 
 def listing():
-    """Each table's name, to (its line's words, whether it has classes, whether it was set aside)."""
+    """Each table's name, to (its line's words, whether it has classes, whether set aside)."""
     lines = [(line.split(), False) for line in REGRESSION.strip().splitlines()]
     lines += [(line.split(), True) for line in CLASSIFICATION.strip().splitlines()]
     return {words[1]: (words, classes, k % 3 == 2) for k, (words, classes) in enumerate(lines)}

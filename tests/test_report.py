@@ -137,7 +137,7 @@ def test_rows_of_zero_weight_are_not_drawn():
     assert weighted == render(*parts(x[1:], y[1:]), "y")
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "auto"])
+@pytest.mark.parametrize("name", MODELS)
 def test_every_family(name):
     family = MODELS[name].family()
     x = X[:, :1] if family.one_column or name == "trigonometric" else X

@@ -85,7 +85,7 @@ class Contest:
         start = time.perf_counter()
         method = estimate(Given(self.splits) if self.splits else "auto", path)
         axes = path.axes()
-        knobs = grid(**{axis.name: axis.values[0] for axis in axes})
+        knobs = grid(**{axis.name: axis.first[0] for axis in axes})
         if searched := [axis.name for axis in axes if len(axis.values) > 1]:
             knobs, scores = search(path, method)
             knobs = knobs[[lowest(scores.risk, scores.se)]]

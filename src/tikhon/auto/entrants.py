@@ -49,28 +49,59 @@ class Entrant:
     corrects: bool = False
 
 
+class Views:
+    """The ways in which members see a sample, each made when it is first wanted."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+
+    @cached_property
+    def plain(self) -> View:
+        """For a straight line, which may be right far out and through what look like outliers."""
+        return View(learn_inputs(self.sample, margin=3, fence=False, pool=True), self.sample)
+
+    @cached_property
+    def clipped(self) -> View:
+        return View(learn_inputs(self.sample, margin=0.5, fence=True, pool=True), self.sample)
+
+    @cached_property
+    def standardized(self) -> View:
+        return self._warped(ranks=0)
+
+    @cached_property
+    def ranked(self) -> View:
+        return self._warped(ranks=0.5)
+
+    @property
+    def has_outliers(self) -> bool:
+        x, inputs = self.sample.x, self.clipped.inputs
+        if is_sparse(x):
+            return False
+        return bool(np.any((x.min(axis=0) < inputs.lowest) | (x.max(axis=0) > inputs.highest)))
+
+    def _warped(self, ranks: float) -> View:
+        inputs = replace(self.clipped.inputs, levels={})
+        warp = learn_warp(prepared(self.sample, inputs), ranks)
+        return View(replace(inputs, warp=warp), self.sample)
+
+
 def entrants(sample: Sample, models: Any) -> list[Entrant]:
     """The models that the user named, or else those that suit the table; simplest first."""
-    names = _suitable(sample) if models is None else _checked(sample, models)
-    # A straight line may be right far out, and through rows that look like outliers.
-    plain = View(learn_inputs(sample, margin=3, fence=False, pool=True), sample)
-    tamed = View(learn_inputs(sample, margin=0.5, fence=True, pool=False), sample)
-    found = []
-    for name in names:
+    views, found = Views(sample), list[Entrant]()
+    for name in _suitable(sample) if models is None else _checked(sample, models):
         if name == "kernel":
-            found += _kernels(tamed)
+            found += _kernels(views)
             continue
         family = MODELS[name].family()
-        linear = MODELS[name].regressor in (
-            "LinearRegressor",
-            "SubsetRegressor",
-            "NetworkRegressor",
-        )
-        view = View(replace(tamed.inputs, calendar=()), sample) if family.one_column else tamed
-        found.append(Entrant(name, family, plain if linear else view))
-        if name == "ridge" and _clips_training_rows(tamed):
-            clipped = View(learn_inputs(sample, margin=0.5, fence=True, pool=True), sample)
-            found.append(Entrant("ridge, outliers clipped", family, clipped))
+        if family.one_column:
+            view = View(replace(views.clipped.inputs, calendar=()), sample)
+        elif name == "additive":
+            view = views.ranked if sample.loss.classes else views.standardized
+        else:
+            view = views.plain
+        found.append(Entrant(name, family, view))
+        if name == "ridge" and views.has_outliers:
+            found.append(Entrant("ridge, outliers clipped", family, views.clipped))
     return found
 
 
@@ -103,20 +134,20 @@ def _checked(sample: Sample, models: str | Sequence[str]) -> list[str]:
     return [name for name in known if name in names]
 
 
-def _kernels(tamed: View) -> Iterator[Entrant]:
-    sample, blocks = tamed.original, Laplace(city_block=True)
+def _kernels(views: Views) -> Iterator[Entrant]:
+    sample, ranked, blocks = views.sample, views.ranked, Laplace(city_block=True)
     count, classes = len(sample), sample.loss.classes
-    plain, ranked = (
-        View(replace(tamed.inputs, warp=learn_warp(tamed.sample, ranks)), sample)
-        for ranks in (0, 0.5)
-    )
-    yield Entrant(
-        "kernel, smooth", Kernel() if count > _MANY_ROWS else PatchKernel(Gaussian()), plain
-    )
+    if count > _MANY_ROWS:
+        yield Entrant("kernel, low rank", Kernel(rank=_low_rank(sample)), views.standardized)
+    yield Entrant("kernel, smooth", PatchKernel(Gaussian()), views.standardized)
     if classes and count * classes <= _MAX_LOGISTIC_CELLS:
         # Least squares on indicators can't tell a sure row from a likely one, as this does.
         width = 1.5 * np.sqrt(max(np.count_nonzero(np.ptp(ranked.sample.x, axis=0)), 1))
-        yield Entrant("kernel, logistic", Kernel(width=width, kernel=Matern(1.5), rank=400), ranked)
+        yield Entrant(
+            "kernel, logistic",
+            Kernel(width=width, kernel=Matern(1.5), rank=_low_rank(sample)),
+            ranked,
+        )
     yield Entrant("kernel, even widths", PatchKernel(blocks, variety=0.1), ranked)
     yield Entrant("kernel, city-block", PatchKernel(blocks), ranked)
     if not classes:
@@ -127,14 +158,14 @@ def _kernels(tamed: View) -> Iterator[Entrant]:
     yield Entrant("kernel on residuals", correction, ranked, corrects=True)
 
 
+def _low_rank(sample: Sample) -> int:
+    """Classes take many factorizations, each with a block for every pair of them."""
+    if not sample.loss.classes:
+        return int(np.clip(np.sqrt(1e11 / len(sample)), 400, 1200))
+    return int(np.clip(np.sqrt(1e10 / len(sample)), 100, 400) / (sample.loss.classes - 1) + 10)
+
+
 def _skewness(sample: Sample) -> float:
     centred = sample.y - np.average(sample.y, weights=sample.weights)
     second, third = (np.average(centred**power, weights=sample.weights) for power in (2, 3))
     return float(third / second**1.5) if np.ptp(sample.y) else 0.0
-
-
-def _clips_training_rows(view: View) -> bool:
-    x, inputs = view.original.x, view.inputs
-    return not is_sparse(x) and bool(
-        np.any((x.min(axis=0) < inputs.lowest) | (x.max(axis=0) > inputs.highest))
-    )

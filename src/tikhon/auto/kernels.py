@@ -24,6 +24,9 @@ T = TypeVar("T")
 # Up to this many rows, widths are cross-fitted. Beyond, charging for them is accurate enough.
 _CROSS_FITTED_ROWS = 700
 _CROSS_FOLDS = 4
+# Patches overlap, so on up to this many rows a single one is cheaper.
+_ONE_PATCH_ROWS = 3600
+_PATCH_ROWS = 1800
 # Keeps a row that the base model is sure of, and wrong about, from becoming a huge residual.
 _LEAST_CURVATURE = 0.02
 
@@ -139,8 +142,7 @@ def _fit_honestly(
     """
     x, y = likelihood.x, likelihood.y
     count = len(y)
-    # A patch costs the cube of its rows, so a larger table gets smaller ones.
-    reach = int(np.clip(np.sqrt(1.2e11 / count), 1200, 3500))
+    reach = count if count <= _ONE_PATCH_ROWS else _PATCH_ROWS
 
     def fit(rows: IntArray) -> tuple[Widths, Any]:
         widths = likelihood.learn(rows, most=int(np.clip(count / 8, 6000, 12_000)))

@@ -117,7 +117,7 @@ class Likelihood:
 
     def _prior(self, size: int) -> FloatArray:
         """Twice the precision: widths are pulled together, and only loosely to any value."""
-        precision = np.eye(size + 1) / 6**2
+        precision = np.eye(size + 1) / 1.5**2
         precision[:size, :size] = (np.eye(size) - 1 / size) / self.variety**2 + 1 / (4 * size) ** 2
         return 2 * precision
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tikhon.data.layout import UNSEEN
-from tikhon.plain import FloatArray, IntArray, Matrix, Plain
+from tikhon.plain import FloatArray, IntArray, Matrix, Plain, is_sparse
 
 CALENDAR = {
     "hour": lambda days: days % 1 * 24,
@@ -18,6 +18,7 @@ CALENDAR = {
 @dataclass(frozen=True, eq=False)
 class Inputs(Plain):
     """Clips numbers to ``lowest`` and ``highest``, renumbers levels, and adds parts of dates.
+    Sparse training rows leave all fields empty, and are passed on as they are.
 
     ``levels`` gives a category's new codes, where rare levels share one. Each entry of
     ``calendar`` is a date column and the part of it to append. Last, ``warp`` bends a column by a
@@ -31,8 +32,9 @@ class Inputs(Plain):
     warp: dict[int, FloatArray] = field(default_factory=dict)
 
     def apply(self, x: Matrix) -> Matrix:
-        if not isinstance(x, np.ndarray):
+        if not len(self.lowest):
             return x
+        x = x.toarray() if is_sparse(x) else x
         width = len(self.lowest)
         prepared = np.empty((len(x), width + len(self.calendar)), order="F" if self.warp else "C")
         np.clip(x, self.lowest, self.highest, out=prepared[:, :width])
