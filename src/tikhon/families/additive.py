@@ -94,6 +94,7 @@ class AdditivePath(Path):
         self.gcv, self.parent = gcv, parent
         self._guides: dict[float, Posterior] = {}
         self._coefs: dict[float, FloatArray] = {}
+        self._links: dict[float, FloatArray] = {}
         self._fits: dict[float, Fit] = {}
         self._left_out: dict[float, FloatArray] = {}
         self._last_variances: tuple[float, FloatArray] | None = None
@@ -151,7 +152,7 @@ class AdditivePath(Path):
             # Below this, cross-products have lost the digits.
             if errors.min() > 1e-4 * problem.first.sums[0].total:
                 return errors / len(sample)
-        links = np.stack([problem.link(self._coef(alpha)) for alpha in knobs["alpha"]])
+        links = np.stack([self._link(alpha) for alpha in knobs["alpha"]])
         return sample.total_loss(slice(None), self._shaped(links)) / len(sample)
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
@@ -167,7 +168,17 @@ class AdditivePath(Path):
             return np.array([guide.dof.sum() for guide in guides])
 
     def reml(self, knobs: Knobs) -> FloatArray:
-        return np.array([self._guide(alpha).score for alpha in knobs["alpha"]]) / len(self.sample)
+        guides = [self._guide(alpha) for alpha in knobs["alpha"]]
+        if self.problem.quadratic:
+            return np.array([guide.score for guide in guides]) / len(self.sample)
+        # Laplace's approximation, with the curvature and the dispersion of the learned fit.
+        scores = [
+            self.problem.objective(self._coef(alpha), self._link(alpha), guide)
+            / self.learned.posterior.scale
+            + guide.complexity
+            for alpha, guide in zip(knobs["alpha"], guides, strict=True)
+        ]
+        return np.array(scores) / len(self.sample)
 
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
         if not self.problem.quadratic:
@@ -200,7 +211,7 @@ class AdditivePath(Path):
     def _without_rows(self, alpha: float, relearn: bool = True) -> FloatArray:
         """One Newton step from the fit, for each row."""
         fit, problem = self._fit(alpha), self.problem
-        link, variances = problem.link(fit.coef), self._variances(alpha)
+        link, variances = self._link(alpha), self._variances(alpha)
         slope = problem.derivatives(link)[0]
         slack = np.maximum(1 - fit.working.weights * variances, 1e-10)
         if relearn and self.doubt.size:
@@ -263,6 +274,11 @@ class AdditivePath(Path):
                 coef if alpha == 1 else self.problem.coefficients(coef, self._guide(alpha))
             )
         return self._coefs[alpha]
+
+    def _link(self, alpha: float) -> FloatArray:
+        if alpha not in self._links:
+            self._links[alpha] = self.problem.link(self._coef(alpha))
+        return self._links[alpha]
 
     def _fit(self, alpha: float) -> Fit:
         if alpha == 1:

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from tikhon.data.sample import Sample
-from tikhon.errors import ConvergenceWarning
+from tikhon.errors import ConvergenceWarning, require_memory
 from tikhon.families.additive_prior import Prior, choose_strengths
 from tikhon.families.additive_rows import Basis, Design
 from tikhon.losses import Gamma, Squared
@@ -24,8 +24,8 @@ from tikhon.threads import single_threaded
 
 _MAX_ROUNDS = 40
 _STEPS_PER_ROUND = 25
-# What a fit may have left to gain, as a share of one row's deviance.
-_TOLERANCE = 1e-8
+# What a fit may have left to gain, as a share of one row's deviance. Few rows can afford more.
+_TOLERANCE, _FINE_TOLERANCE, _FEW_ROWS = 1e-7, 1e-17, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,11 @@ class Problem:
         self.quadratic = isinstance(loss, Squared)
         self.design = Design(basis, sample.x, sample.groups, reused=not self.quadratic)
         self.base = np.atleast_1d(loss.constant(sample.y, sample.weights, sample.offset))
+        require_memory(
+            len(self.base) * (20 * basis.size * basis.dense + 20 * len(sample)),
+            f"An additive model of {len(sample):,} rows with {basis.size:,} basis functions",
+            "Drop the categories with the most levels, or fit a sample of the rows.",
+        )
         self._first = self._linearize(np.zeros((len(self.base), len(sample))))
         self.prior = prior or Prior(basis, self._first.sums[0], kept)
 
@@ -68,9 +73,11 @@ class Problem:
         """What the terms add to the base."""
         return self.design.multiply(self.prior.to_basis(coef.T).T)
 
-    def deviance(self, link: FloatArray) -> float:
+    def objective(self, coef: FloatArray, link: FloatArray, guide: Posterior) -> float:
+        """The deviance plus the guide's penalty."""
         sample = self.sample
-        return float(np.sum(sample.weights * sample.loss.deviance(sample.y, self._whole(link))))
+        deviance = np.sum(sample.weights * sample.loss.deviance(sample.y, self._whole(link)))
+        return float(deviance + np.sum(guide.factors[0].penalty * coef**2))
 
     def derivatives(self, link: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Of half of each row's weighted deviance."""
@@ -104,9 +111,9 @@ class Problem:
         """The best fit at the strengths of ``posterior``, which need only be roughly right."""
         if self.quadratic:
             return posterior.coef
-        coef = start
+        coef, tolerance = start, _TOLERANCE if len(self.sample) > _FEW_ROWS else _FINE_TOLERANCE
         for _ in range(_MAX_ROUNDS):
-            coef, converged = self._descend(coef, posterior, _TOLERANCE, _STEPS_PER_ROUND)
+            coef, converged = self._descend(coef, posterior, tolerance, _STEPS_PER_ROUND)
             if converged:
                 return coef
             posterior = self._rebuilt(coef, posterior).posterior
@@ -160,9 +167,9 @@ class Problem:
     ) -> tuple[FloatArray, bool]:
         """L-BFGS from the guide's Hessian: a step is far cheaper than new cross-products."""
         penalty, link = guide.factors[0].penalty, self.link(coef)
-        value = self.deviance(link) + np.sum(penalty * coef**2)
+        value = self.objective(coef, link, guide)
         history: deque[tuple[FloatArray, FloatArray]] = deque(maxlen=12)
-        last = None
+        last, rounding = None, 1e-14 * (value + len(self.sample))
 
         def solve(right: FloatArray) -> FloatArray:
             rows = np.stack([one.solve(row) for one, row in zip(guide.factors, right, strict=True)])
@@ -176,20 +183,20 @@ class Problem:
                 history.append((last[0], slope - last[1]))
             step = -_two_loops(slope, history, solve)
             gain = -np.sum(step * slope)
-            if gain < tolerance * value / len(self.sample) + 1e-14 * len(self.sample):
+            if gain < tolerance * (value / len(self.sample) + 1e-3):
                 return coef, True
             change = self.link(step)
             # Where the loss is nearly flat, Newton's step can be absurdly long.
             longest = min((5 + np.abs(link).max()) / (np.abs(change).max() or 1), 1)
             for length in longest * 0.4 ** np.arange(30):
                 trial, moved = coef + length * step, link + length * change
-                lower = self.deviance(moved) + np.sum(penalty * trial**2)
-                if lower < value - 0.2 * length * gain:
+                lower = self.objective(trial, moved, guide)
+                if lower < value - 0.2 * length * gain + rounding:
                     break
             else:
                 return coef, True  # Only rounding is left to gain.
             last, coef, link, value = (trial - coef, slope), trial, moved, lower
-        return coef, False
+        return coef, bool(gain < rounding)
 
 
 def _two_loops(

@@ -129,7 +129,9 @@ class Prior:
         # Many strengths would overfit few rows, so those of a kind are then drawn together.
         alike = (kinds[:, None] == kinds) & learned & learned[:, None]
         ties = np.diag(learned * 1.0) - alike / np.maximum(alike.sum(axis=0), 1)
-        ties *= _TIE * (learned.sum() / rows) ** 2
+        # A rare class has only as much to teach as a few rows for each of its own.
+        evidence = min(rows, 4 * weight * len(equations)) if classes else rows
+        ties *= _TIE * (learned.sum() / evidence) ** 2
         free = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
         blocks = Blocks(self.edges, np.log(low), np.log(high), ties, free, classes)
         first = np.clip(weight / rows * max(learned.sum() / 2, 1), low, high)
@@ -246,8 +248,7 @@ def _roughness(splines: Splines) -> FloatArray:
     roots *= np.clip(np.median(widths) / widths, 1 / 4, 4) ** 0.5
     matrix = np.zeros((2, len(cells), splines.size))
     matrix[:, cells, cells + np.arange(4)[:, None]] = roots
-    matrix = matrix.reshape(-1, splines.size)
-    return matrix.T @ matrix
+    return np.tensordot(matrix, matrix, [(0, 1), (0, 1)])
 
 
 def _standardized(shape: FloatArray, covariance: FloatArray) -> FloatArray:

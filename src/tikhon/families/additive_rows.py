@@ -37,11 +37,6 @@ class Basis:
         self.spans = dict(zip(self.ordered, map(slice, edges, edges[1:]), strict=True))
         self.size: int = edges[-1]
         self.dense = self.size - (self.last.size if self.last else 0)
-        require_memory(
-            12 * self.size * self.dense,
-            f"An additive model with {self.size:,} basis functions",
-            "Drop the categories with the most levels.",
-        )
 
 
 class Block(NamedTuple):

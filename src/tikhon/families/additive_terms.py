@@ -33,7 +33,7 @@ class Wishes:
     """The checked ``effects`` and ``keep``, by position."""
 
     singles: dict[int, Request]
-    pairs: list[tuple[int, ...]]
+    pairs: list[tuple[int, int]]
     kept: frozenset[int]
 
 
@@ -143,7 +143,7 @@ def _distinct(x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, Fl
         values, counts = np.unique(x, return_counts=True)
         return values, counts * 1.0
     values, which = np.unique(x, return_inverse=True)
-    return values, np.bincount(which, weights)
+    return values, np.bincount(which, weights) * 1.0
 
 
 def _splines(values: FloatArray, mass: FloatArray, request: Request | None, count: int) -> Splines:

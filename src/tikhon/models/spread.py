@@ -165,7 +165,8 @@ class _Size:
         self.power, self.positive = power, positive
         self.unit = float(np.mean(np.abs(fitted))) or 1.0
         self.low, self.high = np.quantile(self._scale(fitted), [0.02, 0.98])
-        self.coef, self.growth = np.zeros(1), 0.0
+        self.coef: FloatArray = np.zeros(1)
+        self.growth = 0.0
         sizes = sizes / self._assumed(fitted)
         most = min(len(sizes) // _ROWS_PER_DEGREE, 3)
         if not (most and sizes.any() and self.high > self.low):

@@ -81,8 +81,13 @@ class Posterior:
     def score(self) -> float:
         """Minus twice the restricted log likelihood, with the ties' penalty."""
         fit = self.objective if self.blocks.known_scale else self.spare * np.log(self.objective)
+        return float(fit) + self.complexity
+
+    @property
+    def complexity(self) -> float:
+        """The part of the score that does not depend on the response."""
         volume = self.share * sum(factor.volume for factor in self.factors)
-        return float(fit + volume + self.logs @ self.blocks.ties @ self.logs)
+        return float(volume + self.logs @ self.blocks.ties @ self.logs)
 
     @cached_property
     def gradient(self) -> FloatArray:
@@ -147,9 +152,11 @@ def _newton_step(fit: Posterior) -> FloatArray:
     hessian = fit.hessian[np.ix_(moving, moving)]
     units = 1 / np.sqrt(np.abs(hessian.diagonal()) + 0.2 * np.abs(fit.gradient[moving]) + 1e-9)
     values, vectors = np.linalg.eigh(hessian * np.outer(units, units))
-    along = vectors.T @ (units * fit.gradient[moving])
-    damping = np.minimum(np.abs(along) / _LONGEST_STEP, 0.1) + 1e-6
-    step[moving] = -units * (vectors @ (along / np.maximum(np.abs(values), damping)))
+    directions = units[:, None] * vectors
+    along = fit.gradient[moving] @ directions
+    # Along a direction that is nearly flat, go no further than the longest step.
+    least = np.abs(along) * np.abs(directions).max(axis=0, initial=0) / _LONGEST_STEP + 1e-12
+    step[moving] = -directions @ (along / np.maximum(np.abs(values), least))
     return step
 
 
