@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose
-from plainly import splits_from
+from plainly import linear_data, splits_from
 
 import tikhon as tk
 from tikhon.penalties import ElasticNet
@@ -57,3 +57,11 @@ def test_matches_cv_glmnet(name, model, rule):
     coef = np.array(fit["coef"]) * spread
     assert_allclose(model.coef_ * spread, coef, atol=1e-4 * np.abs(coef).max())
     assert_allclose(model.intercept_, fit["intercept"], rtol=1e-3)
+
+
+def test_a_long_summary_lists_the_terms_in_use():
+    model = tk.LinearRegressor(0.5, penalty="lasso").fit(*linear_data(50, 200))
+    used = np.flatnonzero(model.coef_)
+    table = model.summary().to_frame()
+    assert list(table["term"]) == ["(intercept)", *(f"x{j}" for j in used)]
+    assert_allclose(table["coefficient"][1:], model.coef_[used])

@@ -74,3 +74,13 @@ def mostly_empty():
     y = np.sqrt(3) * datasets.signal(x, rng) + rng.normal(size=x.shape[0])
     # LassoCV can't standardize sparse columns, so it would solve another problem.
     return race(x, y, 0.05, with_lasso_cv=False)
+
+
+@workload("lasso-square-correlated", "lasso, 2,000 x 1,000, correlation 0.95, to 1e-3")
+def square_correlated():
+    return race(*datasets.linear(2000, 1000, 1, 0.95), 1e-3, with_lasso_cv=False)
+
+
+@workload("lasso-wide-correlated", "lasso, 500 x 10,000, correlation 0.95, to 1e-2")
+def wide_correlated():
+    return race(*datasets.linear(500, 10_000, 1, 0.95), 1e-2, with_lasso_cv=False)

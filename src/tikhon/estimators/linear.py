@@ -28,14 +28,14 @@ class LinearRegressor(Regression):
     loss : {"squared", "poisson", "gamma"}
         Poisson and gamma have a log link, and take an ``offset`` in ``fit`` and ``predict``.
     penalty_factor : sequence, dict or None
-        Each column's multiple of the penalty, by position or name. They are rescaled to a mean of 1.
+        Each column's multiple of the penalty, by position or name; rescaled to a mean of 1.
     keep : sequence or None
         Columns to leave unpenalized, by position or name.
     standardize : bool
         Whether the penalty falls on the weights of columns scaled to unit variance.
     risk : str, int, float, splitter or iterable of splits
-        How to estimate prediction risk. "auto" is leave-one-out for ridge, and 10-fold
-        cross-validation for other penalties.
+        How to estimate prediction risk. "auto" is leave-one-out for ridge with squared loss, and
+        otherwise 10-fold cross-validation or, where it is as good and cheaper, "alo".
     rule : {"min", "1se"}
         The least risk, or the simplest fit within one standard error of it.
     random_state : int, RandomState or None
@@ -104,7 +104,7 @@ class LinearClassifier(Classification):
         With more than two classes, logistic is multinomial, and hinge sets each class against
         the rest. Hinge takes ridge only, gives no probabilities, and is judged by its error rate.
     penalty_factor : sequence, dict or None
-        Each column's multiple of the penalty, by position or name. They are rescaled to a mean of 1.
+        Each column's multiple of the penalty, by position or name; rescaled to a mean of 1.
     keep : sequence or None
         Columns to leave unpenalized, by position or name.
     standardize : bool

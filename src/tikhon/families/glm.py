@@ -21,6 +21,9 @@ from tikhon.threads import cores, map_threads, row_blocks
 
 T = TypeVar("T")
 
+ROWS_FOR_ALO = 100
+"""From here on, approximate leave-one-out chooses a ridge as well as ten folds do, as measured by
+benchmarks/approximate_loo.py."""
 _PER_DECADE = 24
 _MAX_TOGETHER = 16
 # A fold in which a column's spread shrinks below this share needs its own standardization.
@@ -50,8 +53,10 @@ class GlmPath(IterativePath):
         return frozenset({"criteria", "alo"} if smooth else ())
 
     @cached_property
-    def default_risk(self) -> Any:  # type: ignore[override]
-        return "alo" if self.charges.is_ridge and alo_suits(self.sample, self.weight_count) else 10
+    def default_risk(self) -> Any:
+        """A Hessian for each alpha is cheaper than ten folds, if there are few weights or rows."""
+        cheap = self.weight_count <= 64 or max(len(self.sample), self.weight_count) <= 500
+        return "alo" if self.charges.is_ridge and cheap and len(self.sample) >= ROWS_FOR_ALO else 10
 
     def fits(self, alphas: FloatArray) -> Fits:
         solver, which = self.whole
@@ -204,11 +209,6 @@ class GlmPath(IterativePath):
         return JointFolds(self, splits)
 
 
-def alo_suits(sample: Any, weight_count: int) -> bool:
-    """Whether one Hessian per alpha costs less than ten folds, and is known to choose as well."""
-    return bool(sample.loss.classes) and (weight_count <= 64 or len(sample) <= 500)
-
-
 class JointFolds(SeparateFolds):
     """Folds as sets of rows of the one design, solved a group to a core."""
 
@@ -226,7 +226,7 @@ class JointFolds(SeparateFolds):
         joint = np.setdiff1d(np.arange(len(shares)), self.apart)
         count = max(1 if path.problem.small else cores(), -(-len(joint) // _MAX_TOGETHER))
         self.groups = np.array_split(joint[::-1], min(count, len(joint)))
-        self.places = {}
+        self.places: dict[int, tuple[GlmPaths, int]] = {}
         for group in self.groups:
             solver = GlmPaths(path.problem, shares[group], scales[group])
             self.places |= {int(split): (solver, k) for k, split in enumerate(group)}

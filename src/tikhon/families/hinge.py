@@ -16,6 +16,8 @@ from tikhon.solvers.warm_starts import Fits
 
 # Duality gaps, as shares of the objective.
 _TO_SCORE, _FINAL = 1e-4, 1e-9
+# Up to this many cells, a sparse matrix's overhead outweighs its savings.
+_NOT_WORTH_SPARSE = 50_000
 
 
 class HingePath(IterativePath):
@@ -30,6 +32,8 @@ class HingePath(IterativePath):
         problem = self.problem
         design = standardize(self.z, problem.shift, problem.spread, np.float64)
         x = design.take(np.arange(design.width)).matrix.T
+        if is_sparse(x) and x.shape[0] * x.shape[1] <= _NOT_WORTH_SPARSE:
+            x = x.toarray()
         x = (x * self.reach).tocsr() if is_sparse(x) else np.multiply(x, self.reach, order="C")
         return hinge.Margins(x, self.shares, problem.charges.factors > 0)
 

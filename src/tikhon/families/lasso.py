@@ -52,7 +52,7 @@ class MomentPath(GlmPath):
             return super().train(knobs)
         return errors / len(self.sample)
 
-    def known_hessian(self, which: IntArray) -> FloatArray:  # type: ignore[override]
+    def known_hessian(self, which: IntArray) -> FloatArray:
         used = which[1:] - 1
         centres = (self.scaling[0] - self.problem.shift) * self.solver.reach
         means = np.append(1, centres[used])

@@ -47,7 +47,7 @@ class Linear(Family):
     def _factors(self, design: Design) -> FloatArray:
         """One per design column, summing to their number as in glmnet."""
         layout, given = design.layout, self.penalty_factor
-        factors = np.ones(layout.width)
+        factors: FloatArray = np.ones(layout.width)
         if isinstance(given, Mapping):
             factors[layout.positions(given, "penalty_factor")] = list(given.values())
         elif given is not None:

@@ -10,6 +10,8 @@ from tikhon.models.design import Design
 from tikhon.plain import Columns, FloatArray, Matrix, Plain
 from tikhon.threads import row_blocks
 
+_ALL_TERMS_UP_TO = 40
+
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty(Plain):
@@ -88,7 +90,14 @@ class LinearModel(Model):
         return tables
 
     def _table(self, terms: tuple[str, ...], values: dict[str, FloatArray]) -> Columns:
-        columns: Columns = {"term": ("(intercept)", *terms)}
+        terms = ("(intercept)", *terms)
+        if len(terms) > _ALL_TERMS_UP_TO:
+            # Among many, the few that a sparse model uses would be lost.
+            used = values["coefficient"][1:].reshape(len(terms) - 1, -1).any(axis=1)
+            rows = np.flatnonzero(np.append(True, used))
+            terms = tuple(terms[row] for row in rows)
+            values = {heading: value[rows] for heading, value in values.items()}
+        columns: Columns = {"term": terms}
         for heading, value in values.items():
             if value.ndim == 1:
                 columns[heading] = value

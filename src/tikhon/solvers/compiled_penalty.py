@@ -58,7 +58,7 @@ def _compile(kind: type[Penalty], names: tuple[str, ...]) -> tuple[Any, Any]:
 @intrinsic  # type: ignore[untyped-decorator]
 def call(_: Any, function: Any, record: Any, numbers: Any) -> Any:
     """In compiled code, ``call(address, record, (z, step))`` calls one of those methods."""
-    from llvmlite import ir
+    from llvmlite import ir  # type: ignore[import-untyped]
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         values = numba.core.cgutils.unpack_tuple(builder, arguments[2])

@@ -1,10 +1,11 @@
-"""Coordinate descent on a quadratic plus a penalty, with Newton's method where it crawls.
+"""Coordinate descent on a quadratic plus a penalty, with extrapolation and Newton's method
+where it crawls. It is one file, since Numba's cache would miss an edit to a second.
 
 The penalty of a unit (one weight, or a category's) is ``size * factor * value(r)``, where r is the
 root mean square of ``scale * weight``. A weight whose scale is 0 stays at zero.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numba
@@ -17,17 +18,21 @@ from tikhon.solvers.warm_starts import Charges
 
 GRAM, DENSE, SPARSE = range(3)
 MAX_SWEEPS = 20_000
+# The most weights that one Newton step may pin at zero.
 _MAX_ZEROED = 48
+# The sweeps that an extrapolation looks back on.
+_DEPTH = 4
 
 
-def _inner(function: Any) -> Any:
-    """Compile a function that allocates nothing, and so need not count references to arrays."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cached(partial(numba.njit, **options), function, fastmath={"reassoc", "contract"})
+# Functions that only compiled code calls need no wrappers, and those that allocate nothing need
+# not count their references to arrays, which would cost more than a short column's arithmetic.
+_unwrapped = partial(numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_allocating = partial(cached, _unwrapped, fastmath={"reassoc", "contract"})
+_inner = partial(_allocating, _nrt=False)
 
 
 class Columns(NamedTuple):
-    """A Gram matrix, a design with a row per column, or a CSC design (``matrix[0]`` is its data)."""
+    """A Gram matrix, a design with a row per column, or a CSC design with data ``matrix[0]``."""
 
     kind: int
     matrix: FloatArray
@@ -59,6 +64,7 @@ class Units(NamedTuple):
     penalty: Addresses
 
 
+@lru_cache(maxsize=1)  # Every fold asks for the same.
 def units_of(charges: Charges) -> Units:
     return Units(charges.bounds, charges.factors[charges.bounds[:-1]], addresses(charges.penalty))
 
@@ -286,54 +292,99 @@ def _add_hessian(probe: Quadratic, which: IntArray, hessian: FloatArray) -> None
             hessian[i, j] += _slope(probe, which[j])
 
 
-@jit
-def _newton(q: Any, units: Any, alpha: float, scales: Any, b: Any, active: int) -> None:
-    which, kinked = np.empty(active, np.intp), np.empty(active, np.intp)
-    store = np.zeros((active + 3 + _MAX_ZEROED, active))
-    count = _expand_penalty(units, alpha, scales, b, (which, store, store[active], kinked))
-    lower, which, pins = store[:count], which[:count], store[active + 3 :]
-    step, before, at = store[active, :count], store[active + 1], store[active + 2, :count]
-    spare = np.empty_like(q.slope), np.empty_like(q.shared)
-    probe = Quadratic(q.columns, q.width, spare[0], q.curvature, q.coupling, spare[1])
-    _add_hessian(probe, which, lower)
-    for i in range(count):
-        before[i], at[i] = _slope(q, which[i]), b[which[i]]
-        step[i] = -step[i] - before[i]
-    _factorize(lower, 1e-12 if q.slope.itemsize == 8 else 2e-6)
-    _solve(lower, step)
-    _walk(lower, step, kinked, at, pins)
-    for i in range(count):
+@_inner
+def _try(q: Any, units: Any, alpha: float, scales: Any, b: Any, trial: Any, attempts: int) -> None:
+    """Move some weights to ``at``, or part of the way, unless that raises the objective."""
+    which, at, before, start = trial
+    for i in range(len(which)):
         if not abs(at[i]) < 1e30:
             return
-        step[i] = b[which[i]]
+        before[i], start[i] = _slope(q, which[i]), b[which[i]]
     old = alpha * _penalty(units, scales, b)
-    for attempt in range(9):
-        for i in range(count):
+    for attempt in range(attempts + 1):
+        for i in range(len(which)):
             _move(q, which[i], at[i] - b[which[i]])
             b[which[i]] = at[i]
         rise = alpha * _penalty(units, scales, b) - old
-        for i in range(count):
-            rise += (at[i] - step[i]) * (before[i] + _slope(q, which[i])) / 2
-            at[i] = step[i] + (at[i] - step[i]) * (0.25 if attempt < 7 else 0.0)
+        for i in range(len(which) if attempt < attempts else 0):
+            rise += (at[i] - start[i]) * (before[i] + _slope(q, which[i])) / 2
+            at[i] = start[i] + (at[i] - start[i]) * (0.25 if attempt < attempts - 1 else 0.0)
         if rise <= 1e-14 * old:
             return
 
 
-@jit
+@_inner
+def _extrapolate(history: FloatArray, which: IntArray, at: FloatArray, small: FloatArray) -> int:
+    """Anderson's guess at where the sweeps are taking the nonzero weights. Gives their count."""
+    count, depth, mix = 0, len(history) - 1, small[-1]
+    for j in range(history.shape[1]):
+        if history[depth, j]:
+            which[count] = j
+            count += 1
+    for k in range(depth):
+        mix[k] = 1.0
+        for other in range(k + 1):
+            total = 0.0
+            for j in range(history.shape[1]):
+                last = history[other + 1, j] - history[other, j]
+                total += (history[k + 1, j] - history[k, j]) * last
+            small[k, other] = total
+    _factorize(small[:depth], 1e-8)
+    _solve(small, mix)
+    for i in range(count):
+        total = weight = 0.0
+        for k in range(depth):
+            total, weight = total + mix[k] * history[k + 1, which[i]], weight + mix[k]
+        at[i] = total / weight if total * weight * history[depth, which[i]] > 0 else 0.0
+    return count
+
+
+@_allocating
+def _newton(q: Any, units: Any, alpha: float, scales: Any, b: Any, which: Any, at: Any) -> int:
+    """A Newton step's end, for the nonzero weights (``len(which)`` at most). Gives the count."""
+    most = len(which)
+    kinked, store = np.empty(most, np.intp), np.zeros((most + 1 + _MAX_ZEROED, most))
+    count = _expand_penalty(units, alpha, scales, b, (which, store, store[most], kinked))
+    lower, step = store[:count], store[most, :count]
+    spare = np.empty_like(q.slope), np.empty_like(q.shared)
+    probe = Quadratic(q.columns, q.width, spare[0], q.curvature, q.coupling, spare[1])
+    _add_hessian(probe, which[:count], lower)
+    for i in range(count):
+        at[i], step[i] = b[which[i]], -step[i] - _slope(q, which[i])
+    _factorize(lower, 1e-12 if q.slope.itemsize == 8 else 2e-6)
+    _solve(lower, step)
+    _walk(lower, step, kinked, at[:count], store[most + 1 :])
+    return count
+
+
+@_allocating
 def _minimize(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, tol: float) -> bool:
+    """Sweep until one over all units gains less than ``tol``. ``work`` has the Hessian's diagonal
+    and two spare vectors."""
     kind, matrix = q.columns.kind, q.columns.matrix
     length = matrix.shape[1] * (4 / q.width if kind == SPARSE else 1) + 100.0
-    every, spent = True, 0.0
+    history, small = np.empty((_DEPTH + 1, len(b))), np.empty((_DEPTH + 1, _DEPTH))
+    every, spent, which = np.bool_(True), 0, np.empty(len(b), np.intp)
     for _ in range(MAX_SWEEPS):
         gain, active = _sweep(q, units, alpha, scales, b, work, every)
         if every and not gain > tol:
             return gain <= tol
         every = kind == GRAM or gain <= tol
-        # Once the sweeps have cost as much as a Newton step, one is taken.
+        if gain <= tol:
+            continue
+        for j in range(len(b)):
+            history[spent % (_DEPTH + 1), j] = b[j]
         spent += 1
-        if gain > tol and spent > 2 + active * (0.2 * (kind != GRAM) + active / (8 * length)):
-            _newton(q, units, alpha, scales, b, active)
-            every, spent = True, 0.0
+        at = work[2]
+        # Once the sweeps have cost as much as a Newton step, one is taken.
+        if spent > 2 + active * (0.4 * (kind != GRAM) + active / (4 * length)):
+            count, attempts = _newton(q, units, alpha, scales, b, which[:active], at), 8
+            every, spent = True, 0
+        elif spent % (_DEPTH + 1) == 0:
+            count, attempts = _extrapolate(history, which, at, small), 1
+        else:
+            continue
+        _try(q, units, alpha, scales, b, (which[:count], at, work[1], history[0]), attempts)
     return False
 
 
@@ -438,10 +489,3 @@ def penalty_hessian(units: Units, scales: FloatArray, b: FloatArray, most: int) 
     which, store = np.empty(most, np.intp), np.zeros((most + 1, most))
     count = _expand_penalty(units, 1.0, scales, b, (which, store, store[most], which.copy()))
     return which[:count], store[:count, :count]
-
-
-@jit
-def scale_both_ways(matrix: FloatArray, by: FloatArray, out: FloatArray) -> None:
-    for i in range(len(by)):
-        for j in range(len(by)):
-            out[i, j] = matrix[i, j] * (by[i] * by[j])

@@ -27,12 +27,12 @@ _BATCH_VALUES = 2**18
 
 
 class Solution(NamedTuple):
-    """``weights`` is shaped (sets, links, columns). An anchor also knows, for each set and every
-    column, the alpha below which that column would enter."""
+    """``weights`` is shaped (sets, links, columns). An anchor that left columns out also knows,
+    for each set and every column, the alpha below which that column would enter."""
 
     columns: IntArray
     weights: FloatArray
-    entry: FloatArray | None = None
+    entry: FloatArray = np.full((1, 1), np.inf)
 
     def on(self, columns: IntArray) -> FloatArray:
         """The weights of other columns, among which are all that are in use."""
@@ -71,7 +71,7 @@ class GlmPaths:
             link = design.take(free).link(start.reshape(len(start), -1))
         local = target.expand(link, self.shares)
         pulls = self._pulls(design.gradient(local.slope))
-        self.known[np.inf] = Solution(free, start, self._entry(pulls) if self.screens else None)
+        self.known[np.inf] = Solution(free, start, self._entry(pulls))
         bends = local.curvature.sum(axis=2) - np.square(local.coupling).sum(axis=2)
         self.bends = bends.max(axis=1)
         return np.array(list(map(self.charges.flattening, pulls, self.scales, self.bends)))
@@ -94,10 +94,8 @@ class GlmPaths:
         start = Solution(start.columns, start.weights[which, None])
         allowed = None
         if self.screens:
-            allowed = alone._in_use(start) | (self.charges.factors == 0)
-            above, below = self._anchors_around(alpha)
-            for anchor in {above, below} - {None, np.inf}:
-                allowed |= self._near(anchor)[which]  # type: ignore[arg-type]
+            near = self._near(self._anchors_around(alpha)[0])
+            allowed = alone._in_use(start) | near[which]
         precision = FINAL if self.problem.small else FINAL._replace(outer=1e-11, inner=1e-14)
         solution = alone._checked(alpha, start, allowed, precision)
         return self.problem.in_units(solution.columns, solution.weights)
@@ -132,8 +130,7 @@ class GlmPaths:
                 alpha = max(alpha, leap * min(last, usual))
             allowed = None
             if self.screens:
-                allowed = self.known[self.anchors[-1]].entry > alpha  # type: ignore[operator]
-                allowed |= self._in_use(self.known[self.anchors[-1]])
+                allowed = self._near(self.anchors[-1], alpha)
             start = self._extrapolated(alpha)
             self.known[alpha] = self._checked(alpha, start, allowed, self._precision(alpha))
             self.anchors.append(alpha)
@@ -177,8 +174,7 @@ class GlmPaths:
             weights = self._solve(columns, [alpha], start.on(columns)[None], allowed, precision)[0]
             start = Solution(columns, weights)
             if allowed is None:
-                entry = np.full(self.scales.shape, np.inf) if self.screens else None
-                return start._replace(entry=entry)
+                return start
             assert self._stepper
             link = self._stepper[1].design.link(weights.reshape(len(weights), -1))
             slope = self.target.expand(link, self.shares.astype(link.dtype)).slope
@@ -207,7 +203,7 @@ class GlmPaths:
     ) -> FloatArray:
         """``starts`` and the result are shaped (alphas, sets, links, columns)."""
         scales = self.scales[:, columns] * (True if allowed is None else allowed[:, columns])
-        scales = np.tile(scales, (len(alphas), self.target.links))
+        scales = np.ascontiguousarray(np.tile(scales, (len(alphas), self.target.links)))
         batch = Batch(
             np.repeat(alphas, len(self.shares)),
             np.tile(self.shares.astype(precision.dtype), (len(alphas), 1)),
@@ -251,9 +247,11 @@ class GlmPaths:
         below = next((anchor for anchor in self.anchors if anchor <= alpha), None)
         return min(anchor for anchor in self.anchors if anchor >= alpha), below
 
-    def _near(self, anchor: float) -> BoolArray:
+    def _near(self, anchor: float, alpha: float | None = None) -> BoolArray:
+        """The columns that are in use at an anchor, or would from there enter by a lower alpha."""
         solution = self.known[anchor]
-        return (solution.entry > _NEAR * min(anchor, self.tops.max())) | self._in_use(solution)  # type: ignore[operator]
+        alpha = _NEAR * min(anchor, self.tops.max()) if alpha is None else alpha
+        return (solution.entry > alpha) | self._in_use(solution)
 
     def _in_use(self, solution: Solution) -> BoolArray:
         used = np.zeros(self.scales.shape, bool)

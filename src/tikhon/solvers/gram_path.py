@@ -10,6 +10,7 @@ from tikhon.data.moments import Moments
 from tikhon.data.scaling import reciprocal
 from tikhon.plain import FloatArray, IntArray
 from tikhon.solvers import descent
+from tikhon.solvers.jit import jit
 from tikhon.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision, unconverged
 from tikhon.solvers.warm_starts import Charges, Fits, rungs
 
@@ -17,6 +18,8 @@ from tikhon.solvers.warm_starts import Charges, Fits, rungs
 _FEW_COLUMNS = 64
 # With more rows than columns, a small gain leaves less error in the held-out rows.
 _TALL = QUICK._replace(inner=2e-6)
+# The plan for one fit that starts from the first row.
+_FROM_FIRST = np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1)
 
 
 class GramPath:
@@ -36,7 +39,8 @@ class GramPath:
         self.target = sums.cross[width, :width] * self.reach / sums.weight
         self.variance = float(spread[width] ** 2)
         self.grams: dict[Any, FloatArray] = {}
-        self.alphas, self.weights = np.array([np.inf]), np.zeros((1, width))
+        self.alphas = np.array([np.inf])
+        self.weights: FloatArray = np.zeros((1, width))
         if width > _FEW_COLUMNS:
             self.gram(np.float32, sums)
         if width <= _FEW_COLUMNS or not charges.factors.all():
@@ -50,7 +54,7 @@ class GramPath:
         if dtype not in self.grams:
             sums = sums or self.read()
             gram = self.grams[dtype] = np.empty((len(self.reach),) * 2, dtype)
-            descent.scale_both_ways(sums.cross, self.reach / np.sqrt(sums.weight), gram)
+            _scale_both_ways(sums.cross, self.reach / np.sqrt(sums.weight), gram)
         return self.grams[dtype]
 
     @cached_property
@@ -117,9 +121,10 @@ class GramPath:
         scales: FloatArray | None = None,
     ) -> FloatArray:
         weights = np.concatenate([known, np.empty((len(alphas), len(self.reach)))])
-        problem = descent.Columns(descent.GRAM, self.gram(precision.dtype)), self.units
-        data = self.target, self.variance, self.scales if scales is None else scales
-        if not descent.follow(*problem, *data, np.array(alphas), weights, plan, precision.inner):
+        columns = descent.Columns(descent.GRAM, self.gram(precision.dtype))
+        scales = self.scales if scales is None else scales
+        problem = columns, self.units, self.target, self.variance, scales
+        if not descent.follow(*problem, np.array(alphas), weights, plan, precision.inner):
             unconverged()
         return weights
 
@@ -129,4 +134,8 @@ class GramPath:
         return Fits(np.arange(len(self.reach)), coef.T[:, :, None], intercept[:, None])
 
 
-_FROM_FIRST = np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1)
+@jit
+def _scale_both_ways(matrix: FloatArray, by: FloatArray, out: FloatArray) -> None:
+    for i in range(len(by)):
+        for j in range(len(by)):
+            out[i, j] = matrix[i, j] * (by[i] * by[j])

@@ -103,7 +103,9 @@ def _by_lagrangian(
         change, fall = -signs * (x @ step), -gradient @ step
         rate = stiffness * change
         length = (
-            _line_search(trial, rate, shares * change, -fall, ridge @ step**2) if fall > 0 else 0
+            _line_search(trial, rate, shares * change, -fall, float(ridge @ step**2))
+            if fall > 0
+            else 0
         )
         b, shortfall = b + length * step, shortfall + length * change
         pull, loss = np.clip(trial + length * rate, 0, 1), shares @ np.maximum(shortfall, 0)

@@ -42,7 +42,7 @@ class Influence:
 
             # An unpenalized weight counts even if it happens to be zero.
             marks = np.where(charges.factors == 0, 1.0, weights)
-            most = np.count_nonzero(charges.pulls(marks, np.ones(1)))
+            most = int(np.count_nonzero(charges.pulls(marks, np.ones(1))))
             require_memory(4 * most**2, f"The Hessian of {most:,} weights", "Use risk=10.")
             self.which, lower = descent.penalty_hessian(
                 descent.units_of(charges), scales, marks, most

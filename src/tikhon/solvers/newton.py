@@ -20,7 +20,7 @@ MAX_ROUNDS = 200
 
 
 class Batch(NamedTuple):
-    """A row per fit. The penalty falls on ``scales * weights``; a scale of 0 holds a weight at 0."""
+    """A row per fit. The penalty falls on ``scales * weights``; a zero scale pins its weight."""
 
     alphas: FloatArray
     shares: FloatArray

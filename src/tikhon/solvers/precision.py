@@ -33,8 +33,8 @@ FINAL = Precision(np.float64, 1e-13, 1e-18)
 
 def unconverged() -> None:
     warnings.warn(
-        "A linear fit stopped at its limit of steps, so its coefficients are not exact. The columns "
-        "may be nearly collinear: try a larger alpha, or fewer columns in keep.",
+        "A linear fit stopped at its limit of steps, so its coefficients are not exact. The "
+        "columns may be nearly collinear: try a larger alpha, or fewer columns in keep.",
         ConvergenceWarning,
         stacklevel=2,
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tikhon.plain import FloatArray, is_sparse
+from tikhon.plain import FloatArray
 from tikhon.solvers.newton import Batch, Expansion, Stepper
 
 _MAX_ITERATIONS = 500
@@ -77,9 +77,7 @@ class ByConjugateGradients(Stepper):
     def _costs(self, fits: int) -> tuple[float, float]:
         """Rough operation counts of one iteration and of one factorization."""
         design, count = self.design, len(self.charges.factors)
-        matrix = getattr(design, "matrix", None)
-        cells = 20 * matrix.nnz if is_sparse(matrix) else design.rows * design.width  # type: ignore[union-attr]
-        iteration = 4 * cells * max(fits * self.target.links, 16) + 5e6
+        iteration = 4 * design.cost * max(fits * self.target.links, 16) + 5e6
         factorization = (design.rows + 3 * count) * count**2 + 5e6
         return iteration, factorization if count <= MAX_FACTORIZED else np.inf
 

@@ -22,6 +22,8 @@ class Standardized(ABC):
     width: int
     rows: int
     dtype: Any
+    cost: float
+    """The cells of a dense design whose products would take as long."""
 
     @abstractmethod
     def link(self, weights: FloatArray) -> FloatArray: ...
@@ -67,6 +69,7 @@ class Stored(Standardized):
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.dtype = matrix, matrix.dtype
         self.width, self.rows = matrix.shape
+        self.cost = matrix.size * (20 if is_sparse(matrix) else 1)
 
     def link(self, weights: FloatArray) -> FloatArray:
         flat = weights.reshape(-1, self.width).astype(self.dtype) @ self.matrix
@@ -91,7 +94,7 @@ class Implicit(Standardized):
 
     def __init__(self, z: FloatArray, shift: FloatArray, spread: FloatArray) -> None:
         self.z, self.shift, self.reach = z, shift, reciprocal(spread)
-        self.rows, self.width = len(z), z.shape[1] + 1
+        self.rows, self.width, self.cost = len(z), z.shape[1] + 1, z.size
 
     def link(self, weights: FloatArray) -> FloatArray:
         flat = weights.reshape(-1, self.width)
