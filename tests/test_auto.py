@@ -157,7 +157,11 @@ def test_patches_come_close_to_the_exact_fit(seed):
     assert (
         np.sqrt(
             np.mean(
-                (pieces.model.predict(x + [0.3, 0, 0]) - exact.model.predict(x + [0.3, 0, 0])) ** 2
+                (
+                    pieces.model.predict(x + np.array([0.3, 0, 0]))
+                    - exact.model.predict(x + np.array([0.3, 0, 0]))
+                )
+                ** 2
             )
         )
         < 0.02

@@ -144,3 +144,14 @@ def test_training_error_falls_as_freedom_rises(rows, columns, seed):
     assert (np.diff(curve.train) <= 1e-12).all()
     assert (np.diff(curve.dof) >= -1e-9).all()
     assert 1 <= curve.dof[0] <= curve.dof[-1] <= min(rows, columns + 1) + 1e-9
+
+
+@pytest.mark.parametrize("targets", [1, 40])
+def test_many_alphas_at_once_equal_one_at_a_time(targets):
+    x, y = linear_data(20_000 // targets, 100)
+    y = y[:, None] + np.random.default_rng(0).normal(size=(len(y), targets))
+    model = tk.LinearRegressor([0, *np.geomspace(1e-6, 1e3, 300)]).fit(x, y)
+    for row in (0, 90, 200, 300):
+        alone = tk.LinearRegressor(model.curve_.knob.alpha[row]).fit(x, y)
+        assert_allclose(model.curve_.risk[row], alone.risk_, rtol=1e-11)
+        assert_allclose(model.coef_path_[row], alone.coef_, atol=1e-10 * np.abs(alone.coef_).max())

@@ -7,7 +7,7 @@ parallel work holds BLAS to one thread and runs whole pieces on threads of its o
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ R = TypeVar("R")
 
 # Below this many operations in all, starting threads costs more than it saves.
 _WORTH_THREADS = 2e7
+_WORTH_SPINNING = 4e9
 _lock = threading.Lock()
 
 
@@ -50,6 +51,14 @@ def single_threaded() -> Iterator[int]:
             yield freed
     finally:
         _lock.release()
+
+
+def blas_for(work: float) -> AbstractContextManager[Any]:
+    """Hold BLAS to one thread for a short job that comes before ``map_threads``.
+
+    After a threaded call, BLAS's idle workers spin for a tenth of a second and take a core each.
+    """
+    return single_threaded() if 5e4 < work < _WORTH_SPINNING else nullcontext()
 
 
 def map_threads(

@@ -12,6 +12,7 @@ from tikhon.data.layout import UNSEEN, Category, Layout
 from tikhon.data.table import Table, label, spread
 from tikhon.errors import InputError, suggest
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain, is_sparse
+from tikhon.threads import blas_for
 
 MISSING_LEVEL = "(missing)"
 MAX_LEVELS = 100_000
@@ -83,7 +84,7 @@ class Encoder(Plain):
             codes, labels = _labelled(table, j, self.readings[j])
             found = map(levels.find, labels)
             x[:, j] = np.array([UNSEEN if code is None else code for code in found])[codes]
-        gaps = _columns_with_gaps(x, np.ones(len(table)) @ x, self.layout.names)
+        gaps = _columns_with_gaps(x, _column_sums(x, np.ones(len(table))), self.layout.names)
         return _fill(x, gaps, self.fills, list(self.layout.flags.values()))
 
     def find(self, names: tuple[str, ...] | None, width: int) -> list[int]:
@@ -148,7 +149,7 @@ def learn_encoding(table: Table, weights: FloatArray) -> tuple[Encoder, Matrix]:
         elif absent:
             missing[j] = absent
 
-    fills = weights @ x / weights.sum()
+    fills = _column_sums(x, weights) / weights.sum()
     gaps = _columns_with_gaps(x, fills, names)
     for j in gaps:
         known = ~np.isnan(x[:, j])
@@ -249,6 +250,11 @@ def _unusable(name: str, counts: list[int]) -> str | None:
             "Drop it, or merge its rare levels."
         )
     return None
+
+
+def _column_sums(x: Matrix, weights: FloatArray) -> FloatArray:
+    with blas_for(x.size):
+        return weights @ x
 
 
 def _columns_with_gaps(x: Matrix, sums: FloatArray, names: tuple[str, ...] | None) -> list[int]:

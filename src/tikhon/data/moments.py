@@ -83,7 +83,7 @@ def moments(x: Matrix, y: FloatArray, weights: FloatArray, rows: IntArray | None
         return Moments(float(weight.sum()), mean, block.T @ block)
 
     def of_share(share: IntArray) -> Moments:
-        blocks = row_blocks(len(share), width, max(2**17, max(_BLOCK_ROWS, 2 * width) * width))
+        blocks = row_blocks(len(share), width, max(2**17, max(_BLOCK_ROWS, 3 * width) * width))
         return reduce(Moments.__add__, (of_block(share[block]) for block in blocks))
 
     if len(rows) < 4 * _BLOCK_ROWS:

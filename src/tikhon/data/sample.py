@@ -73,4 +73,4 @@ class Sample:
 
     def total_loss(self, rows: Rows, predictions: FloatArray) -> FloatArray:
         """The weighted sum of ``row_losses``: one value per candidate (and target)."""
-        return np.tensordot(self.weights[rows], self.row_losses(rows, predictions), 1)
+        return np.einsum("i,i...->...", self.weights[rows], self.row_losses(rows, predictions))

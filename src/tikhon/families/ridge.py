@@ -16,6 +16,7 @@ from tikhon.families.spectral import Components, SpectralPath
 from tikhon.models.linear import LinearModel, Uncertainty
 from tikhon.plain import BoolArray, FloatArray, Knobs, Matrix, Rows, is_sparse
 from tikhon.solvers.ridge import Spectrum, from_gram, from_root, from_rows, triangular_root
+from tikhon.threads import blas_for
 
 
 def reach(terms: Terms, spread: FloatArray) -> tuple[FloatArray, BoolArray]:
@@ -71,7 +72,9 @@ class RidgePath(SpectralPath, LinearPath):
         side = min(len(self.sample), len(self.terms.factors))
         require_memory(6 * side**2, f"Ridge on {side:,} columns and rows", 'Use penalty="lasso".')
         if self.tall:
-            return self._with_components(spectrum_of(self.terms, self.moments))
+            sums = self.moments
+            with blas_for(10 * side**3):
+                return self._with_components(spectrum_of(self.terms, sums))
         mean, spread = self.scaling
         spectrum, components = from_rows(
             self.z, self.targets, self.sample.weights, mean, *reach(self.terms, spread)
@@ -130,7 +133,7 @@ class RidgePath(SpectralPath, LinearPath):
         return LinearModel(self.terms.design, self.per_target(coef), intercept, uncertainty)
 
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        path = self.per_target(self._spectrum(knobs).solve(knobs["alpha"]))
+        path = self.per_target(self._spectrum(knobs).solve(knobs["alpha"], len(self.terms.factors)))
         path = self.terms.design.restate_coef(path)
         return {"coef_path": np.moveaxis(path, 0, -1), "leverage": self.leverage(knob)}
 

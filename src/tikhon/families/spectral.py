@@ -10,8 +10,9 @@ import numpy as np
 from tikhon.contracts import Axis, HeldOut, Path, ladder
 from tikhon.plain import FloatArray, Knobs, Rows
 from tikhon.risk.estimates import ENOUGH_RESIDUALS
+from tikhon.solvers.left_out import LeftOut
 from tikhon.solvers.ridge import GRAM_CONDITION, Spectrum
-from tikhon.threads import map_threads, row_blocks
+from tikhon.threads import blas_for, map_threads, row_blocks
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ class SpectralPath(Path):
 
     offers = frozenset({"criteria", "alo", "reml"})
     default_risk: Any = "loo"
-    _leverages: tuple[FloatArray, FloatArray] | None = None
+    _slacks: tuple[FloatArray, FloatArray] | None = None
 
     @abstractmethod
     def factorized(self, least_alpha: float) -> tuple[Spectrum, Components]:
@@ -44,7 +45,7 @@ class SpectralPath(Path):
 
     @cached_property
     def target_mean(self) -> FloatArray:
-        return self.sample.weights @ self.targets / len(self.sample)
+        return np.einsum("i,it->t", self.sample.weights, self.targets) / len(self.sample)
 
     def automatic_alphas(self) -> Axis:
         """From flattening the strongest component to sparing the weakest."""
@@ -87,40 +88,51 @@ class SpectralPath(Path):
     def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
         alphas, count = knobs["alpha"], len(self.sample)
         spectrum, components = self.factorized(alphas.min())
-        rank, width = spectrum.scores.shape[0], len(alphas) * len(spectrum.rest)
-        removed = spectrum.shrinkage(alphas)[:, :, None] * spectrum.scores[:, None, :]
-        # Keeping the leverages saves a pass at the end, if they are small beside the data.
+        with blas_for(spectrum.scores.size * len(alphas) ** 2):
+            left_out = LeftOut(spectrum, alphas, count)
+        # Keeping the slacks saves a pass for the leverages, if they are small beside the data.
         small = len(alphas) <= max(self.stored_width // 2, 1)
-        leverages = np.empty((count, len(alphas))) if small else None
+        slacks = np.empty((len(alphas), count)) if small else None
 
-        def of_block(rows: slice) -> T:
-            errors, slack = self._errors(spectrum, components(rows), rows, alphas, removed)
-            if leverages is not None:
-                np.subtract(1, slack, out=leverages[rows])
-            return digest(
-                rows, self.per_target(np.subtract(self.targets[rows, None], errors, out=errors))
+        def of_block(rows: slice) -> list[T]:
+            basis, y = components(rows), self.targets[rows]
+            residuals, slack = left_out.start(
+                basis, y - self.target_mean, self.sample.weights[rows] / count
             )
+            if slacks is not None:
+                slacks[:, rows] = slack.T
+            return [
+                digest(
+                    slice(rows.start + part.start, rows.start + part.stop), self.per_target(block)
+                )
+                for part, block in left_out.predictions(basis, y, residuals, slack)
+            ]
 
-        blocks = row_blocks(count, 1, int(np.clip(2**16 // max(rank, width), min(rank, 512), 4096)))
+        rank, width = left_out.removed.shape
+        blocks = row_blocks(count, 1, int(np.clip(2**17 // max(rank, width), min(rank, 512), 4096)))
         digests = map_threads(of_block, blocks, count * rank * (rank + width))
-        if leverages is not None and self._leverages is None:
-            self._leverages = alphas, leverages
-        return digests
+        if slacks is not None and self._slacks is None:
+            self._slacks = alphas, slacks
+        return [each for block in digests for each in block]
 
     def held_out(self, knob: Knobs) -> HeldOut:
         alphas, count = np.atleast_1d(knob["alpha"]), len(self.sample)
         spectrum, components = self.factorized(alphas.min())
         enough = max(ENOUGH_RESIDUALS // len(alphas), 1000)
         rows = np.random.default_rng(0).choice(count, min(count, enough), replace=False)
-        removed = spectrum.shrinkage(alphas) * spectrum.scores
-        errors, _ = self._errors(spectrum, components(rows), rows, alphas, removed)
-        return HeldOut(rows, self.per_target(self.targets[rows] - errors))
+        left_out, basis, y = LeftOut(spectrum, alphas, rows=0), components(rows), self.targets[rows]
+        residuals, slack = left_out.start(
+            basis, y - self.target_mean, self.sample.weights[rows] / count
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            errors = (residuals + basis @ (left_out.shrinkage * spectrum.scores)) / slack
+        return HeldOut(rows, self.per_target(y - errors))
 
     def leverage(self, knob: Knobs) -> FloatArray:
         alphas, which = np.unique(knob["alpha"], return_inverse=True)
-        if self._leverages is not None and np.isin(alphas, self._leverages[0]).all():
-            scored, leverages = self._leverages
-            return leverages.take(np.argmax(scored[:, None] == alphas, axis=0)[which], axis=1)
+        if self._slacks is not None and np.isin(alphas, self._slacks[0]).all():
+            scored, slacks = self._slacks
+            return 1 - slacks[np.argmax(scored[:, None] == alphas, axis=0)[which]].T
         spectrum, components = self.factorized(alphas.min())
         kept, count = spectrum.kept(alphas), len(self.sample)
         blocks = row_blocks(count, len(kept))
@@ -146,40 +158,3 @@ class SpectralPath(Path):
 
     def _spectrum(self, knobs: Knobs) -> Spectrum:
         return self.factorized(knobs["alpha"].min())[0]
-
-    def _errors(
-        self,
-        spectrum: Spectrum,
-        basis: FloatArray,
-        rows: Rows,
-        alphas: FloatArray,
-        removed: FloatArray,
-    ) -> tuple[FloatArray, FloatArray]:
-        """Leave-one-out errors, and one minus the leverages.
-
-        ``removed`` is what the penalty takes from each score: (components, alphas, targets), or
-        (components, targets) with an alpha each. Both the residual and the slack are summed from
-        what the penalty removes, so that neither cancels as the fit nears interpolation.
-        """
-        share = self.sample.weights[rows] / len(self.sample)
-        base = self.targets[rows] - self.target_mean - basis @ spectrum.scores
-        flat = removed.reshape(len(removed), np.prod(removed.shape[1:]))
-        errors = (basis @ flat).reshape(len(basis), *removed.shape[1:])
-        squares = np.square(basis)
-        floor = 1 - share * (1 + squares.sum(axis=1))
-        lone = floor < 1e-11
-        floor[lone], base[lone] = 0, 0
-        slack = squares @ spectrum.shrinkage(alphas)
-        slack *= share[:, None]
-        slack += floor[:, None]
-        each = (slice(None), slice(None), None)[: removed.ndim]
-        errors += base[:, None] if removed.ndim == 3 else base
-        with np.errstate(divide="ignore", invalid="ignore"):
-            errors *= 1 / slack[each]
-            if lone.any() and not alphas.all():
-                # With no penalty such a row has 0 / 0, whose limit is the minimum-norm fit's.
-                limit = basis[lone] * spectrum.roughness @ spectrum.scores
-                limit /= (share[lone] * (squares[lone] @ spectrum.roughness))[:, None]
-                limit = limit[:, None] if removed.ndim == 3 else limit
-                errors[lone] = np.where((alphas == 0)[each[1:]], limit, errors[lone])
-        return errors, slack

@@ -42,11 +42,30 @@ class Spectrum:
     def kept(self, alphas: FloatArray) -> FloatArray:
         return 1 / (1 + np.multiply.outer(self.roughness, alphas))
 
-    def solve(self, alphas: FloatArray) -> FloatArray:
-        """Weights shaped (columns, alphas, targets)."""
-        weights = self.kept(alphas)[:, :, None] * self.scores[:, None, :]
-        flat = self.coefficients(weights.reshape(len(weights), len(alphas) * len(self.rest)))
-        return flat.reshape(len(flat), *weights.shape[1:])
+    def compress(self, shares: FloatArray, rows: float) -> tuple[FloatArray, FloatArray | None]:
+        """``kept`` or ``shrinkage`` as ``patterns @ mixing``, to multiply by so many rows.
+
+        To within rounding, any number of alphas act on a narrow spectrum in about a dozen
+        patterns. There is no mixing where that would lose digits or not repay its cost.
+        """
+        penalized = self.roughness[self.roughness > 0]
+        costly = shares.shape[1] > 12 and rows * self.scores.size * shares.shape[1] > 1e8
+        if not (costly and len(penalized) and penalized.max() < 1e4 * penalized.min()):
+            return shares, None
+        sizes = shares.max(axis=0)
+        left, values, right = np.linalg.svd(shares / sizes, full_matrices=False)
+        clear = values > 1e-13 * values[0]
+        return left[:, clear] * values[clear], right[clear] * sizes
+
+    def solve(self, alphas: FloatArray, columns: int = 0) -> FloatArray:
+        """Weights shaped (columns, alphas, targets). Given ``columns``, it may save work."""
+        patterns, mixing = self.compress(self.kept(alphas), columns)
+        weights = patterns[:, :, None] * self.scores[:, None, :]
+        flat = self.coefficients(weights.reshape(len(weights), np.prod(weights.shape[1:])))
+        coef = flat.reshape(len(flat), *weights.shape[1:])
+        if mixing is None:
+            return coef
+        return (coef[..., 0] @ mixing)[..., None] if len(self.rest) == 1 else mixing.T @ coef
 
 
 def from_gram(gram: FloatArray, reach: FloatArray, free: BoolArray) -> Spectrum:
