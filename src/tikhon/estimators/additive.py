@@ -87,14 +87,7 @@ class AdditiveRegressor(AdditiveEstimator, Regression):
         rule: str = "min",
         random_state: Any = 0,
     ) -> None:
-        self.alpha = alpha
-        self.effects = effects
-        self.keep = keep
-        self.loss = loss
-        self.term_alpha = term_alpha
-        self.risk = risk
-        self.rule = rule
-        self.random_state = random_state
+        self._store(locals())
 
 
 class AdditiveClassifier(AdditiveEstimator, Classification):
@@ -127,11 +120,4 @@ class AdditiveClassifier(AdditiveEstimator, Classification):
         rule: str = "min",
         random_state: Any = 0,
     ) -> None:
-        self.alpha = alpha
-        self.effects = effects
-        self.keep = keep
-        self.loss = loss
-        self.term_alpha = term_alpha
-        self.risk = risk
-        self.rule = rule
-        self.random_state = random_state
+        self._store(locals())

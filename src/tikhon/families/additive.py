@@ -25,6 +25,7 @@ from tikhon.families.additive_fit import Fit, Problem
 from tikhon.families.additive_prior import choose_strengths
 from tikhon.families.additive_rows import Basis, Design
 from tikhon.families.additive_terms import plan_terms, read_wishes
+from tikhon.families.kept_folds import KeptFolds
 from tikhon.losses import Hinge
 from tikhon.models.additive import AdditiveModel
 from tikhon.models.terms import Levels
@@ -36,8 +37,8 @@ from tikhon.threads import single_threaded
 T = TypeVar("T")
 
 _GROUP_FOLDS = 10
-# Folds of more cells than this in all are fitted again, if need be, and not kept.
-_KEPT_CELLS = 2**23
+# With more groups than this, one fold of them hardly moves the alphas.
+_GROUPS_PER_ALPHA = 50
 # With so many rows, what the alphas add to each leverage is not worth a pass: its mean will do.
 _ROWS_PER_DOF = 300
 
@@ -189,7 +190,7 @@ class AdditivePath(Path):
         return AdditivePath(self.family, sample, parent=self)
 
     def validation(self, splits: Sequence[Split]) -> Validation:
-        return AdditiveValidation(self, splits)
+        return KeptFolds(self, splits)
 
     def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
         """Exact, at the terms' alphas as they were learned from all rows."""
@@ -247,8 +248,12 @@ class AdditivePath(Path):
             rest = [
                 whole - prior.reduce(part) for whole, part in zip(working.sums, parts, strict=True)
             ]
-            refit = choose_strengths(Posterior(rest, start.blocks, start.logs), tolerance=0.05)
-            links[:, rows] = design.multiply(prior.to_basis(prior.scaled(refit, alpha).coef.T).T)
+            with single_threaded():
+                refit = Posterior(rest, start.blocks, start.logs)
+                if sample.groups.max() < _GROUPS_PER_ALPHA * len(start.logs):
+                    refit = choose_strengths(refit, tolerance=0.05)
+                coef = prior.to_basis(prior.scaled(refit, alpha).coef.T).T
+            links[:, rows] = design.multiply(coef)
         return links
 
     def _variances(self, alpha: float) -> FloatArray:
@@ -313,18 +318,3 @@ def _by_name(given: Any, names: Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return given
     return {} if given is None else dict.fromkeys(names, given)
-
-
-class AdditiveValidation(Validation):
-    """Each fold places its own knots and learns its own alphas."""
-
-    def __init__(self, path: AdditivePath, splits: Sequence[Split]) -> None:
-        super().__init__(path, splits)
-        self.known: dict[int, Path] = {}
-
-    def predict(self, split: int, knobs: Knobs) -> FloatArray:
-        train, test = self.splits[split]
-        path = self.known.get(split) or self.path.family.path(self.sample.take(train))
-        if self.sample.x.size * len(self.splits) < _KEPT_CELLS:
-            self.known[split] = path
-        return path.predict(knobs, self.sample.x[test])

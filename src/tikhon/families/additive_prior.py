@@ -248,7 +248,7 @@ def _roughness(splines: Splines) -> FloatArray:
     roots *= np.clip(np.median(widths) / widths, 1 / 4, 4) ** 0.5
     matrix = np.zeros((2, len(cells), splines.size))
     matrix[:, cells, cells + np.arange(4)[:, None]] = roots
-    return np.tensordot(matrix, matrix, [(0, 1), (0, 1)])
+    return np.tensordot(matrix, matrix, ((0, 1), (0, 1)))
 
 
 def _standardized(shape: FloatArray, covariance: FloatArray) -> FloatArray:

@@ -185,16 +185,21 @@ def _strays(values: FloatArray, mass: FloatArray) -> int:
 def _categories(layout: Layout, groups: int) -> list[Term]:
     """The largest set of levels costs little. The others are cut down to fit a dense matrix."""
     sizes = {j: len(category.levels) for j, category in layout.categories.items()}
-    largest = max(sizes, key=sizes.__getitem__, default=None)
-    if largest is not None and sizes[largest] > groups and groups <= MAX_DENSE_LEVELS:
-        del sizes[largest]
-    caps = np.arange(2, MAX_DENSE_LEVELS + 1)
-    fitting = np.minimum.outer(caps, list(sizes.values())).sum(axis=1) <= MAX_DENSE_LEVELS
+    largest, room = max(sizes, key=sizes.__getitem__, default=None), _dense_room(groups)
+    if largest is not None and sizes[largest] > groups and groups <= _dense_room(sizes[largest]):
+        room = _dense_room(sizes.pop(largest))
+    caps = np.arange(2, room + 1)
+    fitting = np.minimum.outer(caps, list(sizes.values())).sum(axis=1) <= room
     cap = int(caps[fitting].max(initial=2))
     return [
         _levels(layout.names[j], j, category, cap if j in sizes else len(category.levels))
         for j, category in layout.categories.items()
     ]
+
+
+def _dense_room(eliminated: int) -> int:
+    """Eliminating levels costs their number times the square of the others'."""
+    return int(min(MAX_DENSE_LEVELS, np.sqrt(5e9 / max(eliminated, 1))))
 
 
 def _levels(name: str, j: int, category: Category, cap: int) -> Levels:
