@@ -17,7 +17,7 @@ import tikhon as tk
 from tikhon.contracts import Path, grid
 from tikhon.data.table import as_table
 from tikhon.fitting import Dataset
-from tikhon.penalties import Bridge, ElasticNet
+from tikhon.penalties import Bridge, ElasticNet, WeightElimination
 from tikhon.solvers import newton
 
 LOSSES = ["squared", "poisson", "gamma", "binomial", "multinomial"]
@@ -302,3 +302,12 @@ def test_the_lasso_path_starts_empty_and_fits_ever_better(rows, columns, seed, c
     assert not model.coef_path_[0].any()
     assert model.coef_path_[1].any()
     assert (np.diff(model.curve_.train) <= 1e-7 * model.curve_.train[0]).all()
+
+
+@pytest.mark.parametrize("penalty", [Bridge(0.5), WeightElimination(0.3)], ids=repr)
+@pytest.mark.parametrize("seed", range(3))
+def test_nonconvex_fits_settle_where_the_loss_is_flat(penalty, seed):
+    """There the loss's expansion keeps proposing jumps that the loss itself refuses."""
+    x, y = linear_data(30, 40, seed)
+    model = tk.LinearClassifier(1e-4, penalty=penalty, risk=2).fit(x, y > np.median(y))
+    assert model.score(x, y > np.median(y)) == 1

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tikhon.contracts import Axis, Split, Validation, ladder
+from tikhon.data.sample import Sample
 from tikhon.data.scaling import reciprocal
 from tikhon.families.iterative import IterativePath, SeparateFolds
 from tikhon.losses import Squared
@@ -21,13 +22,18 @@ from tikhon.threads import cores, map_threads, row_blocks
 
 T = TypeVar("T")
 
-ROWS_FOR_ALO = 100
-"""From here on, approximate leave-one-out chooses a ridge as well as ten folds do, as measured by
-benchmarks/approximate_loo.py."""
 _PER_DECADE = 24
 _MAX_TOGETHER = 16
 # A fold in which a column's spread shrinks below this share needs its own standardization.
 _SHRUNK = 1e-2
+
+
+def alo_is_reliable(sample: Sample) -> bool:
+    """Where it chooses a ridge as well as ten folds do: see benchmarks/approximate_loo.py.
+
+    It keeps the scaling fixed, which flatters a sparse column of one or two cells.
+    """
+    return len(sample) >= 100 and not is_sparse(sample.x)
 
 
 class GlmPath(IterativePath):
@@ -56,7 +62,7 @@ class GlmPath(IterativePath):
     def default_risk(self) -> Any:
         """A Hessian for each alpha is cheaper than ten folds, if there are few weights or rows."""
         cheap = self.weight_count <= 64 or max(len(self.sample), self.weight_count) <= 500
-        return "alo" if self.charges.is_ridge and cheap and len(self.sample) >= ROWS_FOR_ALO else 10
+        return "alo" if self.charges.is_ridge and cheap and alo_is_reliable(self.sample) else 10
 
     def fits(self, alphas: FloatArray) -> Fits:
         solver, which = self.whole
@@ -77,7 +83,7 @@ class GlmPath(IterativePath):
         if self.charges.is_ridge:
             return self.ridge_alphas(float(self.whole[0].bends[self.whole[1]]))
         if not self.terms.penalty.convex:
-            reach = 2 if self.terms.penalty.prox(1e-6, 1.0) == 0 else 6
+            reach = 2 if self.terms.penalty.prox(1e-6, 1.0) == 0 else 4
             start = range(reach * RUNGS_PER_DECADE)
             return Axis("alpha", rungs(top, 0), start, margin=RUNGS_PER_DECADE)
         # Without a kink the top is three decades above where the weights begin to grow.

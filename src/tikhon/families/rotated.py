@@ -9,7 +9,7 @@ import numpy as np
 
 from tikhon.contracts import Axis
 from tikhon.data.layout import Layout
-from tikhon.families.glm import ROWS_FOR_ALO, GlmPath
+from tikhon.families.glm import GlmPath, alo_is_reliable
 from tikhon.families.hinge import HingePath
 from tikhon.families.iterative import IterativePath
 from tikhon.families.linear_path import Terms
@@ -49,7 +49,7 @@ class RotatedPath(IterativePath):
 
     @cached_property
     def default_risk(self) -> Any:
-        return "alo" if "alo" in self.offers and len(self.sample) >= ROWS_FOR_ALO else 10
+        return "alo" if "alo" in self.offers and alo_is_reliable(self.sample) else 10
 
     def automatic_alphas(self) -> Axis:
         return self.inner.axes()[0]

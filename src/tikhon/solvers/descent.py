@@ -358,14 +358,14 @@ def _newton(q: Any, units: Any, alpha: float, scales: Any, b: Any, which: Any, a
 
 
 @_allocating
-def _minimize(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, tol: float) -> bool:
-    """Sweep until one over all units gains less than ``tol``. ``work`` has the Hessian's diagonal
-    and two spare vectors."""
-    kind, matrix = q.columns.kind, q.columns.matrix
+def _minimize(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, until: Any) -> bool:
+    """``until`` is the gain of a sweep over all units that ends it, and the most sweeps. ``work``
+    has the Hessian's diagonal and two spare vectors."""
+    kind, matrix, (tol, sweeps) = q.columns.kind, q.columns.matrix, until
     length = matrix.shape[1] * (4 / q.width if kind == SPARSE else 1) + 100.0
     history, small = np.empty((_DEPTH + 1, len(b))), np.empty((_DEPTH + 1, _DEPTH))
     every, spent, which = np.bool_(True), 0, np.empty(len(b), np.intp)
-    for _ in range(MAX_SWEEPS):
+    for _ in range(sweeps):
         gain, active = _sweep(q, units, alpha, scales, b, work, every)
         if every and not gain > tol:
             return gain <= tol
@@ -416,12 +416,15 @@ def descend(
     alphas: FloatArray,
     scales: FloatArray,
     weights: FloatArray,
+    caution: FloatArray,
     tolerances: FloatArray,
     width: int,
+    sweeps: int,
 ) -> bool:
     """Minimize several problems in place, each a row of every array. Did all converge?
 
-    ``quadratics`` are the slopes, curvatures and couplings at the given ``weights``.
+    ``quadratics`` are the slopes, curvatures and couplings at the given ``weights``. A
+    coordinate steps as if its curvature were ``caution`` times as large.
     """
     slopes, curvatures, couplings = quadratics
     store, converged = np.zeros((3, weights.shape[1])), True
@@ -430,8 +433,9 @@ def descend(
         shared = np.zeros(couplings.shape[2], slopes.dtype)
         q = Quadratic(columns, width, slopes[m], curvatures[m], couplings[m], shared)
         for j in range(weights.shape[1]):
-            store[0, j] = _diagonal(q, j) if scales[m, j] else 0.0
-        converged &= _minimize(q, units, alphas[m], scales[m], weights[m], work, tolerances[m])
+            store[0, j] = caution[m] * _diagonal(q, j) if scales[m, j] else 0.0
+        until = tolerances[m], sweeps
+        converged &= _minimize(q, units, alphas[m], scales[m], weights[m], work, until)
     return converged
 
 
@@ -471,7 +475,9 @@ def follow(
         for j in range(width):
             error += b[j] * (slope[0, j] - target[j])
         level = max(error, 1e-5 * variance) / 2 + alphas[m] * _penalty(units, scales, b)
-        converged &= _minimize(q, units, alphas[m], scales, b, work, tolerance * level)
+        converged &= _minimize(
+            q, units, alphas[m], scales, b, work, (tolerance * level, MAX_SWEEPS)
+        )
     return converged
 
 

@@ -96,7 +96,7 @@ class GlmPaths:
         if self.screens:
             near = self._near(self._anchors_around(alpha)[0])
             allowed = alone._in_use(start) | near[which]
-        precision = FINAL if self.problem.small else FINAL._replace(outer=1e-11, inner=1e-14)
+        precision = FINAL if self.problem.small else FINAL._replace(inner=1e-14)
         solution = alone._checked(alpha, start, allowed, precision)
         return self.problem.in_units(solution.columns, solution.weights)
 
@@ -209,6 +209,7 @@ class GlmPaths:
             np.tile(self.shares.astype(precision.dtype), (len(alphas), 1)),
             scales,
             starts.reshape(scales.shape) * (scales > 0),
+            np.ones(len(scales)),
         )
         floor = self.null_loss * (1e-5 if isinstance(self.target.loss, Squared) else 3e-2)
         stepper = self._stepper_for(columns, precision.dtype)
@@ -238,8 +239,9 @@ class GlmPaths:
         if self.problem.small:
             return TIGHT
         loss, top = self.target.loss, self.tops.max() / (1 if self.charges.kink else 1e4)
-        # The deviance of large counts is a small difference of large terms.
-        bounded = loss.classes or isinstance(loss, Squared)
+        # The deviance of large counts is a small difference of large terms, and a nonconvex
+        # penalty can let log odds grow until their curvature is lost in rounding.
+        bounded = isinstance(loss, Squared) or (loss.classes and self.charges.penalty.convex)
         single = bounded and QUICK.suits(alpha, top, self.null_loss)
         return QUICK if single else DOUBLE
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.losses import Loss, Multinomial, Squared
+from tikhon.losses import Loss, Multinomial
 from tikhon.plain import FloatArray
 from tikhon.solvers.precision import Precision, unconverged
 from tikhon.solvers.standardized import Standardized
@@ -20,12 +20,16 @@ MAX_ROUNDS = 200
 
 
 class Batch(NamedTuple):
-    """A row per fit. The penalty falls on ``scales * weights``; a zero scale pins its weight."""
+    """A row per fit. The penalty falls on ``scales * weights``; a zero scale pins its weight.
+
+    ``caution`` shortens each coordinate's own step, which keeps it from jumping to another minimum.
+    """
 
     alphas: FloatArray
     shares: FloatArray
     scales: FloatArray
     weights: FloatArray
+    caution: FloatArray
 
     def take(self, fits: Any) -> "Batch":
         return Batch(*(field[fits] for field in self))
@@ -81,8 +85,8 @@ class Target:
 class Stepper(ABC):
     """A way to minimize the loss's quadratic expansion plus the penalty."""
 
-    exact = False
-    """Whether it takes the loss's true Hessian, and solves to the tolerance."""
+    in_one_step = False
+    """Whether a step solves the whole problem."""
 
     def __init__(self, design: Standardized, target: Target, charges: Charges) -> None:
         self.design, self.target, self.charges = design, target, charges
@@ -114,11 +118,11 @@ def minimize(stepper: Stepper, batch: Batch, precision: Precision, floor: float)
         local = target.expand(link, batch.shares)
         damped, milder = batch, local
         if (damping > 1).any():
-            # Unlike a shorter step, a stiffer model also suits a penalty that makes weights jump.
+            # Unlike a shorter step, a stiffer model leaves zeros exact and suits any penalty.
             damped = batch._replace(alphas=batch.alphas / damping)
             milder = local._replace(slope=local.slope / damping.astype(link.dtype)[:, None, None])
         moved = stepper.step(damped, link, milder, precision.inner * level / damping**2, tries)
-        if stepper.exact and isinstance(target.loss, Squared):
+        if stepper.in_one_step:
             return moved
         change = design.link(moved - batch.weights)
         new_charge = batch.alphas * stepper.penalties(batch._replace(weights=moved))
@@ -135,8 +139,11 @@ def minimize(stepper: Stepper, batch: Batch, precision: Precision, floor: float)
         with np.errstate(over="ignore", invalid="ignore"):
             new_value = target.mean_loss(new_link, batch.shares) + new_charge
         # A gain too small to tell from rounding is made where the model is true.
-        better = (new_value <= value) | (np.abs(gain[left]) < 1e-8 * level[left])
-        batch = batch._replace(weights=np.where(better[:, None], moved, batch.weights))
+        noise = 1e-8 * level + 8 * np.finfo(link.dtype).eps * (level + bool(target.loss.classes))
+        better = (new_value <= value) | (np.abs(gain[left]) * damping < noise[left])
+        weights = np.where(better[:, None], moved, batch.weights)
+        caution = batch.caution * np.where(better | stepper.charges.penalty.convex, 1, 16)
+        batch = batch._replace(weights=weights, caution=np.minimum(caution, 1e12))
         new_link[~better] = link[~better]
         link, value = new_link, np.where(better, new_value, value)
         charge = np.where(better, new_charge, charge)

@@ -27,7 +27,7 @@ DOUBLE = Precision(np.float64, 1e-7, 1e-8)
 """The same, where single precision does not suit."""
 TIGHT = Precision(np.float64, 1e-9, 1e-14)
 """For scoring candidates on small data."""
-FINAL = Precision(np.float64, 1e-13, 1e-18)
+FINAL = Precision(np.float64, 1e-11, 1e-18)
 """For the chosen model."""
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tikhon.losses import Squared
 from tikhon.plain import FloatArray, is_sparse
 from tikhon.solvers import descent
 from tikhon.solvers.newton import Batch, Expansion, Stepper
@@ -14,6 +15,8 @@ from tikhon.solvers.precision import unconverged
 _STALE = 0.2
 # Fits that are still open after so many steps with it get their own.
 _PATIENCE = 8
+# An expansion that takes more sweeps than this is better renewed than solved.
+_SWEEPS_PER_STEP = 300
 
 
 class ProximalStepper(Stepper):
@@ -26,8 +29,10 @@ class ProximalStepper(Stepper):
 
     def descend(self, columns: Any, local: Any, batch: Batch, tolerances: FloatArray) -> FloatArray:
         weights = batch.weights.copy()
-        fits = batch.alphas, batch.scales, weights, tolerances
-        if not descent.descend(columns, self.units, local, *fits, self.design.width):
+        fits = batch.alphas, batch.scales, weights, batch.caution, tolerances
+        sweeps = descent.MAX_SWEEPS if self.in_one_step else _SWEEPS_PER_STEP
+        converged = descent.descend(columns, self.units, local, *fits, self.design.width, sweeps)
+        if self.in_one_step and not converged:
             unconverged()
         return weights
 
@@ -35,7 +40,9 @@ class ProximalStepper(Stepper):
 class OnColumns(ProximalStepper):
     """Descends on the columns themselves. It forms no Hessian, so it suits wide or sparse data."""
 
-    exact = True
+    @property
+    def in_one_step(self) -> bool:  # type: ignore[override]
+        return isinstance(self.target.loss, Squared)
 
     @cached_property
     def columns(self) -> descent.Columns:
