@@ -89,15 +89,21 @@ class Contest:
         if searched := [axis.name for axis in axes if len(axis.values) > 1]:
             knobs, scores = search(path, method)
             knobs = knobs[[lowest(scores.risk, scores.se)]]
-        if isinstance(method, Resampled) and self.splits:
-            blocks = [method.validation.predict(split, knobs) for split in range(len(self.splits))]
+        if isinstance(method, Resampled):
+            splits = method.validation.splits
+            links = np.concatenate(
+                [method.validation.predict(k, knobs) for k in range(len(splits))]
+            )
+            # Folds that a family chose for itself hold out each row once, in their own order.
+            if not self.splits:
+                links = links[np.argsort(np.concatenate([test for _, test in splits]))]
         else:
             charged = partial(path.sample.charged, dof=path.learned_dof)
-            blocks = path.approximate_leave_one_out(knobs, charged)
+            links = np.concatenate(path.approximate_leave_one_out(knobs, charged))
         member = Member(1.0, entrant.view.inputs, path.model(knobs[0]).without_variance())
         dof, seconds = float(path.dof(knobs)[0]), time.perf_counter() - start
         chosen = ", ".join(f"{name} {show(knobs[name][0])}" for name in searched)
-        return Result(entrant.name, (member,), np.concatenate(blocks)[:, 0], dof, chosen, seconds)
+        return Result(entrant.name, (member,), links[:, 0], dof, chosen, seconds)
 
     def constant_links(self) -> FloatArray:
         """Held-out predictions that ignore the columns."""

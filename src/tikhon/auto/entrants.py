@@ -150,10 +150,10 @@ def _kernels(views: Views) -> Iterator[Entrant]:
         )
     yield Entrant("kernel, even widths", PatchKernel(blocks, variety=0.1), ranked)
     yield Entrant("kernel, city-block", PatchKernel(blocks), ranked)
-    if not classes:
-        yield Entrant("kernel, Matern", PatchKernel(Matern(1.5)), ranked)
-        if _skewness(sample) > 0.8:
-            yield Entrant("kernel on log target", PatchKernel(blocks, logarithm=True), ranked)
+    if not classes or count > _MANY_ROWS:
+        yield Entrant("kernel, Matern", PatchKernel(Matern(1.5), close_up=True), ranked)
+    if not classes and _skewness(sample) > 0.8:
+        yield Entrant("kernel on log target", PatchKernel(blocks, logarithm=True), ranked)
     correction = PatchKernel(blocks if classes or count > _MANY_ROWS else Matern(1.5))
     yield Entrant("kernel on residuals", correction, ranked, corrects=True)
 

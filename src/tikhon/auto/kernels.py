@@ -10,7 +10,7 @@ import numpy as np
 from tikhon.auto.blending import calibrate
 from tikhon.contracts import Axis, Family, Model, Path
 from tikhon.data.sample import Sample
-from tikhon.families.patches import fit_patches
+from tikhon.families.patches import Divider, fit_patches
 from tikhon.families.widths import Likelihood, Widths, canonical_order, outputs, standard_metric
 from tikhon.kernels import Kernel
 from tikhon.losses import Squared
@@ -37,11 +37,13 @@ class PatchKernel(Family):
 
     It is fitted to the target, to its logarithm, or by one Newton step to what another member's
     leave-one-out links, ``base``, leave.
-    Fits to class indicators become log odds by calibration. ``variety`` is that of ``Likelihood``.
+    Fits to class indicators become log odds by calibration. With ``close_up``, a large table's widths
+    are learned from neighbouring rows. ``variety`` is that of ``Likelihood``.
     """
 
     kernel: Kernel
     variety: float = 0.8
+    close_up: bool = False
     logarithm: bool = False
     base: FloatArray | None = None
 
@@ -94,7 +96,7 @@ class PatchKernelPath(Path):
             order = _together(order, groups)
         y, weights = self._response()
         likelihood = Likelihood(family.kernel, x, y, weights, standard, family.variety)
-        fits, left_out, dof = _fit_honestly(likelihood, order)
+        fits, left_out, dof = _fit_honestly(likelihood, order, family.close_up)
         left_out = left_out[:, 0] if y.shape[1] == 1 else left_out
         scale = self._scale(left_out)
         left_out, base = scale.apply(left_out), family.base
@@ -129,11 +131,11 @@ class PatchKernelPath(Path):
 def floor(sample: Sample) -> float:
     """Where a skewed target's logarithm is counted from: a little below its least value."""
     least = float(sample.y.min())
-    return least - 0.25 * (float(np.average(sample.y, weights=sample.weights)) - least)
+    return least - 0.1 * (float(np.average(sample.y, weights=sample.weights)) - least)
 
 
 def _fit_honestly(
-    likelihood: Likelihood, order: IntArray
+    likelihood: Likelihood, order: IntArray, close_up: bool
 ) -> tuple[tuple[Model, ...], FloatArray, float]:
     """Fits, leave-one-out predictions that owe nothing to the learned widths, and dof.
 
@@ -146,6 +148,8 @@ def _fit_honestly(
 
     def fit(rows: IntArray) -> tuple[Widths, Any]:
         widths = likelihood.learn(rows, most=int(np.clip(count / 8, 6000, 12_000)))
+        if close_up and count > reach:
+            widths = likelihood.maximize(widths, _neighbourhoods(likelihood, widths, order))
         problem = x, y, likelihood.weights
         return widths, fit_patches(
             likelihood.kernel, widths.metric, widths.noise, *problem, reach // 2, reach
@@ -168,6 +172,15 @@ def _fit_honestly(
         left_out,
         float(np.mean([f.leverage.sum() for f in fits])),
     )
+
+
+def _neighbourhoods(likelihood: Likelihood, widths: Widths, order: IntArray) -> list[IntArray]:
+    """Blocks of rows that lie close together, and so show detail that random rows miss."""
+    rows = order[:50_000]
+    rows = rows[np.sort(np.unique(likelihood.x[rows], axis=0, return_index=True)[1])]
+    _, cells = Divider(likelihood.x[rows], likelihood.y[rows, 0], widths.metric, 600, 600).cells()
+    blocks = [rows[cell.rows] for cell in cells[:: len(cells) // 16 + 1]]
+    return blocks if len(cells) > 1 else [order[:600]]
 
 
 def _clusters(sample: Sample) -> IntArray | None:
