@@ -17,6 +17,7 @@ from tikhon.contracts import (
     Path,
     Selector,
     Split,
+    Summing,
     Validation,
 )
 from tikhon.data.sample import Sample
@@ -52,14 +53,22 @@ class Additive(Family):
     term_alpha: Any = None
 
     name = "additive"
+    streams = True
 
     def path(self, sample: Sample) -> "AdditivePath":
         return AdditivePath(self, sample)
 
     def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
+        return selector.select(self._path_for(sample, selector))
+
+    def summing(self, sample: Sample, selector: Selector) -> Summing:
+        from tikhon.families.additive_sums import AdditiveSums
+
+        return AdditiveSums(self._path_for(sample, selector))
+
+    def _path_for(self, sample: Sample, selector: Selector) -> "AdditivePath":
         name = getattr(selector.risk, "factor", selector.risk)
-        gcv = isinstance(name, str) and name == "gcv"
-        return selector.select(AdditivePath(self, sample, gcv))
+        return AdditivePath(self, sample, gcv=isinstance(name, str) and name == "gcv")
 
 
 class AdditivePath(Path):

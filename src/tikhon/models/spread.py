@@ -63,7 +63,7 @@ class Spread(Plain):
 
 
 def learn_spread(sample: Sample, choice: Choice, held_out: HeldOut) -> Spread:
-    count, y = len(sample), sample.y.reshape(len(sample), -1)
+    count, y = sample.count, sample.y.reshape(len(sample), -1)
     rows, link = held_out
     if len(rows) > (most := max(_MOST_RESIDUALS // y.shape[1], 1000)):
         chosen = np.random.default_rng(0).choice(len(rows), most, replace=False)
