@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import reference
@@ -10,6 +12,8 @@ import tikhon as tk
 from tikhon.contracts import Path, grid
 from tikhon.data.table import as_table
 from tikhon.fitting import Dataset
+from tikhon.solvers.clouds import Pairs, Plane
+from tikhon.solvers.local import refits
 from tikhon.solvers.windows import WINDOWS
 
 SHAPES = {
@@ -85,7 +89,8 @@ def test_equals_a_fit_at_each_point(window, neighbors, columns, degree):
     assert_allclose(model.leverage_, np.diag(hat), rtol=1e-8)
     error = w @ (y - hat @ y) ** 2
     assert_allclose(model.curve_.train, error / len(y), rtol=1e-8)
-    variance = error / (len(y) - np.trace(hat)) * (1 + columns / 4) * (beyond**2 @ (1 / w))
+    variance = error / (len(y) - np.trace(hat)) * (beyond**2 @ (1 / w))
+    variance *= 1 + columns / (3 + degree)
     assert_allclose(model.fitted_.choice.model.variance(new), variance, rtol=1e-8)
     squared = path_of(model, x, y, w).dof(grid(bandwidth=bandwidth), squared=True)
     assert_allclose(squared, w @ hat**2 @ (1 / w), rtol=1e-8)
@@ -197,7 +202,36 @@ def test_bad_arguments_are_explained(options, cause):
 
 def test_too_many_rows_in_several_columns_are_refused():
     with pytest.raises(tk.InputError, match="additive"):
-        tk.LocalRegressor().fit(*wave(120_000, 2)[:2])
+        tk.LocalRegressor().fit(*wave(120_000, 3)[:2])
+
+
+@pytest.mark.parametrize("bandwidth", [0.002, 0.03, 0.5, 20, 1e5])
+@pytest.mark.parametrize("second", ["normal", "tails", "whole"])
+def test_the_grid_equals_summing_over_pairs(second, bandwidth):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 2))
+    x[:, 1] = {"normal": x[:, 1], "tails": x[:, 1] ** 5, "whole": x[:, 1].round()}[second]
+    y, w = np.sin(3 * x[:, 0]) + rng.normal(size=len(x)), rng.lognormal(size=len(x))
+    model = path_of(tk.LocalRegressor(), x, y, w).smoother
+    assert isinstance(model.cloud, Plane)
+    plain, every = Pairs(model.points, model.weights, model.means), np.arange(len(x))
+    given = np.array([bandwidth]), model.rule
+    (quick,) = refits(model.cloud, every, model.weights, model.means, *given)
+    (slow,) = refits(plain, every[::10], model.weights[::10], model.means[::10], *given)
+    assert_allclose(np.array(quick)[:, ::10], slow, atol=1e-5)
+
+
+@every_window
+@both_widths
+@one_and_several
+def test_a_small_job_without_numba_predicts_alike(window, neighbors, columns, monkeypatch):
+    (x, y, w), new = wave(200, columns), 1.2 * wave(50, columns, seed=1)[0]
+    model = tk.LocalRegressor(0.2, window=window, neighbors=neighbors).fit(x, y, w)
+    expected = model.predict_interval(new, kind="confidence")
+    for name in "numba", "scipy.spatial", "tikhon.solvers.sliding", "tikhon.solvers.gauss_grid":
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(sys.modules, "numba")
+    assert_allclose(model.predict_interval(new, kind="confidence"), expected, atol=1e-7)
 
 
 @given(st.integers(2, 150), st.integers(1, 3), st.sampled_from(list(WINDOWS)), st.booleans())

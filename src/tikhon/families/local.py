@@ -15,6 +15,7 @@ from tikhon.families.kept_folds import KeptFolds
 from tikhon.families.missing import MissingPath, is_one_column_with_gaps
 from tikhon.models.local import LocalModel, Placement
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
+from tikhon.solvers.clouds import Scatter
 from tikhon.solvers.local import refits
 from tikhon.solvers.ties import merge_ties
 from tikhon.solvers.windows import WINDOWS
@@ -86,12 +87,6 @@ class LocalPath(Path):
         level, width = float(sample.weights @ sample.y / len(sample)), self.x.shape[1]
         self.y = sample.y - level
         self.ties = ties = merge_ties(self.x if width > 1 else self.x[:, 0], self.y, sample.weights)
-        if width > 1 and len(sample) * len(ties.points) * (36 + width**2) > MAX_WORK:
-            raise InputError(
-                f"Local regression in {width} columns compares all pairs of rows, and takes at "
-                f"most {np.sqrt(MAX_WORK / (36 + width**2)):,.0f} rows, not {len(sample):,}. "
-                "Use the kernel or the additive model."
-            )
         self.smoother = LocalModel(
             placement,
             ties.points.reshape(-1, width),
@@ -104,6 +99,13 @@ class LocalPath(Path):
             bandwidth=np.nan,
             noise=np.nan,
         )
+        every_pair = type(self.smoother.cloud) is Scatter
+        if every_pair and len(sample) * len(ties.points) * (36 + width**2) > MAX_WORK:
+            raise InputError(
+                f"This local regression in {width} columns compares all pairs of rows, and takes "
+                f"at most {np.sqrt(MAX_WORK / (36 + width**2)):,.0f} rows, not {len(sample):,}. "
+                "Use the kernel or the additive model."
+            )
         self._sums: dict[float, FloatArray] = {}
         self._single: dict[float, Pass] = {}
 

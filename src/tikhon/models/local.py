@@ -1,5 +1,6 @@
 """Local regression, which keeps the training points and fits where it is asked."""
 
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,13 @@ import numpy as np
 from tikhon.contracts import Model
 from tikhon.data.layout import Layout
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain
-from tikhon.solvers.clouds import Cloud, cloud_of
+from tikhon.solvers.clouds import Cloud, Pairs, Plane, Row, Scatter
 from tikhon.solvers.local import Rule, fits
 from tikhon.solvers.windows import WINDOWS
 from tikhon.threads import map_threads
+
+# NumPy is through this many differences between coordinates well before Numba has loaded.
+_FEW_DIFFERENCES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +54,9 @@ class LocalModel(Model):
 
     @cached_property
     def cloud(self) -> Cloud:
-        return cloud_of(self.points, self.weights, self.means)
+        gridded = self.window == "gaussian" and not self.shares
+        kind = {1: Row, 2: Plane if gridded else Scatter}.get(self.points.shape[1], Scatter)
+        return kind(self.points, self.weights, self.means)
 
     @property
     def rule(self) -> Rule:
@@ -60,9 +66,13 @@ class LocalModel(Model):
         return self.evaluate(self.placement.place(x), np.array([self.bandwidth]))[:, 0] + self.level
 
     def variance(self, x: Matrix) -> FloatArray:
-        """The sampling variance, and the squared bias that the best bandwidth has on average."""
+        """The sampling variance, and the squared bias that the best bandwidth has on average.
+
+        That square grows as the bandwidth's fourth power, or for a local mean, which errs most at
+        the edges, as its third.
+        """
         spread = self.evaluate(self.placement.place(x), np.array([self.bandwidth]), variance=True)
-        return self.noise * (1 + self.points.shape[1] / 4) * spread[:, 0]
+        return self.noise * (1 + self.points.shape[1] / (3 + self.degree)) * spread[:, 0]
 
     def attributes(self) -> dict[str, Any]:
         if self.shares:
@@ -75,10 +85,13 @@ class LocalModel(Model):
     ) -> FloatArray:
         """The fit less ``level``, or its variance for unit noise: (queries, bandwidths)."""
         values = np.empty((len(queries), len(bandwidths)))
+        cloud = self.cloud
+        if "numba" not in sys.modules and values.size * self.points.size < _FEW_DIFFERENCES:
+            cloud = Pairs(self.points, self.weights, self.means)
 
         def fill(rows: IntArray) -> None:
-            values[rows] = fits(self.cloud, queries[rows], bandwidths, self.rule, variance).T
+            values[rows] = fits(cloud, queries[rows], bandwidths, self.rule, variance).T
 
         if len(queries):
-            map_threads(fill, self.cloud.blocks(queries))
+            map_threads(fill, cloud.blocks(queries))
         return values

@@ -8,13 +8,12 @@ Cholesky factorization gives that bound for every child. Nothing is inverted, so
 and more columns than rows need no special care.
 """
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from tikhon.plain import BoolArray, FloatArray, IntArray
-from tikhon.solvers.jit import F, cached
+from tikhon.solvers.jit import lean
 from tikhon.threads import map_threads
 
 DEPENDENT = 1e-11
@@ -91,15 +90,7 @@ def improve(
     return max(spent) <= budget / lanes, sum(spent)
 
 
-def _lean(function: F) -> F:
-    """Compile without counting references to arrays, which took half of the time at each node.
-
-    Such a function can't allocate.
-    """
-    return cast(F, cached(numba.njit, function, nogil=True, fastmath={"contract"}, _nrt=False))
-
-
-@_lean
+@lean
 def _search(tree: _Tree, best: Incumbents, lane: int, lanes: int, budget: float) -> float:
     """Depth first. A child of ``level`` has that many units in, and ``count`` weaker ones free."""
     errors, total = best.errors, tree.free[0]
@@ -138,7 +129,7 @@ def _search(tree: _Tree, best: Incumbents, lane: int, lanes: int, budget: float)
     return work
 
 
-@_lean
+@lean
 def _enter(tree: _Tree, level: int, unit: int) -> tuple[float, int, float]:
     """Take a unit in, and find the weaker ones' gains. Return the error, its columns, the work."""
     matrix, edges, pivots = tree.matrices[level], tree.edges[level], tree.pivots
@@ -165,7 +156,7 @@ def _enter(tree: _Tree, level: int, unit: int) -> tuple[float, int, float]:
     return error, taken, work
 
 
-@_lean
+@lean
 def _arrange(tree: _Tree, level: int, taken: int) -> float:
     """Fill a new level with its free units, weakest first, and their products. Return the work."""
     count, above, width = tree.free[level], tree.edges[level - 1], 0
@@ -181,7 +172,7 @@ def _arrange(tree: _Tree, level: int, taken: int) -> float:
     return (2.0 + taken) * width**2
 
 
-@_lean
+@lean
 def _bound(tree: _Tree, best: Incumbents, level: int, error: float, budget: float) -> float:
     """Bound each child by the error of all its units, which is a subset too. Return the work."""
     matrix, edges, count = tree.matrices[level], tree.edges[level], tree.free[level]
@@ -206,7 +197,7 @@ def _bound(tree: _Tree, best: Incumbents, level: int, error: float, budget: floa
     return work
 
 
-@_lean
+@lean
 def _whiten(
     matrix: FloatArray, pivot: int, rows: FloatArray, row: int, first: int, target: int
 ) -> float:
@@ -225,7 +216,7 @@ def _whiten(
     return rows[row, target] ** 2
 
 
-@_lean
+@lean
 def _net(
     matrix: FloatArray, pivots: FloatArray, taken: int, take: IntArray, count: int, out: FloatArray
 ) -> None:
@@ -240,7 +231,7 @@ def _net(
             out[a, b] = out[b, a] = value
 
 
-@_lean
+@lean
 def _sort(keys: FloatArray, count: int, order: IntArray) -> None:
     """By insertion, since a child's order is nearly its parent's."""
     for u in range(count):
@@ -251,7 +242,7 @@ def _sort(keys: FloatArray, count: int, order: IntArray) -> None:
         order[place] = u
 
 
-@_lean
+@lean
 def _mark(members: BoolArray, units: IntArray, child: IntArray, level: int) -> None:
     """Mark just the units that were taken in, down to a level."""
     for u in range(len(members)):

@@ -18,7 +18,7 @@ _LEAST_RADIUS = 1e-100
 
 @dataclass(frozen=True, eq=False)
 class Cloud(ABC):
-    """``points`` is a matrix. In one column they are sorted."""
+    """``points`` is a matrix. They are sorted by its last column."""
 
     points: FloatArray
     weights: FloatArray
@@ -67,10 +67,6 @@ class Cloud(ABC):
         if shares:
             radii = self.holding(queries, radii * (self.total - without) * (1 - SLACK) + without)
         return np.maximum(radii, _LEAST_RADIUS)
-
-
-def cloud_of(points: FloatArray, weights: FloatArray, y: FloatArray) -> Cloud:
-    return (Row if points.shape[1] == 1 else Scatter)(points, weights, y)
 
 
 class Row(Cloud):
@@ -125,24 +121,14 @@ class Scatter(Cloud):
     """Several columns. A block's sums are one matrix product over the points within its reach."""
 
     def blocks(self, queries: FloatArray) -> list[IntArray]:
-        size = int(np.clip(2**20 // len(self.points), 32, 256))
-        done: list[IntArray] = []
-        pending = [np.arange(len(queries))]
-        while pending:
-            rows = pending.pop()
-            if len(rows) <= size:
-                done.append(rows)
-            else:
-                widest = queries[rows, np.argmax(np.ptp(queries[rows], axis=0))]
-                pending += np.array_split(rows[np.argsort(widest)], 2)
-        return done
+        return _boxes(queries, int(np.clip(2**20 // len(self.points), 32, 256)))
 
     def nearest(self, queries: FloatArray, skips: IntArray) -> FloatArray:
         first, second = self._tree.query(queries, k=2)[0].T
         return np.where(skips >= 0, second, first)
 
     def holding(self, queries: FloatArray, targets: FloatArray) -> FloatArray:
-        squares = _squared_distances(queries, self.points)
+        squares = self._squared_distances(queries, self.points)
         if self.weights.min() == self.weights.max():
             squares.sort(axis=1)
             places = (np.ceil(targets.T / self.weights[0]) - 1).astype(np.intp)
@@ -167,22 +153,28 @@ class Scatter(Cloud):
         reaches = radii.max(axis=1) * window.reach * (1 + SLACK)
         near = np.flatnonzero(apart <= reaches.max())
         near = near[np.argsort(apart[near])]
-        squares = _squared_distances(queries, self.points[near])
+        squares = self._squared_distances(queries, self.points[near])
         squares[near == skips[:, None]] = np.inf
         centre = np.median(queries, axis=0)
-        terms = self._terms(near, centre)
+        terms, pairs = self._terms(near, centre)
         for row, count in zip(radii, np.searchsorted(apart[near], reaches, "right"), strict=True):
             weights = window.weigh(squares[:, :count] * (1 / row[:, None] ** 2))
             if squared:
                 weights *= weights
-            yield _about_queries(weights @ terms[:count], queries - centre)
+            yield _about_queries(weights @ terms[:count], queries - centre, pairs)
 
-    def _terms(self, near: IntArray, centre: FloatArray) -> FloatArray:
-        """Weight times 1, y, t, t y and the upper triangle of t t', for t about the centre."""
+    def _terms(self, near: IntArray, centre: FloatArray) -> tuple[FloatArray, IntArray]:
+        """Weight times 1, y, t, t y and some pairs of t t', for t about the centre; the pairs."""
         t, y = self.points[near] - centre, self.y[near, None]
-        first, second = np.triu_indices(t.shape[1])
+        # The centre is a median, so the indicators of two rare levels are never both off it.
+        first, second = pairs = np.array(np.nonzero(np.triu(np.abs(t.T) @ np.abs(t))))
         terms = np.hstack([np.ones_like(y), y, t, t * y, t[:, first] * t[:, second]])
-        return np.multiply(terms, self.weights[near, None], out=terms)
+        return np.multiply(terms, self.weights[near, None], out=terms), pairs
+
+    def _squared_distances(self, queries: FloatArray, points: FloatArray) -> FloatArray:
+        from scipy.spatial.distance import cdist
+
+        return cdist(queries, points, "sqeuclidean")
 
     @cached_property
     def _tree(self) -> Any:
@@ -191,19 +183,82 @@ class Scatter(Cloud):
         return KDTree(self.points)
 
 
-def _squared_distances(queries: FloatArray, points: FloatArray) -> FloatArray:
-    from scipy.spatial.distance import cdist
+class Plane(Scatter):
+    """Two columns under a Gaussian window, where most queries share one radius."""
 
-    return cdist(queries, points, "sqeuclidean")
+    def blocks(self, queries: FloatArray) -> list[IntArray]:
+        # Each block spreads the points onto a grid of its own, so there are few.
+        boxes = _boxes(queries, int(np.clip(len(queries) // 2 + 1, 512, 2**18)))
+        return [rows[np.argsort(queries[rows, 1])] for rows in boxes]
+
+    def sums(
+        self,
+        queries: FloatArray,
+        radii: FloatArray,
+        skips: IntArray,
+        window: Window,
+        squared: bool = False,
+    ) -> Iterator[Sums]:
+        from tikhon.solvers.gauss_grid import gaussian_sums
+
+        points, queries = np.ascontiguousarray(self.points), np.ascontiguousarray(queries)
+        for row in np.ascontiguousarray(radii * np.sqrt(0.5 if squared else 1)):
+            sums = gaussian_sums(points, self.weights, self.y, queries, row, skips, window.reach)
+            uu = sums[:, 3:7].reshape(-1, 2, 2)
+            yield Sums(sums[:, 0], sums[:, 1:3], uu, sums[:, 7], sums[:, 8:10], sums[:, 10])
 
 
-def _about_queries(sums: FloatArray, at: FloatArray) -> Sums:
+class Pairs(Scatter):
+    """Every query against every point, for a job that ends before Numba or SciPy would load."""
+
+    def nearest(self, queries: FloatArray, skips: IntArray) -> FloatArray:
+        return np.sqrt(self._others(queries, skips).min(axis=1))
+
+    def sums(
+        self,
+        queries: FloatArray,
+        radii: FloatArray,
+        skips: IntArray,
+        window: Window,
+        squared: bool = False,
+    ) -> Iterator[Sums]:
+        u, squares = self.points - queries[:, None], self._others(queries, skips)
+        for row in radii:
+            weights = self.weights * window.weigh(squares / row[:, None] ** 2) ** (1 + squared)
+            one, pulls = weights.sum(axis=1), u.swapaxes(1, 2) * weights[:, None]
+            uu = pulls @ u
+            blur = _ROUNDING * np.einsum("ijj->i", uu) / np.maximum(one, 1e-300) + 1e-200
+            yield Sums(one, pulls.sum(axis=2), uu, weights @ self.y, pulls @ self.y, blur)
+
+    def _others(self, queries: FloatArray, skips: IntArray) -> FloatArray:
+        skipped = np.arange(len(self.points)) == skips[:, None]
+        return np.where(skipped, np.inf, self._squared_distances(queries, self.points))
+
+    def _squared_distances(self, queries: FloatArray, points: FloatArray) -> FloatArray:
+        return np.square(points - queries[:, None]).sum(axis=2)
+
+
+def _boxes(queries: FloatArray, size: int) -> list[IntArray]:
+    """The queries' positions, halved along the widest column down to at most ``size``."""
+    done: list[IntArray] = []
+    pending = [np.arange(len(queries))]
+    while pending:
+        rows = pending.pop()
+        if len(rows) <= size:
+            done.append(rows)
+        else:
+            widest = queries[rows, np.argmax(np.ptp(queries[rows], axis=0))]
+            pending += np.array_split(rows[np.argsort(widest)], 2)
+    return done
+
+
+def _about_queries(sums: FloatArray, at: FloatArray, pairs: IntArray) -> Sums:
     """Move the sums of ``_terms`` from the centre to the queries, which lie ``at`` from it."""
     width = at.shape[1]
     one, y = sums[:, 0], sums[:, 1]
     t, ty, upper = np.split(sums[:, 2:], [width, 2 * width], axis=1)
-    first, second = np.triu_indices(width)
-    tt = np.empty((len(at), width, width))
+    first, second = pairs
+    tt = np.zeros((len(at), width, width))
     tt[:, first, second] = tt[:, second, first] = upper
     u = t - one[:, None] * at
     uu = tt - t[:, :, None] * at[:, None, :] - at[:, :, None] * u[:, None, :]

@@ -26,3 +26,14 @@ def jit(function: F) -> F:
     function of another file.
     """
     return cast(F, cached(numba.njit, function, nogil=True, fastmath=_FAST))
+
+
+def lean(function: F) -> F:
+    """``jit`` for a function that allocates nothing, and so need not count its references to
+    arrays. In a short step, that counting costs more than the arithmetic."""
+    return cast(F, cached(numba.njit, function, nogil=True, fastmath=_FAST, _nrt=False))
+
+
+def inline(function: F) -> F:
+    """``lean`` for a step that is compiled into each of its callers."""
+    return cast(F, cached(numba.njit, function, fastmath=_FAST, forceinline=True, _nrt=False))

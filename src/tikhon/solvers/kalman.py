@@ -12,13 +12,13 @@ change it, and they keep their digits however unequal the weights.
 import numpy as np
 
 from tikhon.plain import FloatArray
-from tikhon.solvers.jit import jit
+from tikhon.solvers.jit import inline, jit
 
 # The weight that ties a state to its copy.
 _RIGID = 1e80
 
 
-@jit
+@inline
 def _absorb(known: FloatArray, row: FloatArray, weight: float, first: int) -> None:
     """Add ``weight * (row @ [s, 1]) ** 2``. The row is zero before ``first``, and is used up."""
     for k in range(first, len(row)):
@@ -32,7 +32,7 @@ def _absorb(known: FloatArray, row: FloatArray, weight: float, first: int) -> No
             known[k, j], row[j] = keep * known[k, j] + take * row[j], row[j] - lead * known[k, j]
 
 
-@jit
+@inline
 def _observe(known: FloatArray, row: FloatArray, weight: float, y: float) -> None:
     for j in range(len(row)):
         row[j] = 0
@@ -40,7 +40,7 @@ def _observe(known: FloatArray, row: FloatArray, weight: float, y: float) -> Non
     _absorb(known, row, weight, 0)
 
 
-@jit
+@inline
 def _cross(known: FloatArray, row: FloatArray, rule: FloatArray, gap: float, give: float) -> float:
     """Move by a gap of either sign. Returns the log of the factor by which the determinant fell.
 
@@ -75,7 +75,7 @@ def _cross(known: FloatArray, row: FloatArray, rule: FloatArray, gap: float, giv
     return fall
 
 
-@jit
+@inline
 def _solve(known: FloatArray, state: FloatArray) -> None:
     """Set ``state`` to the likeliest [s, 1]."""
     state[len(state) - 1] = 1
@@ -86,7 +86,7 @@ def _solve(known: FloatArray, state: FloatArray) -> None:
         state[k] = total
 
 
-@jit
+@inline
 def _precision(known: FloatArray, row: FloatArray) -> float:
     """That of the value."""
     variance = 0.0
@@ -100,7 +100,7 @@ def _precision(known: FloatArray, row: FloatArray) -> float:
     return 1 / variance
 
 
-@jit
+@inline
 def _derivatives(right: FloatArray, state: FloatArray, give: float, out: FloatArray) -> None:
     """The lower derivatives are the state; the higher follow from the pull of the right side."""
     order = len(out) // 2 - 1

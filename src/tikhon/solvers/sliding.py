@@ -7,13 +7,10 @@ the window slides, and made afresh at each anchor, before rounding can build up.
 ``inner``, ``outer`` and ``reach`` describe the window, as in ``Window``.
 """
 
-from typing import cast
-
-import numba
 import numpy as np
 
 from tikhon.plain import FloatArray, IntArray
-from tikhon.solvers.jit import F, cached, jit
+from tikhon.solvers.jit import inline, jit
 
 _TERMS = 24
 _RECIPROCALS = 1 / np.arange(1.0, _TERMS + 1)
@@ -31,13 +28,7 @@ Anchor = tuple[float, float, bool]
 """The centre and the scale of t, and whether the window is Gaussian."""
 
 
-def _inline(function: F) -> F:
-    """For steps that allocate nothing: counting references to their arrays would outcost them."""
-    options = {"fastmath": {"reassoc", "contract", "arcp"}, "forceinline": True, "_nrt": False}
-    return cast(F, cached(numba.njit, function, **options))
-
-
-@_inline
+@inline
 def _directly(
     points: FloatArray,
     weights: FloatArray,
@@ -63,7 +54,7 @@ def _directly(
     return one, u, uu, total, uy
 
 
-@_inline
+@inline
 def _gather(
     points: FloatArray,
     weights: FloatArray,
@@ -108,7 +99,7 @@ def _gather(
             moments[side + 1, k] += with_y
 
 
-@_inline
+@inline
 def _series(series: FloatArray, at: float, ratio: float, inner: int, outer: int) -> None:
     """The window at ``u = (t - at) * ratio`` in powers of t; a Gaussian less ``exp(-t**2 / 2)``."""
     if inner == 0:
@@ -132,7 +123,7 @@ def _series(series: FloatArray, at: float, ratio: float, inner: int, outer: int)
             p1, p2, p3 = p0, p1, p2
 
 
-@_inline
+@inline
 def _from_moments(
     series: FloatArray,
     moments: FloatArray,
@@ -156,7 +147,7 @@ def _from_moments(
     return one, scale * (t - at * one), uu, total, scale * (ty - at * total)
 
 
-@_inline
+@inline
 def _seek(points: FloatArray, at: int, bound: float) -> int:
     """The first point that is not below ``bound``, by galloping from ``at``."""
     low, high, step = at, at, 1
@@ -170,7 +161,7 @@ def _seek(points: FloatArray, at: int, bound: float) -> int:
     return low
 
 
-@_inline
+@inline
 def _run_end(queries: FloatArray, radii: FloatArray, start: int, near: float) -> int:
     stop, radius = start + 1, radii[start]
     while (
