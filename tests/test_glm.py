@@ -311,3 +311,12 @@ def test_nonconvex_fits_settle_where_the_loss_is_flat(penalty, seed):
     x, y = linear_data(30, 40, seed)
     model = tk.LinearClassifier(1e-4, penalty=penalty, risk=2).fit(x, y > np.median(y))
     assert model.score(x, y > np.median(y)) == 1
+
+
+@pytest.mark.parametrize("loss", ["squared", "binomial", "multinomial"])
+def test_approximate_leave_one_out_drops_a_column_with_its_only_row(loss):
+    model, x, y = problem(loss, (120, 8), alpha=0.003, penalty="lasso")
+    x[:, 4:] = np.eye(120, 4)
+    exact, rough = (clone(model).set_params(risk=risk).fit(x, y) for risk in ("loo", "alo"))
+    assert exact.coef_[..., 4:].any()
+    assert_allclose(rough.risk_, exact.risk_, rtol=0.03)

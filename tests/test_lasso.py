@@ -3,6 +3,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose
 from plainly import linear_data, splits_from
+from sklearn.linear_model import LassoLars
 
 import tikhon as tk
 from tikhon.penalties import ElasticNet
@@ -65,3 +66,24 @@ def test_a_long_summary_lists_the_terms_in_use():
     table = model.summary().to_frame()
     assert list(table["term"]) == ["(intercept)", *(f"x{j}" for j in used)]
     assert_allclose(table["coefficient"][1:], model.coef_[used])
+
+
+@pytest.mark.parametrize("columns", [90, 500])
+def test_spectra_are_scored_as_exactly_as_by_lars(columns):
+    rng = np.random.default_rng(0)
+    peaks = np.exp(
+        -(np.subtract.outer(np.linspace(0, 1, 12), np.linspace(0, 1, columns)) ** 2) / 0.05
+    )
+    amounts = rng.normal(size=(120, 12))
+    x = 10 * rng.normal(size=(120, 1)) + amounts @ peaks + 1e-3 * rng.normal(size=(120, columns))
+    y, (train, test) = (
+        amounts[:, 4] + 0.1 * rng.normal(size=120),
+        splits_from(np.arange(120) % 4)[0],
+    )
+    alphas = np.geomspace(0.1, 1e-5, 9)
+    model = tk.LinearRegressor(alphas, penalty="lasso", risk=[(train, test)]).fit(x, y)
+    z = (x - x[train].mean(axis=0)) / x[train].std(axis=0)
+    # LARS stops within an absolute 1e-7 of alpha, so it is given larger units.
+    lars = [LassoLars(1e6 * alpha, max_iter=5000).fit(z[train], 1e6 * y[train]) for alpha in alphas]
+    errors = [np.mean((fit.predict(z[test]) / 1e6 - y[test]) ** 2) for fit in lars]
+    assert_allclose(model.curve_.risk, errors, rtol=1e-4)

@@ -60,7 +60,7 @@ class IterativePath(LinearPath):
             np.append(0, self.charges.labels + 1),
         )
         charges = Charges(self.terms.penalty, factors, labels)
-        return Problem(self.z, shifts(self.z, mean), spread, target, origin, charges)
+        return Problem(self.z, shifts(self.z, mean), spread, self.shares, target, origin, charges)
 
     @cached_property
     def shares(self) -> FloatArray:

@@ -18,8 +18,6 @@ from tikhon.solvers.warm_starts import Charges
 
 GRAM, DENSE, SPARSE = range(3)
 MAX_SWEEPS = 20_000
-# The most weights that one Newton step may pin at zero.
-_MAX_ZEROED = 48
 # The sweeps that an extrapolation looks back on.
 _DEPTH = 4
 
@@ -343,7 +341,7 @@ def _extrapolate(history: FloatArray, which: IntArray, at: FloatArray, small: Fl
 def _newton(q: Any, units: Any, alpha: float, scales: Any, b: Any, which: Any, at: Any) -> int:
     """A Newton step's end, for the nonzero weights (``len(which)`` at most). Gives the count."""
     most = len(which)
-    kinked, store = np.empty(most, np.intp), np.zeros((most + 1 + _MAX_ZEROED, most))
+    kinked, store = np.empty(most, np.intp), np.zeros((most + 1, most))
     count = _expand_penalty(units, alpha, scales, b, (which, store, store[most], kinked))
     lower, step = store[:count], store[most, :count]
     spare = np.empty_like(q.slope), np.empty_like(q.shared)
@@ -353,19 +351,19 @@ def _newton(q: Any, units: Any, alpha: float, scales: Any, b: Any, which: Any, a
         at[i], step[i] = b[which[i]], -step[i] - _slope(q, which[i])
     _factorize(lower, 1e-12 if q.slope.itemsize == 8 else 2e-6)
     _solve(lower, step)
-    _walk(lower, step, kinked, at[:count], store[most + 1 :])
+    _walk(lower, step, kinked, at[:count], np.empty((count + 1, count)))
     return count
 
 
 @_allocating
 def _minimize(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, until: Any) -> bool:
-    """``until`` is the gain of a sweep over all units that ends it, and the most sweeps. ``work``
-    has the Hessian's diagonal and two spare vectors."""
-    kind, matrix, (tol, sweeps) = q.columns.kind, q.columns.matrix, until
+    """``until`` is the gain of a sweep over all units that ends it, and the most Newton steps.
+    ``work`` has the Hessian's diagonal and two spare vectors."""
+    kind, matrix, (tol, steps) = q.columns.kind, q.columns.matrix, until
     length = matrix.shape[1] * (4 / q.width if kind == SPARSE else 1) + 100.0
     history, small = np.empty((_DEPTH + 1, len(b))), np.empty((_DEPTH + 1, _DEPTH))
-    every, spent, which = np.bool_(True), 0, np.empty(len(b), np.intp)
-    for _ in range(sweeps):
+    every, spent, which = len(b) > 0, 0, np.empty(len(b), np.intp)
+    for _ in range(MAX_SWEEPS):
         gain, active = _sweep(q, units, alpha, scales, b, work, every)
         if every and not gain > tol:
             return gain <= tol
@@ -379,12 +377,14 @@ def _minimize(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, 
         # Once the sweeps have cost as much as a Newton step, one is taken.
         if spent > 2 + active * (0.4 * (kind != GRAM) + active / (4 * length)):
             count, attempts = _newton(q, units, alpha, scales, b, which[:active], at), 8
-            every, spent = True, 0
+            every, spent, steps = True, 0, steps - 1
         elif spent % (_DEPTH + 1) == 0:
             count, attempts = _extrapolate(history, which, at, small), 1
         else:
             continue
         _try(q, units, alpha, scales, b, (which[:count], at, work[1], history[0]), attempts)
+        if not steps:
+            break
     return False
 
 
@@ -419,7 +419,7 @@ def descend(
     caution: FloatArray,
     tolerances: FloatArray,
     width: int,
-    sweeps: int,
+    steps: int,
 ) -> bool:
     """Minimize several problems in place, each a row of every array. Did all converge?
 
@@ -434,7 +434,7 @@ def descend(
         q = Quadratic(columns, width, slopes[m], curvatures[m], couplings[m], shared)
         for j in range(weights.shape[1]):
             store[0, j] = caution[m] * _diagonal(q, j) if scales[m, j] else 0.0
-        until = tolerances[m], sweeps
+        until = tolerances[m], steps
         converged &= _minimize(q, units, alphas[m], scales[m], weights[m], work, until)
     return converged
 

@@ -16,7 +16,7 @@ from tikhon.losses import Squared
 from tikhon.plain import BoolArray, FloatArray, IntArray, is_sparse
 from tikhon.solvers.glm_problem import Problem
 from tikhon.solvers.newton import Batch, Stepper, minimize
-from tikhon.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision
+from tikhon.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision, collinear
 from tikhon.solvers.ridge_steps import ByConjugateGradients
 from tikhon.solvers.warm_starts import Fits, rungs
 
@@ -74,6 +74,10 @@ class GlmPaths:
         self.known[np.inf] = Solution(free, start, self._entry(pulls))
         bends = local.curvature.sum(axis=2) - np.square(local.coupling).sum(axis=2)
         self.bends = bends.max(axis=1)
+        leaders = np.argsort(-pulls[0])[:8]
+        self.tight = self.problem.small or (
+            not self.charges.is_ridge and collinear(self.problem.correlations(leaders))
+        )
         return np.array(list(map(self.charges.flattening, pulls, self.scales, self.bends)))
 
     def fits(self, alphas: FloatArray, which: int) -> Fits:
@@ -96,7 +100,7 @@ class GlmPaths:
         if self.screens:
             near = self._near(self._anchors_around(alpha)[0])
             allowed = alone._in_use(start) | near[which]
-        precision = FINAL if self.problem.small else FINAL._replace(inner=1e-14)
+        precision = FINAL if self.tight else FINAL._replace(inner=1e-14)
         solution = alone._checked(alpha, start, allowed, precision)
         return self.problem.in_units(solution.columns, solution.weights)
 
@@ -236,7 +240,7 @@ class GlmPaths:
         return plenty and count <= 1000 and not (problem.small or is_sparse(problem.z))
 
     def _precision(self, alpha: float) -> Precision:
-        if self.problem.small:
+        if self.tight:
             return TIGHT
         loss, top = self.target.loss, self.tops.max() / (1 if self.charges.kink else 1e4)
         # The deviance of large counts is a small difference of large terms, and a nonconvex

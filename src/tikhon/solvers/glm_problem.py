@@ -28,6 +28,7 @@ class Problem:
     z: Matrix
     shift: FloatArray
     spread: FloatArray
+    shares: FloatArray
     target: Target
     origin: float
     charges: Charges
@@ -63,6 +64,12 @@ class Problem:
         coef = fits.dense(len(self.shift)).transpose(1, 2, 0)
         intercept = fits.intercept + coef @ self.shift - self.origin
         return np.concatenate([intercept[:, :, None], coef * self.spread], axis=2)
+
+    def correlations(self, columns: IntArray) -> FloatArray:
+        """Those of a few columns with every column."""
+        design, shares = self.design(np.float64), self.shares
+        block = design.block(columns, slice(None))
+        return design.gradient(((block - (block @ shares)[:, None]) * shares)[:, None])
 
     def relative_spreads(self, shares: FloatArray) -> FloatArray:
         """Each column's spread in each set of rows, over its spread in all rows."""

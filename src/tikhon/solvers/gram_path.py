@@ -11,7 +11,7 @@ from tikhon.data.scaling import reciprocal
 from tikhon.plain import FloatArray, IntArray
 from tikhon.solvers import descent
 from tikhon.solvers.jit import jit
-from tikhon.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision, unconverged
+from tikhon.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision, collinear, unconverged
 from tikhon.solvers.warm_starts import Charges, Fits, rungs
 
 # Up to this many columns a tight tolerance costs next to nothing.
@@ -41,9 +41,8 @@ class GramPath:
         self.grams: dict[Any, FloatArray] = {}
         self.alphas = np.array([np.inf])
         self.weights: FloatArray = np.zeros((1, width))
-        if width > _FEW_COLUMNS:
-            self.gram(np.float32, sums)
-        if width <= _FEW_COLUMNS or not charges.factors.all():
+        self.tight = width <= _FEW_COLUMNS or collinear(self.gram(np.float32, sums))
+        if self.tight or not charges.factors.all():
             self.gram(np.float64, sums)
         if not charges.factors.all():
             free = self.scales * (charges.factors == 0)
@@ -84,7 +83,7 @@ class GramPath:
     def _extend(self, fresh: FloatArray) -> None:
         if not self.charges.penalty.convex:
             fresh = np.setdiff1d(np.append(fresh, rungs(self.top, fresh[-1])), self.alphas)[::-1]
-        if len(self.reach) <= _FEW_COLUMNS:
+        if self.tight:
             return self._add(fresh, TIGHT)
         if self.charges.penalty.convex and len(self.alphas) == 1:
             # Coming down in steps keeps few weights moving, which beats one leap.

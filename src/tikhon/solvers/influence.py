@@ -11,6 +11,9 @@ from tikhon.solvers.glm_problem import Problem
 from tikhon.solvers.ridge_steps import inverse_root
 from tikhon.solvers.warm_starts import Fits
 
+# A row of more leverage than this, in a model of few weights, has a column to itself.
+_LONE = 0.9
+
 
 class Influence:
     """The objective's Hessian at one fit, in the weights that are not held at zero.
@@ -77,13 +80,29 @@ class Influence:
         slope = local.slope[0].T[:, :, None]
         if links == 1:
             hat = bend * reach
-            move = reach * slope / np.maximum(1 - hat, 1e-12)
+            force = slope / np.maximum(1 - hat, 1e-12)
         else:
             bend -= np.einsum("ki,li->ikl", local.coupling[0], local.coupling[0])
             # Adding one amount to all classes has no effect, and nothing to hold it back.
             reach -= reach.mean(axis=1, keepdims=True)
             reach -= reach.mean(axis=2, keepdims=True)
             hat = bend @ reach
-            move = reach @ np.linalg.solve((1 + 1e-12) * np.eye(links) - hat, slope)
-        dof = float(np.einsum("ikk->", hat))
-        return self.link[0].T + move[:, :, 0] + self.problem.origin, dof
+            force = np.linalg.solve((1 + 1e-12) * np.eye(links) - hat, slope)
+        leverage = np.einsum("ikk->i", hat)
+        if self.problem.charges.kink and 2 * leverage.sum() <= design.rows:
+            for row in np.flatnonzero(leverage > _LONE).tolist():
+                force[row] *= self._until_a_weight_leaves(row, force[row, :, 0])
+        move = np.einsum("ikl,il->ik", reach, force[:, :, 0])
+        return self.link[0].T + move + self.problem.origin, float(leverage.sum())
+
+    def _until_a_weight_leaves(self, row: int, force: FloatArray) -> float:
+        """The share of a row's Newton step that brings the first weight to zero.
+
+        A row that alone supports a column has no end to its step, but the column only drops out.
+        """
+        design = self.problem.design(np.float64)
+        links, columns = np.divmod(self.which, design.width)
+        push = design.block(columns, slice(row, row + 1))[:, 0] * force[links]
+        step, weights = self.root @ push @ self.root, self.weights[self.which]
+        leaving = (self.problem.charges.factors[columns] > 0) & (step * weights < 0)
+        return float((-weights[leaving] / step[leaving]).min(initial=1))

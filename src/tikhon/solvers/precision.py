@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tikhon.errors import ConvergenceWarning
+from tikhon.plain import FloatArray
 
 
 class Precision(NamedTuple):
@@ -26,9 +27,16 @@ QUICK = Precision(np.float32, 1e-5, 2e-7)
 DOUBLE = Precision(np.float64, 1e-7, 1e-8)
 """The same, where single precision does not suit."""
 TIGHT = Precision(np.float64, 1e-9, 1e-14)
-"""For scoring candidates on small data."""
+"""For scoring candidates on small or collinear data."""
 FINAL = Precision(np.float64, 1e-11, 1e-18)
 """For the chosen model."""
+
+
+def collinear(correlations: FloatArray) -> bool:
+    """Whether some columns are so alike, without being the same, that a sweep gains little even
+    far from the answer. Only a tight tolerance is then safe."""
+    sizes = np.abs(correlations)
+    return bool(((sizes > 0.98) & (sizes < 1 - 1e-6)).any())
 
 
 def unconverged() -> None:

@@ -15,8 +15,8 @@ from tikhon.solvers.precision import unconverged
 _STALE = 0.2
 # Fits that are still open after so many steps with it get their own.
 _PATIENCE = 8
-# An expansion that takes more sweeps than this is better renewed than solved.
-_SWEEPS_PER_STEP = 300
+# An expansion that takes more Newton steps than this is better renewed than solved.
+_INNER_STEPS = 6
 
 
 class ProximalStepper(Stepper):
@@ -30,8 +30,8 @@ class ProximalStepper(Stepper):
     def descend(self, columns: Any, local: Any, batch: Batch, tolerances: FloatArray) -> FloatArray:
         weights = batch.weights.copy()
         fits = batch.alphas, batch.scales, weights, batch.caution, tolerances
-        sweeps = descent.MAX_SWEEPS if self.in_one_step else _SWEEPS_PER_STEP
-        converged = descent.descend(columns, self.units, local, *fits, self.design.width, sweeps)
+        steps = descent.MAX_SWEEPS if self.in_one_step else _INNER_STEPS
+        converged = descent.descend(columns, self.units, local, *fits, self.design.width, steps)
         if self.in_one_step and not converged:
             unconverged()
         return weights
