@@ -388,3 +388,21 @@ assert not {"sklearn", "matplotlib"} & set(sys.modules)
 def test_bad_input_is_explained(estimator, arguments, message):
     with pytest.raises(tk.InputError, match=message):
         tk.assess(estimator, X, Y, **arguments)
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_copied_rows_are_held_out_together(classes):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(100, 3)), rng.normal(size=100)
+    x, y = np.tile(x, (2, 1)), np.tile((y > 0) * 1.0 if classes else y, 2)
+    result = tk.assess(KNeighborsRegressor(1), x, y)
+    assert result.skill < 0
+    assert "100 rows are exact copies" in result.notes[0]
+
+
+@pytest.mark.parametrize("chance", [0.5, 0.02])
+@pytest.mark.parametrize("levels", [3, 12])
+def test_rows_that_agree_by_chance_are_not_copies(chance, levels):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(levels, size=(400, 2)), (rng.random(400) < chance) * 1.0
+    assert not tk.assess(DummyRegressor(), x, y).notes

@@ -5,6 +5,7 @@ scikit-learn is imported only for foreign estimators, so the command line does w
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,9 @@ from joblib import Parallel, delayed
 
 from tikhon.contracts import Family, Split
 from tikhon.data import targets
+from tikhon.data.copies import copied_rows
 from tikhon.data.sample import Sample
-from tikhon.data.table import Table
+from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Prepared, Recipe
 from tikhon.losses import Hinge, Loss, Multinomial
@@ -167,7 +169,9 @@ def _cross_validate(
     checked, count = _checked(judge, data), _length(data.table)
     sample = checked.sample
     rows = np.arange(count) if checked.kept is None else np.flatnonzero(checked.kept)
-    method, splits = _outer_splits(cv, checked)
+    copies = _copies(data.table, rows, sample) if isinstance(cv, int | float) else None
+    judged = checked if copies is None else replace(checked, sample=replace(sample, groups=copies))
+    method, splits = _outer_splits(cv, judged)
 
     def jobs() -> Iterator[Any]:
         for number, (train, test) in enumerate(splits, 1):
@@ -190,14 +194,29 @@ def _cross_validate(
                 f"Fold {len(folds) + 1} could not be fitted, and counts as the baseline: {result}"
             )
             result = None, None
-        folds.append(_scored(checked, split, rows[split.test], *result))
+        folds.append(_scored(judged, split, rows[split.test], *result))
     if notes:
         # A fault of the data or the arguments, and not of a small fold, is raised by this fit.
         everything = np.arange(len(rows))
         whole = _training(procedure.take(data.table, rows, rows), data, checked, everything)
         procedure.within(rows, count).fit(whole)
+    if copies is not None:
+        notes.append(
+            f"{len(copies) - copies.max() - 1:,} rows are exact copies of others. Each was held "
+            "out with its original, or the error would look too small. Delete any made by mistake."
+        )
     repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
     return Assessment(method, sample.loss, folds, checked.classes, notes, repeats)
+
+
+def _copies(x: Any, rows: IntArray, sample: Sample) -> IntArray | None:
+    """Codes that keep a row with its copies, unless the user has said what stays together."""
+    if sample.groups is None and sample.time is None:
+        # A foreign estimator can take what is no table, such as images.
+        with suppress(ValueError):
+            values = as_table(x).values
+            return copied_rows(values if len(rows) == _length(x) else values[rows], sample.y)
+    return None
 
 
 def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
