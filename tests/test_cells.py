@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tikhon as tk
 from tikhon.data import targets
 from tikhon.data.cells import CellError, read_column, settle
 from tikhon.data.dates import DAY_FIRST, MONTH_FIRST, read_date
@@ -247,3 +248,37 @@ def test_targets_and_times_are_read_as_predictors_are():
     assert_array_equal(targets.time_codes(zoned(X).joined, 40), X.joined.rank(method="dense") - 1)
     with pytest.raises(InputError, match="missing"):
         targets.time_codes(GAPPY.joined, 40)
+
+
+def test_a_target_of_durations_is_in_days_and_one_of_dates_is_refused():
+    hours = pd.Series(pd.to_timedelta([12, 36, None], "h"))
+    assert_allclose(targets.numbers("y", hours[:2], 2), [0.5, 1.5])
+    with pytest.raises(InputError, match="missing"):
+        targets.numbers("y", hours, 3)
+    with pytest.raises(InputError, match="y holds dates"):
+        targets.numbers("y", pd.date_range("2024", periods=3), 3)
+
+
+def test_masked_cells_are_missing():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    hidden, y = np.ma.masked_greater(x, 1), x.sum(axis=1)
+    expected = tk.LinearRegressor().fit(hidden.filled(np.nan), y).coef_
+    assert_allclose(tk.LinearRegressor().fit(hidden, y).coef_, expected)
+    with pytest.raises(InputError, match="y has missing"):
+        tk.LinearRegressor().fit(x, hidden[:, 0])
+
+
+def test_weights_and_groups_can_be_frames_of_one_column():
+    column = pd.DataFrame({"a": [2, 4, 2]})
+    assert_allclose(targets.row_weights(column, 3), [0.5, 1, 0.5])
+    assert_array_equal(targets.group_codes(column, 3), [0, 1, 0])
+
+
+def test_common_slips_are_named(tmp_path):
+    x = np.arange(20.0).reshape(10, 2)
+    with pytest.raises(InputError, match="X is a dict"):
+        tk.LinearRegressor().fit({"a": x[:, 0]}, x[:, 1])
+    with pytest.raises(InputError, match="has 2 columns"):
+        tk.Regressor().fit(x, x)
+    with pytest.raises(InputError, match="model comes first"):
+        tk.save(tmp_path / "model", tk.LinearRegressor().fit(x, x[:, 0]))

@@ -373,3 +373,28 @@ def test_predict_starts_without_the_heavy_libraries():
     imported = set(re.findall(r"\| +(\w+)", done.stderr.decode()))
     assert "numpy" in imported
     assert not imported & {"sklearn", "scipy", "numba", "matplotlib", "pandas", "rich"}
+
+
+@pytest.mark.parametrize("head", [100, delimited.HEAD_CHARACTERS])
+def test_empty_rows_get_predictions_too(head, monkeypatch):
+    fit(GAPPY)
+    monkeypatch.setattr(delimited, "HEAD_CHARACTERS", head)
+    new = X.astype(object)
+    new.iloc[[0, 40, -1]] = None
+    expected = tk.load("tikhon-model/model.tikhon").predict(new)
+    assert_allclose(predict(new).table().prediction, expected)
+
+
+@pytest.mark.parametrize(
+    ("features", "text", "rows"),
+    [
+        ("age", "age\n30\n\n40\n\n", 3),
+        ("age,change", "age,change\n30,1\n\n40,2\n\n", 2),
+        ("age,change", "age,change\n30,1\n40,2\n,\nTotal,3\n", 2),
+        ("age,change", "age,change\n?,?\n30,1\n40,2\n50,3\n", 4),
+    ],
+)
+def test_which_lines_are_rows_to_predict(features, text, rows, folder):
+    fit(PEOPLE, "--features", features)
+    (folder / "new.csv").write_text(text)
+    assert len(tikhon("predict", "tikhon-model", "new.csv").table()) == rows

@@ -427,3 +427,26 @@ def test_duckdb_reads_no_number_otherwise_than_python(decimal, write):
     read = np.flatnonzero(~np.isnan(values))
     assert len(read) > 2000
     assert_array_equal(values[read], reading.numbers("y", [cells[row] for row in read]))
+
+
+@pytest.mark.parametrize("name", ["room_no", "StockCode", "zip", "patient ID"])
+def test_letters_make_codes_a_category_if_the_name_agrees(name, write):
+    frame = PEOPLE.assign(**{name: ["207a", *(200 + PEOPLE.age[1:]).astype(str)]})
+    notes = assert_same_model(path := write(frame.to_csv(index=False)), frame)
+    assert fit(path)[0].encoder.kinds[name] == "category"
+    assert "'207a', and was read as a category" in notes
+    with pytest.raises(InputError, match=r"'207a'.*--drop"):
+        fit(write(frame.rename(columns={name: "casino"}).to_csv(index=False)))
+
+
+@pytest.mark.parametrize("mark", ["#SPILL!", "#WERT!", "#¡DIV/0!", "#N/D", "#####", "Err:502"])
+def test_more_spreadsheet_errors_are_missing(mark, write):
+    frame = PEOPLE.assign(income=PEOPLE.income.mask(PEOPLE.index == 200))
+    assert_same_model(write(with_cell(200, "income", mark)), frame)
+
+
+def test_numbers_that_may_be_marks_or_codes_are_pointed_out(write):
+    assert "--missing=-999" in fit(path := write(with_cell(7, "age", "-999")))[1]
+    assert "--missing" not in fit(path, missing=("-999",))[1]
+    assert "--missing" not in fit(write(with_cell(7, "income", "999")))[1]
+    assert "'0042' looks like a code" in fit(write(with_cell(7, "age", "0042")))[1]

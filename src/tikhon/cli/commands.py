@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs, so that all of them start fast."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -160,7 +161,7 @@ def predict(
         raise InputError(f"--out would overwrite {out}, which is being read. Name another file.")
     predictor = Predictor.load(model, interval, offset)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
-    with open_source(data, options) as source:
+    with open_source(data, replace(options, empty_rows=True)) as source:
         predict_source(predictor, source, out)
 
 

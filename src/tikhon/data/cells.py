@@ -1,5 +1,6 @@
 """What the cells of a text column mean: numbers, dates or the levels of a category."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +16,12 @@ from tikhon.plain import FloatArray, Plain
 Kind = Literal["number", "date", "category"]
 Doubt = Literal["stray", "mixed", "decimal", "order"]
 
-_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv")
-_MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS})
+_MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n"})
+# In most languages an error is a word between # and ! or ?. A column too narrow shows only #.
+_SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\d_]{3,12}(/0)?[!?]|#n/?[adv]|#{3,}|err:5\d\d")
+_NAMES_CODES = re.compile(
+    r"(?i:(.*[\W_])?(id|code|no\.?|nr\.?|zip|sku|rownames)|(post|zip)code)|.*[a-z](I[Dd]|Code|No)"
+)
 # Among words these can be levels. Among numbers they are how Python, SAS and UCI leave a gap.
 _GAPS_AMONG_VALUES = frozenset({"None", "NaT", ".", "?"})
 _INVISIBLE = " \0\x1a\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
@@ -134,7 +139,9 @@ class Reading(Plain):
 def clean(cell: str) -> str | None:
     """A cell without its padding, or None if it stands for a missing value."""
     cell = tidy(cell)
-    return None if cell.lower() in _MISSING else cell
+    low = cell.lower()
+    failed = low.startswith(("#", "err:")) and _SPREADSHEET_ERROR.fullmatch(low)
+    return None if failed or low in _MISSING else cell
 
 
 def tidy(text: str) -> str:
@@ -154,12 +161,20 @@ def is_value(cell: str) -> bool:
     return any_number(cell) is not None or any_date(cell) is not None
 
 
-def settle(cells: Sequence[str], missing: tuple[str, ...] = ()) -> Reading:
+def names_codes(name: str) -> bool:
+    """Whether a column's name, such as "room_no" or "StockCode", says that it holds labels."""
+    return bool(_NAMES_CODES.fullmatch(name))
+
+
+def settle(cells: Sequence[str], missing: tuple[str, ...] = (), name: str = "") -> Reading:
     """The reading of a column with these distinct cells.
 
     A few words among numbers or dates don't make a category: reading them is an error instead.
+    Under a ``name`` for codes they do, as 207a is as good a code as 207.
     """
     numeric = Reading("number", missing=missing)
+    if names_codes(name) and _are_lettered_codes(list(filter(None, map(numeric.clean, cells)))):
+        return Reading("category", missing=missing)
     sample = list(filter(None, map(numeric.clean, cells[:: len(cells) // _SAMPLE + 1])))
     numbers = [value for cell in sample if (value := any_number(cell)) is not None]
     if len(numbers) == len(sample) or (_most(numbers, sample) and not _are_codes(numbers)):
@@ -184,6 +199,12 @@ def read_column(name: str, cells: Sequence[str], reading: Reading) -> FloatArray
 def _most(values: Sequence[object], sample: Sequence[str]) -> bool:
     words = len(sample) - len(values)
     return words < len(values) and words <= max(5, len(values) / 20)
+
+
+def _are_lettered_codes(cells: Sequence[str]) -> bool:
+    lettered = [cell for cell in cells if not cell.isdigit()]
+    coded = any(character.isdigit() for cell in lettered for character in cell)
+    return coded and not any(map(is_value, lettered[:_SAMPLE]))
 
 
 def _are_codes(numbers: Sequence[float]) -> bool:

@@ -135,7 +135,8 @@ def learn_encoding(table: Table, weights: FloatArray) -> tuple[Encoder, Matrix]:
     for j, text in table.texts.items():
         # All labels count, not only these rows', so that every split reads a column alike.
         if j not in readings:
-            readings[j] = Reading("category") if text.declared else settle(text.labels)
+            name = names[j] if names else ""
+            readings[j] = Reading("category") if text.declared else settle(text.labels, name=name)
     x = _read(table, readings, names)
     categories, reasons, missing = {}, _numbered(table), {}
     for j in (j for j, reading in readings.items() if reading.kind == "category"):

@@ -108,7 +108,7 @@ def as_table(data: Any) -> Table:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         return Table(matrix)
-    array = np.asarray(data)
+    array = unmasked(data)
     if array.ndim == 1:
         array = array[:, None]
     if array.ndim != 2:
@@ -122,6 +122,13 @@ def as_table(data: Any) -> Table:
     if array.dtype.kind == "c":
         raise InputError("Complex data not supported: X must be real.")
     return Table.of([_objects(f"x{j}", cells.tolist()) for j, cells in enumerate(array.T)], None)
+
+
+def unmasked(data: Any) -> np.ndarray[Any, Any]:
+    """An array, in which the hidden cells of a masked one are missing."""
+    if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+        return data.astype(np.float64 if data.dtype.kind in "biuf" else object).filled(np.nan)
+    return np.asarray(data)
 
 
 def days(moments: Any) -> FloatArray:

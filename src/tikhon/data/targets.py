@@ -5,15 +5,19 @@ from typing import Any
 import numpy as np
 
 from tikhon.data.cells import CellError, Reading, read_column, settle
-from tikhon.data.table import as_table, is_frame, label, spread
+from tikhon.data.table import as_table, is_frame, label, spread, unmasked
 from tikhon.errors import InputError
 from tikhon.plain import FloatArray, IntArray
 
 
 def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatArray:
     """One finite number per row, or with ``many`` a row of them."""
+    array = unmasked(values)
+    if array.dtype.kind == "M":
+        raise InputError(f"{name} holds dates. Subtract a starting date to get durations.")
     try:
-        array = np.asarray(values)
+        if array.dtype.kind == "m":
+            array = array / np.timedelta64(1, "D")
         if array.dtype.kind in "OUS" and array.ndim:
             array = _read(name, array.ravel(), Reading("number")).reshape(array.shape)
         array = array.astype(np.float64, copy=False)
@@ -21,7 +25,7 @@ def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatAr
         hint = " For classes, use a classifier." if name == "y" else ""
         finding = error.finding if isinstance(error, CellError) else f"{error}."
         raise InputError(f"{name} must hold numbers: {finding}{hint}") from error
-    _check_shape(name, array, rows, many)
+    array = _shaped(name, array, rows, many)
     if not np.isfinite(array).all():
         kind = "missing (NaN)" if np.isnan(array).any() else "infinite (inf)"
         first = np.argwhere(~np.isfinite(array))[0, 0]
@@ -44,8 +48,7 @@ def row_weights(values: Any, rows: int) -> FloatArray:
 
 def labels(name: str, values: Any, rows: int) -> tuple[np.ndarray[Any, Any], IntArray]:
     """The sorted distinct labels, of any type, and each row's position among them."""
-    array = np.asarray(values)
-    _check_shape(name, array, rows)
+    array = _shaped(name, unmasked(values), rows)
     distinct = set(array.tolist()) if array.dtype == object else array[array != array][:1]
     if any(label(value) is None for value in distinct):
         raise InputError(f"{name} has missing values (NaN). Drop those rows.")
@@ -81,9 +84,14 @@ def _read(name: str, values: Any, reading: Reading | None = None) -> FloatArray:
     return spread(read_column(name, text.labels, reading), table.values[:, 0])
 
 
-def _check_shape(name: str, array: np.ndarray[Any, Any], rows: int, many: bool = False) -> None:
+def _shaped(
+    name: str, array: np.ndarray[Any, Any], rows: int, many: bool = False
+) -> np.ndarray[Any, Any]:
+    if array.shape == (rows, 1) and not many:
+        return array[:, 0]
     if not 1 <= array.ndim <= 1 + many or len(array) != rows:
         raise InputError(
             f"{name} needs one value for each of the {rows} rows of X, "
             f"but its shape is {array.shape}."
         )
+    return array

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import Family
-from tikhon.data.table import Table, as_table, is_frame
+from tikhon.data.table import Table, as_table, is_frame, unmasked
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
 from tikhon.models.fitted import Fitted
@@ -123,8 +123,10 @@ class Estimator(BaseEstimator):
     def _table(self, X: Any) -> Table:
         plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
         if not (plain or is_frame(X) or isinstance(X, Table)):
+            if isinstance(X, dict):
+                raise InputError("X is a dict. Make it a frame, as with pandas.DataFrame(X).")
             X = check_array(
-                X,
+                unmasked(X) if isinstance(X, np.ma.MaskedArray) else X,
                 accept_sparse=True,
                 dtype=None,
                 ensure_all_finite=False,
@@ -147,10 +149,15 @@ class Estimator(BaseEstimator):
     def _target(self, y: Any) -> Any:
         if y is None:
             raise InputError("Fitting requires y to be passed, but the target y is None.")
-        y = np.asarray(y)
+        y = unmasked(y)
         if y.dtype.kind == "c":
             raise InputError("Complex data not supported: y must be real.")
         if y.ndim == 2 and (self._classifies or not self.family_type.many_targets):
+            if y.shape[1] > 1:
+                raise InputError(
+                    f"y should be a 1d array, but it has {y.shape[1]} columns. Fit each alone, or "
+                    "use LinearRegressor, which takes many numeric targets."
+                )
             return column_or_1d(y, warn=True)
         return y
 

@@ -20,6 +20,8 @@ from tikhon.plain import Plain
 
 def save(model: Estimator, path: str | PathLike[str]) -> None:
     """Write a fitted estimator to one file. An earlier file stays whole until this one is."""
+    if isinstance(path, Estimator):
+        raise InputError("The model comes first: tk.save(model, path).")
     if not isinstance(model, Estimator):
         raise InputError(
             f"tk.save takes tikhon's own models, and a {type(model).__name__} can hold foreign "

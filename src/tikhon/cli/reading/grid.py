@@ -49,11 +49,13 @@ class Grid(Source):
         """The columns of those rows that hold data. The ``last`` rows can end in a footer."""
         skipped, kept, width = defaultdict(list), [], len(self.names)
         end = self._end_of_data(rows) if last else len(rows)
+        footer = not all(row.blank for row in rows[end:])
         for position, row in enumerate(rows):
             place = f"{self.unit} {row.line}"
-            # With one column, "" is how programs write a missing cell.
-            if row.blank and (width > 1 or row.cells != [""]):
-                if len(row.cells) > 1:
+            if row.blank:
+                if self._is_record(row, position < end, footer):
+                    kept.append(Row(row.line, [""] * width))
+                elif len(row.cells) > 1:
                     skipped["the row is empty"].append(place)
             elif position >= end:
                 skipped["a total or a note below the table"].append(place)
@@ -68,6 +70,13 @@ class Grid(Source):
             for j in columns
         }
         return Block(cells, lambda row: f"{self.unit} {kept[row].line}", skipped)
+
+    def _is_record(self, row: Row, within: bool, footer: bool) -> bool:
+        """Whether a blank row, ``within`` the data or below it, is a row of missing cells."""
+        if len(self.names) > 1:
+            return self.options.empty_rows and len(row.cells) > 1 and (within or not footer)
+        # Some programs write the missing cell of a single column as "", and others as nothing.
+        return row.cells == [""] or (self.options.empty_rows and within)
 
     def _ragged(self, row: Row) -> InputError:
         remedy = "Put quotes around cells that hold the separator, or give --separator or --header."
@@ -106,15 +115,15 @@ class Grid(Source):
 
     def _end_of_data(self, rows: Sequence[Row]) -> int:
         end = len(rows)
-        while end and len(self.names) > 1 and self._is_footer(rows, end - 1):
+        while end and self._is_footer(rows, end - 1):
             end -= 1
         return end
 
     def _is_footer(self, rows: Sequence[Row], position: int) -> bool:
         row = rows[position]
         filled = [(j, cell) for j, cell in enumerate(row.cells) if cell.strip()]
-        if not filled:
-            return True
+        if not filled or len(self.names) == 1:
+            return not filled
         j, first = filled[0]
         if TOTAL.fullmatch(first):
             # A word that also stands further up is a level of its column.

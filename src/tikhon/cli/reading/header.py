@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tikhon.data.cells import clean, is_value
+from tikhon.data.cells import Reading, is_value
 
 # A header is looked for among this many rows, and the rows after them show what data is like.
 _REACH = 50
@@ -66,6 +66,7 @@ def _are_units(row: Row, look: _Look) -> bool:
 
 
 def _looks(rows: Sequence[Row]) -> list[_Look]:
+    clean = Reading("number").clean
     valued = [
         {j: is_value(text) for j, cell in enumerate(row.cells[:_COLUMNS]) if (text := clean(cell))}
         for row in rows

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.data.cells import CellError, Reading, is_value, settle
+from tikhon.data.cells import CellError, Reading, is_value, names_codes, settle
 from tikhon.data.encoding import Spellings
+from tikhon.data.numerals import any_number
 from tikhon.data.table import Column, Table, Text, spread, stack, text_column
 from tikhon.errors import InputError, suggest
 from tikhon.plain import FloatArray, Rows
@@ -23,12 +24,17 @@ AS_TEXT = Reading("category")
 # Words in at most this share of a column's rows are slips, even among a few whole numbers.
 _STRAY_SHARE = 0.05
 _FEW_LEVELS = 12
-_WITH_UNIT = re.compile(r"-?[\d.,]+ ?[^\d]{1,8}")
+_WITH_UNIT = re.compile(r"-?[\d.,]+ ?[^\d]{1,8}|[A-Z]{3} -?[\d.,]+")
+_PADDED_CODE = re.compile(r"0\d{3,}")
+_STAND_IN = re.compile(r"(-9{2,}|9{3,})([.,]0+)?")
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user said about the file. None leaves a matter to what the file shows."""
+    """What the user said about the file. None leaves a matter to what the file shows.
+
+    ``empty_rows`` keeps rows that have no values, so that predictions line up with the file.
+    """
 
     separator: str | None = None
     encoding: str | None = None
@@ -37,6 +43,7 @@ class ReadOptions:
     decimal: str | None = None
     dates: str | None = None
     missing: tuple[str, ...] = ()
+    empty_rows: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,8 +178,10 @@ class Source(ABC):
             reading = replace(expected, style=None, missing=missing).shown_by(cells)
         elif j in self.typed:
             reading = replace(self.typed[j], missing=missing)
-        elif (reading := settle(cells, missing)).kind == "category":
+        elif (reading := settle(cells, missing, self.names[j])).kind == "category":
             self._check_levels(j, reading)
+        elif reading.kind == "number":
+            self._check_numbers(j, reading, cells)
         if reading.kind == "category" or reading.style:
             return replace(reading, style=None) if reading.kind == "category" else reading
         given = self.options.decimal if reading.kind == "number" else self.options.dates
@@ -228,13 +237,30 @@ class Source(ABC):
             )
         if len(values) < 2 or not 0 < len(words) < len(cells) / 2:
             return
-        if len(words) <= max(1, _STRAY_SHARE * len(cells)):
+        if len(words) <= max(1, _STRAY_SHARE * len(cells)) and not names_codes(name):
             error = CellError(name, words[0], "which is not a number", "stray")
             raise self._placed(error, j, self.blocks({j: AS_TEXT}), reading)
         self.note(
             f"{name!r} mixes numbers with words such as {words[0]!r}, and was read as a category. "
             "If the words stand for missing cells, give them to --missing."
         )
+
+    def _check_numbers(self, j: int, reading: Reading, cells: Sequence[str]) -> None:
+        """Point out numbers that may be no quantities. Only the user can tell."""
+        name, cells = self.names[j], list(filter(None, map(reading.clean, cells)))
+        if padded := next(filter(_PADDED_CODE.fullmatch, cells), None):
+            self.note(
+                f"{name!r} was read as numbers, though {padded!r} looks like a code. "
+                "If so, give the column to --category."
+            )
+        if mark := max(filter(_STAND_IN.fullmatch, cells), key=len, default=None):
+            value, *others = (any_number(cell) or 0 for cell in [mark, *set(cells) - {mark}])
+            # It lies beyond the other values by more than twice their range.
+            if others and max(value - max(others), min(others) - value) > 2 * np.ptp(others):
+                self.note(
+                    f"{name!r} has {mark}, far from its other values. If that stands for a "
+                    f"missing cell, add --missing={mark}."
+                )
 
     def _column(self, block: Block, j: int, readings: dict[int, Reading]) -> Column:
         cells, reading = block.columns[j], readings[j]
@@ -276,7 +302,7 @@ class Source(ABC):
         remedy = {
             "stray": f"Correct it, or add --missing={quote(error.cell[:80])} if it stands for a "
             f"missing cell. When fitting, --category {quote(error.column)} makes the column's "
-            "values levels.",
+            "values levels, and --drop leaves it out.",
             "mixed": "Write the whole column one way.",
             "decimal": "Add --decimal point or --decimal comma.",
             "order": "Add --dates day-first or --dates month-first.",
