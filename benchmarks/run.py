@@ -24,8 +24,9 @@ def row(name, with_peers):
     """A line of the table, and whether our answer is as good as the fastest peer's."""
     load = WORKLOADS[name]
     race = load.build()
-    race.ours()
-    ours = clock(race.ours)
+    ours = clock(race.ours, budget=1e-9)
+    # The first run only warms up, unless it was so long that warming up is nothing to it.
+    ours = ours if ours.seconds > 30 else clock(race.ours)
     cells = [name, load.title, duration(ours.seconds), f"{peak_megabytes(race.ours):,.0f} MB"]
     peers = {peer: run() for peer, run in race.peers.items()} if with_peers else {}
     if not peers:

@@ -200,3 +200,17 @@ def test_shares_and_calibration_minimize_their_objectives(classes):
         slope, shift = calibrate(sample, truth)
         slopes = loss.derivatives(y, shift + slope * truth)[0]
         assert np.abs([np.mean(slopes * truth), *np.atleast_1d(slopes.mean(axis=0))]).max() < 1e-3
+
+
+def test_a_table_pasted_twice_is_the_table():
+    x, y = friedman(80)
+    twice = tk.Regressor().fit(np.tile(x, (2, 1)), np.tile(y, 2))
+    assert_allclose(twice.predict(x + 0.1), tk.Regressor().fit(x, y).predict(x + 0.1))
+    assert "leak" not in str(twice.summary())
+
+
+def test_separable_classes_are_not_predicted_too_surely():
+    x = np.random.default_rng(0).normal(size=(5200, 3))
+    chances = tk.Classifier().fit(x[:200], x[:200, 0] > 0).predict_proba(x[200:])
+    assert chances.min() > 1e-3
+    assert -np.log(np.where(x[200:, 0] > 0, chances[:, 1], chances[:, 0])).mean() < 0.05

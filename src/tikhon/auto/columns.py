@@ -67,9 +67,10 @@ def leaks(sample: Sample) -> list[str]:
         left += np.sum(np.diff(output[order], axis=0) ** 2.0 * pairs, axis=0) / (
             2 * pairs.sum(axis=0)
         )
+    limit = (_LEAK + 2 * rows.loss.classes / len(rows)) * variation
+    suspects = [j for j in np.argsort(left)[:5] if left[j] < limit]
     return [
         f"{layout.names[j]!r} alone nearly determines the target, so it is a likely leak. "
         "Drop it unless it is known before the target is."
-        for j in np.argsort(left)[:5]
-        if left[j] < (_LEAK + 2 * rows.loss.classes / len(rows)) * variation
+        for j in dict.fromkeys(layout.flags.get(int(j), int(j)) for j in suspects)
     ]

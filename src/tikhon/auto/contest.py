@@ -102,7 +102,9 @@ class Contest:
             links = np.concatenate(path.approximate_leave_one_out(knobs, charged))
         member = Member(1.0, entrant.view.inputs, path.model(knobs[0]).without_variance())
         dof, seconds = float(path.dof(knobs)[0]), time.perf_counter() - start
-        chosen = ", ".join(f"{name} {show(knobs[name][0])}" for name in searched)
+        chosen = ", ".join(
+            f"{name} {show(knobs[name][0])}" for name in searched if knobs[name][0] != 1
+        )
         return Result(entrant.name, (member,), links[:, 0], dof, chosen, seconds)
 
     def constant_links(self) -> FloatArray:

@@ -96,7 +96,9 @@ def entrants(sample: Sample, models: Any) -> list[Entrant]:
         if family.one_column:
             view = View(replace(views.clipped.inputs, calendar=()), sample)
         elif name == "additive":
-            view = views.ranked if sample.loss.classes else views.standardized
+            inputs = (views.ranked if sample.loss.classes else views.standardized).inputs
+            warp = {j: line for j, line in inputs.warp.items() if j not in sample.layout.dates}
+            view = View(replace(inputs, warp=warp), sample)
         else:
             view = views.plain
         found.append(Entrant(name, family, view))

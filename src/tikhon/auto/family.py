@@ -9,15 +9,18 @@ from tikhon.auto.blending import blend_shares
 from tikhon.auto.columns import importance, leaks, some
 from tikhon.auto.contest import Contest, Result
 from tikhon.auto.entrants import entrants
+from tikhon.auto.inputs import without_copies
 from tikhon.contracts import Choice, Curve, Family, HeldOut, Selector, grid
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
-from tikhon.models.blend import Blend, Member
+from tikhon.models.blend import Blend, Member, hedged
 from tikhon.plain import FloatArray
 from tikhon.selection import RULES
 
 # The training error is for display only, and is measured on at most so many rows.
 _TRAINING_ROWS = 500
+# No class is predicted more surely than this many exceptions in the whole sample would allow.
+_DOUBT = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,10 @@ class Automatic(Family):
     takes_sparse = True
 
     def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
+        if selector.risk == "auto" and (merged := without_copies(sample)):
+            first, distinct = merged
+            choice, held_out = self.choose(distinct, selector)
+            return choice, HeldOut(first[held_out.rows], held_out.predictions)
         rule = look_up("rule", selector.rule, RULES)
         contest = Contest(sample, entrants(sample, self.models), selector.risk)
         if selector.rule == "1se" and len(contest.splits) == 1:
@@ -49,7 +56,8 @@ class Automatic(Family):
             blend[fitted] = blend_shares(contest.held, constant, links[:, fitted])
             if np.count_nonzero(blend) > 1:
                 names, shares = [*names, "blend"], np.vstack([shares, blend])
-        links = _mixed(shares, links, constant)
+        doubt = _DOUBT / len(sample) / (sample.loss.classes - 1) if sample.loss.classes else 0.0
+        links = hedged(_mixed(shares, links, constant), doubt, constant.ndim > 0)
         scores = contest.scores(links)
         index = int(rule(scores.risk, scores.se))
 
@@ -60,7 +68,7 @@ class Automatic(Family):
         dof = np.array([row[row > 0] @ dofs[row > 0] for row in shares])
         knobs = grid(model=names).view(np.recarray)
         curve = Curve(knobs, scores.risk, scores.se, train / len(rows), dof, scores.folds)
-        model = _model(results, shares[index], constant)
+        model = replace(_model(results, shares[index], constant), doubt=doubt)
         model = replace(
             model,
             leaderboard=_leaderboard(results, curve, shares[index]),
@@ -84,7 +92,7 @@ def _model(results: list[Result], shares: FloatArray, constant: FloatArray) -> B
             weights[part] = weights.get(part, 0) + share
     members = tuple(replace(part, weight=weight) for part, weight in weights.items())
     taken = sum(share for result, share in zip(results, shares, strict=True) if result.parts)
-    return Blend(np.asarray(constant * (1 - taken)), members, {}, {}, ())
+    return Blend(np.asarray(constant * (1 - taken)), members)
 
 
 def _leaderboard(results: list[Result], curve: Curve, shares: FloatArray) -> dict[str, Any]:

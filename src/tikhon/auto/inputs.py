@@ -14,6 +14,29 @@ _KNOTS = 200
 _FENCE = 5
 
 
+def without_copies(sample: Sample) -> tuple[IntArray, Sample] | None:
+    """Where nearly every row has an exact copy, the first of each, weighted for its copies.
+
+    Leave-one-out would predict each row from its twin. Copies are no accident if some column
+    is fine enough to tell most of the distinct rows apart.
+    """
+    if is_sparse(sample.x) or sample.groups is not None or sample.time is not None:
+        return None
+    key = np.einsum("ij,j->i", sample.x, np.sqrt(np.arange(2, sample.layout.width + 2)))
+    if len(np.unique(key)) > 0.55 * len(sample):
+        return None
+    rows = np.column_stack([sample.x, sample.y])
+    _, first, which, counts = np.unique(
+        rows, axis=0, return_index=True, return_inverse=True, return_counts=True
+    )
+    finest = max(len(np.unique(column)) for column in sample.x[first].T)
+    if np.mean(counts == 1) > 0.1 or finest < max(0.75 * len(first), 30):
+        return None
+    first.sort()
+    weights = np.bincount(which, sample.weights)[which[first]]
+    return first, replace(sample.take(first), weights=weights / weights.mean())
+
+
 def learn_inputs(sample: Sample, *, margin: float, fence: bool, pool: bool) -> Inputs:
     """New rows are clipped ``margin`` ranges beyond the training range.
 
@@ -25,6 +48,10 @@ def learn_inputs(sample: Sample, *, margin: float, fence: bool, pool: bool) -> I
         return Inputs(np.empty(0), np.empty(0), {}, ())
     lowest, highest = x.min(axis=0), x.max(axis=0)
     lowest, highest = lowest - margin * (highest - lowest), highest + margin * (highest - lowest)
+    dates = list(layout.dates)
+    # New rows are often later than all training rows, and a trend may go on.
+    past, future = x[:, dates].min(axis=0), x[:, dates].max(axis=0)
+    highest[dates] = future + 3 * (future - past)
     if fence:
         low, high = np.quantile(x[:: len(x) // 20_000 + 1], [0.05, 0.95], axis=0)
         reach = np.where(high > low, _FENCE * (high - low), np.inf)

@@ -36,9 +36,9 @@ class PatchKernel(Family):
     """Least squares with a kernel on warped columns, whatever the loss.
 
     It is fitted to the target, to its logarithm, or by one Newton step to what another member's
-    leave-one-out links, ``base``, leave.
-    Fits to class indicators become log odds by calibration. With ``close_up``, a large table's widths
-    are learned from neighbouring rows. ``variety`` is that of ``Likelihood``.
+    leave-one-out links, ``base``, leave. Fits to class indicators become log odds by calibration.
+    With ``close_up``, a large table's widths are learned from neighbouring rows. ``variety`` is
+    that of ``Likelihood``.
     """
 
     kernel: Kernel
@@ -131,7 +131,9 @@ class PatchKernelPath(Path):
 def floor(sample: Sample) -> float:
     """Where a skewed target's logarithm is counted from: a little below its least value."""
     least = float(sample.y.min())
-    return least - 0.1 * (float(np.average(sample.y, weights=sample.weights)) - least)
+    # Many rows at the least value, such as counts of zero, must not be left far behind.
+    share = 1.0 if np.mean(sample.y == least) > 0.05 else 0.1
+    return least - share * (float(np.average(sample.y, weights=sample.weights)) - least)
 
 
 def _fit_honestly(

@@ -1,6 +1,6 @@
 """The automatic model: a weighted sum of other models' links."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,24 @@ from tikhon.models.inputs import Inputs
 from tikhon.models.probing import IMPORTANCE_TABLE
 from tikhon.plain import Columns, FloatArray, Matrix, Plain
 from tikhon.threads import row_blocks
+
+
+def hedged(link: FloatArray, doubt: float, per_class: bool) -> FloatArray:
+    """Log odds after adding ``doubt`` to each class's probability, which keeps their order.
+
+    A sample without a single exception still can't show that there are none.
+    """
+    if not doubt:
+        return link
+    scores = link if per_class else np.stack([np.zeros_like(link), link], axis=-1)
+    scores = np.logaddexp(
+        scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True), np.log(doubt)
+    )
+    return (
+        scores - scores.mean(axis=-1, keepdims=True)
+        if per_class
+        else scores[..., 1] - scores[..., 0]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +74,14 @@ class Member(Plain):
 
 @dataclass(frozen=True, eq=False)
 class Blend(Model):
-    """``constant + sum(weight * link)``."""
+    """``constant + sum(weight * link)``, and for classes ``hedged`` by ``doubt``."""
 
     constant: FloatArray
     members: tuple[Member, ...]
-    leaderboard: Columns
-    importance: Columns
-    remarks: tuple[str, ...]
+    doubt: float = 0.0
+    leaderboard: Columns = field(default_factory=dict)
+    importance: Columns = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
 
     def predict(self, x: Matrix) -> FloatArray:
         link = np.full((x.shape[0], *np.shape(self.constant)), self.constant)
@@ -70,7 +89,7 @@ class Blend(Model):
             for member in self.members:
                 own = member.model.predict(member.inputs.apply(x[rows]))
                 link[rows] += member.weight * own
-        return link
+        return hedged(link, self.doubt, np.ndim(self.constant) > 0)
 
     def attributes(self) -> dict[str, Any]:
         shares = zip(self.leaderboard["model"], self.leaderboard["share"].tolist(), strict=True)
