@@ -171,14 +171,19 @@ def _step_category(q: Any, units: Any, u: int, alpha: float, scales: Any, b: Any
 @_inner
 def _sweep(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, every: bool) -> Any:
     """Step each unit (or each nonzero one). Gives twice the least gain, and the nonzero weights."""
-    gain, active = 0.0, 0
+    gain, active, room = 0.0, 0, len(b)
+    if every and q.columns.kind == DENSE:
+        # Near-collinear columns would all enter at once, only for a costly step to remove them.
+        room = 8
+        for j in range(len(b)):
+            room += b[j] != 0
     for u in range(len(units.bounds) - 1):
         j, end = units.bounds[u], units.bounds[u + 1]
         if end > j + 1:
             if every or _radius(scales, b, j, end):
                 gain += _step_category(q, units, u, alpha, scales, b, work)
                 active += (end - j) * (_radius(scales, b, j, end) > 0)
-        elif (every or b[j]) and scales[j] and work[0][j] > 0:
+        elif (b[j] or (every and room)) and scales[j] and work[0][j] > 0:
             reach, scale = 1 / work[0][j], scales[j]
             z = b[j] - _slope(q, j) * reach
             size = _shrunk(units, abs(z) * scale, alpha * units.factors[u] * scale**2 * reach)
@@ -186,9 +191,9 @@ def _sweep(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, eve
             if new != b[j]:
                 _move(q, j, new - b[j])
                 gain += work[0][j] * (new - b[j]) ** 2
-                b[j] = new
+                room, b[j] = room - (b[j] == 0), new
             active += new != 0
-    return gain, active
+    return gain if room else np.inf, active
 
 
 @_inner

@@ -75,9 +75,7 @@ class GlmPaths:
         bends = local.curvature.sum(axis=2) - np.square(local.coupling).sum(axis=2)
         self.bends = bends.max(axis=1)
         leaders = np.argsort(-pulls[0])[:8]
-        self.tight = self.problem.small or (
-            not self.charges.is_ridge and collinear(self.problem.correlations(leaders))
-        )
+        self.collinear = bool(self.charges.kink) and collinear(self.problem.correlations(leaders))
         return np.array(list(map(self.charges.flattening, pulls, self.scales, self.bends)))
 
     def fits(self, alphas: FloatArray, which: int) -> Fits:
@@ -100,7 +98,7 @@ class GlmPaths:
         if self.screens:
             near = self._near(self._anchors_around(alpha)[0])
             allowed = alone._in_use(start) | near[which]
-        precision = FINAL if self.tight else FINAL._replace(inner=1e-14)
+        precision = FINAL if self.collinear or self.problem.small else FINAL._replace(inner=1e-14)
         solution = alone._checked(alpha, start, allowed, precision)
         return self.problem.in_units(solution.columns, solution.weights)
 
@@ -147,7 +145,9 @@ class GlmPaths:
         near, far = (self.known[anchor].on(columns) for anchor in self.anchors[:-3:-1])
         beyond = (self.anchors[-1] - alpha) / (self.anchors[-2] - self.anchors[-1])
         weights = near + min(beyond, 1) * (near - far)
-        return Solution(columns, weights * (weights * near > 0) if self.charges.kink else weights)
+        # Collinear weights cancel each other, so stopping one at zero would throw the fit far off.
+        stops = self.charges.kink and not self.collinear
+        return Solution(columns, weights * (weights * near > 0) if stops else weights)
 
     def _fill(self, fresh: list[float]) -> None:
         """Solve the alphas that lie between anchors, those of one stride together."""
@@ -240,7 +240,9 @@ class GlmPaths:
         return plenty and count <= 1000 and not (problem.small or is_sparse(problem.z))
 
     def _precision(self, alpha: float) -> Precision:
-        if self.tight:
+        if self.collinear:
+            return TIGHT._replace(inner=FINAL.inner)
+        if self.problem.small:
             return TIGHT
         loss, top = self.target.loss, self.tops.max() / (1 if self.charges.kink else 1e4)
         # The deviance of large counts is a small difference of large terms, and a nonconvex

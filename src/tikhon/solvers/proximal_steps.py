@@ -16,7 +16,7 @@ _STALE = 0.2
 # Fits that are still open after so many steps with it get their own.
 _PATIENCE = 8
 # An expansion that takes more Newton steps than this is better renewed than solved.
-_INNER_STEPS = 6
+_INNER_STEPS = 12
 
 
 class ProximalStepper(Stepper):
