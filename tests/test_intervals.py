@@ -84,6 +84,13 @@ def test_counts_get_whole_numbers_that_follow_the_offset():
     assert 0.92 < thirds.min() < thirds.max() < 0.995
 
 
+@pytest.mark.parametrize("rows", [200, 3000])
+def test_a_flat_fit_does_not_foretell_its_errors(rows):
+    x, y = np.ones((rows, 2)), np.random.default_rng(0).normal(size=rows)
+    lower, upper = tk.LinearRegressor().fit(x, y).predict_interval(x[:1])
+    assert 0.92 < stats.norm.cdf(upper[0]) - stats.norm.cdf(lower[0]) < 0.98
+
+
 def test_each_target_has_its_own_spread():
     x, y = skewed(300)
     targets = np.column_stack([y, 100 * np.log(y)])

@@ -102,6 +102,9 @@ class _Residuals:
         self.floor = 0.0 if floored or self.power else -np.inf
         self.fitted = np.maximum(fitted, self.floor)
         errors = observed - self.fitted
+        # A fit this flat varies mostly by what was held out: it would seem to foretell its errors.
+        if np.std(self.fitted) < np.std(errors) / np.sqrt(len(rows)):
+            self.fitted = np.full(len(rows), self.fitted.mean())
         positive = self.floor == 0 or (self.fitted[0] > 0 and not spread.signed[target])
         self.size = _Size(self.fitted, np.abs(errors), self.weights, self.power, bool(positive))
         self.errors = errors / self.size(self.fitted)
