@@ -16,9 +16,16 @@ class KeptFolds(Validation):
         super().__init__(path, splits)
         self.kept: dict[int, Path] = {}
 
+    def has_room(self) -> bool:
+        return len(self.kept) * self.sample.x.size < _ROOM
+
+    def fold(self, split: int) -> Path:
+        """The path on one split's training rows."""
+        if (path := self.kept.get(split)) is None:
+            path = self.path.family.path(self.sample.take(self.splits[split].train))
+            if self.has_room():
+                self.kept[split] = path
+        return path
+
     def predict(self, split: int, knobs: Knobs) -> FloatArray:
-        train, test = self.splits[split]
-        path = self.kept.get(split) or self.path.family.path(self.sample.take(train))
-        if len(self.kept) * self.sample.x.size < _ROOM:
-            self.kept[split] = path
-        return path.predict(knobs, self.sample.x[test])
+        return self.fold(split).predict(knobs, self.sample.x[self.splits[split].test])

@@ -14,6 +14,7 @@ from tikhon.data.moments import moments
 from tikhon.data.sample import Sample
 from tikhon.families import sequences
 from tikhon.families.fold_moments import MomentValidation
+from tikhon.families.kept_folds import KeptFolds
 from tikhon.families.linear_path import Terms
 from tikhon.families.ridge import RidgePath
 from tikhon.families.spectral import Components
@@ -223,21 +224,13 @@ class _Member(RidgePath):
         return weights + np.append(residuals.sum() - mean @ step, step)
 
 
-class _Refitting(Validation):
+class _Refitting(KeptFolds):
     """Each fold places its own terms, unless that could not change its fits."""
 
     path: SeriesPath
 
-    def __init__(self, path: SeriesPath, splits: Sequence[Split]) -> None:
-        super().__init__(path, splits)
-        self._paths: dict[int, Path] = {}
-
-    def predict(self, split: int, knobs: Knobs) -> FloatArray:
-        train, test = self.splits[split]
-        path = self._paths.get(split) or self.path.family.path(self.sample.take(train))
-        if len(self.splits) <= _KEPT_FOLDS:
-            self._paths[split] = path
-        return path.predict(knobs, self.sample.x[test])
+    def has_room(self) -> bool:
+        return len(self.splits) <= _KEPT_FOLDS
 
     def losses(self, knobs: Knobs) -> FloatArray:
         shared = self.path.sequence.same_on_any_rows(penalized=knobs["alpha"].any())

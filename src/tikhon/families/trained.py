@@ -5,7 +5,6 @@ One run of training passes through all candidates that differ only in their last
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from tikhon.contracts import Family, Path, Split, Validation
 from tikhon.data.sample import Sample
 from tikhon.errors import require_memory
+from tikhon.families.kept_folds import KeptFolds
 from tikhon.plain import FloatArray, Knobs
 from tikhon.solvers.training_rows import Arranged, arrange
 from tikhon.threads import map_threads
@@ -59,17 +59,14 @@ class TrainedPath(Path):
         return TrainedValidation(self, splits)
 
 
-class TrainedValidation(Validation):
+class TrainedValidation(KeptFolds):
     """Keeps each split's own runs, which see its training rows only, and advances them together."""
 
     path: TrainedPath
 
-    @cached_property
-    def folds(self) -> list[Any]:
-        return [self.path.family.path(self.sample.take(train)) for train, _ in self.splits]
-
-    def predict(self, split: int, knobs: Knobs) -> FloatArray:
-        return self.folds[split].predict(knobs, self.sample.x[self.splits[split].test])
+    def has_room(self) -> bool:
+        """``losses`` refuses a search that would not fit."""
+        return True
 
     def losses(self, knobs: Knobs) -> FloatArray:
         path, runs, count = self.path, runs_of(knobs), len(self.splits)
@@ -79,7 +76,8 @@ class TrainedValidation(Validation):
             f"Training the {path.family.name} model on each split",
             "Use smaller candidates or fewer columns, or one split: risk=0.2.",
         )
-        map_threads(lambda each: each.arranged, [path, *self.folds], 50 * cells * count)
+        paths: list[Any] = [path, *map(self.fold, range(count))]
+        map_threads(lambda each: each.arranged, paths, 50 * cells * count)
         losses = np.empty((count, len(knobs)))
 
         def advance(job: tuple[int, list[int]]) -> None:
