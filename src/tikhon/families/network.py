@@ -69,8 +69,8 @@ class NetworkPath(TrainedPath):
         if family.alpha is not None or stops:
             axes.append(Axis.given("alpha", 0 if family.alpha is None else family.alpha))
         else:
-            # A prior of fixed strength is an alpha that falls as 1 / rows.
-            first = int(np.searchsorted(-_STRENGTHS, -3 / len(self.sample)))
+            # A prior of fixed strength on each unit's sum is an alpha that goes as inputs / rows.
+            first = int(np.searchsorted(-_STRENGTHS, -max(3, self.width / 4) / len(self.sample)))
             alphas = _STRENGTHS / Decay(self.penalty, 1).strength
             axes.append(Axis("alpha", alphas, range(first, first + 4), margin=2))
         if stops and switch:

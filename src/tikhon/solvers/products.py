@@ -9,8 +9,8 @@ from tikhon.data.moments import Moments
 from tikhon.data.scaling import mean_and_spread, reciprocal
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
 
-# Reading the data costs far more than the arithmetic for this many columns at once.
-_BATCH = 46
+# Reading the data costs as much as the arithmetic for this many more columns at once.
+_BATCH = 23
 
 
 class Products(ABC):
@@ -47,7 +47,7 @@ class LazyProducts(Products):
         parts = mean_and_spread(z, weights), mean_and_spread(y[:, None], weights)
         super().__init__(*(np.concatenate(both) for both in zip(*parts, strict=True)))
         self.z, self.y, self.shares = z, y, weights / weights.sum()
-        self._fetched: dict[int, tuple[FloatArray, float]] = {}
+        self._fetched: dict[int, tuple[FloatArray, float, float]] = {}
 
     def row(self, column: int, promise: Callable[[], FloatArray] | None = None) -> FloatArray:
         if column not in self._fetched:
@@ -57,8 +57,7 @@ class LazyProducts(Products):
                 scores[[*self._fetched, column]] = -np.inf
                 columns = np.append(np.argpartition(scores, -_BATCH)[-_BATCH:], column)
             left = self._standardized(columns).T * self.shares
-            rows = np.column_stack([left @ self.z, left @ self.y])
-            parts = zip(rows, left.sum(axis=1), strict=True)
+            parts = zip(left @ self.z, left @ self.y, left.sum(axis=1), strict=True)
             self._fetched.update(zip(columns.tolist(), parts, strict=True))
         return self._finished(column, slice(None))
 
@@ -70,7 +69,8 @@ class LazyProducts(Products):
 
     def _finished(self, column: int, others: IntArray | slice) -> FloatArray:
         """Most fetched rows are never used, so the other side is standardized only now."""
-        row, total = self._fetched[column]
+        with_columns, with_target, total = self._fetched[column]
+        row = np.append(with_columns, with_target)
         return (row[others] - total * self.mean[others]) * self.scale[others]
 
     def _standardized(self, columns: IntArray) -> FloatArray:
