@@ -91,9 +91,7 @@ class Contest:
             knobs = knobs[[lowest(scores.risk, scores.se)]]
         if isinstance(method, Resampled):
             splits = method.validation.splits
-            links = np.concatenate(
-                [method.validation.predict(k, knobs) for k in range(len(splits))]
-            )
+            links = np.concatenate([method.validation.recall(k, knobs) for k in range(len(splits))])
             # Folds that a family chose for itself hold out each row once, in their own order.
             if not self.splits:
                 links = links[np.argsort(np.concatenate([test for _, test in splits]))]

@@ -16,6 +16,8 @@ from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Plain, Rows
 
 T = TypeVar("T")
 
+_KEPT_VALUES = 2**22
+
 
 class Split(NamedTuple):
     train: IntArray
@@ -174,6 +176,7 @@ class Validation:
         self.path = path
         self.sample = path.sample
         self.splits = splits
+        self._made: dict[int, list[tuple[Knobs, FloatArray]]] = {}
 
     def predict(self, split: int, knobs: Knobs) -> FloatArray:
         """The candidates' predictions for one split's held-out rows."""
@@ -185,7 +188,18 @@ class Validation:
         return np.stack([self.split_loss(split, knobs) for split in range(len(self.splits))])
 
     def split_loss(self, split: int, knobs: Knobs) -> FloatArray:
-        return self.sample.total_loss(self.splits[split].test, self.predict(split, knobs))
+        predictions, made = self.predict(split, knobs), self._made.setdefault(split, [])
+        if len(self.splits) * (predictions.size + sum(old.size for _, old in made)) < _KEPT_VALUES:
+            made.append((knobs, predictions))
+        return self.sample.total_loss(self.splits[split].test, predictions)
+
+    def recall(self, split: int, knobs: Knobs) -> FloatArray:
+        """``predict``, without a refit if these candidates' predictions were kept when scored."""
+        for scored, predictions in self._made.get(split, []):
+            matches = scored[:, None] == knobs
+            if matches.any(axis=0).all():
+                return predictions[:, matches.argmax(axis=0)]
+        return self.predict(split, knobs)
 
     @cached_property
     def test_weights(self) -> FloatArray:
@@ -196,7 +210,7 @@ class Validation:
         rows: list[IntArray] = []
         blocks = []
         for split in reversed(range(len(self.splits))):
-            block = self.predict(split, np.atleast_1d(knob))
+            block = self.recall(split, np.atleast_1d(knob))
             # With many targets, candidate t was chosen for target t.
             blocks.append(block.diagonal(axis1=1, axis2=2) if knob.ndim else block[:, 0])
             rows.append(self.splits[split].test)

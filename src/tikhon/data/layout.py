@@ -8,6 +8,7 @@ import numpy as np
 
 from tikhon.errors import InputError, require_memory, suggest
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain
+from tikhon.threads import row_blocks
 
 UNSEEN = -1
 """The code of a level that the training rows did not have."""
@@ -90,7 +91,8 @@ class Layout(Plain):
         expanded = np.zeros((len(x), len(self.sources)))
         starts = np.searchsorted(self.sources, np.arange(self.width))
         numeric = [j for j in range(self.width) if j not in self.categories]
-        expanded[:, starts[numeric]] = x[:, numeric]
+        for rows in row_blocks(len(x), self.width):
+            expanded[rows, starts[numeric]] = x[rows, numeric]
         for j, category in self.categories.items():
             codes, shares = x[:, j].astype(np.intp), category.shares[category.shown]
             block = expanded[:, starts[j] : starts[j] + len(shares)]

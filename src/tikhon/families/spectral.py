@@ -58,15 +58,16 @@ class SpectralPath(Path):
         # Only data with next to no noise goes on from there.
         values = np.append(fine, fine[-1] * 0.1 ** np.arange(1, 11))
         cheap = int(np.sum(fine > 1.01 * strongest / GRAM_CONDITION))
-        if cheap < len(fine):
-            # Smaller alphas cost a slower factorization, so they wait unless GCV sees a signal.
-            errors = spectrum.rest + spectrum.shrinkage(fine).T ** 2 @ spectrum.scores**2
-            spare = np.maximum(count - 2 - spectrum.kept(fine).sum(axis=0), 1e-9)
-            gcv = errors / spare[:, None] ** 2
-            cheap = max(cheap, int(np.argmax(gcv <= 1.001 * gcv.min(axis=0), axis=0).max()) + 1)
-        return Axis(
-            "alpha", values, range(0, cheap, 1 if self.targets.shape[1] == 1 else 5), margin=3
-        )
+        errors = spectrum.rest + spectrum.shrinkage(fine).T ** 2 @ spectrum.scores**2
+        gcv = errors / np.maximum(count - 2 - spectrum.kept(fine).sum(axis=0), 1e-9)[:, None] ** 2
+        # Smaller alphas cost a slower factorization, so they wait unless GCV sees a signal there.
+        cheap = max(cheap, int(np.argmax(gcv <= 1.001 * gcv.min(axis=0), axis=0).max()) + 1)
+        start = np.arange(cheap)
+        if len(spectrum.rest) > 1:
+            # Each candidate costs as much again for each target, so most go where GCV points.
+            near = np.abs(start[:, None] - np.unique(gcv.argmin(axis=0))).min(axis=1) <= 3
+            start = start[near | (start % (2 * _PER_DECADE) == 0) | (start == cheap - 1)]
+        return Axis("alpha", values, start.tolist(), margin=3)
 
     def train(self, knobs: Knobs) -> FloatArray:
         spectrum = self._spectrum(knobs)
