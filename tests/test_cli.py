@@ -398,3 +398,23 @@ def test_which_lines_are_rows_to_predict(features, text, rows, folder):
     fit(PEOPLE, "--features", features)
     (folder / "new.csv").write_text(text)
     assert len(tikhon("predict", "tikhon-model", "new.csv").table()) == rows
+
+
+def test_the_automatic_verdict_names_columns_and_gives_plain_measures():
+    frame = PEOPLE[["age", "change"]].assign(y=np.where(PEOPLE.y > 2, "high", "low"))
+    out = tikhon("fit", saved(frame), "--target", "y").out
+    assert out.startswith("Automatic model of y")
+    assert re.search(r"held-out accuracy +\d+\.\d%", out)
+    assert re.search(r"Columns that matter\n.*\n  (age|change) ", out)
+    assert "optimistic" in out
+    assert "--risk gcv can't" in refusal("fit", "data.csv", "--target", "y", "--risk", "gcv")
+
+
+def test_printed_coefficients_are_headed_by_their_classes():
+    frame = PEOPLE.drop(columns="y").rename(columns={"city": "y"})
+    out = tikhon("fit", saved(frame), "--target", "y", "--model", "ridge").out
+    assert "coefficient Oslo" in out
+
+
+def test_csv_is_not_written_under_another_format_s_name():
+    assert "End it in .csv" in predict(X, "--out", "predictions.xlsx").err

@@ -450,3 +450,14 @@ def test_numbers_that_may_be_marks_or_codes_are_pointed_out(write):
     assert "--missing" not in fit(path, missing=("-999",))[1]
     assert "--missing" not in fit(write(with_cell(7, "income", "999")))[1]
     assert "'0042' looks like a code" in fit(write(with_cell(7, "age", "0042")))[1]
+
+
+def test_row_numbers_without_a_heading(write, size):
+    path = write(lines(HEADER, *(f'"{k}",{line}' for k, line in enumerate(LINES, 1))))
+    with open_source(str(path), ReadOptions()) as source:
+        assert source.names == ("Unnamed: 0", *PEOPLE)
+    assert_allclose(fit(path)[0].choice.risk, fit(write(CLEAN))[0].choice.risk)
+
+
+def test_cells_wrapped_for_a_spreadsheet(write, size):
+    assert_same_model(write(PEOPLE.assign(age=PEOPLE.age.map('="{}"'.format)).to_csv(index=False)))

@@ -167,3 +167,16 @@ def test_counts_are_drawn_per_unit_of_exposure():
 )
 def test_every_kind_of_target(estimator, y, expected):
     assert expected in Page(render(*parts(X[:, :2], y, estimator), "y")).text
+
+
+def test_the_automatic_model_explains_its_leaderboard_and_claims_no_bands():
+    fitted, assessment, data = parts(X, Y, tk.Regressor(["ridge", "additive"]))
+    text = Page(render(fitted, assessment, data, "y")).text
+    assert "weighted average of other models" in text
+    assert "confidence range" not in text
+
+
+def test_a_true_or_false_column_is_drawn_as_two_points():
+    x = np.column_stack([X, np.median(Y) < Y])
+    fitted, assessment, data = parts(x, Y)
+    assert "1 (true)" in Page(render(fitted, assessment, data, "y")).labels

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tikhon.errors import InputError
 
 _LIST_OPTIONS = ("--features", "--drop", "--keep", "--category")
-_ARGUMENT = re.compile(r'\b(risk|rule|loss)="?([\w.-]*\w)"?')
+_ARGUMENT = re.compile(r"""\b(risk|rule|loss)=["']?([\w.-]*\w)["']?""")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

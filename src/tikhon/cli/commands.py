@@ -159,6 +159,8 @@ def predict(
     inputs = filter(Path.is_file, (model_file(model), Path(data)))
     if out and out.exists() and any(map(out.samefile, inputs)):
         raise InputError(f"--out would overwrite {out}, which is being read. Name another file.")
+    if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
+        raise InputError(f"predict writes CSV, which {out.name} would not be. End it in .csv.")
     predictor = Predictor.load(model, interval, offset)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
     with open_source(data, replace(options, empty_rows=True)) as source:

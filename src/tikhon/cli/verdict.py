@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tikhon.models.fitted import Fitted
+from tikhon.models.probing import IMPORTANCE_TABLE
 from tikhon.models.summary import Summary, show
+from tikhon.plots.influence import NEGLIGIBLE
 
 if TYPE_CHECKING:
     from tikhon.studies.assessed import Assessment
 
 _MOST_NOTES = 10
+_MOST_COLUMNS = 8
 
 
 def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -> Summary:
@@ -27,11 +30,29 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
         "  its standard error": assessment.se,
         f"  predicting {baseline}": assessment.baseline_risk,
         "  measured by": assessment.method,
+        **_plain_measures(assessment),
     }
-    tables = dict(list(choice.model.tables().items())[:1])
+    every = fitted.summary().tables
+    tables = {title: every[title] for title in list(choice.model.tables())[:1]}
     notes = [assessment.verdict(), *assessment.notes, *choice.model.notes()]
-    title = f"{model.capitalize()} model of {show(target)}"
+    if "Leaderboard" in tables:
+        tables = {
+            "Leaderboard (its risks made the choice, so are optimistic)": every["Leaderboard"]
+        }
+    ranked = every.get(IMPORTANCE_TABLE, {})
+    sizes = np.array(ranked.get("importance", ()))[:_MOST_COLUMNS]
+    if count := np.count_nonzero(sizes > NEGLIGIBLE * sizes.max(initial=0)):
+        tables[IMPORTANCE_TABLE] = {key: values[:count] for key, values in ranked.items()}
+    title = f"{'Automatic' if model == 'auto' else model.capitalize()} model of {show(target)}"
     return Summary(title, facts, tables, [show(note) for note in notes])
+
+
+def _plain_measures(assessment: "Assessment") -> dict[str, Any]:
+    """The error in terms that need no statistics."""
+    metrics = assessment.metrics
+    if assessment.classes is None:
+        return {"held-out average miss": metrics["mae"]}
+    return {"held-out accuracy": f"{metrics['accuracy']:.1%}", "held-out AUC": metrics["auc"]}
 
 
 def column_notes(fitted: Fitted) -> list[str]:

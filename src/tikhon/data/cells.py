@@ -139,6 +139,9 @@ class Reading(Plain):
 def clean(cell: str) -> str | None:
     """A cell without its padding, or None if it stands for a missing value."""
     cell = tidy(cell)
+    if cell.startswith('="') and cell.endswith('"'):
+        # Exports wrap a cell so to stop a spreadsheet from reformatting it.
+        cell = cell[2:-1]
     low = cell.lower()
     failed = low.startswith(("#", "err:")) and _SPREADSHEET_ERROR.fullmatch(low)
     return None if failed or low in _MISSING else cell

@@ -1,6 +1,6 @@
 """How predictions change with one column or two."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -72,10 +72,18 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     return Panel("The fit", draw, caption + effect.note)
 
 
-def profiles(fitted: Fitted, columns: list[int], target: str) -> list[Panel]:
+def profiles(fitted: Fitted, columns: list[int], shown: Shown | None, target: str) -> list[Panel]:
     """Predictions along each column, with the others held at their mean or commonest level."""
     low, high = usual_range(fitted)
-    effects = [_profile(fitted, j, np.linspace(low[j], high[j], 60), target) for j in columns]
+    effects = []
+    for j in columns:
+        # Nothing lies between true and false, so a line would be an invention.
+        numeric = j not in fitted.encoder.layout.categories
+        if shown and numeric and set(shown.x[:, j]) - {fitted.encoder.fills[j]} == {0, 1}:
+            effect = _profile(fitted, j, np.array([0.0, 1.0]), target)
+            effects.append(replace(effect, grid=np.array(["0 (false)", "1 (true)"], object)))
+        else:
+            effects.append(_profile(fitted, j, np.linspace(low[j], high[j], 60), target))
     return _on_one_scale(effects)
 
 

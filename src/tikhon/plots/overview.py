@@ -85,7 +85,7 @@ def effect_panels(
     elif fitted.encoder.width <= _MAX_PROFILED_WIDTH:
         if count == 2 and not (layout.categories or layout.dates):
             panels = [effects.surface(fitted, shown, target)]
-        panels += effects.profiles(fitted, strongest, target)
+        panels += effects.profiles(fitted, strongest, shown, target)
     return [panel for panel in panels if panel]
 
 

@@ -60,6 +60,7 @@ def render(
         facts=_facts(fitted),
         curves=charts("curve", choice_panels(fitted)),
         effects=charts("effect", effect_panels(fitted, data.table, shown, target)),
+        banded=choice.model.variance(shown.x[:1]) is not None,
         sums_terms=bool(own_effects(fitted)),
         event=_event(fitted, target),
         listings=listings.values(),

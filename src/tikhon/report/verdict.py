@@ -37,9 +37,9 @@ def verdict(assessment: Assessment, target: str) -> Verdict:
     else:
         headline = f"There is no evidence that this model can predict {target}."
     figures = _of_numbers(assessment) if assessment.classes is None else _of_classes(assessment)
-    margin = f" ± {show(assessment.se)}" if np.isfinite(assessment.se).all() else ""
-    if np.ndim(assessment.risk):
-        margin = ""
+    margin = ""
+    if not np.ndim(assessment.risk) and np.isfinite(assessment.se):
+        margin = f" ± {show(float(f'{assessment.se:.2g}'))}"
     meaning = _RISKS.get(assessment.loss.name, "")
     meaning += f"Ignoring the columns gives {show(assessment.baseline_risk)}."
     meaning += " The ± is a standard error." * bool(margin)

@@ -16,6 +16,15 @@ TOTAL = re.compile(
 )
 
 
+def _are_numbered(rows: Sequence[Row], named: int) -> bool:
+    """Whether rows begin with a rising number that has no heading, as R's write.table gives."""
+    if len(rows) < 3 or any(len(row.cells) != named + 1 for row in rows):
+        return False
+    numbers = [int(row.cells[0]) for row in rows if row.cells[0].isdecimal()]
+    rising = len(numbers) == len(rows) and numbers == sorted(set(numbers))
+    return rising and any(row.cells[-1].strip() for row in rows)
+
+
 class Grid(Source):
     """``body`` has the first rows of data; a subclass supplies the rest."""
 
@@ -32,6 +41,8 @@ class Grid(Source):
             header, first = find_header(filled, self._given_header(filled))
             self.header = filled[header].cells
             self.body = [row for row in rows if row.line > filled[first - 1].line]
+            if _are_numbered(filled[first:], len(self.header)):
+                self.header = ["", *self.header]
             if header:
                 self.note(
                     f"Took {self.unit} {filled[header].line} for the column names and skipped "
