@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Family, KnobValues, Path
+from tikhon.contracts import Family, KnobValues, Selector, Summing
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.families.designs import design_for
+from tikhon.families.least_squares_sums import LeastSquaresSums
 from tikhon.families.linear_path import LinearPath, Terms
 from tikhon.families.ridge import RidgePath
 from tikhon.losses import Hinge, Squared
@@ -34,8 +35,9 @@ class Linear(Family):
     name = "linear"
     takes_sparse = True
     many_targets = True
+    streams = True
 
-    def path(self, sample: Sample) -> Path:
+    def path(self, sample: Sample) -> LinearPath:
         penalty = penalty_named(self.penalty)
         penalty = Ridge() if penalty == ElasticNet(0) else penalty
         design = design_for(sample, self.basis, self.standardize)
@@ -43,6 +45,12 @@ class Linear(Family):
         scale = None if self.standardize else np.ones_like(factors)
         terms = Terms(design, factors, self.alpha, scale, penalty)
         return _path_type(sample, terms)(self, sample, terms)
+
+    def summing(self, sample: Sample, selector: Selector) -> Summing:
+        terms = self.path(sample).terms
+        return LeastSquaresSums(
+            sample, terms.design, lambda rows: _path_type(rows, terms)(self, rows, terms)
+        )
 
     def _factors(self, design: Design) -> FloatArray:
         """One per design column, summing to their number as in glmnet."""

@@ -193,7 +193,8 @@ class GlmPaths:
         if allowed is None:
             return self.everything, None
         columns = np.flatnonzero(allowed.any(axis=0))
-        if 4 * len(columns) > len(self.everything) and self._shares_hessian(self.everything):
+        # A tall design is used whole once a copy of the columns would take much memory.
+        if 8 * len(columns) > len(self.everything) and self._shares_hessian(self.everything):
             return self.everything, None
         return columns, allowed
 

@@ -41,7 +41,7 @@ class GramPath:
         self.grams: dict[Any, FloatArray] = {}
         self.alphas = np.array([np.inf])
         self.weights: FloatArray = np.zeros((1, width))
-        self.tight = width <= _FEW_COLUMNS or collinear(self.gram(np.float32, sums))
+        self.tight = width <= _FEW_COLUMNS or collinear(self.gram(np.float32, sums)[:: width // 64])
         if self.tight or not charges.factors.all():
             self.gram(np.float64, sums)
         if not charges.factors.all():
