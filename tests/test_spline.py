@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import reference
@@ -305,3 +307,16 @@ def test_training_error_falls_as_freedom_rises(rows, order, periodic, seed):
     assert (np.diff(model.curve_.dof) >= -1e-7).all()
     assert_allclose(model.leverage_.sum(), model.dof_)
     assert_allclose(model.predict(x**3).mean(), y.mean(), atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"adaptive": True}, {"alpha": 1e-12}, {"alpha": 1e30}])
+def test_bands_without_numba_are_the_same(options, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(300, 1)).round(2)
+    y, weights = np.sin(8 / (x[:, 0] + 0.3)) + 0.1 * rng.normal(size=300), rng.uniform(1, 3, 300)
+    model = tk.SplineRegressor(**options).fit(x, y, weights).fitted_.choice.model
+    new = np.vstack([x, rng.uniform(-5, 30, (100, 1))])
+    expected = model.variance(new)
+    monkeypatch.delitem(sys.modules, "numba")
+    monkeypatch.setitem(sys.modules, "tikhon.solvers.spline", None)
+    assert_allclose(model.variance(new), expected, rtol=1e-9)

@@ -1,5 +1,6 @@
 """A smoothing spline, as a polynomial after each knot."""
 
+import sys
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -8,7 +9,11 @@ import numpy as np
 from tikhon.contracts import Model
 from tikhon.errors import InputError
 from tikhon.plain import FloatArray, Matrix
+from tikhon.solvers.cubic_precision import give_of, precision_at
 from tikhon.threads import map_threads, row_blocks
+
+# Python is through this many knots before Numba has loaded.
+_FEW_KNOTS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +59,13 @@ class SplineModel(Model):
 
     def variance(self, x: Matrix) -> FloatArray:
         """The posterior variance, which allows for bias on average over the curve (Wahba)."""
+        flex = np.ones(len(self.knots)) if self.flex is None else self.flex
+        small = len(self.knots) < _FEW_KNOTS and "numba" not in sys.modules
+        if small and self.order == 2 and not self.periodic:
+            gives = flex * give_of(self.penalty)
+            return self.noise / precision_at(x[:, 0], self.knots, self.unit, self.weights, gives)
         from tikhon.solvers.spline import Chain
 
-        flex = np.ones(len(self.knots)) if self.flex is None else self.flex
         y = np.zeros(len(self.knots))
         chain = Chain(self.knots, flex, self.weights, y, self.order, self.unit, self.periodic)
         points = wrapped(x[:, 0], self.unit, self.periodic)

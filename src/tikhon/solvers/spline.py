@@ -15,10 +15,8 @@ import numpy as np
 from tikhon.errors import require_memory
 from tikhon.plain import FloatArray, IntArray
 from tikhon.solvers import cubic, kalman
+from tikhon.solvers.cubic_precision import give_of
 from tikhon.threads import cores, map_threads, row_blocks
-
-# Past these penalties the fit changes no more, and the filters would overflow.
-_LEAST, _MOST = 1e-60, 1e20
 
 
 class Totals(NamedTuple):
@@ -75,7 +73,7 @@ class Chain:
     def solve(self, penalty: float) -> tuple[FloatArray, Others]:
         """The value and ``2 * order - 1`` derivatives just after each knot, and its ``Others``."""
         if self.in_lanes:
-            table = cubic.solve(self.gaps, self.flex, self.weights, self.y, float(_give(penalty)))
+            table = cubic.solve(self.gaps, self.flex, self.weights, self.y, float(give_of(penalty)))
         else:
             table = self._smooth(penalty)[0]
         return table[:, :-2], self._settled(Others(table[:, -2], table[:, -1]), slice(None))
@@ -90,7 +88,7 @@ class Chain:
             precision, total = table[:, -2], table[:, -2] + self.weights
             error = self.weights @ ((self.y - table[:, -1]) * (precision / total)) ** 2
             # The prior is conditioned on the curve's closing, whose chance depends on the penalty.
-            closing = -np.log(_give(penalty)) if self.periodic else 0
+            closing = -np.log(give_of(penalty)) if self.periodic else 0
             return np.array([error, np.sum(self.weights / total), objective, volume + closing])
 
         return Totals(*np.transpose(map_threads(at, penalties, self._work * len(penalties))))
@@ -136,7 +134,7 @@ class Chain:
             return others
         mean = self.y
         if len(self.y) > 1:
-            mean = replace(self, order=self.order - 1).solve(_MOST)[1].mean
+            mean = replace(self, order=self.order - 1).solve(np.inf)[1].mean
         nothing = np.zeros(others.mean.shape)
         return Others(nothing, (nothing.T + mean[knots]).T)
 
@@ -150,7 +148,7 @@ class Chain:
             f"A spline of order {self.order} on {len(self.y):,} knots",
             "Round x to fewer distinct values, or use a lower order.",
         )
-        gives, rule = self.flex * _give(penalty), gauss_rule(self.order)
+        gives, rule = self.flex * give_of(penalty), gauss_rule(self.order)
         return kalman.smooth(self.gaps, gives, self.weights, self.y, rule, self.periodic)
 
     def _lanes(self, gives: FloatArray, slots: IntArray) -> tuple[FloatArray, FloatArray]:
@@ -176,10 +174,6 @@ def gauss_rule(count: int) -> FloatArray:
     return np.column_stack([nodes + 1, weights]) / 2
 
 
-def _give(penalty: float | FloatArray) -> FloatArray:
-    return 1 / np.clip(penalty, _LEAST, _MOST)
-
-
 def _batches(penalties: FloatArray) -> FloatArray:
     batches = -(-len(penalties) // cubic.LANES)
-    return np.resize(_give(penalties), (batches, cubic.LANES))
+    return np.resize(give_of(penalties), (batches, cubic.LANES))
