@@ -96,7 +96,7 @@ class Layout(Plain):
         for j, category in self.categories.items():
             codes, shares = x[:, j].astype(np.intp), category.shares[category.shown]
             block = expanded[:, starts[j] : starts[j] + len(shares)]
-            rows = np.flatnonzero(codes >= category.shown.start)
-            block[rows, codes[rows] - category.shown.start] = 1
+            shown = np.flatnonzero(codes >= category.shown.start)
+            block[shown, codes[shown] - category.shown.start] = 1
             block[codes == UNSEEN] = shares
         return expanded

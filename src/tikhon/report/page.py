@@ -12,8 +12,9 @@ from tikhon.data.table import label
 from tikhon.data.targets import row_weights
 from tikhon.fitting import Dataset
 from tikhon.models.fitted import Fitted
+from tikhon.models.probing import IMPORTANCE_TABLE
 from tikhon.models.summary import show
-from tikhon.plots.influence import IMPORTANCE_TABLE, some_rows
+from tikhon.plots.influence import some_rows
 from tikhon.plots.overview import choice_panels, effect_panels, own_effects, shown_rows
 from tikhon.plots.style import MAX_POINTS
 from tikhon.report import tables
