@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tikhon.catalog import MODELS
 from tikhon.cli.reading import ReadOptions, delimited, open_source, parquet
 from tikhon.cli.reading.source import AS_TEXT
-from tikhon.cli.training import Roles, read_training
+from tikhon.cli.training import Roles, plan_training, read_training
 from tikhon.data.cells import Reading
 from tikhon.data.table import as_table
 from tikhon.errors import InputError
@@ -50,7 +50,7 @@ def write(tmp_path):
 
 def fit(path, roles=None, **options):
     with open_source(str(path), ReadOptions(**options)) as source:
-        training = read_training(source, roles or Roles("y"), None)
+        training = read_training(source, plan_training(source, roles or Roles("y"), None))
     return RIDGE.fit(training.dataset), " ".join(source.notes)
 
 
@@ -461,3 +461,34 @@ def test_row_numbers_without_a_heading(write, size):
 
 def test_cells_wrapped_for_a_spreadsheet(write, size):
     assert_same_model(write(PEOPLE.assign(age=PEOPLE.age.map('="{}"'.format)).to_csv(index=False)))
+
+
+def summed(label, rows=slice(None), how="sum"):
+    cells = PEOPLE[["age", "income", "change", "y"]][rows].agg(how).round(3)
+    return f"{label},{cells.age},{cells.income},,,{cells.change},{cells.y}"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [summed("Total"), *LINES],
+        [*LINES, summed("Total"), summed("Average", how="mean")],
+        [*LINES, summed("Total"), "", "Source: the club,,,,,,", "Notes: none,,,,,,"],
+        [
+            *LINES[:100],
+            summed("North Total", slice(100)),
+            *LINES[100:],
+            summed("Subtotal", slice(100, None)),
+            summed("Grand total"),
+        ],
+    ],
+)
+def test_totals_among_the_data_are_dropped(rows, write, size):
+    assert "of totals or averages" in assert_same_model(write(lines(HEADER, *rows)))
+
+
+@pytest.mark.parametrize("level", ["Total", "Average", "Total loss"])
+@pytest.mark.parametrize("step", [6, 1000])
+def test_a_level_that_sounds_like_a_total_is_kept(level, step, write):
+    frame = PEOPLE.assign(city=PEOPLE.city.mask(PEOPLE.index % step == 3, level))
+    assert_same_model(write(frame.to_csv(index=False)), frame)

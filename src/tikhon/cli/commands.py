@@ -114,6 +114,13 @@ def fit(
     time: Annotated[str | None, _option("COL", "Validate on later rows only.")] = None,
     offset: Offset = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the folds.")] = 0,
+    stream: Annotated[
+        bool | None,
+        typer.Option(help="Read the table a chunk at a time. By default, if it is large."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, _option("ADDRESS", "Have this Dask cluster read and sum Parquet files.")
+    ] = None,
     out: Folder = _FOLDER,
     json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     ignore_case: Annotated[
@@ -132,7 +139,7 @@ def fit(
     from tikhon.cli.training import Roles
 
     roles = Roles(target, features, drop, keep, category, weights, group, time, offset, ignore_case)
-    method = Method(model, task, loss, risk, rule, seed)
+    method = Method(model, task, loss, risk, rule, seed, stream, scheduler)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
     with open_source(data, options) as source:
         fit_source(source, roles, method, out, json)

@@ -14,7 +14,7 @@ from tikhon.cli import verdict
 from tikhon.cli.coefficients import coefficient_table
 from tikhon.cli.reading import Source
 from tikhon.cli.terminal import progress, tell
-from tikhon.cli.training import Roles, read_training
+from tikhon.cli.training import Roles, plan_training, read_training
 from tikhon.cli.writing import MODEL_FILE, csv_text
 from tikhon.errors import InputError, look_up
 from tikhon.fitting import Recipe
@@ -36,6 +36,8 @@ class Method:
     risk: str = "auto"
     rule: str = "min"
     seed: int = 0
+    stream: bool | None = None
+    scheduler: str | None = None
 
     def classify(self) -> bool | None:
         """Whether the target is a class, or None if these options leave that to its values."""
@@ -69,24 +71,26 @@ class Method:
 
 
 def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json: bool) -> None:
+    from tikhon.cli.streamed import read_streamed
     from tikhon.report.page import render
-    from tikhon.studies.assessment import assess_recipe
 
     keep = [source.names[j] for j in roles.several(source, "keep")]
     # Mistyped options are refused before a large file is read.
-    method.recipe(bool(classify := method.classify()), keep)
+    recipe = method.recipe(bool(classify := method.classify()), keep)
     _check_folder(out)
     with progress():
         _log.info("Reading %s", source.label)
-        training = read_training(source, roles, classify)
+        plan = plan_training(source, roles, classify)
+        streamed = read_streamed(source, plan, recipe, method.stream, method.scheduler)
+        training = streamed or read_training(source, plan)
     tell(*source.notes)
     dataset, target = training.dataset, training.columns["target"]
     recipe, notes = method.recipe(training.classify, keep), list(source.notes)
     with progress() as warned:
-        _log.info("Fitting %s rows", f"{len(dataset.table):,}")
-        fitted = recipe.fit(dataset)
+        _log.info("Fitting")
+        fitted = training.fit(recipe)
         _log.info("Measuring the error on held-out rows")
-        assessment = assess_recipe(recipe, dataset)
+        assessment = training.assess(recipe)
         cautions = list(dict.fromkeys(f"Warning: {warning.message}" for warning in warned))
         _log.info("Writing the report")
         name = Path(source.label).name

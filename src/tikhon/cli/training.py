@@ -1,8 +1,9 @@
 """From a file and the user's options to the rows that are fitted."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,12 +13,16 @@ from tikhon.data.cells import Reading, likeness
 from tikhon.data.encoding import MAX_LEVELS
 from tikhon.data.table import Table, spread, text_column
 from tikhon.errors import InputError
-from tikhon.fitting import Dataset
+from tikhon.fitting import Dataset, Recipe
+from tikhon.models.fitted import Fitted
 from tikhon.plain import BoolArray, FloatArray
+
+if TYPE_CHECKING:
+    from tikhon.studies.assessed import Assessment
 
 # Whole numbers from 0 or 1 are taken for class codes up to the first count, and the user is
 # reminded that they might be up to the second.
-_CODES, _PERHAPS_CODES = 5, 12
+_CODES, PERHAPS_CODES = 5, 12
 _ROWS_PER_CLASS = 5
 MAX_CLASSES = 1000
 
@@ -78,14 +83,73 @@ class Training:
     classify: bool
     columns: dict[str, str]
 
+    def fit(self, recipe: Recipe) -> Fitted:
+        return recipe.fit(self.dataset)
+
+    def assess(self, recipe: Recipe) -> "Assessment":
+        from tikhon.studies.assessment import assess_recipe
+
+        return assess_recipe(recipe, self.dataset)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The columns to read: so many predictors, and then the others.
+
+    ``where`` and ``names`` give each special column's place among those and its name, by option.
+    ``classify`` is None where the target's values are to decide.
+    """
+
+    readings: dict[int, Reading]
+    predictors: int
+    where: dict[str, int]
+    names: dict[str, str]
+    classify: bool | None
+    ignore_case: bool
+
+    @property
+    def target_reading(self) -> Reading:
+        return list(self.readings.values())[self.where["target"]]
+
+    def features(self, table: Table) -> Table:
+        return table.select(slice(self.predictors))
+
+    def without_predictors(self) -> "Plan":
+        columns = {option: list(self.readings)[k] for option, k in self.where.items()}
+        readings = {j: self.readings[j] for j in columns.values()}
+        where = {option: list(readings).index(j) for option, j in columns.items()}
+        return replace(self, readings=readings, predictors=0, where=where)
+
+    def complete_rows(self, table: Table, counts: Counter[str]) -> Table:
+        """The rows that lack no target, weight or such. ``counts`` gains what was seen."""
+        kept: BoolArray = np.ones(len(table), dtype=bool)
+        counts["rows"] += len(table)
+        for option, j in self.where.items():
+            lacking = kept & np.isnan(table.values[:, j])
+            counts[option] += int(lacking.sum())
+            kept &= ~lacking
+        if "weights" in self.where:
+            counts["weightless"] += int(np.sum(table.values[kept, self.where["weights"]] == 0))
+        return table if kept.all() else table.take(np.flatnonzero(kept))
+
+    def note_dropped(self, source: Source, counts: Counter[str]) -> None:
+        left = counts["rows"]
+        for option, name in self.names.items():
+            if count := counts[option]:
+                if not (left := left - count):
+                    raise InputError(f"--{option} names {name!r}, which has no values.")
+                rows = f"{count:,} row{'s' * (count > 1)}"
+                source.note(f"Dropped {rows} where {name!r} ({option}) is missing.")
+        if count := counts["weightless"]:
+            source.note(f"Dropped {count:,} row{'s' * (count > 1)} of weight zero.")
+
 
 def read_predictors(source: Source, roles: Roles) -> Table:
     fixed = dict.fromkeys(roles.several(source, "category"), AS_TEXT)
     return source.read(source.settle(roles.predictors(source), fixed))
 
 
-def read_training(source: Source, roles: Roles, classify: bool | None) -> Training:
-    """``classify`` is None where the target's values are to decide."""
+def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
     single, predictors = roles.single(source), roles.predictors(source)
     fixed = dict.fromkeys(roles.several(source, "category"), AS_TEXT)
     fixed |= {single[option]: Reading("number") for option in single.keys() & {"weights", "offset"}}
@@ -98,18 +162,25 @@ def read_training(source: Source, roles: Roles, classify: bool | None) -> Traini
     names = {option: source.names[j] for option, j in single.items()}
     if "time" in single and readings[single["time"]].kind == "category":
         raise InputError(f"--time needs numbers or dates, and {names['time']!r} holds text.")
-    table = _complete_rows(source, source.read(readings), where)
-    table = _with_alike_levels(source, table, merge=roles.ignore_case)
     for option, j in single.items():
         if option != "target" and j not in predictors:
             source.note(f"{names[option]!r} gives the {option}, and is not a predictor.")
-    y, classify = _target(source, table, where["target"], classify)
+    return Plan(readings, len(predictors), where, names, classify, roles.ignore_case)
+
+
+def read_training(source: Source, plan: Plan) -> Training:
+    table, where, counts = source.read(plan.readings), plan.where, Counter[str]()
+    if ends_in_sums(source, table):
+        table = table.take(slice(-1))
+    table = plan.complete_rows(table, counts)
+    plan.note_dropped(source, counts)
+    table = with_alike_levels(source, table, merge=plan.ignore_case)
+    y, classify = read_target(source, table, where["target"], plan.classify)
     given = [
         table.values[:, where[option]] if option in where else None
         for option in ("weights", "group", "time", "offset")
     ]
-    features = table.select(range(len(predictors)))
-    return Training(Dataset(features, y, *given), classify, names)
+    return Training(Dataset(plan.features(table), y, *given), classify, plan.names)
 
 
 def _must_be_text(source: Source, column: int, classify: bool | None) -> bool:
@@ -118,42 +189,27 @@ def _must_be_text(source: Source, column: int, classify: bool | None) -> bool:
         return False
     cells = set(filter(None, map(AS_TEXT.clean, source.head(column)))) - set(source.options.missing)
     if all(map(str.isdigit, cells)) and any(len(cell) > 1 and cell[0] == "0" for cell in cells):
-        return bool(classify) or len(cells) <= _PERHAPS_CODES
+        return bool(classify) or len(cells) <= PERHAPS_CODES
     return bool(classify) and any(likeness(cell).strip("-.0123456789") for cell in cells)
 
 
-def _complete_rows(source: Source, table: Table, where: dict[str, int]) -> Table:
-    """The table without a row of totals, and without rows that lack a target, weight or such."""
-    assert table.names is not None
-    kept: BoolArray = np.ones(len(table), dtype=bool)
-    if _ends_in_sums(table):
-        kept[-1] = False
-        source.note("Dropped the last row: its numbers are the sums of the rows above.")
-    for option, j in where.items():
-        lacking = kept & np.isnan(table.values[:, j])
-        if (count := int(lacking.sum())) == kept.sum():
-            raise InputError(f"--{option} names {table.names[j]!r}, which has no values.")
-        if count:
-            rows = f"{count:,} row{'s' * (count > 1)}"
-            source.note(f"Dropped {rows} where {table.names[j]!r} ({option}) is missing.")
-        kept &= ~lacking
-    if "weights" in where and (count := int(np.sum(table.values[kept, where["weights"]] == 0))):
-        source.note(f"Dropped {count:,} row{'s' * (count > 1)} of weight zero.")
-    return table if kept.all() else table.take(np.flatnonzero(kept))
+def ends_in_sums(source: Source, table: Table, earlier: Sequence[FloatArray] = ()) -> bool:
+    """Whether most numbers of the last row, and at least two, add up several cells above them.
 
-
-def _ends_in_sums(table: Table) -> bool:
-    """Whether most numbers of the last row, and at least two, add up several cells above them."""
+    ``earlier`` are the sums of the chunks before this one. If so, the row is noted as dropped.
+    """
     last, summed = table.values[-1], []
     for j in np.flatnonzero(np.isfinite(last) & (last != 0))[:20].tolist():
         if j not in table.texts and j not in table.dates:
-            above = np.nan_to_num(table.values[:-1, j])
+            above = np.nan_to_num(np.append([sums[j] for sums in earlier], table.values[:-1, j]))
             adds_up = np.isclose(above.sum(), last[j], rtol=1e-6, atol=0)
             summed.append(bool(adds_up and np.count_nonzero(above) > 3))
-    return sum(summed) > max(1, len(summed) / 2)
+    if ends := sum(summed) > max(1, len(summed) / 2):
+        source.note("Dropped the last row: its numbers are the sums of the rows above.")
+    return ends
 
 
-def _with_alike_levels(source: Source, table: Table, merge: bool) -> Table:
+def with_alike_levels(source: Source, table: Table, merge: bool) -> Table:
     """Levels can differ in case on purpose, as genotypes do, so only the user can merge them."""
     assert table.names is not None
     texts = dict(table.texts)
@@ -180,7 +236,7 @@ def _with_alike_levels(source: Source, table: Table, merge: bool) -> Table:
     return replace(table, texts=texts)
 
 
-def _target(source: Source, table: Table, j: int, classify: bool | None) -> tuple[Any, bool]:
+def read_target(source: Source, table: Table, j: int, classify: bool | None) -> tuple[Any, bool]:
     """The target's values, and whether they are classes. Says which they were taken for."""
     assert table.names is not None
     name, values, reading = table.names[j], table.values[:, j], table.readings[j]
@@ -200,7 +256,7 @@ def _target(source: Source, table: Table, j: int, classify: bool | None) -> tupl
             classify = whole and (len(distinct) == 2 or _are_codes(distinct, len(values)))
             if classify:
                 hint = " --task number predicts it as a number."
-            elif whole and len(distinct) <= _PERHAPS_CODES:
+            elif whole and len(distinct) <= PERHAPS_CODES:
                 hint = f" If its {len(distinct)} values are classes, add --task class."
         y = values.astype(bool if reading.truths else np.int64) if classify and whole else values
     if len(distinct) < 2:

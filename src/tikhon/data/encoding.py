@@ -84,7 +84,7 @@ class Encoder(Plain):
             codes, labels = _labelled(table, j, self.readings[j])
             found = map(levels.find, labels)
             x[:, j] = np.array([UNSEEN if code is None else code for code in found])[codes]
-        gaps = _columns_with_gaps(x, _column_sums(x, np.ones(len(table))), self.layout.names)
+        gaps = columns_with_gaps(x, _column_sums(x, np.ones(len(table))), self.layout.names)
         return _fill(x, gaps, self.fills, list(self.layout.flags.values()))
 
     def find(self, names: tuple[str, ...] | None, width: int) -> list[int]:
@@ -122,71 +122,102 @@ class Encoder(Plain):
                 )
 
 
+class Findings:
+    """What is learned of the columns, from a table or from tallies of one that it samples."""
+
+    def __init__(self, table: Table) -> None:
+        width = table.values.shape[1]
+        self.names = names = table.names or (Layout(width).names if table.texts else None)
+        readings = {j: Reading("date") for j in table.dates} | {
+            # Plain numbers need nothing remembered, and a table can have very many of them.
+            j: one
+            for j, one in table.readings.items()
+            if one.kind != "number" or one.missing or one.style == ","
+        }
+        for j, text in table.texts.items():
+            # All labels count, not only these rows', so that every split reads a column alike.
+            if j not in readings:
+                name = names[j] if names else ""
+                readings[j] = (
+                    Reading("category") if text.declared else settle(text.labels, name=name)
+                )
+        self.table, self.readings, self.reasons = table, readings, _numbered(table)
+        self.categories: dict[int, Category] = {}
+        self.missing: dict[int, int] = {}
+        self.gaps: list[int] = []
+
+    def add_levels(
+        self, j: int, column: Table, weights: FloatArray, repeats: IntArray | None = None
+    ) -> IntArray:
+        """Learn a category from a table of it alone, whose rows may repeat. Gives their codes."""
+        assert self.names is not None
+        codes, category = _learn_category(column, 0, self.readings[j], weights)
+        self.categories[j] = category
+        sizes = np.bincount(codes, repeats).astype(np.intp).tolist()
+        counts = dict(zip(category.levels, sizes, strict=True))
+        absent = counts.pop(MISSING_LEVEL, 0)
+        filled = list(counts.values())
+        if reason := _too_empty(sum(filled), absent) or _unusable(self.names[j], filled):
+            self.reasons[j] = reason
+        elif absent:
+            self.missing[j] = absent
+        return codes
+
+    def add_gaps(self, j: int, count: int, rows: int) -> None:
+        self.gaps.append(j)
+        if reason := _too_empty(rows - count, count):
+            self.reasons[j] = reason
+        else:
+            self.missing[j] = count
+
+    def encoder(self, fills: FloatArray) -> Encoder:
+        width, names, readings, reasons = len(fills), self.names, self.readings, self.reasons
+        shown = names or (Layout(width).names if self.gaps else ())
+        used = np.setdiff1d(np.arange(width), list(reasons)) if reasons else np.arange(width)
+        ignored = {shown[j]: reason for j, reason in sorted(reasons.items())}
+        if not len(used):
+            causes = "".join(f" {name!r} is ignored: {reason}." for name, reason in ignored.items())
+            raise InputError(f"There is no column to predict from.{causes}")
+        new = {old: j for j, old in enumerate(used.tolist())} if shown or readings else {}
+        flagged = [j for j in self.gaps if j in new]
+        layout = Layout(
+            len(used) + len(flagged),
+            (*(shown[j] for j in new), *(f"{shown[j]} missing" for j in flagged))
+            if shown
+            else None,
+            {new[j]: self.categories[j] for j in sorted(self.categories) if j in new},
+            tuple(new[j] for j in sorted(readings) if readings[j].kind == "date" and j in new),
+            {len(used) + k: new[j] for k, j in enumerate(flagged)},
+        )
+        return Encoder(
+            width,
+            self.table.names,
+            used,
+            {new[j]: reading for j, reading in readings.items() if j in new},
+            fills[used],
+            ignored,
+            {shown[j]: count for j, count in sorted(self.missing.items())},
+            layout,
+        )
+
+
 def learn_encoding(table: Table, weights: FloatArray) -> tuple[Encoder, Matrix]:
     """The encoder of a training table, and that table encoded."""
-    width = table.values.shape[1]
-    names = table.names or (Layout(width).names if table.texts else None)
-    readings = {j: Reading("date") for j in table.dates} | {
-        # Plain numbers need nothing remembered, and a table can have very many of them.
-        j: one
-        for j, one in table.readings.items()
-        if one.kind != "number" or one.missing or one.style == ","
-    }
-    for j, text in table.texts.items():
-        # All labels count, not only these rows', so that every split reads a column alike.
-        if j not in readings:
-            name = names[j] if names else ""
-            readings[j] = Reading("category") if text.declared else settle(text.labels, name=name)
-    x = _read(table, readings, names)
-    categories, reasons, missing = {}, _numbered(table), {}
-    for j in (j for j, reading in readings.items() if reading.kind == "category"):
-        assert names is not None
-        codes, categories[j] = _learn_category(table, j, readings[j], weights)
-        x[:, j] = codes
-        counts = dict(zip(categories[j].levels, np.bincount(codes).tolist(), strict=True))
-        absent = counts.pop(MISSING_LEVEL, 0)
-        if reason := _unusable(names[j], list(counts.values())):
-            reasons[j] = reason
-        elif absent:
-            missing[j] = absent
-
+    findings = Findings(table)
+    x = _read(table, findings.readings, findings.names)
+    for j, reading in findings.readings.items():
+        if reading.kind == "category":
+            x[:, j] = findings.add_levels(j, table.select([j]), weights)
     fills = _column_sums(x, weights) / weights.sum()
-    gaps = _columns_with_gaps(x, fills, names)
-    for j in gaps:
+    for j in columns_with_gaps(x, fills, findings.names):
         known = ~np.isnan(x[:, j])
+        findings.add_gaps(j, int(np.sum(~known)), len(known))
         if known.any():
             fills[j] = np.average(x[known, j], weights=weights[known])
-            missing[j] = int(np.sum(~known))
-        else:
-            reasons[j] = "it has no values"
-
-    shown = names or (Layout(width).names if gaps else ())
-    used = np.setdiff1d(np.arange(width), list(reasons)) if reasons else np.arange(width)
-    ignored = {shown[j]: reason for j, reason in sorted(reasons.items())}
-    if not len(used):
-        causes = "".join(f" {name!r} is ignored: {reason}." for name, reason in ignored.items())
-        raise InputError(f"There is no column to predict from.{causes}")
-    new = {old: j for j, old in enumerate(used.tolist())} if shown or readings else {}
-    flagged = [j for j in gaps if j in new]
-    layout = Layout(
-        len(used) + len(flagged),
-        (*(shown[j] for j in new), *(f"{shown[j]} missing" for j in flagged)) if shown else None,
-        {new[j]: categories[j] for j in sorted(categories) if j in new},
-        tuple(new[j] for j in sorted(readings) if readings[j].kind == "date" and j in new),
-        {len(used) + k: new[j] for k, j in enumerate(flagged)},
-    )
-    encoder = Encoder(
-        width,
-        table.names,
-        used,
-        {new[j]: reading for j, reading in readings.items() if j in new},
-        fills[used],
-        ignored,
-        {shown[j]: count for j, count in sorted(missing.items())},
-        layout,
-    )
-    flagged = list(layout.flags.values())
-    return encoder, _fill(x[:, used] if reasons else x, flagged, encoder.fills, flagged)
+    encoder = findings.encoder(fills)
+    flagged = list(encoder.layout.flags.values())
+    x = x[:, encoder.used] if encoder.ignored else x
+    return encoder, _fill(x, flagged, encoder.fills, flagged)
 
 
 def _read(table: Table, readings: dict[int, Reading], names: tuple[str, ...] | None) -> Matrix:
@@ -237,11 +268,16 @@ def _numbered(table: Table) -> dict[int, str]:
     return reasons
 
 
+def _too_empty(filled: int, missing: int) -> str | None:
+    """A lone cell, such as a remark beside the table, says nothing about any other row."""
+    if filled == 1 and missing > _FEW:
+        return "it has a value in only one row"
+    return None if filled else "it has no values"
+
+
 def _unusable(name: str, counts: list[int]) -> str | None:
     """Why a category with so many rows in each level can't be used, if it can't."""
     count, rows, single = len(counts), sum(counts), counts.count(1)
-    if not count:
-        return "it has no values"
     # A level that occurs once says nothing about any other row.
     if single > max(_FEW, rows / 2):
         return f"it looks like an identifier, with {count:,} distinct values in {rows:,} rows"
@@ -258,7 +294,7 @@ def _column_sums(x: Matrix, weights: FloatArray) -> FloatArray:
         return weights @ x
 
 
-def _columns_with_gaps(x: Matrix, sums: FloatArray, names: tuple[str, ...] | None) -> list[int]:
+def columns_with_gaps(x: Matrix, sums: FloatArray, names: tuple[str, ...] | None) -> list[int]:
     """The columns with missing cells, told from their sums; an infinite cell is an error."""
     suspects: list[int] = np.flatnonzero(~np.isfinite(sums)).tolist()
     if suspects and is_sparse(x):

@@ -44,8 +44,12 @@ class Table:
 
     @classmethod
     def of(cls, columns: Sequence[Column], names: tuple[str, ...] | None) -> "Table":
+        values = np.empty((len(columns[0][0]) if columns else 0, len(columns)), order="F")
+        # Unlike np.array, these copies let other threads run.
+        for j, (column, _) in enumerate(columns):
+            values[:, j] = column
         return cls(
-            np.array([values for values, _ in columns], dtype=np.float64).T,
+            values,
             names,
             {j: kind for j, (_, kind) in enumerate(columns) if isinstance(kind, Text)},
             frozenset(j for j, (_, kind) in enumerate(columns) if kind == "date"),
@@ -57,11 +61,14 @@ class Table:
     def take(self, rows: Rows) -> "Table":
         return replace(self, values=self.values[rows])
 
-    def select(self, columns: Sequence[int]) -> "Table":
-        if list(columns) == list(range(self.values.shape[1])):
+    def select(self, which: Sequence[int] | slice) -> "Table":
+        """Some of the columns. A slice of them is not copied."""
+        every = range(self.values.shape[1])
+        columns = every[which] if isinstance(which, slice) else which
+        if list(columns) == list(every):
             return self
         return Table(
-            self.values[:, columns],
+            self.values[:, which],
             self.names and tuple(self.names[old] for old in columns),
             {new: self.texts[old] for new, old in enumerate(columns) if old in self.texts},
             frozenset(new for new, old in enumerate(columns) if old in self.dates),
@@ -127,7 +134,7 @@ def as_table(data: Any) -> Table:
 def unmasked(data: Any) -> np.ndarray[Any, Any]:
     """An array, in which the hidden cells of a masked one are missing."""
     if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
-        return data.astype(np.float64 if data.dtype.kind in "biuf" else object).filled(np.nan)
+        return np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
     return np.asarray(data)
 
 
@@ -184,6 +191,8 @@ def _names(given: Sequence[Any]) -> tuple[str, ...] | None:
 
 
 def _from_frame(data: Any) -> Table:
+    if hasattr(type(data), "to_delayed"):
+        raise InputError("This needs all rows at once, and X is a Dask frame. Call X.compute().")
     # Narwhals takes a few times longer over a pandas column, and can't look into one of objects.
     if hasattr(data, "iloc"):
         names = _names(data.columns.tolist())

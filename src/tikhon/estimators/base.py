@@ -32,7 +32,9 @@ class Estimator(BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments untouched, as scikit-learn requires."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def recipe(self) -> Recipe:
         """These arguments as the core takes them."""
@@ -60,6 +62,7 @@ class Estimator(BaseEstimator):
         ----------
         X : array, sparse matrix (linear models) or frame
             A frame may have text, category, boolean and date columns. Cells may be missing.
+            Linear, subset, series and additive regressors also take a Dask array or frame.
         y : array
         sample_weight : array, optional
             Relative weights. A zero weight deletes its row.
@@ -71,11 +74,21 @@ class Estimator(BaseEstimator):
             The logarithm of each row's exposure, for Poisson and gamma losses.
         """
         recipe = self.recipe()
+        if _in_dask(X):
+            from tikhon.streaming.cluster import fit_collections
+
+            data = Dataset(X, y, sample_weight, groups, time, offset)
+            return self._adopt(recipe, fit_collections(recipe, data))
         data = Dataset(self._table(X), self._target(y), sample_weight, groups, time, offset)
         return self._adopt(recipe, recipe.fit(data))
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray[Any, Any]:
-        """The expected target, or the likeliest class, of each row."""
+        """The expected target, or the likeliest class, of each row. For Dask X it is lazy too."""
+        if _in_dask(X) and offset is None:
+            from tikhon.streaming.cluster import predict_collection
+
+            check_is_fitted(self)
+            return predict_collection(self.fitted_, X)
         link = self._link(X, offset)
         return self.fitted_.predictions(link)
 
@@ -123,7 +136,7 @@ class Estimator(BaseEstimator):
     def _table(self, X: Any) -> Table:
         plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"
         if not (plain or is_frame(X) or isinstance(X, Table)):
-            if isinstance(X, dict):
+            if type(X) is dict:
                 raise InputError("X is a dict. Make it a frame, as with pandas.DataFrame(X).")
             X = check_array(
                 unmasked(X) if isinstance(X, np.ma.MaskedArray) else X,
@@ -137,7 +150,7 @@ class Estimator(BaseEstimator):
     def _new_table(self, X: Any) -> Table:
         if not hasattr(self, "fitted_"):
             check_is_fitted(self)
-        table = self._table(X)
+        table = self._table(X.compute() if _in_dask(X) else X)
         width = table.values.shape[1]
         if table.names is None and width != self.n_features_in_:
             raise InputError(
@@ -167,6 +180,10 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = self.family_type.takes_sparse
         tags.target_tags.multi_output = self.family_type.many_targets and not self._classifies
         return tags
+
+
+def _in_dask(X: Any) -> bool:
+    return hasattr(type(X), "to_delayed")
 
 
 class Regression(RegressorMixin, Estimator):

@@ -56,14 +56,15 @@ class _SummedProblem(Problem):
 
     def __init__(self, summing: AdditiveSums, sums: Equations) -> None:
         self.sample, self.quadratic, self.base = summing.drawn.sample, True, summing.base
-        self._first = Working(np.empty(0), np.empty(0), [sums])
         self.prior = Prior(summing.basis, sums, summing.drawn.wishes.kept)
+        self.first = self._reduced(Working(np.empty(0), np.empty(0), [sums]))
 
 
 class _SummedPath(AdditivePath):
     def basis_weights(self, knobs: Knobs) -> FloatArray:
         """The basis functions' weights, with a column for each candidate."""
         coef = np.concatenate([self._coef(alpha) for alpha in knobs["alpha"]])
+        self._guides.clear()  # Every fold's factorizations together would outgrow the sums.
         return self.problem.prior.to_basis(coef.T)
 
     def train(self, knobs: Knobs) -> FloatArray:

@@ -121,13 +121,13 @@ class RidgePath(SpectralPath, LinearPath):
         uncertainty = None
         # On wide data the band would be mostly prior, and as large to store as the data.
         if self.tall:
-            noise = self.noise_variance(knob) / len(self.sample)
+            noise = self.noise_variance(knob) / self.sample.count
             uncertainty = Uncertainty(
                 mean,
                 spectrum.coefficients(np.eye(len(kept))),
                 self.per_target(kept * noise),
                 self.per_target(noise),
-                exact=bool(len(kept) == len(mean) < len(self.sample) - 1 and (kept == 1).all()),
+                exact=bool(len(kept) == len(mean) < self.sample.count - 1 and (kept == 1).all()),
             )
         intercept = self.per_target(self.target_mean - mean @ coef)
         return LinearModel(self.terms.design, self.per_target(coef), intercept, uncertainty)

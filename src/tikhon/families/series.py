@@ -1,16 +1,18 @@
 """Polynomials, trigonometric polynomials and local basis function networks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from tikhon.bases.basis import check_length
-from tikhon.contracts import Axis, Family, KnobValues, Path, grid, ladder
+from tikhon.contracts import Axis, Family, KnobValues, Selector, Summing, grid, ladder
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
 from tikhon.families.designs import numeric_part
+from tikhon.families.least_squares_sums import LeastSquaresSums
 from tikhon.families.sequences import SEQUENCES, Centres
 from tikhon.families.series_path import SeriesPath
 from tikhon.plain import FloatArray, Knobs, Rows
@@ -19,6 +21,10 @@ from tikhon.risk.estimates import LeaveOneOut, Scores
 T = TypeVar("T")
 
 _PER_DECADE = 4
+# A streamed network's width is chosen on about this many rows.
+_PILOT_ROWS = 10_000
+# Moments keep half the digits that rows do, so terms count as dependent sooner.
+_MAX_SUMMED_GROWTH = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +37,13 @@ class Series(Family):
     standardize: bool = True
 
     name = "series"
+    streams = True
 
     @property
     def one_column(self) -> bool:  # type: ignore[override]
         return self.basis != "rbf"
 
-    def path(self, sample: Sample) -> Path:
+    def path(self, sample: Sample) -> "TermsPath":
         kind = look_up("series basis", self.basis, SEQUENCES)
         check_length("period", self.period)
         for argument, owner in (("period", "trigonometric"), ("width", "rbf")):
@@ -48,6 +55,18 @@ class Series(Family):
         return (RadialPath if kind is Centres else TermsPath)(
             self, sample, sequence, self.standardize
         )
+
+    def summing(self, sample: Sample, selector: Selector) -> Summing:
+        """One design holds every number of terms, but each width would need its own."""
+        family = self
+        if self.basis == "rbf" and (self.width is None or np.size(self.width) > 1):
+            pilot = sample.take(slice(None, None, len(sample) // _PILOT_ROWS + 1))
+            family = replace(self, width=self.choose(pilot, selector)[0].knob["width"])
+        path = family.path(sample)
+        path.sequence.max_growth = _MAX_SUMMED_GROWTH
+        most = {axis.name: axis.values[-1] for axis in path.axes()}
+        path_on = partial(type(path), family, sequence=path.sequence, standardize=self.standardize)
+        return LeastSquaresSums(sample, path.design(grid(**most)), path_on)
 
 
 class GuardedLeaveOneOut(LeaveOneOut):

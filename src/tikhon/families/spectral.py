@@ -49,7 +49,7 @@ class SpectralPath(Path):
 
     def automatic_alphas(self) -> Axis:
         """From flattening the strongest component to sparing the weakest."""
-        spectrum, count = self.factorized(np.inf)[0], len(self.sample)
+        spectrum, count = self.factorized(np.inf)[0], self.sample.count
         roughness = spectrum.roughness
         if not roughness.any():
             return Axis("alpha", np.ones(1))
@@ -78,7 +78,7 @@ class SpectralPath(Path):
         return 1 + np.sum(self._spectrum(knobs).kept(knobs["alpha"]) ** (1 + squared), axis=0)
 
     def reml(self, knobs: Knobs) -> FloatArray:
-        spectrum, count = self._spectrum(knobs), len(self.sample)
+        spectrum, count = self._spectrum(knobs), self.sample.count
         shrinkage, penalized = spectrum.shrinkage(knobs["alpha"]), spectrum.roughness > 0
         objective = np.maximum(spectrum.rest + shrinkage.T @ spectrum.scores**2, 1e-300)
         with np.errstate(divide="ignore"):
@@ -146,7 +146,7 @@ class SpectralPath(Path):
 
     def noise_variance(self, knob: Knobs) -> FloatArray:
         """The unbiased estimate for each target, given its own alpha."""
-        alphas, count = np.atleast_1d(knob["alpha"]), len(self.sample)
+        alphas, count = np.atleast_1d(knob["alpha"]), self.sample.count
         spectrum = self.factorized(alphas.min())[0]
         shrinkage = spectrum.shrinkage(alphas)
         error = spectrum.rest + np.sum((shrinkage * spectrum.scores) ** 2, axis=0)

@@ -17,6 +17,7 @@ from tikhon.contracts import (
     Path,
     Selector,
     Split,
+    Summing,
     Validation,
 )
 from tikhon.data.moments import moments
@@ -24,6 +25,7 @@ from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.families.designs import design_for
 from tikhon.families.fold_moments import FoldMoments
+from tikhon.families.least_squares_sums import LeastSquaresSums
 from tikhon.models.design import Design
 from tikhon.models.subset import SubsetModel
 from tikhon.plain import BoolArray, Columns, FloatArray, IntArray, Knobs, Matrix
@@ -54,6 +56,7 @@ class Subset(Family):
 
     name = "subset"
     takes_sparse = True
+    streams = True
 
     def path(self, sample: Sample) -> "SubsetPath":
         if not (isinstance(self.effort, Real) and 0 <= self.effort < np.inf):
@@ -70,9 +73,16 @@ class Subset(Family):
     def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
         path = self.path(sample)
         choice, held_out = selector.select(path)
-        assert isinstance(choice.model, SubsetModel)
-        model = replace(choice.model, by_size=path.table(choice.curve.knob, choice.curve.risk))
-        return replace(choice, model=model), held_out
+        return path.with_table(choice), held_out
+
+    def summing(self, sample: Sample, selector: Selector) -> Summing:
+        path = self.path(sample)
+        return _SubsetSums(sample, path.design, path.same_design)
+
+
+class _SubsetSums(LeastSquaresSums):
+    def finished(self, path: Any, choice: Choice) -> Choice:
+        return path.with_table(choice)
 
 
 class SubsetPath(Path):
@@ -176,6 +186,11 @@ class SubsetPath(Path):
     def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
         return {"coef_path": self.design.restate_coef(self._weights(self.fits(knobs))[0]).T}
 
+    def with_table(self, choice: Choice) -> Choice:
+        assert isinstance(choice.model, SubsetModel)
+        model = replace(choice.model, by_size=self.table(choice.curve.knob, choice.curve.risk))
+        return replace(choice, model=model)
+
     def table(self, knobs: Knobs, risk: FloatArray) -> Columns:
         names, layout = self.design.column_names, self.design.layout
         units = [names[first] for first in self.edges[:-1].tolist()]
@@ -184,7 +199,7 @@ class SubsetPath(Path):
                 units[unit] = layout.names[label]
         return {
             "size": np.array(knobs["size"]),
-            "residual sum of squares": self.train(knobs) * len(self.sample),
+            "residual sum of squares": self.train(knobs) * self.sample.count,
             "risk": risk,
             "proven": np.isin(knobs["size"], list(self.subsets.proven)),
             "members": [

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,10 @@ from tikhon.threads import row_blocks
 
 # Raw monomials that cancel by more than this leave a spreadsheet under eleven digits.
 _CANCELLATION = 1e4
+
+
+class Evaluated(np.ndarray[Any, Any]):
+    """Rows that hold a design's own columns already, in place of encoded ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +55,7 @@ class Design(Plain):
         return self.layout.sources
 
     def matrix(self, x: Matrix) -> Matrix:
-        return self.layout.expand(x)
+        return np.asarray(x) if isinstance(x, Evaluated) else self.layout.expand(x)
 
     def factors(self, encoded: FloatArray) -> FloatArray:
         """A penalty factor for each design column, from one for each encoded column."""
@@ -113,6 +118,8 @@ class Expansion(Design):
 
     def matrix(self, x: Matrix) -> Matrix:
         rows, lead = x.shape[0], len(self.indicators)
+        if isinstance(x, Evaluated):
+            return np.asarray(x)[:, : lead + self.count]
         blocks = row_blocks(rows, self.count)
         if len(blocks) == 1 and not lead:
             return terms_at(self.basis, x)

@@ -16,7 +16,7 @@ from tikhon.contracts import Family, Split
 from tikhon.data import targets
 from tikhon.data.copies import copied_rows
 from tikhon.data.sample import Sample
-from tikhon.data.table import Table, as_table
+from tikhon.data.table import Table, as_table, unmasked
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Prepared, Recipe
 from tikhon.losses import Hinge, Loss, Multinomial
@@ -136,7 +136,7 @@ def _length(x: Any) -> int:
 
 
 def _flat(y: Any) -> Any:
-    y = np.asarray(y)
+    y = unmasked(y)
     return y[:, 0] if y.shape[1:] == (1,) else y
 
 
@@ -194,7 +194,7 @@ def _cross_validate(
                 f"Fold {len(folds) + 1} could not be fitted, and counts as the baseline: {result}"
             )
             result = None, None
-        folds.append(_scored(judged, split, rows[split.test], *result))
+        folds.append(scored(judged, split, rows[split.test], *result))
     if notes:
         # A fault of the data or the arguments, and not of a small fold, is raised by this fit.
         everything = np.arange(len(rows))
@@ -267,7 +267,7 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     model, x = procedure.fit(data), procedure.take(test.table, rows)
     offset = None if sample.offset is None else sample.offset[split.test]
     forecast = procedure.forecast(model, x, offset, isinstance(sample.loss, Hinge))
-    fold = _scored(checked, split, rows, forecast, procedure.selected(model, data.table))
+    fold = scored(checked, split, rows, forecast, procedure.selected(model, data.table))
     return Assessment("a test set", sample.loss, [fold], checked.classes)
 
 
@@ -301,7 +301,7 @@ def _try_split(
     return forecast, procedure.selected(model, train.table)
 
 
-def _scored(
+def scored(
     checked: Prepared,
     split: Split,
     rows: IntArray,

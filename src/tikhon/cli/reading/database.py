@@ -31,6 +31,6 @@ class Database:
         # An absolute path is never a URL, and an escaped one never a pattern.
         parameters["path"] = glob.escape(str(path.absolute()))
         try:
-            return self.connection.execute(query, parameters).fetchnumpy()
+            return self.connection.sql(query, params=parameters).fetchnumpy()
         except duckdb.Error as error:
             raise InputError(f"{path} can't be read. {str(error).splitlines()[0]}") from error

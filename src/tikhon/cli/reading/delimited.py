@@ -28,6 +28,7 @@ from tikhon.errors import InputError
 HEAD_CHARACTERS = 2**18
 BLOCK_CHARACTERS = 2**24
 _HEAD_LINES = 100
+_USUAL_COMPRESSION = 3
 _SEPARATORS = ("\t", ";", ",", "|")
 # A quote that stays open for longer is a stray one, such as an inch mark.
 _LONGEST_CELL_LINES = 1000
@@ -57,6 +58,11 @@ class Delimited(Grid):
             else:
                 regular = self._regular_block(text, line, readings, last)
                 yield regular or self.block(self._rows(text, line), readings, last)
+
+    def cells(self, columns: int) -> float:
+        size = self.path.stat().st_size * (_USUAL_COMPRESSION if self.compressed else 1)
+        text = next(self._texts())[1]
+        return size / len(text) * (text.count("\n") + 1) * columns
 
     def _open(self, errors: str = "strict") -> IO[str]:
         encoding = self.options.encoding or "utf-8-sig"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +19,9 @@ _DATE = re.compile(r"DATE|TIMESTAMP[A-Z_ ]*")
 
 
 class Parquet(Source):
+    _span: tuple[int, int] | None = None
+    """The rows of its one file that a piece is confined to."""
+
     def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
         super().__init__(label, options)
         self.database, self.root = Database(), path
@@ -37,8 +41,22 @@ class Parquet(Source):
     def blocks(self, readings: Readings) -> Iterator[Block]:
         for file in self.files:
             types = self._types(file)
-            for start, stop in self._ranges(file, max(BLOCK_CELLS // len(readings), 1)):
+            for start, stop in [self._span] if self._span else self._ranges(file, len(readings)):
                 yield self._block(file, types, readings, start, stop)
+
+    def cells(self, columns: int) -> float:
+        spans = (span for file in self.files for span in self._ranges(file, columns))
+        return columns * sum(stop - start for start, stop in spans)
+
+    def pieces(self, columns: int) -> list[Source]:
+        pieces: list[Source] = []
+        for file in self.files:
+            for span in self._ranges(file, columns):
+                pieces.append(piece := copy(self))
+                vars(piece).pop("_head", None)
+                piece.database, piece._span = Database(), span
+                piece.root, piece.files = self.root.absolute(), [file.absolute()]
+        return pieces
 
     @cached_property
     def _head(self) -> Block:
@@ -54,8 +72,9 @@ class Parquet(Source):
             raise InputError(f"{file} has columns whose names differ only in padding. Rename one.")
         return types
 
-    def _ranges(self, file: Path, most: int) -> Iterator[tuple[int, int]]:
-        """Runs of at most so many rows, which end where row groups do if they can."""
+    def _ranges(self, file: Path, columns: int) -> Iterator[tuple[int, int]]:
+        """The blocks' rows, for so many columns. They end where row groups do if they can."""
+        most = max(BLOCK_CELLS // columns, 1)
         query = (
             "SELECT any_value(row_group_num_rows) AS size FROM parquet_metadata($path) "
             "GROUP BY row_group_id ORDER BY row_group_id"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tikhon.cli.reading.totals import total_rows
 from tikhon.data.cells import CellError, Reading, is_value, names_codes, settle
 from tikhon.data.encoding import Spellings
 from tikhon.data.numerals import any_number
@@ -100,6 +101,14 @@ class Source(ABC):
     def head(self, column: int) -> Sequence[str]:
         """The first cells of a column that is not ``typed``."""
 
+    def cells(self, columns: int) -> float:
+        """Roughly how many cells so many columns hold; 0 for a format that is read whole anyway."""
+        return 0
+
+    def pieces(self, columns: int) -> list["Source"]:
+        """The rows, as sources that other processes can read so many columns of."""
+        raise InputError(f"Only Parquet can be read by a cluster, and {self.label} is not Parquet.")
+
     def note(self, sentence: str) -> None:
         self.notes[sentence] = None
 
@@ -168,7 +177,14 @@ class Source(ABC):
     def read(self, readings: Readings) -> Table:
         if not (tables := list(self.chunks(readings))):
             raise InputError(f"{self.label} has column names but no rows.")
-        return stack(tables)
+        totals = total_rows(table := stack(tables))
+        if not (count := int(totals.sum())):
+            return table
+        self.note(
+            f"Dropped {count:,} row{'s' * (count > 1)} of totals or averages of other rows, first "
+            f"in row {totals.argmax() + 1:,} of the data."
+        )
+        return table.take(np.flatnonzero(~totals))
 
     def _reading(self, j: int, cells: Sequence[str], expected: Reading | None) -> Reading:
         missing = tuple(

@@ -1,0 +1,117 @@
+"""A table that comes in chunks."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tikhon.data import targets
+from tikhon.data.table import Table, as_table
+from tikhon.errors import InputError
+from tikhon.fitting import Dataset
+from tikhon.plain import FloatArray, IntArray
+from tikhon.risk.hashed import group_keys, refuse_both
+
+S = TypeVar("S")
+
+progress = logging.getLogger("tikhon")
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Checked rows of nonzero weight. ``numbers`` count such rows from the table's start.
+
+    ``groups`` are keys, and ``time`` is in numbers or days: both mean the same in every chunk.
+    """
+
+    table: Table
+    y: FloatArray
+    weights: FloatArray
+    numbers: IntArray
+    groups: IntArray | None
+    time: FloatArray | None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: IntArray) -> "Chunk":
+        table, *arrays = vars(self).values()
+        return Chunk(table.take(rows), *(None if one is None else one[rows] for one in arrays))  # type: ignore[arg-type]
+
+
+class Stream(ABC):
+    """Rows that can be gone through any number of times, always in the same order."""
+
+    @abstractmethod
+    def total(self, function: Callable[[Chunk], S]) -> S | None:
+        """The function's results for all chunks, merged with ``+``. None if there is no row."""
+
+
+class Local(Stream):
+    """Chunks that this process reads. The next is read while the last is worked on."""
+
+    def __init__(self, read: Callable[[], Iterator[Dataset]]) -> None:
+        self.read = read
+
+    def total(self, function: Callable[[Chunk], S]) -> S | None:
+        return total_of(function, _ahead(self.read()), 0)
+
+
+def total_of(function: Callable[[Chunk], S], parts: Iterable[Dataset], first: int) -> S | None:
+    """``Stream.total`` over some consecutive parts, which begin with row number ``first``."""
+    total = None
+    for part in parts:
+        if count := rows_of_weight(part.weights, len(part.table)):
+            total = merged(total, function(_checked(part, first)))
+            first += count
+            progress.info("Read %s rows", f"{first:,}")
+    return total
+
+
+def merged(*totals: Any) -> Any:
+    known = [total for total in totals if total is not None]
+    return sum(known[1:], known[0]) if known else None
+
+
+def rows_of_weight(weights: Any, rows: int) -> int:
+    """How many of so many rows are not deleted by a weight of zero."""
+    if weights is None:
+        return rows
+    return int(np.count_nonzero(targets.numbers("sample_weight", weights, rows)))
+
+
+def _checked(part: Dataset, first: int) -> Chunk:
+    rows = len(part.table)
+    refuse_both(part.groups, part.time)
+    weights = targets.row_weights(part.weights, rows)
+    if part.weights is not None:
+        # Relative to each chunk's largest, weights would not compare across chunks.
+        weights = targets.numbers("sample_weight", part.weights, rows)
+    chunk = Chunk(
+        part.table,
+        targets.numbers("y", part.y, rows, many=True),
+        weights,
+        first - 1 + np.cumsum(weights > 0),
+        None if part.groups is None else group_keys(part.groups, rows),
+        None if part.time is None else _times(part.time, rows),
+    )
+    return chunk if weights.all() else chunk.take(np.flatnonzero(weights))
+
+
+def _times(time: Any, rows: int) -> FloatArray:
+    table = as_table(time.to_frame() if hasattr(time, "to_frame") else time)
+    if table.texts:
+        raise InputError("In a streamed fit, time must hold numbers or dates, and not text.")
+    return targets.numbers("time", table.values[:, 0], rows)
+
+
+def _ahead(parts: Iterator[Dataset]) -> Iterator[Dataset]:
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, parts, None)
+        while (part := coming.result()) is not None:
+            coming = reader.submit(next, parts, None)
+            yield part

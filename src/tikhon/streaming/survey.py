@@ -1,0 +1,142 @@
+"""The first pass: what the columns hold, and a sample of the rows.
+
+For a table of plain numbers it also gathers the folds' moments, which spares a linear model the
+second pass.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tikhon.data.encoding import MAX_LEVELS, Encoder, Findings, columns_with_gaps
+from tikhon.data.moments import moments
+from tikhon.data.table import Table, Text, spread, stack
+from tikhon.plain import FloatArray, IntArray
+from tikhon.risk.hashed import PERIOD_ROWS, drawn
+from tikhon.streaming.cells import Cells, Dealer
+from tikhon.streaming.stream import Chunk
+
+DRAWN_ROWS = 50_000
+_DRAWN_VALUES = 2**22
+# Moments that may go unused are not gathered beyond this many numbers.
+_MOMENT_VALUES = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """The rows and the weight of each label of a text column. None stands for a missing cell."""
+
+    rows: Counter[str | None]
+    weights: Counter[str | None]
+
+    @classmethod
+    def of(cls, codes: FloatArray, text: Text, weights: FloatArray) -> "Tally":
+        labels = (*text.labels, None)
+        places = np.nan_to_num(codes, nan=len(text.labels)).astype(np.intp)
+        sums = np.bincount(places).tolist(), np.bincount(places, weights).tolist()
+        return cls(*(+Counter(dict(zip(labels, one, strict=False))) for one in sums))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        # Past the limit the column is of no use, and counting on would fill the memory.
+        if len(self.rows) > MAX_LEVELS + 1:
+            return self
+        return Tally(self.rows + other.rows, self.weights + other.weights)
+
+    def column(self) -> tuple[Table, FloatArray, IntArray]:
+        """A table with one row for each label, and those rows' weights and repeats."""
+        codes = np.where([label is None for label in self.rows], np.nan, range(len(self.rows)))
+        text = Text(tuple(label or "" for label in self.rows))
+        weights = np.array([self.weights[label] for label in self.rows])
+        return Table.of([(codes, text)], None), weights, np.array(list(self.rows.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What some consecutive rows hold. The last of them is row number ``end - 1``.
+
+    For each column, ``sums`` has three rows: the weighted sum of its known cells, their weight,
+    and the number of its missing cells. ``low`` and ``high`` end with the targets' range.
+    """
+
+    end: int
+    sums: FloatArray
+    low: FloatArray
+    high: FloatArray
+    tallies: dict[int, Tally]
+    pieces: list[Chunk]
+    cells: Cells | None
+    seed: int
+
+    def __add__(self, later: "Survey") -> "Survey":
+        pieces = self.pieces + later.pieces
+        if sum(map(len, pieces)) > 2 * _sample_size(pieces[0]):
+            pieces = [_thinned(piece, later.end, self.seed) for piece in pieces]
+        return Survey(
+            later.end,
+            self.sums + later.sums,
+            np.fmin(self.low, later.low),
+            np.fmax(self.high, later.high),
+            {j: tally + later.tallies[j] for j, tally in self.tallies.items()},
+            pieces,
+            self.cells + later.cells if self.cells and later.cells else None,
+            self.seed,
+        )
+
+    @cached_property
+    def sample(self) -> Chunk:
+        """The same rows however the table was cut into chunks: all, if it is small."""
+        pieces = [vars(_thinned(piece, self.end, self.seed)).values() for piece in self.pieces]
+        tables, *arrays = zip(*pieces, strict=True)
+        joined = (None if parts[0] is None else np.concatenate(parts) for parts in arrays)
+        return Chunk(stack(tables), *joined)  # type: ignore[arg-type]
+
+    def encoder(self) -> Encoder:
+        findings = Findings(self.sample.table)
+        for j, tally in self.tallies.items():
+            findings.add_levels(j, *tally.column())
+        totals, weights, gaps = self.sums
+        for j in np.flatnonzero(gaps).tolist():
+            if j not in self.tallies:
+                findings.add_gaps(j, int(gaps[j]), self.end)
+        return findings.encoder(totals / np.where(weights > 0, weights, 1))
+
+
+def survey(dealer: Dealer, chunk: Chunk) -> Survey:
+    table, weights = chunk.table, chunk.weights
+    x, y = table.values, chunk.y.reshape(len(chunk), -1)
+    low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+    sums = np.zeros((3, x.shape[1]))
+    sums[0], sums[1] = np.einsum("i,ij->j", weights, x), weights.sum()
+    for j in columns_with_gaps(x, sums[0], table.names):
+        known = ~np.isnan(x[:, j])
+        sums[:, j] = weights[known] @ x[known, j], weights[known].sum(), np.sum(~known)
+    small = dealer.folds.folds * x.shape[1] ** 2 <= _MOMENT_VALUES
+    plain = small and not (table.texts or sums[2].any()) and chunk.time is None
+    end = int(chunk.numbers[-1]) + 1
+    return Survey(
+        end,
+        sums,
+        np.append(low, y.min(axis=0)),
+        np.append(high, y.max(axis=0)),
+        {j: Tally.of(x[:, j], text, weights) for j, text in table.texts.items()},
+        [_thinned(chunk, end, dealer.seed)],
+        dealer.cells(moments, x.shape[1] ** 2, None, chunk) if plain else None,
+        dealer.seed,
+    )
+
+
+def _sample_size(chunk: Chunk) -> int:
+    return min(max(_DRAWN_VALUES // chunk.table.values.shape[1], PERIOD_ROWS), DRAWN_ROWS)
+
+
+def _thinned(chunk: Chunk, rows: int, seed: int) -> Chunk:
+    """The rows that a sample of a table of so many rows takes, with only their own labels."""
+    chunk = chunk.take(np.flatnonzero(drawn(chunk.numbers, _sample_size(chunk), rows, seed)))
+    values, texts = chunk.table.values, {}
+    for j, text in chunk.table.texts.items():
+        present = np.isin(np.arange(len(text.labels)), values[:, j])
+        values[:, j] = spread(np.cumsum(present) - 1, values[:, j])
+        texts[j] = replace(text, labels=tuple(text.labels[k] for k in np.flatnonzero(present)))
+    return replace(chunk, table=replace(chunk.table, texts=texts))
