@@ -82,7 +82,7 @@ def test_leave_one_out_equals_refitting(shape, keep):
     assert_allclose(quick, plain, rtol=1e-7)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, (1100, 4)])
 @pytest.mark.parametrize(
     "splitter",
     [
@@ -100,14 +100,14 @@ def test_resampling_equals_refitting(shape, splitter):
 
 
 def test_one_huge_cell_leaves_the_other_folds_their_digits():
-    x, y = linear_data(200, 4)
+    x, y = linear_data(600, 4)
     x[7, 1] = 999999999
-    model = tk.LinearRegressor(ALPHAS, risk=folds(200)).fit(x, y)
-    for fold, split in enumerate(folds(200)):
+    model = tk.LinearRegressor(ALPHAS, risk=folds(600)).fit(x, y)
+    for fold, split in enumerate(folds(600)):
         assert_allclose(model.curve_.folds[:, fold], refitted_risk(model, x, y, [split]), rtol=1e-7)
 
 
-@pytest.mark.parametrize("shape", [(80, 5), (20, 50)])
+@pytest.mark.parametrize("shape", [(80, 5), (600, 5), (20, 50)])
 @pytest.mark.parametrize("risk", ["loo", "gcv", "reml", 5])
 def test_each_target_gets_its_own_alpha(shape, risk):
     x, y = linear_data(*shape)
@@ -125,7 +125,7 @@ def test_each_target_gets_its_own_alpha(shape, risk):
 @pytest.mark.parametrize("risk", ["loo", "gcv", 5])
 @pytest.mark.parametrize("alpha", [[0, 1e-15, 1e-8, 1], None])
 def test_noise_free_data_gets_least_squares(risk, alpha):
-    x, y = linear_data(60, 5, noise=0)
+    x, y = linear_data(600, 5, noise=0)
     model = tk.LinearRegressor(alpha, risk=risk).fit(x, y)
     assert_allclose(model.predict(x), y, atol=1e-10)
     assert 0 <= model.risk_ < 1e-20

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -196,7 +196,8 @@ class Validation:
     def recall(self, split: int, knobs: Knobs) -> FloatArray:
         """``predict``, without a refit if these candidates' predictions were kept when scored."""
         for scored, predictions in self._made.get(split, []):
-            matches = scored[:, None] == knobs
+            same = [scored[name][:, None] == knobs[name] for name in knobs.dtype.names]
+            matches = reduce(np.logical_and, same)
             if matches.any(axis=0).all():
                 return predictions[:, matches.argmax(axis=0)]
         return self.predict(split, knobs)

@@ -14,6 +14,8 @@ from tikhon.threads import map_threads
 
 # Moments of every fold are kept only up to this many numbers.
 _KEPT_VALUES = 2**27
+# So few held-out rows are quicker to predict than to score from their moments.
+_FEW_ROWS = 100
 
 
 class FoldMoments:
@@ -103,15 +105,16 @@ class MomentValidation(Validation):
         )
 
     def split_loss(self, split: int, knobs: Knobs) -> FloatArray:
-        coef, intercept = self.solve(split, knobs)
         rows = self.splits[split].test
-        if self.folds.cells and len(rows) > len(coef):
-            held = self.folds.test(split)
-            errors = held.squared_error(coef, intercept)
-            # What was summed to get there tells how many digits are left.
-            size = np.tensordot(np.sqrt(held.cross.diagonal()[: len(coef)]), np.abs(coef), 1) ** 2
-            if (errors >= 1e-7 * size).all():
-                return errors if self.sample.y.ndim == 2 else errors[:, 0]
+        if not self.folds.cells or len(rows) <= max(self.z.shape[1], _FEW_ROWS):
+            return super().split_loss(split, knobs)
+        coef, intercept = self.solve(split, knobs)
+        held = self.folds.test(split)
+        errors = held.squared_error(coef, intercept)
+        # What was summed to get there tells how many digits are left.
+        size = np.tensordot(np.sqrt(held.cross.diagonal()[: len(coef)]), np.abs(coef), 1) ** 2
+        if (errors >= 1e-7 * size).all():
+            return errors if self.sample.y.ndim == 2 else errors[:, 0]
         return self.sample.total_loss(rows, self._predict(split, coef, intercept))
 
     def _predict(self, split: int, coef: FloatArray, intercept: FloatArray) -> FloatArray:

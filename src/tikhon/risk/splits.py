@@ -182,10 +182,10 @@ def _positions(rows: Any) -> IntArray:
 
 def _check(split: Split, sample: Sample) -> None:
     remedy = "Use risk=10, which sees to that."
-    units = np.arange(len(sample)) if sample.groups is None else sample.groups
-    trained = np.zeros(units.max() + 1, dtype=bool)
-    trained[units[split.train]] = True
-    if trained[units[split.test]].any():
+    train, test = split if sample.groups is None else (sample.groups[rows] for rows in split)
+    trained = np.zeros(len(sample) if sample.groups is None else sample.groups.max() + 1, bool)
+    trained[train] = True
+    if trained[test].any():
         unit = "row" if sample.groups is None else "group"
         raise InputError(f"A split has a {unit} in both its training and held-out rows. {remedy}")
     if sample.time is not None and sample.time[split.train].max() >= sample.time[split.test].min():

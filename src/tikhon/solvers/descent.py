@@ -480,9 +480,10 @@ def follow(
         for j in range(width):
             error += b[j] * (slope[0, j] - target[j])
         level = max(error, 1e-5 * variance) / 2 + alphas[m] * _penalty(units, scales, b)
-        converged &= _minimize(
-            q, units, alphas[m], scales, b, work, (tolerance * level, MAX_SWEEPS)
-        )
+        until = tolerance * level, MAX_SWEEPS
+        # Between a lasso's kinks the start is already the answer, and one sweep shows it.
+        if not _sweep(q, units, alphas[m], scales, b, work, width > 0)[0] <= until[0]:
+            converged &= _minimize(q, units, alphas[m], scales, b, work, until)
     return converged
 
 

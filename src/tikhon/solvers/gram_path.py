@@ -71,14 +71,14 @@ class GramPath:
 
     def _at(self, alphas: FloatArray) -> FloatArray:
         rows = self._rows(alphas)
-        if (missing := self.alphas[rows] != alphas).any():
-            self._extend(np.unique(alphas[missing])[::-1])
+        if len(fresh := alphas[self.alphas[rows] != alphas]):
+            self._extend(fresh if (fresh[1:] < fresh[:-1]).all() else np.unique(fresh)[::-1])
             rows = self._rows(alphas)
         return self.weights[rows]
 
     def _rows(self, alphas: FloatArray) -> IntArray:
         """For each alpha, the row of the least known one that is no less. They are kept falling."""
-        return np.searchsorted(-self.alphas, -alphas, side="right") - 1
+        return (-self.alphas).searchsorted(-alphas, side="right") - 1
 
     def _extend(self, fresh: FloatArray) -> None:
         if not self.charges.penalty.convex:
