@@ -77,6 +77,11 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     keep = [source.names[j] for j in roles.several(source, "keep")]
     # Mistyped options are refused before a large file is read.
     recipe = method.recipe(bool(classify := method.classify()), keep)
+    if roles.offset is not None and method.loss not in ("poisson", "gamma"):
+        raise InputError(
+            "--offset is the log of an exposure. Add --loss poisson or --loss gamma, with "
+            "--model additive or ridge."
+        )
     _check_folder(out)
     with progress():
         _log.info("Reading %s", source.label)
@@ -87,7 +92,6 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     dataset, target = training.dataset, training.columns["target"]
     recipe, notes = method.recipe(training.classify, keep), list(source.notes)
     with progress() as warned:
-        _log.info("Fitting")
         fitted = training.fit(recipe)
         _log.info("Measuring the error on held-out rows")
         assessment = training.assess(recipe)

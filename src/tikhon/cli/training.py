@@ -1,5 +1,6 @@
 """From a file and the user's options to the rows that are fitted."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -84,6 +85,7 @@ class Training:
     columns: dict[str, str]
 
     def fit(self, recipe: Recipe) -> Fitted:
+        logging.getLogger("tikhon").info("Fitting %s rows", f"{len(self.dataset.table):,}")
         return recipe.fit(self.dataset)
 
     def assess(self, recipe: Recipe) -> "Assessment":
