@@ -282,3 +282,24 @@ def test_common_slips_are_named(tmp_path):
         tk.Regressor().fit(x, x)
     with pytest.raises(InputError, match="model comes first"):
         tk.save(tmp_path / "model", tk.LinearRegressor().fit(x, x[:, 0]))
+
+
+@pytest.mark.parametrize("remark", ["check this", 4.2])
+def test_a_remark_beside_the_table_is_not_needed_to_predict(remark):
+    frame = people().drop(columns="y")
+    model = tk.LinearRegressor().fit(frame.assign(aside=pd.Series({3: remark})), people().y)
+    assert model.fitted_.encoder.ignored == {"aside": "it has a value in only one row"}
+    assert_allclose(
+        model.predict(frame), tk.LinearRegressor().fit(frame, people().y).predict(frame)
+    )
+
+
+@pytest.mark.parametrize("name", ["No.", "S.No", "InvoiceNo", "order_nr", "#", "NO", "year"])
+def test_serial_numbers_under_other_names(name):
+    frame = people().assign(**{name: np.arange(60)})
+    encoder, _ = learn_encoding(as_table(frame), np.ones(60))
+    assert (name in encoder.ignored) == (name not in ("NO", "year"))
+
+
+def test_a_limit_of_detection_is_no_code():
+    assert settle(["<5", *map(str, range(30, 60))], name="code").kind == "number"

@@ -418,3 +418,8 @@ def test_printed_coefficients_are_headed_by_their_classes():
 
 def test_csv_is_not_written_under_another_format_s_name():
     assert "End it in .csv" in predict(X, "--out", "predictions.xlsx").err
+
+
+def test_an_offset_names_the_options_that_it_needs():
+    said = refusal("fit", saved(PEOPLE), "--target", "y", "--offset", "change")
+    assert "--loss poisson or --loss gamma, with --model additive" in said

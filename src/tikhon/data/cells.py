@@ -19,9 +19,12 @@ Doubt = Literal["stray", "mixed", "decimal", "order"]
 _MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n"})
 # In most languages an error is a word between # and ! or ?. A column too narrow shows only #.
 _SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\d_]{3,12}(/0)?[!?]|#n/?[adv]|#{3,}|err:5\d\d")
+# NO is a gas.
 _NAMES_CODES = re.compile(
-    r"(?i:(.*[\W_])?(id|code|no\.?|nr\.?|zip|sku|rownames)|(post|zip)code)|.*[a-z](I[Dd]|Code|No)"
+    r"(?!NO$)(?i:(.*[\W_])?(id|code|no\.?|nr\.?|zip|sku)|(post|zip)code|#|index|idx"
+    r"|row([ _.]?(names?|number))?|unnamed: 0|__index_level_0__|)|.*[a-z](I[Dd]|Code|No)"
 )
+_CODE = re.compile(r"(?=.*\d)\w[\w /-]*")
 # Among words these can be levels. Among numbers they are how Python, SAS and UCI leave a gap.
 _GAPS_AMONG_VALUES = frozenset({"None", "NaT", ".", "?"})
 _INVISIBLE = " \0\x1a\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
@@ -176,7 +179,11 @@ def settle(cells: Sequence[str], missing: tuple[str, ...] = (), name: str = "") 
     Under a ``name`` for codes they do, as 207a is as good a code as 207.
     """
     numeric = Reading("number", missing=missing)
-    if names_codes(name) and _are_lettered_codes(list(filter(None, map(numeric.clean, cells)))):
+    if (
+        name
+        and names_codes(name)
+        and _are_lettered_codes(list(filter(None, map(numeric.clean, cells))))
+    ):
         return Reading("category", missing=missing)
     sample = list(filter(None, map(numeric.clean, cells[:: len(cells) // _SAMPLE + 1])))
     numbers = [value for cell in sample if (value := any_number(cell)) is not None]
@@ -206,8 +213,7 @@ def _most(values: Sequence[object], sample: Sequence[str]) -> bool:
 
 def _are_lettered_codes(cells: Sequence[str]) -> bool:
     lettered = [cell for cell in cells if not cell.isdigit()]
-    coded = any(character.isdigit() for cell in lettered for character in cell)
-    return coded and not any(map(is_value, lettered[:_SAMPLE]))
+    return any(map(_CODE.fullmatch, lettered)) and not any(map(is_value, lettered[:_SAMPLE]))
 
 
 def _are_codes(numbers: Sequence[float]) -> bool:

@@ -9,6 +9,7 @@ _LEAST_SHARE = 0.02
 # A table with fewer distinct rows is a design with replicates, and new rows will repeat them too.
 _LEAST_DISTINCT, _LEAST_DISTINCT_SHARE = 30, 0.2
 _MOST_DISAGREEMENT = 0.1
+_FIRST_COLUMNS = 5
 
 
 def copied_rows(x: Matrix, y: FloatArray) -> IntArray | None:
@@ -18,10 +19,13 @@ def copied_rows(x: Matrix, y: FloatArray) -> IntArray | None:
     """
     if is_sparse(x):
         return None
-    rows, keys = len(y), _mixed_in(np.zeros(len(y), np.uint64), x)
-    alike = rows - len(np.unique(keys))
-    if alike < max(_LEAST_SHARE * rows, 2):
-        return None
+    rows = len(y)
+    keys: IntArray = np.zeros(rows, np.uint64)
+    # In most tables the first few columns already tell all rows apart.
+    for columns in (x[:, :_FIRST_COLUMNS], x[:, _FIRST_COLUMNS:]):
+        keys = _mixed_in(keys, columns)
+        if (alike := rows - len(np.unique(keys))) < max(_LEAST_SHARE * rows, 2):
+            return None
     keys = _mixed_in(keys, y.reshape(rows, -1))
     _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     # With a rare outcome, even separate observations mostly agree.

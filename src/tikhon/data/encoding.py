@@ -1,13 +1,12 @@
 """Turning a table into finite numbers, the same way when fitting and when predicting."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from tikhon.data.cells import Reading, likeness, read_column, settle
+from tikhon.data.cells import Reading, likeness, names_codes, read_column, settle
 from tikhon.data.layout import UNSEEN, Category, Layout
 from tikhon.data.table import Table, label, spread
 from tikhon.errors import InputError, suggest
@@ -18,10 +17,6 @@ MISSING_LEVEL = "(missing)"
 MAX_LEVELS = 100_000
 # Below this many rows or levels, being all different is no sign of an identifier.
 _FEW = 10
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[\W_])?id|index|idx|row([ _.]?(names?|number))?|unnamed: 0|__index_level_0__|)"
-    r"|.*[a-z]I[Dd]"
-)
 
 
 class Spellings:
@@ -261,7 +256,7 @@ def _numbered(table: Table) -> dict[int, str]:
     if len(names) < 2 or len(table) <= _FEW:
         return {}
     for j, name in enumerate(names):
-        if _IDENTIFIER_NAME.fullmatch(name) and j not in table.texts and j not in table.dates:
+        if names_codes(name) and j not in table.texts and j not in table.dates:
             cells = table.values[:, j]
             if (cells == np.round(cells)).all() and len(np.unique(cells)) == len(cells):
                 reasons[j] = "its name and its distinct whole numbers mark it as an identifier"
