@@ -303,3 +303,9 @@ def test_serial_numbers_under_other_names(name):
 
 def test_a_limit_of_detection_is_no_code():
     assert settle(["<5", *map(str, range(30, 60))], name="code").kind == "number"
+
+
+def test_an_exposure_is_not_taken_for_its_logarithm():
+    days = np.linspace(1, 365, 60)
+    with pytest.raises(InputError, match="no logarithm"):
+        tk.LinearRegressor(loss="poisson").fit(people()[["change"]], people().age, offset=days)

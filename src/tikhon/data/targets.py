@@ -9,6 +9,9 @@ from tikhon.data.table import as_table, is_frame, label, spread, unmasked
 from tikhon.errors import InputError
 from tikhon.plain import FloatArray, IntArray
 
+# No exposure is e**50 times another.
+_WIDEST_OFFSET = 50
+
 
 def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatArray:
     """One finite number per row, or with ``many`` a row of them."""
@@ -30,6 +33,11 @@ def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatAr
         kind = "missing (NaN)" if np.isnan(array).any() else "infinite (inf)"
         first = np.argwhere(~np.isfinite(array))[0, 0]
         raise InputError(f"{name} has {kind} values, first in row {first}. Drop or correct them.")
+    if name == "offset" and array.size and np.ptp(array) > _WIDEST_OFFSET:
+        raise InputError(
+            f"The offset runs from {array.min():g} to {array.max():g}, so it is no logarithm. "
+            "Give the log of each row's exposure."
+        )
     return array
 
 

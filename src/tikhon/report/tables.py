@@ -42,6 +42,11 @@ def listing(title: str, columns: Columns, rows: Any = None, footnote: str = "") 
 def of_model(fitted: Fitted) -> dict[str, Listing]:
     # The candidates are drawn, so they need no table.
     tables = {title: t for title, t in fitted.summary().tables.items() if title != "Candidates"}
+    if board := tables.get("Leaderboard"):
+        # A narrow screen shows only the first columns.
+        tables["Leaderboard"] = {
+            key: board[key] for key in ("model", "share") if key in board
+        } | board
     listings = {title: listing(title, columns) for title, columns in tables.items() if columns}
     scales = coefficient_scales(fitted)
     terms = len(tables.get("Coefficients", {}).get("term", ()))
