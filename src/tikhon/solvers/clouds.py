@@ -201,11 +201,17 @@ class Plane(Scatter):
     ) -> Iterator[Sums]:
         from tikhon.solvers.gauss_grid import gaussian_sums
 
-        points, queries = np.ascontiguousarray(self.points), np.ascontiguousarray(queries)
+        queries = np.ascontiguousarray(queries)
         for row in np.ascontiguousarray(radii * np.sqrt(0.5 if squared else 1)):
-            sums = gaussian_sums(points, self.weights, self.y, queries, row, skips, window.reach)
+            sums = gaussian_sums(self._bands, queries, row, skips, float(window.reach))
             uu = sums[:, 3:7].reshape(-1, 2, 2)
             yield Sums(sums[:, 0], sums[:, 1:3], uu, sums[:, 7], sums[:, 8:10], sums[:, 10])
+
+    @cached_property
+    def _bands(self) -> Any:
+        from tikhon.solvers.gauss_grid import Bands
+
+        return Bands.of(self.points, self.weights, self.y)
 
 
 class Pairs(Scatter):
