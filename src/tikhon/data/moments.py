@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
-from tikhon.threads import cores, map_threads, row_blocks
+from tikhon.threads import blas_for, cores, map_threads, row_blocks
 
 # A block this tall makes the product, and not adding up its result, the main cost.
 _BLOCK_ROWS = 1024
@@ -46,8 +46,10 @@ class Moments:
         """
         width = len(coef)
         flat = coef.reshape(width, -1)
-        bias = (self.mean[:width] @ flat).reshape(intercept.shape) + intercept - self.mean[width:]
-        slope = (self.cross[:width, :width] @ flat).reshape(coef.shape)
+        with blas_for(2 * width * flat.size):
+            level, slope = self.mean[:width] @ flat, self.cross[:width, :width] @ flat
+        bias = level.reshape(intercept.shape) + intercept - self.mean[width:]
+        slope = slope.reshape(coef.shape)
         slope -= 2 * self.cross[:width, None, width:]
         spread = self.cross.diagonal()[width:] + np.einsum("jkt,jkt->kt", coef, slope)
         return spread + self.weight * bias**2
@@ -86,7 +88,7 @@ def moments(x: Matrix, y: FloatArray, weights: FloatArray, rows: IntArray | None
         blocks = row_blocks(len(share), width, max(2**17, max(_BLOCK_ROWS, 3 * width) * width))
         return reduce(Moments.__add__, (of_block(share[block]) for block in blocks))
 
-    if len(rows) < 4 * _BLOCK_ROWS:
+    if len(rows) < 4 * _BLOCK_ROWS and len(rows) * width**2 < 5e8:
         return of_share(rows)
     return merge(map_threads(of_share, np.array_split(rows, cores()), len(rows) * width**2))
 

@@ -10,7 +10,7 @@ import numpy as np
 from tikhon.contracts import Path, Split, Validation
 from tikhon.data.moments import Moments, merge, moments
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
-from tikhon.threads import map_threads
+from tikhon.threads import blas_for, map_threads
 
 # Moments of every fold are kept only up to this many numbers.
 _KEPT_VALUES = 2**27
@@ -118,6 +118,8 @@ class MomentValidation(Validation):
         return self.sample.total_loss(rows, self._predict(split, coef, intercept))
 
     def _predict(self, split: int, coef: FloatArray, intercept: FloatArray) -> FloatArray:
-        flat = self.z[self.splits[split].test] @ coef.reshape(len(coef), -1)
+        rows = self.splits[split].test
+        with blas_for(len(rows) * coef.size):
+            flat = self.z[rows] @ coef.reshape(len(coef), -1)
         predictions = flat.reshape(-1, *intercept.shape) + intercept
         return predictions if self.sample.y.ndim == 2 else predictions[..., 0]

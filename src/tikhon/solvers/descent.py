@@ -466,16 +466,26 @@ def follow(
     store, slope = np.zeros((3, width)), np.empty((1, width), gram.dtype)
     work, converged = (store[0], store[1], store[2]), True
     q = Quadratic(columns, width, slope, slope, slope, np.empty(0, gram.dtype))
+    earlier = np.empty(width, gram.dtype)
+    for j in range(width):
+        store[0, j] = gram[j, j]
     for m in range(len(alphas)):
-        b = weights[len(weights) - len(alphas) + m]
+        row = len(weights) - len(alphas) + m
+        b = weights[row]
+        # Slopes lie on the same line as the weights. Now and then they are summed afresh, so that
+        # rounding does not build up.
+        carried = m % 16 > 1 and near[m] == row - 1 and far[m] == row - 2
         for j in range(width):
-            store[0, j], slope[0, j], last = gram[j, j], -target[j], weights[near[m], j]
-            b[j] = last + beyond[m] * (last - weights[far[m], j])
-            if b[j] * last <= 0:
-                b[j] = 0.0
+            now = slope[0, j]
+            slope[0, j] = now + beyond[m] * (now - earlier[j]) if carried else -target[j]
+            earlier[j] = now
         for j in range(width):
-            if b[j]:
-                _move(q, j, b[j])
+            last = weights[near[m], j]
+            ahead = last + beyond[m] * (last - weights[far[m], j])
+            b[j] = ahead if ahead * last > 0 else 0.0
+            counted = ahead if carried else 0.0
+            if b[j] != counted:
+                _move(q, j, b[j] - counted)
         error = variance
         for j in range(width):
             error += b[j] * (slope[0, j] - target[j])

@@ -129,7 +129,7 @@ class GramPath:
 
     def _in_units(self, weights: FloatArray) -> Fits:
         coef = weights * self.reach
-        intercept = self.mean[-1] - coef @ self.mean[:-1]
+        intercept = self.mean[-1] - np.einsum("kj,j->k", coef, self.mean[:-1])
         return Fits(np.arange(len(self.reach)), coef.T[:, :, None], intercept[:, None])
 
 
