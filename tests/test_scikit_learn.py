@@ -40,6 +40,8 @@ AT_FIXED_KNOBS = [
     tk.KernelRegressor(0.1, width=2),
     tk.KernelClassifier(0.1, width=2),
     tk.LocalRegressor(2),
+    tk.AdditiveRegressor(1, term_alpha=0.1),
+    tk.AdditiveClassifier(1, term_alpha=0.1),
     tk.NetworkRegressor(0.1, units=2),
 ]
 TUNING = [

@@ -4,36 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from tikhon.data.copies import copied_rows
 from tikhon.data.layout import Category, Layout
 from tikhon.data.sample import Sample
 from tikhon.models.inputs import CALENDAR, Inputs
 from tikhon.plain import FloatArray, IntArray, is_sparse
 
 _KNOTS = 200
+_MANY_COPIES = 0.25
 # An outlier lies this many times the central 90% of a column away from it.
 _FENCE = 5
 
 
 def without_copies(sample: Sample) -> tuple[IntArray, Sample] | None:
-    """Where nearly every row has an exact copy, the first of each, weighted for its copies.
+    """Where many rows are copies, the first of each, weighted for its copies.
 
-    Leave-one-out would predict each row from its twin. Copies are no accident if some column
-    is fine enough to tell most of the distinct rows apart.
+    Leave-one-out would predict each row from its twin. A few copies are left: they come about
+    naturally, and new rows will repeat old ones as often.
     """
-    if is_sparse(sample.x) or sample.groups is not None or sample.time is not None:
+    independent = sample.groups is None and sample.time is None
+    codes = copied_rows(sample.x, sample.y) if independent else None
+    if codes is None or codes.max() >= (1 - _MANY_COPIES) * len(sample):
         return None
-    key = np.einsum("ij,j->i", sample.x, np.sqrt(np.arange(2, sample.layout.width + 2)))
-    if len(np.unique(key)) > 0.55 * len(sample):
-        return None
-    rows = np.column_stack([sample.x, sample.y])
-    _, first, which, counts = np.unique(
-        rows, axis=0, return_index=True, return_inverse=True, return_counts=True
-    )
-    finest = max(len(np.unique(column)) for column in sample.x[first].T)
-    if np.mean(counts == 1) > 0.1 or finest < max(0.75 * len(first), 30):
-        return None
-    first.sort()
-    weights = np.bincount(which, sample.weights)[which[first]]
+    first, weights = np.unique(codes, return_index=True)[1], np.bincount(codes, sample.weights)
     return first, replace(sample.take(first), weights=weights / weights.mean())
 
 
