@@ -109,10 +109,10 @@ class Contest:
         """Held-out predictions that ignore the columns."""
         sample, loss = self.sample, self.sample.loss
         if self.splits:
-            links = [
+            means = [
                 loss.constant(sample.y[train], sample.weights[train]) for train, _ in self.splits
             ]
-            return np.repeat(links, [len(test) for _, test in self.splits], axis=0)
+            return np.repeat(means, [len(test) for _, test in self.splits], axis=0)
         whole = np.asarray(loss.constant(sample.y, sample.weights))
         links = np.full((len(sample), 1, *whole.shape), whole)
         return sample.charged(slice(None), links, 1)[:, 0]

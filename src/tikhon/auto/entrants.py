@@ -144,7 +144,7 @@ def _kernels(views: Views) -> Iterator[Entrant]:
     yield Entrant("kernel, smooth", PatchKernel(Gaussian()), views.standardized)
     if classes and count * classes <= _MAX_LOGISTIC_CELLS:
         # Least squares on indicators can't tell a sure row from a likely one, as this does.
-        width = 1.5 * np.sqrt(max(np.count_nonzero(np.ptp(ranked.sample.x, axis=0)), 1))
+        width = 1.5 * np.sqrt(max(int(np.count_nonzero(np.ptp(ranked.sample.x, axis=0))), 1))
         yield Entrant(
             "kernel, logistic",
             Kernel(width=width, kernel=Matern(1.5), rank=_low_rank(sample)),

@@ -65,7 +65,7 @@ def prepared(sample: Sample, inputs: Inputs) -> Sample:
         kept, old = np.flatnonzero(codes < codes.max()), categories[j]
         # The last level stands for all the rare ones.
         levels = (*(old.levels[k] for k in kept), "(other)")
-        categories[j] = Category(levels, np.bincount(codes, old.shares))
+        categories[j] = Category(levels, np.bincount(codes, old.shares).astype(np.float64))
     names = (*layout.names, *(f"{layout.names[j]} {part}" for j, part in inputs.calendar))
     new = Layout(len(names), names, categories, layout.dates, layout.flags)
     return replace(sample, x=inputs.apply(sample.x), layout=new)

@@ -40,7 +40,7 @@ class RidgePath(SpectralPath, LinearPath):
         return len(self.terms.factors) < len(self.sample)
 
     @property
-    def default_risk(self) -> Any:  # type: ignore[override]
+    def default_risk(self) -> Any:
         """Leave-one-out keeps the scaling, so it misses that a column of one or two cells can
         get any scale at all."""
         if not is_sparse(self.z) or self.terms.scale is not None:

@@ -73,7 +73,7 @@ class Likelihood:
 
     def start(self, rows: IntArray) -> Widths:
         """The best of a few common widths, since the likelihood can have several peaks."""
-        reach = max(np.count_nonzero(self.standard.sharpness), 1) ** (1 / self.kernel.power)
+        reach = max(int(np.count_nonzero(self.standard.sharpness)), 1) ** (1 / self.kernel.power)
         size = 1 if self.tied else self.x.shape[1]
         trials = [
             self._widths(np.append(np.full(size, np.log(sharpness / reach)), np.log(0.2)))
@@ -94,7 +94,9 @@ class Likelihood:
         def posterior(point: FloatArray) -> _Score:
             value, gradient, information = self._score(self._widths(point), blocks)
             return _Score(
-                value + point @ prior @ point / 2, gradient + prior @ point, information + prior
+                value + float(point @ prior @ point) / 2,
+                gradient + prior @ point,
+                information + prior,
             )
 
         best, limit = posterior(point), _LONGEST_STEP

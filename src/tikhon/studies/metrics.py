@@ -33,7 +33,7 @@ def of_scores(
 
 
 def of_probabilities(y: IntArray, chances: FloatArray, weights: FloatArray) -> dict[str, Any]:
-    squares = (chances - Multinomial(chances.shape[1]).indicators(y)) ** 2
+    squares = (chances - Multinomial(chances.shape[1]).indicators(1.0 * y)) ** 2
     # For two classes, the usual Brier score counts one of them only.
     each = squares[:, 1] if chances.shape[1] == 2 else squares.sum(axis=1)
     return {
@@ -54,7 +54,7 @@ def auc(positive: Any, scores: FloatArray, weights: FloatArray, folds: IntArray)
         ranks = np.unique(scores[rows], return_inverse=True)[1]
         above = np.bincount(ranks, weights[rows] * positive[rows])
         below = np.bincount(ranks, weights[rows] * ~positive[rows])
-        ordered += above @ (np.cumsum(below) - below / 2)
+        ordered += float(above @ (np.cumsum(below) - below / 2))
         pairs += above.sum() * below.sum()
     if pairs:
         return float(ordered / pairs)
@@ -74,13 +74,13 @@ def calibration_slope(y: IntArray, chances: FloatArray, weights: FloatArray) -> 
     if np.abs(logs).max() < 1e-9:
         return np.nan
     loss = Multinomial(len(present))
-    wanted = loss.indicators(y)
+    wanted = loss.indicators(1.0 * y)
 
     def link(terms: FloatArray) -> FloatArray:
         return terms[0] * logs + np.append(0, terms[1:])
 
     def deviance(terms: FloatArray) -> float:
-        return float(shares @ loss.deviance(y, link(terms)))
+        return float(shares @ loss.deviance(1.0 * y, link(terms)))
 
     terms = np.append(0, np.log((shares @ wanted)[1:] / (shares @ wanted)[0]))
     for _ in range(_NEWTON_STEPS):

@@ -53,7 +53,7 @@ class WholePath(Refits):
         if classes is None:
             return np.atleast_3d(loss.mean(link))
         if isinstance(loss, Hinge):
-            shares = np.eye(loss.classes)[decide(link, loss.classes).astype(np.intp)]
+            shares: FloatArray = np.eye(loss.classes)[decide(link, loss.classes).astype(np.intp)]
         else:
             shares = loss.mean(link if link.ndim == 3 else np.stack([-link, link], axis=2))
         return _among(classes, prepared.classes, shares)
