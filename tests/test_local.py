@@ -200,6 +200,15 @@ def test_bad_arguments_are_explained(options, cause):
         tk.LocalRegressor(**options).fit(*wave(20)[:2])
 
 
+def test_intervals_cover_when_the_fit_nearly_interpolates():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2300, 3)), rng.normal(size=2300)
+    model = tk.LocalRegressor(0.05).fit(x[:300], y[:300])
+    lower, upper = model.predict_interval(x[300:])
+    assert model.dof_ > 299
+    assert 0.9 < np.mean((lower < y[300:]) & (y[300:] < upper)) < 0.99
+
+
 def test_too_many_rows_in_several_columns_are_refused():
     with pytest.raises(tk.InputError, match="additive"):
         tk.LocalRegressor().fit(*wave(120_000, 3)[:2])

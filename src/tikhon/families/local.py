@@ -142,11 +142,13 @@ class LocalPath(Path):
     def model(self, knob: Knobs) -> LocalModel:
         bandwidths = np.atleast_1d(knob["bandwidth"])
         # Keeping the rows' values serves the leverages and the intervals, which come next.
-        self._pass(bandwidths)
+        left_out, count = self._pass(bandwidths).left_out, len(self.sample)
         error, trace = self._totals(bandwidths)[:, 0]
-        spare = len(self.sample) - trace
+        # Near interpolation the residuals vanish sooner than the spare degrees of freedom. There a
+        # row is predicted by its neighbour, which errs by twice the noise.
+        least = self.sample.total_loss(slice(None), left_out)[0] * trace / count**2 / 2
         # A curve through every row says nothing of the noise.
-        noise = float(error / spare) if spare > 1e-6 else np.inf
+        noise = float(max(error / (count - trace), least)) if count - trace > 1e-6 else np.inf
         return replace(self.smoother, bandwidth=bandwidths.item(), noise=noise)
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
