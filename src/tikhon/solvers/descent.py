@@ -5,28 +5,20 @@ The penalty of a unit (one weight, or a category's) is ``size * factor * value(r
 root mean square of ``scale * weight``. A weight whose scale is 0 stays at zero.
 """
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from tikhon.plain import FloatArray, IntArray
 from tikhon.solvers.compiled_penalty import Addresses, addresses, call
-from tikhon.solvers.jit import cached, jit
+from tikhon.solvers.jit import allocating_inner, inner, jit
 from tikhon.solvers.warm_starts import Charges
 
 GRAM, DENSE, SPARSE = range(3)
 MAX_SWEEPS = 20_000
 # The sweeps that an extrapolation looks back on.
 _DEPTH = 4
-
-
-# Functions that only compiled code calls need no wrappers, and those that allocate nothing need
-# not count their references to arrays, which would cost more than a short column's arithmetic.
-_unwrapped = partial(numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_allocating = partial(cached, _unwrapped, fastmath={"reassoc", "contract"})
-_inner = partial(_allocating, _nrt=False)
 
 
 class Columns(NamedTuple):
@@ -67,7 +59,7 @@ def units_of(charges: Charges) -> Units:
     return Units(charges.bounds, charges.factors[charges.bounds[:-1]], addresses(charges.penalty))
 
 
-@_inner
+@inner
 def _slope(q: Quadratic, j: int) -> float:
     kind, matrix, starts, rows = q.columns
     if kind == GRAM:
@@ -87,7 +79,7 @@ def _slope(q: Quadratic, j: int) -> float:
     return float(total)
 
 
-@_inner
+@inner
 def _move(q: Quadratic, j: int, distance: float) -> None:
     kind, matrix, starts, rows = q.columns
     by = matrix.dtype.type(distance)
@@ -109,7 +101,7 @@ def _move(q: Quadratic, j: int, distance: float) -> None:
             q.shared[i] += by * matrix[j, i] * q.coupling[k, i]
 
 
-@_inner
+@inner
 def _radius(scales: FloatArray, b: FloatArray, first: int, end: int) -> float:
     total = 0.0
     for j in range(first, end):
@@ -117,7 +109,7 @@ def _radius(scales: FloatArray, b: FloatArray, first: int, end: int) -> float:
     return np.sqrt(total / (end - first))
 
 
-@_inner
+@inner
 def _penalty(units: Units, scales: FloatArray, b: FloatArray) -> float:
     value, _, own = units.penalty
     total = 0.0
@@ -129,12 +121,12 @@ def _penalty(units: Units, scales: FloatArray, b: FloatArray) -> float:
     return total
 
 
-@_inner
+@inner
 def _shrunk(units: Units, z: float, step: float) -> float:
     return call(units.penalty[1], units.penalty[2], (z, step)) if z and step else z
 
 
-@_inner
+@inner
 def _step_category(q: Any, units: Any, u: int, alpha: float, scales: Any, b: Any, work: Any) -> Any:
     """A proximal gradient step for one unit. Its bound on the curvature grows until it holds."""
     first, end = units.bounds[u], units.bounds[u + 1]
@@ -168,7 +160,7 @@ def _step_category(q: Any, units: Any, u: int, alpha: float, scales: Any, b: Any
     return 0.0
 
 
-@_inner
+@inner
 def _sweep(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, every: bool) -> Any:
     """Step each unit (or each nonzero one). Gives twice the least gain, and the nonzero weights."""
     gain, active, room = 0.0, 0, len(b)
@@ -196,7 +188,7 @@ def _sweep(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, eve
     return gain if room else np.inf, active
 
 
-@_inner
+@inner
 def _factorize(matrix: FloatArray, rounding: float) -> None:
     """Cholesky in place, in the lower triangle. A singular matrix gets a tiny ridge."""
     for i in range(len(matrix)):
@@ -208,7 +200,7 @@ def _factorize(matrix: FloatArray, rounding: float) -> None:
             matrix[i, j] = total / matrix[j, j] if j < i else np.sqrt(max(total + least, least))
 
 
-@_inner
+@inner
 def _solve(lower: FloatArray, x: FloatArray) -> None:
     for i in range(len(x)):
         total = x[i]
@@ -221,7 +213,7 @@ def _solve(lower: FloatArray, x: FloatArray) -> None:
             x[k] -= lower[i, k] * known
 
 
-@_inner
+@inner
 def _expand_penalty(units: Any, alpha: float, scales: Any, b: Any, newton: Any) -> int:
     """List the nonzero weights, with the penalty's slope and Hessian in them. Gives the count."""
     which, hessian, slope, kinked = newton
@@ -251,7 +243,7 @@ def _expand_penalty(units: Any, alpha: float, scales: Any, b: Any, newton: Any) 
     return count
 
 
-@_inner
+@inner
 def _walk(lower: Any, step: Any, kinked: Any, at: Any, pins: Any) -> None:
     """Take a Newton step from ``at``. A weight that meets its kink at zero is pinned there, and
     the others go on towards their own optimum, with no new factorization."""
@@ -281,7 +273,7 @@ def _walk(lower: Any, step: Any, kinked: Any, at: Any, pins: Any) -> None:
             pin[i] /= norm
 
 
-@_inner
+@inner
 def _add_hessian(probe: Quadratic, which: IntArray, hessian: FloatArray) -> None:
     """Add the quadratic's own Hessian, as the slopes after a unit move from none."""
     for i in range(len(which)):
@@ -295,7 +287,7 @@ def _add_hessian(probe: Quadratic, which: IntArray, hessian: FloatArray) -> None
             hessian[i, j] += _slope(probe, which[j])
 
 
-@_inner
+@inner
 def _try(q: Any, units: Any, alpha: float, scales: Any, b: Any, trial: Any, attempts: int) -> None:
     """Move some weights to ``at``, or part of the way, unless that raises the objective."""
     which, at, before, start = trial
@@ -316,7 +308,7 @@ def _try(q: Any, units: Any, alpha: float, scales: Any, b: Any, trial: Any, atte
             return
 
 
-@_inner
+@inner
 def _extrapolate(history: FloatArray, which: IntArray, at: FloatArray, small: FloatArray) -> int:
     """Anderson's guess at where the sweeps are taking the nonzero weights. Gives their count."""
     count, depth, mix = 0, len(history) - 1, small[-1]
@@ -342,7 +334,7 @@ def _extrapolate(history: FloatArray, which: IntArray, at: FloatArray, small: Fl
     return count
 
 
-@_allocating
+@allocating_inner
 def _newton(q: Any, units: Any, alpha: float, scales: Any, b: Any, which: Any, at: Any) -> int:
     """A Newton step's end, for the nonzero weights (``len(which)`` at most). Gives the count."""
     most = len(which)
@@ -360,7 +352,7 @@ def _newton(q: Any, units: Any, alpha: float, scales: Any, b: Any, which: Any, a
     return count
 
 
-@_allocating
+@allocating_inner
 def _minimize(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, until: Any) -> bool:
     """``until`` is the gain of a sweep over all units that ends it, and the most Newton steps.
     ``work`` has the Hessian's diagonal and two spare vectors."""
@@ -393,7 +385,7 @@ def _minimize(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, 
     return False
 
 
-@_inner
+@inner
 def _diagonal(q: Quadratic, j: int) -> float:
     kind, matrix, starts, rows = q.columns
     if kind == GRAM:

@@ -9,6 +9,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Lets sums vectorize, while infinities and NaNs keep their meaning.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
+_UNWRAPPED = {
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "fastmath": {"reassoc", "contract"},
+}
 
 
 def cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
@@ -37,3 +42,12 @@ def lean(function: F) -> F:
 def inline(function: F) -> F:
     """``lean`` for a step that is compiled into each of its callers."""
     return cast(F, cached(numba.njit, function, fastmath=_FAST, forceinline=True, _nrt=False))
+
+
+def inner(function: F) -> F:
+    """``lean`` for a function that only compiled code calls. It compiles sooner."""
+    return cast(F, cached(numba.njit, function, **_UNWRAPPED, _nrt=False))
+
+
+def allocating_inner(function: F) -> F:
+    return cast(F, cached(numba.njit, function, **_UNWRAPPED))
