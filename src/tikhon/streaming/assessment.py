@@ -29,7 +29,7 @@ def assess_summed(summed: Summed) -> Assessment:
         outer = outer[len(outer) // 2 :]
     elif sample.count >= _PLENTY and sample.groups is None:
         outer = outer[-2:]
-    folds = []
+    folds: list[Fold] = []
     for train, held in outer:
         progress.info("assessing: split %d of %d", len(folds) + 1, len(outer))
         folds.append(_fold(summed, train, held))
