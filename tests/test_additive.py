@@ -15,8 +15,6 @@ from tikhon.contracts import Path, grid
 from tikhon.data.table import as_table
 from tikhon.errors import InputError
 from tikhon.families.additive import Additive
-from tikhon.families.additive_prior import Prior, fit_cross_products
-from tikhon.families.additive_rows import Design
 from tikhon.fitting import Dataset, Recipe
 from tikhon.models.terms import Splines
 from tikhon.selection import Selection
@@ -121,19 +119,6 @@ def test_the_score_has_its_derivatives(classes):
     assert_allclose(fit.gradient, slope, atol=1e-4)
     curvature = approx_fprime(fit.logs, lambda logs: fit.at(logs).gradient, 1e-6)
     assert_allclose(fit.hessian, curvature, atol=1e-4)
-
-
-def test_cross_products_of_chunks_give_the_same_model():
-    frame, y = mixed(400)
-    path = path_of(frame, y)
-    prior, x, centred = path.problem.prior, path.sample.x, y - y.mean()
-    chunks = [
-        Design(prior.basis, x[rows]).equations(np.ones(len(rows)), centred[rows])
-        for rows in np.array_split(np.arange(400), 3)
-    ]
-    sums = sum(chunks[1:], chunks[0])
-    model = fit_cross_products(Prior(prior.basis, sums, frozenset()), sums, y.mean())
-    assert_allclose(model.predict(x), path.model(ONE[0]).predict(x), atol=1e-6)
 
 
 def test_leave_one_out_equals_refitting():

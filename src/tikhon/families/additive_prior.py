@@ -189,12 +189,6 @@ def choose_strengths(start: Posterior, gcv: bool = False, tolerance: float = 1e-
         return minimize_gcv(best) if gcv else best
 
 
-def fit_cross_products(prior: Prior, sums: Equations, origin: float) -> AdditiveModel:
-    """The model under squared loss, from the basis's cross-products with ``y - origin``."""
-    fit = choose_strengths(prior.start([prior.reduce(sums)]))
-    return prior.model(fit, fit.coef, np.array([origin]), fit.doubt())
-
-
 def _split(term: Term, gram: FloatArray, means: FloatArray, kept: frozenset[int]) -> list[Part]:
     """The parts of a numeric term that its rows can tell from a constant."""
     covariance = gram - np.outer(means, means)
