@@ -76,6 +76,8 @@ class Path(ABC):
     """Which of "criteria" (it has ``dof``), "alo" and "reml" are valid here."""
     default_risk: Any = 10
     """The cheapest reliable estimate for independent rows."""
+    default_folds: int = 10
+    """The folds to use where groups or time rule that estimate out."""
     models_groups: bool = False
     """Whether the fit itself accounts for ``groups``, so that estimates need not split by them."""
 

@@ -10,6 +10,7 @@ import numpy as np
 from tikhon.contracts import Axis, Family, HeldOut, KnobValues, Model, Path, Split, Validation, grid
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
+from tikhon.families.kept_folds import KeptFolds
 from tikhon.families.kernel_fits import ExactPath, FeatureFit
 from tikhon.families.widths import Likelihood, Widths, canonical_order, outputs, standard_metric
 from tikhon.kernels import kernel_named
@@ -43,6 +44,7 @@ class KernelPath(Path):
     """Sets the widths and centres, and hands each candidate to the fit for its width."""
 
     family: Kernel
+    default_folds = 5
 
     def __init__(self, family: Kernel, sample: Sample) -> None:
         super().__init__(family, sample)
@@ -53,7 +55,7 @@ class KernelPath(Path):
         self.rank = self._rank()
         self._fits: dict[float | None, ExactPath | FeatureFit] = {}
         if isinstance(sample.loss, Hinge):
-            self.default_risk = 5
+            self.default_risk = self.default_folds
         else:
             self.offers = frozenset({"criteria", "alo", *["reml"] * self.squared})
             # With many rows to a centre, GCV is leave-one-out without a pass over the rows.
@@ -64,12 +66,14 @@ class KernelPath(Path):
         count, rank = len(self.sample), self.family.rank
         if rank is not None:
             return min(int(Axis.given("rank", rank, counts=True, least=1).values[0]), count)
-        if count <= (EXACT_ROWS if self.squared else EXACT_ROWS_ITERATED):
+        # Every class has its own weight at each centre.
+        classes = max(self.sample.loss.classes - 1, 1) ** 0.5
+        if count <= (EXACT_ROWS if self.squared else EXACT_ROWS_ITERATED / classes):
             return count
         # The cost is rows * rank**2, and other losses than the squared hold rows * rank numbers.
         if self.squared:
             return int(np.clip(np.sqrt(2.5e11 / count), 500, 1500))
-        return int(np.clip(1e8 / count, 100, 500))
+        return min(int(np.clip(1e8 / count, 100, max(500 / classes, 100))), count)
 
     @cached_property
     def order(self) -> IntArray:
@@ -183,21 +187,12 @@ class KernelPath(Path):
         return KernelValidation(self, splits)
 
 
-class KernelValidation(Validation):
+class KernelValidation(KeptFolds):
     """Each fold learns its own widths, once. Its factorizations are kept while they are small."""
 
-    path: KernelPath
-
-    def __init__(self, path: KernelPath, splits: Sequence[Split]) -> None:
-        super().__init__(path, splits)
-        self.paths: dict[int, KernelPath] = {}
-
     def predict(self, split: int, knobs: Knobs) -> FloatArray:
-        train, test = self.splits[split]
-        path = self.paths.get(split) or self.path.family.path(self.sample.take(train))
-        predictions = path.predict(knobs, self.sample.x[test])
-        if 3 * len(self.splits) * len(train) * path.rank > 2**27:
+        path: Any = self.fold(split)
+        predictions = path.predict(knobs, self.sample.x[self.splits[split].test])
+        if 3 * len(self.splits) * len(path.sample) * path.rank > 2**27:
             path.forget_fits()
-        if len(self.splits) <= 100:
-            self.paths[split] = path
         return predictions

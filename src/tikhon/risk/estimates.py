@@ -192,7 +192,7 @@ def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
     if isinstance(risk, str):
         look_up("risk estimate", risk, dict.fromkeys(RISK_NAMES))
         if risk == "auto":
-            risk = 10 if dependence else path.default_risk
+            risk = path.default_folds if dependence else path.default_risk
             if isinstance(risk, type):  # An estimate that the family brings along.
                 return risk(path)
             if needs_se and risk in ("reml", *CRITERIA):
