@@ -14,7 +14,7 @@ import tikhon as tk
 from tikhon.contracts import Path, grid
 from tikhon.data.table import as_table
 from tikhon.errors import InputError
-from tikhon.families.additive import Additive
+from tikhon.families.additive.family import Additive
 from tikhon.fitting import Dataset, Recipe
 from tikhon.models.terms import Splines
 from tikhon.selection import Selection
@@ -239,7 +239,7 @@ def test_thousands_of_levels_are_shrunk():
 
 
 def test_the_rare_levels_of_a_second_large_category_share_an_effect(monkeypatch):
-    monkeypatch.setattr("tikhon.families.additive_terms.MAX_DENSE_LEVELS", 20)
+    monkeypatch.setattr("tikhon.families.additive.terms.MAX_DENSE_LEVELS", 20)
     frame, y = mixed(600)
     frame["street"] = pd.Categorical(np.arange(600) % 30)
     assert "rarest levels of 'street'" in str(tk.AdditiveRegressor().fit(frame, y).summary())

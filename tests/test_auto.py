@@ -16,7 +16,7 @@ import tikhon as tk
 from tikhon.auto.blending import blend_shares, calibrate
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
-from tikhon.families.patches import fit_patches
+from tikhon.families.kernel.patches import fit_patches
 from tikhon.kernels import Laplace
 from tikhon.losses import loss_named
 from tikhon.models.metric import Metric

@@ -18,7 +18,7 @@ from tikhon.contracts import Path, grid
 from tikhon.data.table import as_table
 from tikhon.fitting import Dataset
 from tikhon.penalties import Bridge, ElasticNet, WeightElimination
-from tikhon.solvers import newton
+from tikhon.solvers.penalized import newton
 
 LOSSES = ["squared", "poisson", "gamma", "binomial", "multinomial"]
 # Each shape is solved by another method, and the large ones partly in single precision.
@@ -231,7 +231,7 @@ def test_a_category_enters_whole_whatever_its_levels_are_called(rows, classify):
 
 @pytest.mark.parametrize("loss", ["squared", "binomial"])
 def test_large_sparse_ridge_equals_dense(loss, monkeypatch):
-    monkeypatch.setattr("tikhon.families.linear._MAX_SPARSE_SIDE", 100)
+    monkeypatch.setattr("tikhon.families.linear.family._MAX_SPARSE_SIDE", 100)
     model, x, y = problem(loss, (600, 200), 0.95, alpha=[1, 0.1], risk=3)
     x[:, 2] += 1e6
     dense = clone(model).fit(x, y, weights_for(600))

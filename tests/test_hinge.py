@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.svm import SVC
 
 import tikhon as tk
-from tikhon.solvers import hinge
+from tikhon.solvers.penalized import hinge
 
 
 def two_classes(rows, columns, noise=2.0):
@@ -20,7 +20,7 @@ def two_classes(rows, columns, noise=2.0):
 @pytest.mark.parametrize("shape", [(200, 5), (80, 60), (40, 200)])
 @pytest.mark.parametrize("limit", [None, "_MAX_FACTORIZED", "_CHEAP_NEWTON"])
 def test_reaches_the_objective_of_libsvm(shape, alpha, form, limit, monkeypatch):
-    monkeypatch.setattr("tikhon.families.hinge._NOT_WORTH_SPARSE", 0)
+    monkeypatch.setattr("tikhon.families.linear.hinge._NOT_WORTH_SPARSE", 0)
     if limit:  # Takes the way that large data would.
         monkeypatch.setattr(hinge, limit, 4)
     x, y = two_classes(*shape)

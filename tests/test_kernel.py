@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 
 import tikhon as tk
 from tikhon import kernels
-from tikhon.families.widths import Likelihood
+from tikhon.families.kernel.widths import Likelihood
 from tikhon.models.metric import Metric
 
 INDEPENDENT = [

@@ -12,9 +12,9 @@ import tikhon as tk
 from tikhon.contracts import Path, grid
 from tikhon.data.table import as_table
 from tikhon.fitting import Dataset
-from tikhon.solvers.clouds import Pairs, Plane
-from tikhon.solvers.local import refits
-from tikhon.solvers.windows import WINDOWS
+from tikhon.solvers.local.clouds import Pairs, Plane
+from tikhon.solvers.local.fits import refits
+from tikhon.solvers.local.windows import WINDOWS
 
 SHAPES = {
     "gaussian": lambda u: np.exp(-(u**2) / 2),
@@ -237,7 +237,12 @@ def test_a_small_job_without_numba_predicts_alike(window, neighbors, columns, mo
     (x, y, w), new = wave(200, columns), 1.2 * wave(50, columns, seed=1)[0]
     model = tk.LocalRegressor(0.2, window=window, neighbors=neighbors).fit(x, y, w)
     expected = model.predict_interval(new, kind="confidence")
-    for name in "numba", "scipy.spatial", "tikhon.solvers.sliding", "tikhon.solvers.gauss_grid":
+    for name in (
+        "numba",
+        "scipy.spatial",
+        "tikhon.solvers.local.sliding",
+        "tikhon.solvers.local.gauss_grid",
+    ):
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.delitem(sys.modules, "numba")
     assert_allclose(model.predict_interval(new, kind="confidence"), expected, atol=1e-7)

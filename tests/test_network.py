@@ -20,8 +20,8 @@ from tikhon.fitting import Dataset
 from tikhon.losses import loss_named
 from tikhon.penalties import Ridge as RidgePenalty
 from tikhon.penalties import WeightElimination
-from tikhon.solvers import network
-from tikhon.solvers.backpropagation import objective
+from tikhon.solvers.network import training as network
+from tikhon.solvers.network.backpropagation import objective
 from tikhon.solvers.training_rows import TrainingRows
 
 

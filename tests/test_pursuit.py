@@ -9,9 +9,9 @@ from plainly import folds, linear_data, refitted_risk
 from scipy.optimize import minimize
 
 import tikhon as tk
-from tikhon.families import pursuit_search
-from tikhon.families.pursuit_search import add_term, converge
-from tikhon.families.ridge_functions import Fit, Points
+from tikhon.families.pursuit import search as pursuit_search
+from tikhon.families.pursuit.ridge_functions import Fit, Points
+from tikhon.families.pursuit.search import add_term, converge
 
 DIRECTIONS = np.array([[1, 1, 1, 0, 0, 0], [0, 1, -1, 1, 0, 0]]) / np.sqrt(3)
 

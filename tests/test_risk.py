@@ -11,7 +11,7 @@ from sklearn import model_selection
 
 import tikhon as tk
 from tikhon.data.table import as_table
-from tikhon.families.linear import Linear
+from tikhon.families.linear.family import Linear
 from tikhon.fitting import Dataset, Recipe
 from tikhon.losses import Squared
 from tikhon.risk import Criterion, HoldOut, KFold, LeavePOut

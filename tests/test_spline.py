@@ -318,5 +318,5 @@ def test_bands_without_numba_are_the_same(options, monkeypatch):
     new = np.vstack([x, rng.uniform(-5, 30, (100, 1))])
     expected = model.variance(new)
     monkeypatch.delitem(sys.modules, "numba")
-    monkeypatch.setitem(sys.modules, "tikhon.solvers.spline", None)
+    monkeypatch.setitem(sys.modules, "tikhon.solvers.spline.smoother", None)
     assert_allclose(model.variance(new), expected, rtol=1e-9)

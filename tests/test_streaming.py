@@ -20,8 +20,8 @@ from tikhon.cli.reading import delimited, parquet
 from tikhon.data.moments import moments
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
-from tikhon.families.additive_fit import Problem
-from tikhon.families.additive_rows import Design
+from tikhon.families.additive.fit import Problem
+from tikhon.families.additive.rows import Design
 from tikhon.families.least_squares_sums import equivalent_rows
 from tikhon.fitting import Dataset
 from tikhon.streaming import survey

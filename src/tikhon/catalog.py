@@ -23,12 +23,14 @@ class Entry:
 
 def _linear(penalty: str) -> Entry:
     return Entry(
-        "families.linear.Linear", "LinearRegressor", "LinearClassifier", {"penalty": penalty}
+        "families.linear.family.Linear", "LinearRegressor", "LinearClassifier", {"penalty": penalty}
     )
 
 
 def _series(basis: str, **arguments: Any) -> Entry:
-    return Entry("families.series.Series", "SeriesRegressor", None, {"basis": basis} | arguments)
+    return Entry(
+        "families.series.family.Series", "SeriesRegressor", None, {"basis": basis} | arguments
+    )
 
 
 MODELS = {
@@ -40,10 +42,14 @@ MODELS = {
     "polynomial": _series("polynomial"),
     "trigonometric": _series("trigonometric"),
     "rbf": _series("rbf", alpha=None),
-    "spline": Entry("families.spline.Spline", "SplineRegressor"),
+    "spline": Entry("families.spline.family.Spline", "SplineRegressor"),
     "local": Entry("families.local.Local", "LocalRegressor"),
-    "kernel": Entry("families.kernel.Kernel", "KernelRegressor", "KernelClassifier"),
-    "additive": Entry("families.additive.Additive", "AdditiveRegressor", "AdditiveClassifier"),
+    "kernel": Entry("families.kernel.family.Kernel", "KernelRegressor", "KernelClassifier"),
+    "additive": Entry(
+        "families.additive.family.Additive", "AdditiveRegressor", "AdditiveClassifier"
+    ),
     "network": Entry("families.network.Network", "NetworkRegressor", "NetworkClassifier"),
-    "projection-pursuit": Entry("families.pursuit.ProjectionPursuit", "ProjectionPursuitRegressor"),
+    "projection-pursuit": Entry(
+        "families.pursuit.family.ProjectionPursuit", "ProjectionPursuitRegressor"
+    ),
 }

@@ -5,7 +5,7 @@ import numpy as np
 from tikhon.contracts import Model
 from tikhon.data.sample import Sample
 from tikhon.data.scaling import mean_and_spread, reciprocal
-from tikhon.families.widths import outputs
+from tikhon.families.kernel.widths import outputs
 from tikhon.models.probing import shuffle_effects
 from tikhon.plain import Columns, FloatArray, IntArray, is_sparse
 

@@ -13,7 +13,7 @@ from tikhon.catalog import MODELS
 from tikhon.contracts import Family
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
-from tikhon.families.kernel import Kernel
+from tikhon.families.kernel.family import Kernel
 from tikhon.kernels import Gaussian, Laplace, Matern
 from tikhon.models.inputs import Inputs
 from tikhon.plain import is_sparse

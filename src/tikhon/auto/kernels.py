@@ -10,8 +10,14 @@ import numpy as np
 from tikhon.auto.blending import calibrate
 from tikhon.contracts import Axis, Family, Model, Path
 from tikhon.data.sample import Sample
-from tikhon.families.patches import Divider, fit_patches
-from tikhon.families.widths import Likelihood, Widths, canonical_order, outputs, standard_metric
+from tikhon.families.kernel.patches import Divider, fit_patches
+from tikhon.families.kernel.widths import (
+    Likelihood,
+    Widths,
+    canonical_order,
+    outputs,
+    standard_metric,
+)
 from tikhon.kernels import Kernel
 from tikhon.losses import Squared
 from tikhon.models.blend import Averaged, Scale

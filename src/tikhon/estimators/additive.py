@@ -6,7 +6,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Estimator, Regression
-from tikhon.families.additive import Additive
+from tikhon.families.additive.family import Additive
 from tikhon.models.additive import AdditiveModel
 from tikhon.plain import Columns, FloatArray
 

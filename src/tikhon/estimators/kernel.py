@@ -5,7 +5,7 @@ from typing import Any
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Regression
-from tikhon.families.kernel import Kernel
+from tikhon.families.kernel.family import Kernel
 
 
 class KernelRegressor(Regression):

@@ -7,7 +7,7 @@ from sklearn.utils import column_or_1d
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Regression
-from tikhon.families.linear import Linear
+from tikhon.families.linear.family import Linear
 from tikhon.penalties import ElasticNet, Ridge
 
 

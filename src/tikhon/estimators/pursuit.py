@@ -4,7 +4,7 @@ from typing import Any
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Regression
-from tikhon.families.pursuit import ProjectionPursuit
+from tikhon.families.pursuit.family import ProjectionPursuit
 
 
 class ProjectionPursuitRegressor(Regression):

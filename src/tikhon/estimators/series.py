@@ -4,7 +4,7 @@ from typing import Any
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Regression
-from tikhon.families.series import Series
+from tikhon.families.series.family import Series
 
 
 class SeriesRegressor(Regression):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Regression
-from tikhon.families.spline import Spline
+from tikhon.families.spline.family import Spline
 from tikhon.models.missing import WithMissing
 from tikhon.models.spline import SplineModel
 from tikhon.plain import FloatArray

@@ -15,10 +15,10 @@ from tikhon.families.kept_folds import KeptFolds
 from tikhon.families.missing import MissingPath, is_one_column_with_gaps
 from tikhon.models.local import LocalModel, Placement
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
-from tikhon.solvers.clouds import Scatter
-from tikhon.solvers.local import refits
+from tikhon.solvers.local.clouds import Scatter
+from tikhon.solvers.local.fits import refits
+from tikhon.solvers.local.windows import WINDOWS
 from tikhon.solvers.ties import merge_ties
-from tikhon.solvers.windows import WINDOWS
 from tikhon.threads import map_threads, row_blocks
 
 T = TypeVar("T")

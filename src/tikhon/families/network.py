@@ -14,7 +14,7 @@ from tikhon.families.trained import WORTHWHILE, TrainedPath, gain, runs_of
 from tikhon.models.network import ACTIVATIONS, NetworkModel
 from tikhon.penalties import Ridge, penalty_named
 from tikhon.plain import FloatArray, Knobs
-from tikhon.solvers.network import MAX_STEPS, Annealing, Decay, Descent, Stopping
+from tikhon.solvers.network.training import MAX_STEPS, Annealing, Decay, Descent, Stopping
 from tikhon.solvers.training_rows import TrainingRows
 from tikhon.threads import single_threaded
 

@@ -31,9 +31,9 @@ from tikhon.models.subset import SubsetModel
 from tikhon.plain import BoolArray, Columns, FloatArray, IntArray, Knobs, Matrix
 from tikhon.risk import KFold
 from tikhon.risk.estimates import ENOUGH_RESIDUALS
-from tikhon.solvers.products import HeldProducts, LazyProducts, Products
 from tikhon.solvers.ridge import from_root, triangular_root
-from tikhon.solvers.subsets import Fit, Subsets
+from tikhon.solvers.subset.products import HeldProducts, LazyProducts, Products
+from tikhon.solvers.subset.search import Fit, Subsets
 from tikhon.threads import map_threads
 
 MAX_LEVELS = 1000

@@ -10,9 +10,9 @@ import numpy as np
 from tikhon.contracts import Model
 from tikhon.data.layout import Layout
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain
-from tikhon.solvers.clouds import Cloud, Pairs, Plane, Row, Scatter
-from tikhon.solvers.local import Rule, fits
-from tikhon.solvers.windows import WINDOWS
+from tikhon.solvers.local.clouds import Cloud, Pairs, Plane, Row, Scatter
+from tikhon.solvers.local.fits import Rule, fits
+from tikhon.solvers.local.windows import WINDOWS
 from tikhon.threads import map_threads
 
 # NumPy is through this many differences between coordinates well before Numba has loaded.

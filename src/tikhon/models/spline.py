@@ -9,7 +9,7 @@ import numpy as np
 from tikhon.contracts import Model
 from tikhon.errors import InputError
 from tikhon.plain import FloatArray, Matrix
-from tikhon.solvers.cubic_precision import give_of, precision_at
+from tikhon.solvers.spline.cubic_precision import give_of, precision_at
 from tikhon.threads import map_threads, row_blocks
 
 # Python is through this many knots before Numba has loaded.
@@ -64,7 +64,7 @@ class SplineModel(Model):
         if small and self.order == 2 and not self.periodic:
             gives = flex * give_of(self.penalty)
             return self.noise / precision_at(x[:, 0], self.knots, self.unit, self.weights, gives)
-        from tikhon.solvers.spline import Chain
+        from tikhon.solvers.spline.smoother import Chain
 
         y = np.zeros(len(self.knots))
         chain = Chain(self.knots, flex, self.weights, y, self.order, self.unit, self.periodic)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tikhon.data.scaling import mean_and_spread, reciprocal
 from tikhon.plain import FloatArray, IntArray
-from tikhon.solvers.backpropagation import Blocks
+from tikhon.solvers.network.backpropagation import Blocks
 
 # Standardized values are rounded to multiples of this, which is near single precision.
 _GRAIN = 2.0**-22

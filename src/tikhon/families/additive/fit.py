@@ -1,0 +1,215 @@
+"""Fitting an additive model to rows under any loss, as a series of weighted least squares.
+
+Links are shaped (outputs, rows) and coefficients (outputs, parts' columns). There is one output,
+or one for each of more than two classes.
+"""
+
+import warnings
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tikhon.data.sample import Sample
+from tikhon.errors import ConvergenceWarning, require_memory
+from tikhon.families.additive.prior import Prior, choose_strengths
+from tikhon.families.additive.rows import Basis, Design
+from tikhon.losses import Gamma, Squared
+from tikhon.plain import FloatArray
+from tikhon.solvers.additive.block_ridge import Equations
+from tikhon.solvers.additive.reml import Posterior
+from tikhon.threads import single_threaded
+
+_MAX_ROUNDS = 40
+_STEPS_PER_ROUND = 25
+# What a fit may have left to gain, as a share of one row's deviance. Few rows can afford more.
+_TOLERANCE, _FINE_TOLERANCE, _FEW_ROWS = 1e-7, 1e-17, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """The least-squares problem that has the loss's slope and curvature at a link."""
+
+    weights: FloatArray
+    response: FloatArray
+    sums: Sequence[Equations]
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Coefficients, and the working problem at (or very near) them, factorized."""
+
+    coef: FloatArray
+    working: Working
+    posterior: Posterior
+
+
+class Problem:
+    """A basis, a sample and its loss. The prior is made from these rows, unless it is given."""
+
+    def __init__(
+        self, basis: Basis, sample: Sample, kept: frozenset[int], prior: Prior | None = None
+    ) -> None:
+        self.sample, loss = sample, sample.loss
+        self.quadratic = isinstance(loss, Squared)
+        self.design = Design(basis, sample.x, sample.groups, reused=not self.quadratic)
+        self.base = np.atleast_1d(loss.constant(sample.y, sample.weights, sample.offset))
+        require_memory(
+            len(self.base) * (20 * basis.size * basis.dense + 20 * len(sample)),
+            f"An additive model of {len(sample):,} rows with {basis.size:,} basis functions",
+            "Drop the categories with the most levels, or fit a sample of the rows.",
+        )
+        self._first = self._linearize(np.zeros((len(self.base), len(sample))))
+        self.prior = prior or Prior(basis, self._first.sums[0], kept)
+
+    @cached_property
+    def first(self) -> Working:
+        """The working problem at the best constant, which for squared loss is the only one."""
+        return self._reduced(self._first)
+
+    def link(self, coef: FloatArray) -> FloatArray:
+        """What the terms add to the base."""
+        return self.design.multiply(self.prior.to_basis(coef.T).T)
+
+    def objective(self, coef: FloatArray, link: FloatArray, guide: Posterior) -> float:
+        """The deviance plus the guide's penalty."""
+        sample = self.sample
+        deviance = np.sum(sample.weights * sample.loss.deviance(sample.y, self._whole(link)))
+        return float(deviance + np.sum(guide.factors[0].penalty * coef**2))
+
+    def derivatives(self, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Of half of each row's weighted deviance."""
+        sample = self.sample
+        slope, curvature = sample.loss.derivatives(sample.y, self._whole(link))
+        return np.atleast_2d(slope.T) * sample.weights, np.atleast_2d(curvature.T) * sample.weights
+
+    def learn(self, gcv: bool = False, given: Mapping[int, float] | None = None) -> Fit:
+        """Choose the strengths on the working problem, refit, and repeat until they settle."""
+        start = self.prior.start(self.first.sums, bool(self.sample.loss.classes), given)
+        if self.quadratic:
+            posterior = choose_strengths(start, gcv)
+            return Fit(posterior.coef, self.first, posterior)
+        fit = self._rebuilt(self._descend(np.zeros_like(start.coef), start, 1.0, 4)[0], start)
+        for turn in range(_MAX_ROUNDS):
+            before = fit.posterior
+            after = choose_strengths(before, gcv, 1e-2 if turn < 2 else 1e-4)
+            # Two working problems can each prefer the other's strengths. Ever shorter moves
+            # settle between them.
+            reach = 4 * 0.7 ** max(turn - 5, 0)
+            if np.abs(after.logs - before.logs).max() > reach:
+                after = before.at(np.clip(after.logs, before.logs - reach, before.logs + reach))
+            with single_threaded():
+                moved = np.abs(after.dof - before.dof).max()
+            if moved < 0.02 * len(self.base):
+                break
+            fit = self._rebuilt(self._descend(fit.coef, after, 1e-2, 8)[0], after)
+        return Fit(self.coefficients(fit.coef, after), fit.working, after)
+
+    def coefficients(self, start: FloatArray, posterior: Posterior) -> FloatArray:
+        """The best fit at the strengths of ``posterior``, which need only be roughly right."""
+        if self.quadratic:
+            return posterior.coef
+        coef, tolerance = start, _TOLERANCE if len(self.sample) > _FEW_ROWS else _FINE_TOLERANCE
+        for _ in range(_MAX_ROUNDS):
+            coef, converged = self._descend(coef, posterior, tolerance, _STEPS_PER_ROUND)
+            if converged:
+                return coef
+            posterior = self._rebuilt(coef, posterior).posterior
+        warnings.warn(
+            "The additive fit stopped at its limit of steps. Try a larger alpha.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+        return coef
+
+    def fit_at(self, coef: FloatArray, posterior: Posterior) -> Fit:
+        """Coefficients that are best at the strengths of ``posterior``, with their own."""
+        return (
+            Fit(coef, self.first, posterior) if self.quadratic else self._rebuilt(coef, posterior)
+        )
+
+    def _whole(self, link: FloatArray) -> FloatArray:
+        whole = link.T + self.base if len(link) > 1 else link[0] + self.base
+        return whole if self.sample.offset is None else whole + self.sample.offset
+
+    def _linearize(self, link: FloatArray) -> Working:
+        slope, weights = self.derivatives(link)
+        if isinstance(self.sample.loss, Gamma):
+            weights = self.sample.weights[None]  # The expected curvature, which REML calls for.
+        elif len(link) > 1:
+            # Classes are factorized one by one. This makes that exact when they are equally likely.
+            weights *= len(link) / (len(link) - 1)
+        if self.sample.loss.classes:
+            # A confident mistake has next to no curvature, and would have a vast response.
+            weights = np.maximum(weights, np.abs(slope) / 200)
+        if not self.quadratic:
+            weights = np.maximum(weights, 1e-9 * max(weights.mean(), 1e-9) * self.sample.weights)
+        weights, response = (
+            np.ascontiguousarray(weights),
+            np.ascontiguousarray(link - slope / weights),
+        )
+        return Working(weights, response, list(map(self.design.equations, weights, response)))
+
+    def _reduced(self, working: Working) -> Working:
+        with single_threaded():
+            sums = [self.prior.reduce(one) for one in working.sums]
+        return Working(working.weights, working.response, sums)
+
+    def _rebuilt(self, coef: FloatArray, like: Posterior) -> Fit:
+        working = self._reduced(self._linearize(self.link(coef)))
+        with single_threaded():
+            return Fit(coef, working, Posterior(working.sums, like.blocks, like.logs))
+
+    def _descend(
+        self, coef: FloatArray, guide: Posterior, tolerance: float, steps: int
+    ) -> tuple[FloatArray, bool]:
+        """L-BFGS from the guide's Hessian: a step is far cheaper than new cross-products."""
+        penalty, link = guide.factors[0].penalty, self.link(coef)
+        value = self.objective(coef, link, guide)
+        history: deque[tuple[FloatArray, FloatArray]] = deque(maxlen=12)
+        last, rounding = None, 1e-14 * (value + len(self.sample))
+
+        def solve(right: FloatArray) -> FloatArray:
+            rows = np.stack([one.solve(row) for one, row in zip(guide.factors, right, strict=True)])
+            # Adding the same to every class changes nothing but the penalty.
+            return rows - rows.mean(axis=0) if len(rows) > 1 else rows
+
+        for _ in range(steps):
+            sums = self.design.multiply_transposed(self.derivatives(link)[0])
+            slope = self.prior.to_parts(sums.T).T + penalty * coef
+            if last and np.sum(last[0] * (slope - last[1])) > 0:
+                history.append((last[0], slope - last[1]))
+            step = -_two_loops(slope, history, solve)
+            gain = -np.sum(step * slope)
+            if gain < tolerance * (value / len(self.sample) + 1e-3):
+                return coef, True
+            change = self.link(step)
+            # Where the loss is nearly flat, Newton's step can be absurdly long.
+            longest = min((5 + np.abs(link).max()) / (np.abs(change).max() or 1), 1)
+            for length in longest * 0.4 ** np.arange(30):
+                trial, moved = coef + length * step, link + length * change
+                lower = self.objective(trial, moved, guide)
+                if lower < value - 0.2 * length * gain + rounding:
+                    break
+            else:
+                return coef, True  # Only rounding is left to gain.
+            last, coef, link, value = (trial - coef, slope), trial, moved, lower
+        return coef, bool(gain < rounding)
+
+
+def _two_loops(
+    slope: FloatArray,
+    history: Sequence[tuple[FloatArray, FloatArray]],
+    solve: Callable[[FloatArray], FloatArray],
+) -> FloatArray:
+    """The L-BFGS inverse Hessian times the slope, from past steps and changes of slope."""
+    amounts = []
+    for step, change in reversed(history):
+        amounts.append(np.sum(step * slope) / np.sum(step * change))
+        slope = slope - amounts[-1] * change
+    result = solve(slope)
+    for (step, change), amount in zip(history, reversed(amounts), strict=True):
+        result += (amount - np.sum(change * result) / np.sum(step * change)) * step
+    return result

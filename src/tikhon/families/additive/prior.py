@@ -1,0 +1,252 @@
+"""From cross-products to an additive model, with no further need of the rows.
+
+Each term is rewritten as a few parts, such as a line and a curve. A part's penalty is the plain
+sum of squares of its new coefficients, scaled so that they would give an effect of variance 1.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.families.additive.rows import Basis
+from tikhon.models.additive import AdditiveModel, Effect, Groups
+from tikhon.models.terms import Levels, Smooth, Splines, Surface, Term
+from tikhon.plain import FloatArray
+from tikhon.solvers.additive.block_ridge import Equations, Factor
+from tikhon.solvers.additive.reml import Blocks, Posterior, maximize_likelihood, minimize_gcv
+from tikhon.threads import single_threaded
+
+# Strengths, as shares of the total weight. The least keeps every factorization sound.
+_LEAST, _MOST = 1e-10, 1e4
+# Separable classes would send log odds to infinity: these strengths bound them.
+_LEAST_FOR_CLASSES = {"curve": 1e-6, "line": 1e-3, "levels": 1e-2}
+# How hard the strengths of a kind are drawn together, when there are as many as rows.
+_TIE = 2.0
+
+
+class Part(NamedTuple):
+    """``mixing`` has a column of the term's coefficients for each of the part's own.
+
+    It is None for levels, which stay as they are.
+    """
+
+    term: Term
+    name: str
+    mixing: FloatArray | None
+    kept: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.term.size if self.mixing is None else self.mixing.shape[1]
+
+    @property
+    def kind(self) -> str:
+        return "curve" if "curve" in self.name else "levels" if self.mixing is None else "line"
+
+
+class Prior:
+    """The parts of all terms, made to fit the cross-products ``sums`` of the basis."""
+
+    def __init__(self, basis: Basis, sums: Equations, kept: frozenset[int]) -> None:
+        self.basis = basis
+        self.shares = sums.gram[:, 0] / sums.gram[0, 0]
+        self.parts: list[Part] = []
+        for term, span in basis.spans.items():
+            if isinstance(term, Levels):
+                self.parts.append(Part(term, "levels", None, not kept.isdisjoint(term.columns)))
+            else:
+                gram = sums.gram[span, span] / sums.gram[0, 0]
+                self.parts += _split(term, gram, self.shares[span], kept)
+        self.edges = np.cumsum([0, 1, *(part.size for part in self.parts)])
+        self.kinds = np.array(["line", *(part.kind for part in self.parts)])
+        self.kept = np.array([True, *(part.kept for part in self.parts)])
+        self.dense = int(self.edges[-1]) - (basis.size - basis.dense)
+        spans = map(slice, self.edges[1:], self.edges[2:])
+        self._places = [
+            (part.mixing, basis.spans[part.term], span)
+            for part, span in zip(self.parts, spans, strict=True)
+        ]
+        # Parts are centred by moving their means into the intercept.
+        self._means = np.zeros(self.edges[-1])
+        for mixing, raw, own in self._places:
+            self._means[own] = 0 if mixing is None else self.shares[raw] @ mixing
+
+    def to_basis(self, coef: FloatArray) -> FloatArray:
+        """The basis functions' coefficients from the parts', along the first axis."""
+        out = np.zeros((self.basis.size, *coef.shape[1:]))
+        out[0] = coef[0] - self._means @ coef
+        for mixing, raw, own in self._places:
+            out[raw] += coef[own] if mixing is None else mixing @ coef[own]
+        return out
+
+    def to_parts(self, sums: FloatArray) -> FloatArray:
+        """The transpose of ``to_basis``. The eliminated levels may be absent."""
+        size = self.edges[-1] if len(sums) == self.basis.size else self.dense
+        out = np.multiply.outer(-self._means[:size], sums[0])
+        out[0] = sums[0]
+        for mixing, raw, own in self._places:
+            out[own] += sums[raw] if mixing is None else mixing.T @ sums[raw]
+        return out
+
+    def reduce(self, sums: Equations) -> Equations:
+        """Cross-products of the basis as those of the parts."""
+        gram = self.to_parts(self.to_parts(sums.gram.T).T)
+        return replace(sums, gram=gram, moment=self.to_parts(sums.moment))
+
+    def least(self, weight: float, classes: bool) -> FloatArray:
+        """The weakest strength of the intercept and of each part, given the total weight."""
+        least = np.full(len(self.kinds), _LEAST * weight)
+        if classes:
+            least = np.maximum(least, [_LEAST_FOR_CLASSES[kind] for kind in self.kinds])
+        least[0] = 1e-4 * _LEAST * weight
+        return least
+
+    def scaled(self, fit: Posterior, alpha: float) -> Posterior:
+        """The fit with all penalties multiplied, as far as they may fall."""
+        if alpha == 1:
+            return fit
+        weight = np.mean([one.gram[0, 0] for one in fit.equations])
+        least = self.least(weight, fit.blocks.known_scale)
+        logs = np.log(np.maximum(np.exp(fit.logs) * alpha, least / 2))
+        with single_threaded():
+            return fit.at(np.where(self.kept, fit.logs, logs))
+
+    def start(
+        self,
+        equations: Sequence[Equations],
+        classes: bool = False,
+        given: Mapping[int, float] | None = None,
+    ) -> Posterior:
+        """A fit from which to search. ``given`` fixes the alphas of parts, by position."""
+        weight, rows = np.mean([one.gram[0, 0] for one in equations]), equations[0].rows
+        kinds, kept, low = self.kinds, self.kept, self.least(weight, classes)
+        high = np.where(kept, low, np.maximum(_MOST * weight, low))
+        for position, alpha in (given or {}).items():
+            low[1 + position] = high[1 + position] = max(alpha * rows, low[1 + position])
+        learned = low < high
+        # Many strengths would overfit few rows, so those of a kind are then drawn together.
+        alike = (kinds[:, None] == kinds) & learned & learned[:, None]
+        ties = np.diag(learned * 1.0) - alike / np.maximum(alike.sum(axis=0), 1)
+        # A rare class has only as much to teach as a few rows for each of its own.
+        evidence = min(rows, 4 * weight * len(equations)) if classes else rows
+        ties *= _TIE * (learned.sum() / evidence) ** 2
+        free = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
+        blocks = Blocks(self.edges, np.log(low), np.log(high), ties, free, classes)
+        first = np.clip(weight / rows * max(learned.sum() / 2, 1), low, high)
+        return Posterior(equations, blocks, np.log(first))
+
+    def spread(self, factor: Factor) -> tuple[FloatArray, FloatArray]:
+        """A root of the basis coefficients' covariance at scale 1, and the levels' own part."""
+        return self.to_basis(factor.root), 1 / factor.pivots
+
+    def wobble(self, fit: Posterior, factor: Factor, doubt: FloatArray) -> FloatArray:
+        """A root of what the covariance at scale 1 gains from ``doubt`` about the strengths."""
+        return self.to_basis(factor.drift @ doubt) / np.sqrt(fit.scale)
+
+    def wobble_dof(self, fit: Posterior, factor: Factor, doubt: FloatArray) -> float:
+        """What ``wobble`` adds to the sum of the leverages."""
+        penalized = np.sum(doubt * (factor.coupling() @ doubt))
+        return (
+            float(penalized - factor.penalty @ np.sum((factor.drift @ doubt) ** 2, 1)) / fit.scale
+        )
+
+    def model(
+        self, fit: Posterior, coef: FloatArray, base: FloatArray, doubt: FloatArray
+    ) -> AdditiveModel:
+        """The model with the link ``base`` plus the parts times ``coef``, a row per output."""
+        coef, scale, rows = self.to_basis(coef.T).T, fit.scale, fit.equations[0].rows
+        roots, own = [], np.zeros_like(coef)
+        for output, factor in enumerate(fit.factors):
+            root, own[output, self.basis.dense :] = self.spread(factor)
+            roots.append(np.column_stack([root, self.wobble(fit, factor, doubt)]))
+        root = np.sqrt(scale) * np.stack(roots)
+        strengths, effects, groups = np.exp(fit.logs[1:]), [], None
+        for term in self.basis.terms:
+            span = self.basis.spans[term]
+            mine = [k for k, part in enumerate(self.parts) if part.term is term]
+            dof = float(fit.dof[1:][mine].sum())
+            variance = float(scale / strengths[mine[0]]) if isinstance(term, Levels) else 0.0
+            if not term.columns:
+                groups = Groups(term.size, variance**0.5, dof)
+                continue
+            if variance and self.parts[mine[0]].kept:
+                variance = float(coef[:, span].var())
+            alphas = {self.parts[k].name: float(strengths[k] / rows) for k in mine}
+            arrays = coef[:, span].copy(), root[:, span].copy(), scale * own[:, span]
+            effects.append(Effect(term, *arrays, self.shares[span], variance, alphas, dof))
+        dispersion = None if fit.blocks.known_scale else scale
+        return AdditiveModel(
+            tuple(effects), base + coef[:, 0], root[:, 0].copy(), dispersion, groups
+        )
+
+
+def choose_strengths(start: Posterior, gcv: bool = False, tolerance: float = 1e-5) -> Posterior:
+    """GCV has more false minima than REML, so its search starts from REML's choice."""
+    with single_threaded():
+        best = maximize_likelihood(start, tolerance)
+        return minimize_gcv(best) if gcv else best
+
+
+def _split(term: Term, gram: FloatArray, means: FloatArray, kept: frozenset[int]) -> list[Part]:
+    """The parts of a numeric term that its rows can tell from a constant."""
+    covariance = gram - np.outer(means, means)
+    if isinstance(term, Surface):
+        grams = gram.reshape((term.first.size, term.second.size) * 2)
+        first = {"flat": np.ones((term.first.size, 1))} | _shapes(term.first, grams.sum((1, 3)))
+        second = {"flat": np.ones((term.second.size, 1))} | _shapes(term.second, grams.sum((0, 2)))
+        shapes = {f"{a} x {b}": np.kron(first[a], second[b]) for a in first for b in second}
+        lines = ["line x flat", "flat x line"]
+    else:
+        shapes = _shapes(term.splines, gram) if isinstance(term, Smooth) else {"line": np.eye(1)}
+        lines = ["line"]
+    free = [name for name, j in zip(lines, term.columns, strict=True) if j in kept]
+    return [
+        Part(term, name, mixing, name in free)
+        for name, shape in shapes.items()
+        if (mixing := _standardized(shape, covariance)).size
+    ]
+
+
+def _shapes(splines: Splines, gram: FloatArray) -> dict[str, FloatArray]:
+    """The straight line, and curves of equal roughness that hold no line or constant."""
+    size, roughness = splines.size, _roughness(splines)
+    if splines.periodic:
+        wrap = np.eye(size - 3)[np.arange(size) % (size - 3)]
+        values, vectors = np.linalg.eigh(wrap.T @ roughness @ wrap)
+        curves = wrap @ (vectors[:, 1:] / np.sqrt(values[1:]))
+    else:
+        values, vectors = np.linalg.eigh(roughness)
+        curves = vectors[:, 2:] / np.sqrt(np.maximum(values[2:], 1e-14 * values[-1]))
+    means = gram.sum(axis=0)
+    covariance = gram - np.outer(means, means)
+    shapes = {}
+    if not splines.periodic:
+        # A line's coefficients are the means of three knots.
+        line = np.convolve(splines.padded[1:-1], np.ones(3), "valid")[:, None] / splines.padded[-1]
+        shapes["line"] = line = _standardized(line - means @ line, covariance)
+        curves = curves - line @ (line.T @ covariance @ curves)
+    return shapes | {"curve": _standardized(curves - means @ curves, covariance)}
+
+
+def _roughness(splines: Splines) -> FloatArray:
+    """The integral of the squared second derivative, with cells stretched to nearly one width.
+
+    For even knots that is the usual penalty. In a skewed column it lets a curve bend about as
+    freely among the crowded values as in the tail.
+    """
+    square, cube = splines.pieces[2:, :, 1:-1]
+    roots, cells = np.stack([2 * square + 3 * cube, np.sqrt(3) * cube]), np.arange(cube.shape[1])
+    widths = np.diff(splines.knots)
+    roots *= np.clip(np.median(widths) / widths, 1 / 4, 4) ** 0.5
+    matrix = np.zeros((2, len(cells), splines.size))
+    matrix[:, cells, cells + np.arange(4)[:, None]] = roots
+    return np.tensordot(matrix, matrix, ((0, 1), (0, 1)))
+
+
+def _standardized(shape: FloatArray, covariance: FloatArray) -> FloatArray:
+    """The combinations of these columns that vary over the rows, with a total variance of 1."""
+    variances, vectors = np.linalg.eigh(shape.T @ covariance @ shape)
+    seen = variances > 1e-13 * np.sum(shape**2) / len(shape)
+    return shape @ vectors[:, seen] / np.sqrt(variances[seen].sum() or 1)

@@ -1,0 +1,204 @@
+"""Kernel models: a penalty on roughness, whose minimizer is a sum of kernels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tikhon.contracts import Axis, Family, HeldOut, KnobValues, Model, Path, Split, Validation, grid
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError
+from tikhon.families.kept_folds import KeptFolds
+from tikhon.families.kernel.fits import ExactPath, FeatureFit
+from tikhon.families.kernel.widths import (
+    Likelihood,
+    Widths,
+    canonical_order,
+    outputs,
+    standard_metric,
+)
+from tikhon.kernels import kernel_named
+from tikhon.losses import Hinge, Squared
+from tikhon.models.kernel import Expansion
+from tikhon.models.metric import Metric
+from tikhon.plain import FloatArray, IntArray, Knobs, Rows
+
+T = TypeVar("T")
+
+# The most rows that get an exact fit by default. Other losses take many factorizations.
+EXACT_ROWS = 3000
+EXACT_ROWS_ITERATED = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Family):
+    alpha: KnobValues = None
+    width: KnobValues | Mapping[str | int, float] = None
+    kernel: Any = "gaussian"
+    loss: str | None = None
+    rank: int | None = None
+
+    name = "kernel"
+
+    def path(self, sample: Sample) -> "KernelPath":
+        return KernelPath(self, sample)
+
+
+class KernelPath(Path):
+    """Sets the widths and centres, and hands each candidate to the fit for its width."""
+
+    family: Kernel
+    default_folds = 5
+
+    def __init__(self, family: Kernel, sample: Sample) -> None:
+        super().__init__(family, sample)
+        self.kernel = kernel_named(family.kernel).in_dimensions(sample.layout.width)
+        self.standard = standard_metric(sample, self.kernel.power)
+        self.learns = family.width is None and self.kernel.has_width
+        self.squared = isinstance(sample.loss, Squared)
+        self.rank = self._rank()
+        self._fits: dict[float | None, ExactPath | FeatureFit] = {}
+        if isinstance(sample.loss, Hinge):
+            self.default_risk = self.default_folds
+        else:
+            self.offers = frozenset({"criteria", "alo", *["reml"] * self.squared})
+            # With many rows to a centre, GCV is leave-one-out without a pass over the rows.
+            many = len(sample) > 20 * self.rank
+            self.default_risk = ("gcv" if many else "loo") if self.squared else "alo"
+
+    def _rank(self) -> int:
+        count, rank = len(self.sample), self.family.rank
+        if rank is not None:
+            return min(int(Axis.given("rank", rank, counts=True, least=1).values[0]), count)
+        # Every class has its own weight at each centre.
+        classes = max(self.sample.loss.classes - 1, 1) ** 0.5
+        if count <= (EXACT_ROWS if self.squared else EXACT_ROWS_ITERATED / classes):
+            return count
+        # The cost is rows * rank**2, and other losses than the squared hold rows * rank numbers.
+        if self.squared:
+            return int(np.clip(np.sqrt(2.5e11 / count), 500, 1500))
+        return min(int(np.clip(1e8 / count, 100, max(500 / classes, 100))), count)
+
+    @cached_property
+    def order(self) -> IntArray:
+        return canonical_order(self.sample, self.standard)
+
+    @cached_property
+    def learned(self) -> Widths:
+        sample = self.sample
+        likelihood = Likelihood(
+            self.kernel, sample.x, outputs(sample), sample.weights, self.standard
+        )
+        return likelihood.learn(self.order)
+
+    @property
+    def learned_dof(self) -> float:
+        return self.learned.dof if self.learns else 0.0
+
+    def _metric(self, width: float | None) -> Metric:
+        if self.learns:
+            return self.learned.metric
+        layout, given = self.sample.layout, self.family.width
+        widths = np.full(layout.width, 1.0 if width is None else width)
+        if isinstance(given, Mapping):
+            widths[:] = np.nan
+            widths[layout.positions(given, "width")] = list(given.values())
+        if not (widths > 0).all():
+            name = layout.names[int(np.argmin(widths > 0))]
+            raise InputError(f"Every column needs a width above 0, but {name!r} has none.")
+        return replace(self.standard, sharpness=1 / widths)
+
+    def fit(self, knobs: Knobs) -> ExactPath | FeatureFit:
+        """The fit at the width that these candidates share."""
+        width = float(np.ravel(knobs["width"])[0]) if "width" in knobs.dtype.names else None
+        if width not in self._fits:
+            metric, sample = self._metric(width), self.sample
+            whole = self.rank == len(sample)
+            centres = metric.place(sample.x if whole else sample.x[self.order[: self.rank]])
+            expansion = Expansion(self.kernel, metric, np.asfortranarray(centres))
+            # Each factorization is large, so only the latest few are kept.
+            self._fits = dict(list(self._fits.items())[-int(2**27 / 3 / self.rank**2 + 1) :])
+            self._fits[width] = (
+                ExactPath(self.family, sample, expansion)
+                if whole and self.squared
+                else FeatureFit(sample, expansion, self.family.loss)
+            )
+        return self._fits[width]
+
+    def forget_fits(self) -> None:
+        self._fits.clear()
+
+    def _by_width(self, knobs: Knobs) -> list[Knobs]:
+        if "width" not in knobs.dtype.names:
+            return [knobs]
+        return np.split(knobs, np.flatnonzero(np.diff(knobs["width"])) + 1)
+
+    def _each(self, knobs: Knobs, method: str, **options: Any) -> FloatArray:
+        parts = self._by_width(knobs)
+        return np.concatenate([getattr(self.fit(p).linear, method)(p, **options) for p in parts])
+
+    def axes(self) -> list[Axis]:
+        alpha, width = self.family.alpha, self.family.width
+        axes = [] if width is None or isinstance(width, Mapping) else [Axis.given("width", width)]
+        if alpha is not None:
+            return [*axes, Axis.given("alpha", alpha)]
+        middle = grid(**{axis.name: axis.values[len(axis.values) // 2] for axis in axes}, alpha=1.0)
+        return [*axes, *self.fit(middle).linear.axes()]
+
+    def model(self, knob: Knobs) -> Model:
+        return self.fit(knob).model(knob)
+
+    def predict(self, knobs: Knobs, x: FloatArray) -> FloatArray:
+        return np.concatenate([self.fit(p).predict(p, x) for p in self._by_width(knobs)], axis=1)
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        return self._each(knobs, "train")
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        return self._each(knobs, "dof", squared=squared)
+
+    def curve_dof(self, knobs: Knobs) -> FloatArray:
+        return self._each(knobs, "curve_dof")
+
+    def reml(self, knobs: Knobs) -> FloatArray:
+        return self._each(knobs, "reml")
+
+    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+        details = self.fit(knob).linear.details(np.atleast_1d(knob), knob)
+        return {name: value for name, value in details.items() if name == "leverage"}
+
+    def held_out(self, knob: Knobs) -> HeldOut | None:
+        return self.fit(knob).linear.held_out(knob)
+
+    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+        return self._left_out("leave_one_out", knobs, digest)
+
+    def approximate_leave_one_out(
+        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
+    ) -> list[T]:
+        return self._left_out("approximate_leave_one_out", knobs, digest)
+
+    def _left_out(
+        self, method: str, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
+    ) -> list[T]:
+        parts = self._by_width(knobs)
+        if len(parts) == 1:
+            return getattr(self.fit(knobs).linear, method)(knobs, digest)
+        blocks = [getattr(self.fit(p).linear, method)(p, lambda _, block: block) for p in parts]
+        return [digest(slice(None), np.concatenate([np.concatenate(b) for b in blocks], axis=1))]
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return KernelValidation(self, splits)
+
+
+class KernelValidation(KeptFolds):
+    """Each fold learns its own widths, once. Its factorizations are kept while they are small."""
+
+    def predict(self, split: int, knobs: Knobs) -> FloatArray:
+        path: Any = self.fold(split)
+        predictions = path.predict(knobs, self.sample.x[self.splits[split].test])
+        if 3 * len(self.splits) * len(path.sample) * path.rank > 2**27:
+            path.forget_fits()
+        return predictions

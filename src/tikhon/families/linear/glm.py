@@ -1,0 +1,263 @@
+"""Linear models with any smooth loss and any penalty."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tikhon.contracts import Axis, Split, Validation, ladder
+from tikhon.data.sample import Sample
+from tikhon.data.scaling import reciprocal
+from tikhon.families.linear.iterative import IterativePath, SeparateFolds
+from tikhon.losses import Squared
+from tikhon.models.linear import Uncertainty
+from tikhon.penalties import ElasticNet
+from tikhon.plain import FloatArray, IntArray, Knobs, Rows, is_sparse
+from tikhon.solvers.penalized.glm_path import GlmPaths
+from tikhon.solvers.penalized.influence import Influence
+from tikhon.solvers.penalized.ridge_steps import MAX_FACTORIZED
+from tikhon.solvers.penalized.warm_starts import RUNGS_PER_DECADE, Fits, rungs
+from tikhon.threads import cores, map_threads, row_blocks
+
+T = TypeVar("T")
+
+_PER_DECADE = 24
+_MAX_TOGETHER = 16
+# A fold in which a column's spread shrinks below this share needs its own standardization.
+_SHRUNK = 1e-2
+
+
+def alo_is_reliable(sample: Sample) -> bool:
+    """Where it chooses a ridge as well as ten folds do: see benchmarks/approximate_loo.py.
+
+    It keeps the scaling fixed, which flatters a sparse column of one or two cells.
+    """
+    return len(sample) >= 100 and not is_sparse(sample.x)
+
+
+class GlmPath(IterativePath):
+    known_hessian: Callable[[IntArray], FloatArray] | None = None
+    _last_influence: tuple[float, Influence] | None = None
+
+    @cached_property
+    def whole(self) -> tuple[GlmPaths, int]:
+        """The solver that has all rows as one of its sets. A validation puts in its own."""
+        return GlmPaths(self.problem, self.shares[None], self.scales()[None]), 0
+
+    @cached_property
+    def weight_count(self) -> int:
+        classes = self.sample.loss.classes
+        return (len(self.terms.factors) + 1) * (classes if classes > 2 else 1)
+
+    @cached_property
+    def offers(self) -> frozenset[str]:  # type: ignore[override]
+        """Where weights jump as the data move, counting them understates the freedom."""
+        count = self.weight_count
+        active = min(count, len(self.sample)) if self.charges.kink else count
+        smooth = self.terms.penalty.convex and active <= MAX_FACTORIZED
+        return frozenset({"criteria", "alo"} if smooth else ())
+
+    @cached_property
+    def default_risk(self) -> Any:
+        """A Hessian for each alpha is cheaper than ten folds, if there are few weights or rows."""
+        cheap = self.weight_count <= 64 or max(len(self.sample), self.weight_count) <= 500
+        return "alo" if self.charges.is_ridge and cheap and alo_is_reliable(self.sample) else 10
+
+    def fits(self, alphas: FloatArray) -> Fits:
+        solver, which = self.whole
+        return solver.fits(alphas, which)
+
+    def solve_finally(self, alpha: float) -> Fits:
+        solver, which = self.whole
+        return solver.final(alpha, which)
+
+    @property
+    def top(self) -> float:
+        solver, which = self.whole
+        return float(solver.tops[which])
+
+    def automatic_alphas(self) -> Axis:
+        """Down from the flat fit, for as long as the risk goes on falling."""
+        top, (rows, columns) = self.top, self.z.shape
+        if self.charges.is_ridge:
+            return self.ridge_alphas(float(self.whole[0].bends[self.whole[1]]))
+        if not self.terms.penalty.convex:
+            reach = 2 if self.terms.penalty.prox(1e-6, 1.0) == 0 else 4
+            start = range(reach * RUNGS_PER_DECADE)
+            return Axis("alpha", rungs(top, 0), start, margin=RUNGS_PER_DECADE)
+        # Without a kink the top is three decades above where the weights begin to grow.
+        idle = 3 if self.charges.kink < 0.01 else 0
+        values = ladder(top, top * 1e-4 / 10**idle, _PER_DECADE)
+        if rows > columns:
+            # Only data with next to no noise goes on from there.
+            tail = 12 if isinstance(self.sample.loss, Squared) else 4
+            values = np.append(values, values[-1] * 10 ** -(np.arange(1, tail + 1) / 2))
+        decades = idle + (1 if columns > 64 else 2 if self.known_hessian is None else 4)
+        return Axis("alpha", values, range(decades * _PER_DECADE + 1), margin=_PER_DECADE // 3)
+
+    def influence(self, alpha: float) -> Influence:
+        if self._last_influence is None or self._last_influence[0] != alpha:
+            fit = self._finals.get(alpha) or self.fits(np.array([alpha]))
+            parts = self.problem, self.shares, self.scales(), alpha, fit, self.known_hessian
+            self._last_influence = alpha, Influence(*parts)
+        return self._last_influence[1]
+
+    @cached_property
+    def _dofs(self) -> dict[float, float]:
+        return {}
+
+    @cached_property
+    def _counts_weights(self) -> bool:
+        """Whether the degrees of freedom are the number of nonzero weights."""
+        alone = len(self.charges.bounds) > len(self.terms.factors)
+        return alone and self.terms.penalty == ElasticNet(1)
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        alphas = knobs["alpha"].tolist()
+        if self._counts_weights:
+            chosen = self._finals.get(alphas[0]) if len(alphas) == 1 else None
+            return self._rough_dof(chosen or self.fits(knobs["alpha"]), knobs["alpha"])
+        if not self.offers and self._active(knobs["alpha"]).max() > MAX_FACTORIZED:
+            return super().dof(knobs)
+        if squared:
+            return np.array([self.influence(alpha).dof(squared) for alpha in alphas])
+        for alpha in set(alphas) - self._dofs.keys():
+            self._dofs[alpha] = self.influence(alpha).dof()
+        return np.array([self._dofs[alpha] for alpha in alphas])
+
+    def curve_dof(self, knobs: Knobs) -> FloatArray:
+        """Exact at as many alphas as is cheap. Between those, a rough count is scaled to match."""
+        alphas = knobs["alpha"]
+        rough = self._rough_dof(self.fits(alphas), alphas)
+        if self._counts_weights:
+            return rough
+        size = float(self._active(alphas).max())
+        cost = (size if self.known_hessian else len(self.sample) + size) * size**2 + 3e7
+        if count := int(min(5e8 // cost, len(alphas))):
+            self.dof(knobs[np.linspace(len(alphas) - 1, 0, count).round().astype(np.intp)])
+        exact = np.flatnonzero([alpha in self._dofs for alpha in alphas.tolist()])
+        if not len(exact):
+            return np.full(len(alphas), np.nan)
+        ratios = self.dof(knobs[exact]) / rough[exact]
+        return rough * np.interp(np.arange(len(alphas)), exact, ratios)
+
+    def _active(self, alphas: FloatArray) -> IntArray:
+        return np.count_nonzero(self.fits(alphas).coef, axis=(0, 2))
+
+    def _rough_dof(self, fits: Fits, alphas: FloatArray) -> FloatArray:
+        """The count of nonzero weights, less what a ridge would take from uncorrelated ones."""
+        used, links = fits.coef != 0, fits.coef.shape[2]
+        counts = used.sum(axis=2) - (links > 1) * used.all(axis=2)
+        ridge = 1 - getattr(self.terms.penalty, "l1_ratio", not self.charges.is_ridge)
+        if ridge:
+            prices = ridge * (self.terms.factors * self.scales()[1:] ** 2)[fits.columns]
+            counts = counts / (
+                1 + np.outer(prices, alphas) * (5 if self.sample.loss.classes else 1)
+            )
+        return np.minimum(counts.sum(axis=0) + 1.0 * max(links - 1, 1), links * len(self.sample))
+
+    def approximate_leave_one_out(
+        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
+    ) -> list[T]:
+        self.fits(knobs["alpha"])
+        links = []
+        for alpha in knobs["alpha"].tolist():
+            link, self._dofs[alpha] = self.influence(alpha).leave_one_out()
+            links.append(self.per_link(link))
+        blocks = row_blocks(len(self.sample), len(links))
+        return [digest(rows, np.stack([link[rows] for link in links], axis=1)) for rows in blocks]
+
+    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+        if not self.terms.penalty.convex:
+            return super().leave_one_out(knobs, digest)
+
+        def of_block(rows: IntArray) -> T:
+            # Leaving the other rows their shares keeps the total penalty.
+            shares = np.tile(self.shares, (len(rows), 1))
+            shares[np.arange(len(rows)), rows] = 0
+            scales = [self.scales(1.0 * (r > 0)) for r in self.problem.relative_spreads(shares)]
+            solver = GlmPaths(self.problem, shares, np.array(scales))
+            links = [
+                solver.fits(knobs["alpha"], k).link(self.z, rows[[k]]) for k in range(len(rows))
+            ]
+            return digest(rows, self.per_link(np.concatenate(links)))
+
+        count = len(self.sample)
+        blocks = np.array_split(np.arange(count), -(-count // _MAX_TOGETHER))
+        return map_threads(of_block, blocks, 0 if self.problem.small else np.inf)
+
+    def uncertainty(self, alpha: float) -> Uncertainty | None:
+        """The Gaussian posterior at the fit, under a ridge prior. Selection would void it."""
+        rows, columns = self.z.shape
+        tall = columns < min(rows - 1, MAX_FACTORIZED) and not is_sparse(self.z)
+        if not (tall and self.charges.is_ridge) or self.sample.loss.classes > 2:
+            return None
+        self._last_influence = None
+        influence, (mean, spread) = self.influence(alpha), self.scaling
+        noise = 1.0 / rows
+        if not self.sample.loss.known_scale:
+            slope = self.problem.target.expand(influence.link, np.ones((1, rows))).slope.ravel()
+            noise = self.shares @ slope**2 / max(rows - influence.dof(), 1)
+        # The root is triangular, so only its first row is the intercept's alone.
+        used, root, hessian = influence.which[1:] - 1, influence.root, influence.hessian
+        directions, centre = np.zeros((columns, len(used))), mean.copy()
+        directions[used] = root[1:, 1:].T * reciprocal(spread)[used, None]
+        centre[used] += hessian[0, 1:] / hessian[0, 0] * spread[used]
+        exact = alpha == 0 and abs(influence.dof() - columns - 1) < 1e-3
+        base = np.asarray(noise / hessian[0, 0])
+        return Uncertainty(centre, directions, np.full(len(used), noise), base, exact)
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        # Which minimum a nonconvex fit finds depends on every step of the way there.
+        if self.terms.design.depends_on_rows or not self.terms.penalty.convex:
+            return SeparateFolds(self, splits)
+        return JointFolds(self, splits)
+
+
+class JointFolds(SeparateFolds):
+    """Folds as sets of rows of the one design, solved a group to a core."""
+
+    path: GlmPath
+
+    def __init__(self, path: GlmPath, splits: Sequence[Split]) -> None:
+        super().__init__(path, splits)
+        weights = path.sample.weights
+        sets = [np.bincount(train, minlength=len(weights)) * weights for train, _ in splits]
+        shares = np.array([*sets, weights])
+        shares /= shares.sum(axis=1, keepdims=True)
+        spreads = path.problem.relative_spreads(shares[:-1])
+        scales = np.array([*map(path.scales, spreads), path.scales()])
+        self.apart = np.flatnonzero(((spreads > 0) & (spreads < _SHRUNK)).any(axis=1))
+        joint = np.setdiff1d(np.arange(len(shares)), self.apart)
+        count = max(1 if path.problem.small else cores(), -(-len(joint) // _MAX_TOGETHER))
+        self.groups = np.array_split(joint[::-1], min(count, len(joint)))
+        self.places: dict[int, tuple[GlmPaths, int]] = {}
+        for group in self.groups:
+            solver = GlmPaths(path.problem, shares[group], scales[group])
+            self.places |= {int(split): (solver, k) for k, split in enumerate(group)}
+        vars(path).setdefault("whole", self.places[len(splits)])
+
+    def predict(self, split: int, knobs: Knobs) -> FloatArray:
+        if split not in self.places:
+            return super().predict(split, knobs)
+        link = self._fits(split, knobs).link(self.path.z, self.splits[split].test)
+        return self.path.per_link(link)
+
+    def losses(self, knobs: Knobs) -> FloatArray:
+        losses = np.empty((len(self.splits), len(knobs)))
+
+        def of_group(group: IntArray) -> None:
+            for split in group[group < len(self.splits)].tolist():
+                losses[split] = self.path.total_loss(
+                    self._fits(split, knobs), self.splits[split].test
+                )
+
+        map_threads(of_group, self.groups, 0 if self.path.problem.small else np.inf)
+        for split in self.apart.tolist():
+            losses[split] = self.split_loss(split, knobs)
+        return losses
+
+    def _fits(self, split: int, knobs: Knobs) -> Fits:
+        solver, which = self.places[split]
+        return solver.fits(knobs["alpha"], which)

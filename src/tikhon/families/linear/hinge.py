@@ -1,0 +1,71 @@
+"""The linear support vector machine."""
+
+from functools import cached_property
+
+import numpy as np
+
+from tikhon.contracts import Axis
+from tikhon.data.scaling import reciprocal
+from tikhon.errors import InputError
+from tikhon.families.linear.iterative import IterativePath
+from tikhon.losses import Hinge
+from tikhon.plain import FloatArray, is_sparse
+from tikhon.solvers.penalized import hinge
+from tikhon.solvers.penalized.standardized import standardize
+from tikhon.solvers.penalized.warm_starts import Fits
+
+# Duality gaps, as shares of the objective.
+_TO_SCORE, _FINAL = 1e-4, 1e-9
+# Up to this many cells, a sparse matrix's overhead outweighs its savings.
+_NOT_WORTH_SPARSE = 50_000
+
+
+class HingePath(IterativePath):
+    @cached_property
+    def reach(self) -> FloatArray:
+        """What each standardized column is multiplied by, so that all have the same penalty."""
+        factors = self.problem.charges.factors
+        return np.where(factors > 0, reciprocal(self.scales() * np.sqrt(factors)), 1)
+
+    @cached_property
+    def margins(self) -> hinge.Margins:
+        problem = self.problem
+        design = standardize(self.z, problem.shift, problem.spread, np.float64)
+        x = design.take(np.arange(design.width)).matrix.T
+        if is_sparse(x) and x.shape[0] * x.shape[1] <= _NOT_WORTH_SPARSE:
+            x = x.toarray()
+        x = (x * self.reach).tocsr() if is_sparse(x) else np.multiply(x, self.reach, order="C")
+        return hinge.Margins(x, self.shares, problem.charges.factors > 0)
+
+    @cached_property
+    def known(self) -> dict[float, list[hinge.Machine]]:
+        """For each alpha so far, a machine per link."""
+        return {}
+
+    def automatic_alphas(self) -> Axis:
+        return self.ridge_alphas(1.0)
+
+    def fits(self, alphas: FloatArray) -> Fits:
+        for alpha in sorted(set(alphas.tolist()) - self.known.keys(), reverse=True):
+            self.known[alpha] = self._machines(alpha, _TO_SCORE)
+        return self._in_units([self.known[alpha] for alpha in alphas.tolist()])
+
+    def solve_finally(self, alpha: float) -> Fits:
+        self.fits(np.array([alpha]))
+        return self._in_units([self._machines(alpha, _FINAL)])
+
+    def _machines(self, alpha: float, tolerance: float) -> list[hinge.Machine]:
+        if alpha == 0:
+            raise InputError('loss="hinge" needs a positive alpha: the penalty is its margin.')
+        assert isinstance(self.sample.loss, Hinge)
+        signs = self.sample.loss.signs(self.sample.y).reshape(len(self.sample), -1).T
+        flat = [hinge.Machine(np.zeros(len(self.reach)), np.zeros(len(self.sample)))] * len(signs)
+        nearest = min(self.known, key=lambda known: abs(np.log(known / alpha)), default=0.0)
+        return [
+            self.margins.solve(sign, alpha, start, tolerance)
+            for sign, start in zip(signs, self.known.get(nearest, flat), strict=True)
+        ]
+
+    def _in_units(self, machines: list[list[hinge.Machine]]) -> Fits:
+        weights = np.array([[machine.weights for machine in links] for links in machines])
+        return self.problem.in_units(np.arange(len(self.reach)), weights * self.reach)

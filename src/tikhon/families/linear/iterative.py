@@ -1,0 +1,155 @@
+"""What the linear paths that are solved alpha by alpha share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Axis, Split, Validation, ladder
+from tikhon.data.scaling import reciprocal
+from tikhon.families.kept_folds import KeptFolds
+from tikhon.families.linear.path import LinearPath
+from tikhon.losses import Squared
+from tikhon.models.linear import LinearModel, Uncertainty
+from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
+from tikhon.solvers.penalized.glm_problem import Problem
+from tikhon.solvers.penalized.newton import Target
+from tikhon.solvers.penalized.standardized import shifts
+from tikhon.solvers.penalized.warm_starts import Charges, Fits
+from tikhon.threads import map_threads, row_blocks
+
+# The folds' own paths are kept between rounds of a search up to this many numbers.
+_KEPT_VALUES = 2**26
+_RIDGE_PER_DECADE = 8
+
+
+class IterativePath(LinearPath):
+    @abstractmethod
+    def fits(self, alphas: FloatArray) -> Fits:
+        """Fits to all rows that are exact enough to score."""
+
+    @abstractmethod
+    def solve_finally(self, alpha: float) -> Fits:
+        """One fit, to full precision."""
+
+    @abstractmethod
+    def automatic_alphas(self) -> Axis: ...
+
+    def uncertainty(self, alpha: float) -> Uncertainty | None:
+        return None
+
+    @cached_property
+    def charges(self) -> Charges:
+        factors, labels = self.terms.factors, self.terms.design.units
+        charges = Charges(self.terms.penalty, factors, labels)
+        # Under ridge a unit's penalty is the sum of its columns' own.
+        return (
+            Charges(charges.penalty, factors, np.arange(len(labels)))
+            if charges.is_ridge
+            else charges
+        )
+
+    @cached_property
+    def problem(self) -> Problem:
+        sample, (mean, spread) = self.sample, self.scaling
+        origin = float(self.shares @ sample.y) if isinstance(sample.loss, Squared) else 0.0
+        target = Target(sample.loss, sample.y - origin, sample.offset)
+        factors, labels = (
+            np.append(0.0, self.charges.factors),
+            np.append(0, self.charges.labels + 1),
+        )
+        charges = Charges(self.terms.penalty, factors, labels)
+        return Problem(self.z, shifts(self.z, mean), spread, self.shares, target, origin, charges)
+
+    @cached_property
+    def shares(self) -> FloatArray:
+        return self.sample.weights / len(self.sample)
+
+    def scales(self, relative_spread: FloatArray | float = 1.0) -> FloatArray:
+        """What the penalty multiplies each of ``problem``'s weights by, in some of the rows."""
+        spread = self.scaling[1]
+        if self.terms.scale is None:
+            return np.append(1, relative_spread * (spread > 0))
+        return np.append(1, self.terms.scale * reciprocal(spread) * (relative_spread > 0))
+
+    @cached_property
+    def _finals(self) -> dict[float, Fits]:
+        return {}
+
+    def final(self, alpha: float) -> Fits:
+        if alpha not in self._finals:
+            self._finals[alpha] = self.solve_finally(alpha)
+        return self._finals[alpha]
+
+    def axes(self) -> list[Axis]:
+        if self.terms.alpha is not None:
+            return [Axis.given("alpha", self.terms.alpha)]
+        charged = self.terms.factors * self.scaling[1]
+        return [self.automatic_alphas() if charged.any() else Axis("alpha", np.ones(1))]
+
+    def ridge_alphas(self, curvature: float) -> Axis:
+        """A decade at a time across the columns' own curvatures, and then closer."""
+        prices = self.terms.factors * self.scales()[1:] ** 2
+        own = curvature / prices[prices > 0]
+        weakest = np.clip(np.median(own) / own.max(), 1e-5, 1e-3)
+        values = ladder(1e5 * own.max(), 1e-10 * np.median(own), _RIDGE_PER_DECADE)
+        decades = np.arange(4, 6 + np.round(-np.log10(weakest)), dtype=np.intp)
+        return Axis("alpha", values, (decades * _RIDGE_PER_DECADE).tolist())
+
+    def per_link(self, values: FloatArray) -> FloatArray:
+        """Drop the last axis unless there is a link per class."""
+        return values if self.sample.loss.classes > 2 else values[..., 0]
+
+    def total_loss(self, fits: Fits, rows: IntArray | None = None) -> FloatArray:
+        """Each fit's weighted loss, summed over some rows (by default all)."""
+        count, total = len(self.sample if rows is None else rows), np.zeros(len(fits.intercept))
+        dense = isinstance(self.z, np.ndarray)
+        for block in row_blocks(count, max(fits.intercept.size, len(fits.columns) * dense)):
+            part: Rows = block if rows is None else rows[block]
+            total += self.sample.total_loss(part, self.per_link(fits.link(self.z, part)))
+        return total
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        return self.per_link(self.fits(knobs["alpha"]).link(self.terms.design.matrix(x)))
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        return self.total_loss(self.fits(knobs["alpha"])) / len(self.sample)
+
+    def model(self, knob: Knobs) -> LinearModel:
+        fit = self.final(alpha := float(knob["alpha"]))
+        return LinearModel(
+            self.terms.design,
+            self.per_link(fit.dense(len(self.terms.factors))[:, 0]),
+            np.asarray(self.per_link(fit.intercept[0])),
+            self.uncertainty(alpha),
+            odds=self.sample.loss.name == "logistic",
+        )
+
+    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+        width, alphas = len(self.terms.factors), knobs["alpha"]
+        path = self.fits(alphas).dense(width)
+        path[:, alphas == knob["alpha"]] = self.final(float(knob["alpha"])).dense(width)
+        path = self.terms.design.restate_coef(self.per_link(path))
+        return {"coef_path": np.moveaxis(path, 0, -1)}
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return SeparateFolds(self, splits)
+
+
+class SeparateFolds(KeptFolds):
+    """Each fold has a path of its own, which keeps its warm starts if there is room."""
+
+    def __init__(self, path: LinearPath, splits: Sequence[Split]) -> None:
+        super().__init__(path, splits)
+        self.cells = path.z.size
+
+    def has_room(self) -> bool:
+        return 3 * self.cells * len(self.splits) <= _KEPT_VALUES
+
+    def losses(self, knobs: Knobs) -> FloatArray:
+        splits = range(len(self.splits))
+        # Small fits spend their time in Python, where threads only queue.
+        work = np.inf if self.cells > 50_000 else 0
+        return np.stack(map_threads(lambda split: self.split_loss(split, knobs), splits, work))

@@ -1,0 +1,121 @@
+"""Squared loss with the lasso or any other penalty, on tall data: the rows are read once."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from tikhon.contracts import Split, Validation
+from tikhon.data.moments import Moments, moments
+from tikhon.families.fold_moments import FoldMoments, MomentValidation
+from tikhon.families.linear.glm import GlmPath
+from tikhon.families.linear.iterative import SeparateFolds
+from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, is_sparse
+from tikhon.solvers.penalized.gram_path import GramPath
+from tikhon.solvers.penalized.warm_starts import Fits
+
+# The folds' Gram matrices are kept between rounds of a search up to this many numbers.
+_KEPT_VALUES = 2**27
+
+
+class MomentPath(GlmPath):
+    _folds: "MomentFolds | None" = None
+
+    @cached_property
+    def moments(self) -> Moments:
+        if self._folds:
+            return self._folds.folds.whole()
+        return moments(self.z, self.sample.y, self.sample.weights)
+
+    @cached_property
+    def scaling(self) -> tuple[FloatArray, FloatArray]:
+        return self.moments.mean[:-1], self.moments.spread[:-1]
+
+    @cached_property
+    def solver(self) -> GramPath:
+        return GramPath(lambda: self.moments, self.charges, self.terms.scale)
+
+    @property
+    def top(self) -> float:
+        return self.solver.top
+
+    def fits(self, alphas: FloatArray) -> Fits:
+        return self.solver.fits(alphas)
+
+    def solve_finally(self, alpha: float) -> Fits:
+        return self.solver.final(alpha)
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        fits = self.fits(knobs["alpha"])
+        errors = self.moments.squared_error(fits.coef, fits.intercept)[:, 0]
+        if errors.min() < 1e-7 * self.moments.cross[-1, -1]:
+            return super().train(knobs)
+        return errors / len(self.sample)
+
+    def known_hessian(self, which: IntArray) -> FloatArray:
+        used = which[1:] - 1
+        centres = (self.scaling[0] - self.problem.shift) * self.solver.reach
+        means = np.append(1, centres[used])
+        hessian = np.outer(means, means)
+        hessian[1:, 1:] += self.solver.gram()[np.ix_(used, used)]
+        return hessian
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        if self.terms.design.depends_on_rows:
+            return SeparateFolds(self, splits)
+        self._folds = MomentFolds(self, splits)
+        return self._folds
+
+
+class MomentFolds(MomentValidation):
+    def __init__(self, path: MomentPath, splits: Sequence[Split]) -> None:
+        super().__init__(path, splits, path.z)
+        self.charges, self.scale = path.charges, path.terms.scale
+        self.solvers: dict[int, GramPath] = {}
+
+    @cached_property
+    def folds(self) -> FoldMoments:
+        rows, width = self.z.shape
+        square = width > 128 and 3 * len(self.splits) * width > rows
+        kind = MomentsByDifference if square else FoldMoments
+        return kind(self.z, self.sample.y, self.sample.weights, self.splits)
+
+    def solve(self, split: int, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
+        read = partial(self.folds.train, split)
+        solver = self.solvers.get(split) or GramPath(read, self.charges, self.scale)
+        if self.folds.small:
+            self.solvers[split] = solver
+        fits = solver.fits(knobs["alpha"])
+        return fits.coef, fits.intercept
+
+
+class MomentsByDifference(FoldMoments):
+    """Training moments as the whole less the other rows, where keeping every fold's own would
+    take more memory than the data."""
+
+    def __init__(
+        self, z: Matrix, y: FloatArray, weights: FloatArray, splits: Sequence[Split]
+    ) -> None:
+        self.z, self.y, self.weights, self.splits, self.cells = z, y, weights, splits, []
+        self.small = len(splits) * z.shape[1] ** 2 <= _KEPT_VALUES
+        self.total = moments(z, y, weights)
+
+    def whole(self) -> Moments:
+        return self.total
+
+    def train(self, split: int) -> Moments:
+        rows, total = self.splits[split].train, self.total
+        others = np.flatnonzero(np.bincount(rows, minlength=len(self.y)) == 0)
+        if len(rows) + len(others) > len(self.y) or len(others) > len(rows) or is_sparse(self.z):
+            return super().train(split)
+        block = np.column_stack([self.z[others], self.y[others]]) - total.mean
+        weights = self.weights[others]
+        weight = total.weight - weights.sum()
+        shift = -(weights @ block) / weight
+        block = np.vstack([block * np.sqrt(weights)[:, None], shift * np.sqrt(weight)])
+        cross = block.T @ block
+        np.subtract(total.cross, cross, out=cross)
+        # Where the other rows hold nearly all of a column's spread, the digits are gone.
+        if (cross.diagonal() < 1e-3 * total.cross.diagonal()).any():
+            return super().train(split)
+        return Moments(weight, total.mean + shift, cross)

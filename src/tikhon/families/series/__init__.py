@@ -1,0 +1,1 @@
+"""Series of polynomials, waves or bumps."""

@@ -1,0 +1,50 @@
+"""A smoothing spline whose penalty varies along x."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Split, Validation, grid
+from tikhon.families.kept_folds import KeptFolds
+from tikhon.families.spline.path import SplinePath
+from tikhon.plain import Knobs
+from tikhon.solvers.spline.cubic import LANES
+from tikhon.solvers.spline.flex import Flex, learn_flex
+from tikhon.solvers.spline.smoother import Chain
+
+
+class AdaptiveSplinePath(SplinePath):
+    """The knob multiplies a profile of the penalty that is learned from y.
+
+    Each fold learns it again, and the estimates that don't refit are charged for its parameters.
+    """
+
+    @cached_property
+    def flex(self) -> Flex:
+        even = SplinePath(self.family, self.sample)
+        even.ties = self.ties
+        # The steps from here move the penalty's level too, so a rough start is enough.
+        alphas = even.automatic().first
+        best = int(np.argmin(even.reml(grid(alpha=alphas))))
+        beside = alphas[max(best - 1, 0) : best + 2]
+        alphas = np.geomspace(beside[0], beside[-1], LANES)
+        penalty = alphas[np.argmin(even.reml(grid(alpha=alphas)))] * self.scale
+        return learn_flex(even.chain, penalty, self.ties.within, len(self.sample))
+
+    @cached_property
+    def chain(self) -> Chain:
+        return replace(self.even_chain(), flex=self.flex.values)
+
+    @property
+    def learned_dof(self) -> float:
+        return self.flex.dof
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return KeptFolds(self, splits)
+
+    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+        local = knob["alpha"] / self.flex.values[self.ties.owners]
+        return super().details(knobs, knob) | {"local_alpha": local}

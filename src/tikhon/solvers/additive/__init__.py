@@ -1,0 +1,1 @@
+"""Ridge with a strength for each block of a banded design."""

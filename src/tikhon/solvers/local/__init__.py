@@ -1,0 +1,1 @@
+"""Window sums and local fits."""

@@ -1,0 +1,1 @@
+"""Linear fits under any penalty and loss."""

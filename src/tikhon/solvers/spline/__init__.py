@@ -1,0 +1,1 @@
+"""Smoothing splines as state-space models."""
