@@ -269,8 +269,10 @@ def test_rows_with_no_x_get_their_own_mean(kind, risk, tmp_path):
 
 @pytest.mark.parametrize("kind", [tk.SplineRegressor, tk.LocalRegressor])
 def test_a_column_with_one_value_present_gives_the_mean(kind):
-    x, y = np.append(0.5, np.full(19, np.nan))[:, None], sine(20)[1]
-    assert_allclose(kind().fit(x, y).predict(x), y.mean())
+    x, y = np.append([0.5, 0.5], np.full(18, np.nan))[:, None], sine(20)[1]
+    assert_allclose(kind().fit(x, y).predict(x), np.where(x[:, 0] > 0, y[:2].mean(), y[2:].mean()))
+    with pytest.raises(tk.InputError, match="only one row"):
+        kind().fit(x[1:], y[1:])
 
 
 @pytest.mark.parametrize("options", [{}, {"risk": "gcv"}, {"period": 1}, {"adaptive": True}])

@@ -130,10 +130,9 @@ class GlmPaths:
             usual = top if self.charges.kink else top / 1e3
             if last > 1e-6 * usual:
                 alpha = max(alpha, leap * min(last, usual))
-            allowed = None
+            start, allowed = self._extrapolated(alpha), None
             if self.screens:
-                allowed = self._near(self.anchors[-1], alpha)
-            start = self._extrapolated(alpha)
+                allowed = self._near(self.anchors[-1], alpha) | self._in_use(start)
             self.known[alpha] = self._checked(alpha, start, allowed, self._precision(alpha))
             self.anchors.append(alpha)
 
