@@ -248,3 +248,11 @@ def test_hopeless_input_names_its_cause(name):
     for arguments, cause in cases + [((x, np.ones(ROWS)), "one class")] * name.endswith("classes"):
         with pytest.raises(tk.InputError, match=cause):
             estimator(name).fit(*arguments)
+
+
+@every_estimator
+def test_a_first_period_of_one_row_and_one_class(name):
+    x, y = data(name)
+    order = np.argsort(y[:16], kind="stable")
+    model = estimator(name).fit(x[order], y[order], time=np.r_[0, np.arange(15) // 3 + 1])
+    assert np.isfinite(output(model, x)).all()

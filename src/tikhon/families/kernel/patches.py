@@ -148,7 +148,8 @@ def fit_patches(
 
     patches = dict(zip((cell.node for cell in cells), map_threads(fit, cells), strict=True))
     share = weights / total[which]
-    row_slack = 1 - share + share * slack[which]
+    # A lone row has no slack, and no error either.
+    row_slack = np.maximum(1 - share + share * slack[which], 1e-14)
     errors = (y - mean[which] + residual[which]) / row_slack[:, None]
     model = Patches(Expansion(kernel, metric, np.asfortranarray(points)), cuts, patches)
     return PatchFit(model, y - errors, 1 - row_slack)

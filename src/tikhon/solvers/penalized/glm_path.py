@@ -216,6 +216,9 @@ class GlmPaths:
             np.ones(len(scales)),
         )
         floor = self.null_loss * (1e-5 if isinstance(self.target.loss, Squared) else 3e-2)
+        if self.target.loss.classes and self.null_loss < 1e-6:
+            # With one class present the loss falls for ever, by amounts that are of no account.
+            floor = 1e3
         stepper = self._stepper_for(columns, precision.dtype)
         return minimize(stepper, batch, precision, floor + 1e-14).reshape(starts.shape)
 
