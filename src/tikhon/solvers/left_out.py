@@ -47,13 +47,12 @@ class LeftOut:
     ) -> Iterator[tuple[slice, FloatArray]]:
         """``y`` less the errors, shaped (rows, alphas, targets), in pieces that bound memory."""
         (count, alphas), targets = slack.shape, y.shape[1]
-        taken = basis @ self.removed
         with np.errstate(divide="ignore", invalid="ignore"):
             inflation = -1 / slack[:, :, None]
         if self.mixing is None or targets == 1:
-            errors = (taken if self.mixing is None else taken @ self.mixing).reshape(
-                count, alphas, -1
-            )
+            taken = basis @ self.removed
+            errors = taken if self.mixing is None else taken @ self.mixing
+            errors = errors.reshape(count, alphas, -1)
             errors += residuals[:, None]
             with np.errstate(invalid="ignore"):
                 errors *= inflation
@@ -61,10 +60,21 @@ class LeftOut:
             yield slice(0, count), errors
             return
         # For many targets, one small product per row does all of the above.
-        mixes = np.concatenate(
-            [self.mixing.T * inflation, inflation, np.ones_like(inflation)], axis=2
-        )
+        strong, faint, mixing = self._by_precision
+        parts = basis @ strong, basis.astype(np.float32) @ faint, residuals, y
+        mixes = np.concatenate([mixing.T * inflation, inflation, np.ones_like(inflation)], axis=2)
         step = max(2**19 // (alphas * targets), 1)
         for rows in (slice(start, min(start + step, count)) for start in range(0, count, step)):
-            planes = np.concatenate([taken[rows], residuals[rows], y[rows]], axis=1)
+            planes = np.concatenate([part[rows] for part in parts], axis=1)
             yield rows, mixes[rows] @ planes.reshape(len(planes), -1, targets)
+
+    @cached_property
+    def _by_precision(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """``removed`` in two parts, and their mixing. A pattern that is a millionth of the first
+        needs only single precision to add thirteen good digits."""
+        assert self.mixing is not None
+        sizes = np.linalg.norm(self.patterns, axis=0)
+        cut = int(np.sum(sizes > 1e-6 * sizes[0])) * self.scores.shape[1]
+        unit = np.abs(self.removed[:, cut:]).max(initial=1e-300)
+        mixing = self.mixing * np.where(sizes > 1e-6 * sizes[0], 1, unit)[:, None]
+        return self.removed[:, :cut], (self.removed[:, cut:] / unit).astype(np.float32), mixing
