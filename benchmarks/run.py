@@ -38,8 +38,8 @@ def row(name, with_peers):
     return [
         *cells,
         ", ".join(f"{peer} {duration(timed.seconds)}" for peer, timed in ranked),
-        f"{ratio:.1f}x",
-        "" if load.goal is None else f"{load.goal:g}x" + " **missed**" * (ratio < load.goal),
+        f"{ratio:.0f}x" if ratio >= 100 else f"{ratio:.3g}x",
+        "" if load.goal is None else f"{load.goal:.3g}x" + " **missed**" * (ratio < load.goal),
         f"{race.measure} {ours.answer:.5g}, {best.answer:.5g}" + " **worse**" * (not agrees),
     ], agrees
 

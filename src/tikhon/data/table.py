@@ -227,10 +227,12 @@ def _pandas_column(column: Any) -> Column:
     if dtype.kind == "M":
         if dtype.name.startswith(("date32", "date64")):
             cells = cells.astype("timestamp[us][pyarrow]")
-        return days(cells.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT"))), "date"
+        return days(
+            cells.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT", "us"))
+        ), "date"
     if dtype.kind == "m":
         return cells.to_numpy(
-            dtype="timedelta64[us]", na_value=np.timedelta64("NaT")
+            dtype="timedelta64[us]", na_value=np.timedelta64("NaT", "us")
         ) / _DAY, "number"
     objects = cells.to_numpy(dtype=object, na_value=None).tolist()
     return _objects(name, objects, declared=dtype.name == "category")
