@@ -139,7 +139,8 @@ def _checked(sample: Sample, models: str | Sequence[str]) -> list[str]:
 def _kernels(views: Views) -> Iterator[Entrant]:
     sample, ranked, blocks = views.sample, views.ranked, Laplace(city_block=True)
     count, classes = len(sample), sample.loss.classes
-    if count > _MANY_ROWS:
+    # With more classes, the rank that is affordable is too low to be of use.
+    if count > _MANY_ROWS and classes <= 5:
         yield Entrant("kernel, low rank", Kernel(rank=_low_rank(sample)), views.standardized)
     yield Entrant("kernel, smooth", PatchKernel(Gaussian()), views.standardized)
     if classes and count * classes <= _MAX_LOGISTIC_CELLS:
