@@ -13,6 +13,7 @@ from tikhon.contracts.model import Choice, Model
 from tikhon.contracts.summing import Summing
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Plain, Rows
+from tikhon.threads import map_threads
 
 T = TypeVar("T")
 
@@ -187,7 +188,12 @@ class Validation:
 
     def losses(self, knobs: Knobs) -> FloatArray:
         """Weighted sums of held-out loss, shaped (splits, candidates[, targets])."""
-        return np.stack([self.split_loss(split, knobs) for split in range(len(self.splits))])
+        splits, work = range(len(self.splits)), self.work(knobs)
+        return np.stack(map_threads(lambda split: self.split_loss(split, knobs), splits, work))
+
+    def work(self, knobs: Knobs) -> float:
+        """Roughly the operations that ``losses`` takes. Enough of them put splits on threads."""
+        return 0
 
     def split_loss(self, split: int, knobs: Knobs) -> FloatArray:
         predictions, made = self.predict(split, knobs), self._made.setdefault(split, [])

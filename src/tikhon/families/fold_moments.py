@@ -99,10 +99,10 @@ class MomentValidation(Validation):
 
     def losses(self, knobs: Knobs) -> FloatArray:
         self.folds  # noqa: B018  (built here, where it has all cores to itself)
-        work = len(self.splits) * len(knobs) * 10 * self.z.shape[1] ** 2
-        return np.stack(
-            map_threads(lambda split: self.split_loss(split, knobs), range(len(self.splits)), work)
-        )
+        return super().losses(knobs)
+
+    def work(self, knobs: Knobs) -> float:
+        return len(self.splits) * len(knobs) * 10 * self.z.shape[1] ** 2
 
     def split_loss(self, split: int, knobs: Knobs) -> FloatArray:
         rows = self.splits[split].test

@@ -34,7 +34,6 @@ from tikhon.risk.estimates import ENOUGH_RESIDUALS
 from tikhon.solvers.ridge import from_root, triangular_root
 from tikhon.solvers.subset.products import HeldProducts, LazyProducts, Products
 from tikhon.solvers.subset.search import Fit, Subsets
-from tikhon.threads import map_threads
 
 MAX_LEVELS = 1000
 # With more columns, only the products that the swap search asks for are computed.
@@ -253,11 +252,10 @@ class _Searches(Validation):
         return self.path.z[test][:, used] @ coef + intercept
 
     def losses(self, knobs: Knobs) -> FloatArray:
-        work = 0 if len(self.path.kept) < 28 and len(self.sample) < 10_000 else np.inf
-        losses = map_threads(
-            lambda split: self.split_loss(split, knobs), range(len(self.splits)), work
-        )
-        return np.maximum(losses, self.path.rounding * self.test_weights[:, None])
+        return np.maximum(super().losses(knobs), self.path.rounding * self.test_weights[:, None])
+
+    def work(self, knobs: Knobs) -> float:
+        return 0 if len(self.path.kept) < 28 and len(self.sample) < 10_000 else np.inf
 
     def _search(self, split: int) -> Subsets | SubsetPath:
         path, train = self.path, self.splits[split].train

@@ -18,7 +18,7 @@ from tikhon.solvers.penalized.glm_problem import Problem
 from tikhon.solvers.penalized.newton import Target
 from tikhon.solvers.penalized.standardized import shifts
 from tikhon.solvers.penalized.warm_starts import Charges, Fits
-from tikhon.threads import map_threads, row_blocks
+from tikhon.threads import row_blocks
 
 # The folds' own paths are kept between rounds of a search up to this many numbers.
 _KEPT_VALUES = 2**26
@@ -148,8 +148,6 @@ class SeparateFolds(KeptFolds):
     def has_room(self) -> bool:
         return 3 * self.cells * len(self.splits) <= _KEPT_VALUES
 
-    def losses(self, knobs: Knobs) -> FloatArray:
-        splits = range(len(self.splits))
+    def work(self, knobs: Knobs) -> float:
         # Small fits spend their time in Python, where threads only queue.
-        work = np.inf if self.cells > 50_000 else 0
-        return np.stack(map_threads(lambda split: self.split_loss(split, knobs), splits, work))
+        return np.inf if self.cells > 50_000 else 0

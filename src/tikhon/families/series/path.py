@@ -236,9 +236,10 @@ class _Refitting(KeptFolds):
         shared = self.path.sequence.same_on_any_rows(penalized=knobs["alpha"].any())
         if shared and knobs["terms"].max() > 1:
             return _Merging(self, self.path.design(knobs)).losses(knobs)
-        work = len(self.splits) * len(self.sample) * float(knobs["terms"].max()) ** 2
-        splits = range(len(self.splits))
-        return np.stack(map_threads(lambda split: self.split_loss(split, knobs), splits, work))
+        return super().losses(knobs)
+
+    def work(self, knobs: Knobs) -> float:
+        return len(self.splits) * len(self.sample) * float(knobs["terms"].max()) ** 2
 
 
 class _Merging(MomentValidation):

@@ -220,10 +220,8 @@ class SplineValidation(Validation):
 
     path: SplinePath
 
-    def losses(self, knobs: Knobs) -> FloatArray:
-        work = 200 * len(self.path.chain.y) * len(knobs) * len(self.splits)
-        splits = range(len(self.splits))
-        return np.stack(map_threads(lambda split: self.split_loss(split, knobs), splits, work))
+    def work(self, knobs: Knobs) -> float:
+        return 200 * len(self.path.chain.y) * len(knobs) * len(self.splits)
 
     def predict(self, split: int, knobs: Knobs) -> FloatArray:
         (train, test), path = self.splits[split], self.path
