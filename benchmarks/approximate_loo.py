@@ -37,7 +37,7 @@ def deviances(loss, rows, columns, seed):
     found = []
     for risk in ("alo", 10):
         fitted = model.set_params(risk=risk).fit(x[:rows], y[:rows]).fitted_
-        found.append(fitted.loss.risk(1.0 * y[rows:], fitted.choice.model.predict(x[rows:])).mean())
+        found.append(fitted.loss.risk(1.0 * y[rows:], fitted.model.predict(x[rows:])).mean())
     return found
 
 

@@ -8,7 +8,7 @@ import tikhon as tk
 from tikhon.data.table import as_table
 from tikhon.fitting import Dataset
 from tikhon.streaming.fit import summed
-from tikhon.streaming.stream import Local
+from tikhon.streaming.stream import LocalStream
 
 FOLDS = tk.risk.HashedFolds(5)
 
@@ -44,7 +44,7 @@ def in_chunks(estimator, x, y, size=400, **columns):
             some = {name: values[rows] for name, values in columns.items()}
             yield Dataset(as_table(x[rows]), y[rows], **some)
 
-    return summed(estimator.recipe(), Local(read)), passes
+    return summed(estimator.recipe(), LocalStream(read)), passes
 
 
 def assert_same_fit(fitted, expected, x, curve=True):
@@ -60,6 +60,6 @@ def assert_same_fit(fitted, expected, x, curve=True):
     if curve:
         for name in ("risk", "se", "train", "folds"):
             assert_allclose(getattr(mine.curve, name), getattr(other.curve, name), rtol=1e-8)
-    variance = other.model.variance(expected.encoder.encode(table))
+    variance = expected.model.variance(expected.encoder.encode(table))
     if variance is not None:
-        assert_allclose(mine.model.variance(fitted.encoder.encode(table)), variance, rtol=1e-7)
+        assert_allclose(fitted.model.variance(fitted.encoder.encode(table)), variance, rtol=1e-7)

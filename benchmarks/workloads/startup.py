@@ -11,7 +11,7 @@ import pandas as pd
 from harness import Race, clock, workload
 
 import tikhon as tk
-from tikhon.cli.reading import ReadOptions, open_source
+from tikhon.io.tables import ReadOptions, open_source
 
 
 def python(*arguments):

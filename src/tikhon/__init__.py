@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tikhon import bases as bases
     from tikhon import kernels as kernels
+    from tikhon import losses as losses
     from tikhon import penalties as penalties
     from tikhon import risk as risk
 
@@ -38,7 +39,7 @@ _HOMES = {
     "InputError": "errors",
     "ConvergenceWarning": "errors",
 }
-_MODULES = ("bases", "kernels", "penalties", "risk")
+_MODULES = ("bases", "kernels", "losses", "penalties", "risk")
 
 __all__ = [*_HOMES, *_MODULES]
 

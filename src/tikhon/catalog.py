@@ -38,17 +38,17 @@ MODELS = {
     "ridge": _linear("ridge"),
     "lasso": _linear("lasso"),
     "elastic-net": _linear("elastic-net"),
-    "subset": Entry("families.subset.Subset", "SubsetRegressor"),
+    "subset": Entry("families.subset.family.Subset", "SubsetRegressor"),
     "polynomial": _series("polynomial"),
     "trigonometric": _series("trigonometric"),
     "rbf": _series("rbf", alpha=None),
     "spline": Entry("families.spline.family.Spline", "SplineRegressor"),
-    "local": Entry("families.local.Local", "LocalRegressor"),
-    "kernel": Entry("families.kernel.family.Kernel", "KernelRegressor", "KernelClassifier"),
+    "local": Entry("families.local.family.Local", "LocalRegressor"),
+    "kernel": Entry("families.kernel.family.KernelMachine", "KernelRegressor", "KernelClassifier"),
     "additive": Entry(
         "families.additive.family.Additive", "AdditiveRegressor", "AdditiveClassifier"
     ),
-    "network": Entry("families.network.Network", "NetworkRegressor", "NetworkClassifier"),
+    "network": Entry("families.network.family.Network", "NetworkRegressor", "NetworkClassifier"),
     "projection-pursuit": Entry(
         "families.pursuit.family.ProjectionPursuit", "ProjectionPursuitRegressor"
     ),

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Choice, Family, HeldOut
+from tikhon.contracts import Family, Selected
 from tikhon.data import targets
 from tikhon.data.encoding import Encoder, learn_encoding
 from tikhon.data.sample import Sample
 from tikhon.data.table import Table
 from tikhon.errors import InputError
-from tikhon.losses import loss_named
-from tikhon.models.fitted import Fitted
-from tikhon.models.spread import learn_spread
-from tikhon.models.support import learn_support
+from tikhon.inference.fitted import Fitted
+from tikhon.inference.intervals import learn_quantiles
+from tikhon.inference.support import learn_support
 from tikhon.plain import BoolArray, Plain, is_sparse
 from tikhon.risk import Criterion
 from tikhon.risk.estimates import resampling
@@ -58,16 +57,16 @@ class Recipe(Plain):
         sample, risk = prepared.sample, self.risk
         if not (isinstance(risk, str | Criterion) or callable(risk)):
             risk = resampling(risk, prepared.kept)
-        choice, held_out = self.family.choose(sample, Selection(risk, self.rule))
-        return self.fitted(prepared, choice, held_out)
+        return self.fitted(prepared, self.family.choose(sample, Selection(risk, self.rule)))
 
-    def fitted(self, prepared: Prepared, choice: Choice, held_out: HeldOut) -> Fitted:
-        """The choice, with all else that it takes to serve users' tables."""
-        sample = prepared.sample
-        if prepared.kept is not None and "leverage" in choice.details:
-            leverage = choice.details["leverage"]
-            choice.details["leverage"] = np.zeros((len(prepared.kept), *leverage.shape[1:]))
-            choice.details["leverage"][prepared.kept] = leverage
+    def fitted(self, prepared: Prepared, selected: Selected) -> Fitted:
+        """The chosen model, with all else that it takes to serve users' tables."""
+        sample, (model, choice, held_out) = prepared.sample, selected
+        if prepared.kept is not None and "leverage" in choice.attributes:
+            of_kept = choice.attributes["leverage"]
+            leverage = np.zeros((len(prepared.kept), *of_kept.shape[1:]))
+            leverage[prepared.kept] = of_kept
+            choice = choice.with_attributes(leverage=leverage)
         return Fitted(
             family=self.family.name,
             rows=sample.count,
@@ -75,9 +74,11 @@ class Recipe(Plain):
             loss=sample.loss,
             classes=prepared.classes,
             needs_offset=sample.offset is not None,
-            choice=choice,
-            spread=None if self.classify else learn_spread(sample, choice, held_out),
+            model=model,
+            dof=choice.dof,
+            quantiles=None if self.classify else learn_quantiles(sample, choice, held_out),
             support=learn_support(sample),
+            choice=choice,
         )
 
     def prepare(self, data: Dataset) -> Prepared:
@@ -91,11 +92,9 @@ class Recipe(Plain):
         if len(weights := weights[used]) < 2:
             raise InputError("There is only one row (1 sample), and a fit needs at least two.")
         y, classes = self._target(data.y, rows, used)
-        loss = loss_named(
-            getattr(self.family, "loss", None), 0 if classes is None else len(classes)
-        )
+        loss = self.family.loss_for(0 if classes is None else len(classes))
         loss.check(y)
-        if data.offset is not None and loss.name not in ("poisson", "gamma"):
+        if data.offset is not None and not loss.takes_offset:
             raise InputError('An offset is the log of an exposure, for loss="poisson" or "gamma".')
         if is_sparse(table.values) and not self.family.takes_sparse:
             raise InputError(f"The {self.family.name} model does not take sparse X. Make it dense.")

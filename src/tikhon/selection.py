@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Axis, Choice, Curve, HeldOut, Path, grid
+from tikhon.contracts import Axis, Choice, Curve, Path, Selected, grid, shortcuts
 from tikhon.errors import InputError, look_up
 from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.estimates import Estimate, Scores, estimate
@@ -39,7 +39,7 @@ class Selection:
     risk: Any = "auto"
     rule: str = "min"
 
-    def select(self, path: Path) -> tuple[Choice, HeldOut]:
+    def select(self, path: Path) -> Selected:
         rule = look_up("rule", self.rule, RULES)
         method = estimate(self.risk, path, needs_se=self.rule == "1se")
         if self.rule == "1se" and not method.has_se:
@@ -56,23 +56,24 @@ class Selection:
         index = rule(scores.risk, scores.se)
         knob = knobs[index]
         model = path.model(knob)
-        dof = path.dof(np.atleast_1d(knob))
+        dof = shortcuts.dof(path, np.atleast_1d(knob))
         curve = Curve(
             knobs.view(np.recarray),
             scores.risk,
             scores.se,
             path.train(knobs),
-            _like(scores.risk, path.curve_dof(knobs)),
+            _like(scores.risk, shortcuts.rough_dof(path, knobs)),
             scores.folds,
         )
         risk = method.final_risk(_at(scores.risk, index), knob)
-        details = path.details(knobs, knob)
         if index.ndim:
             dof = dof.diagonal().copy() if dof.ndim > 1 else dof
-            choice = Choice(model, curve, index, method.name, risk, dof, details)
+            choice = Choice(curve, index, method.name, risk, dof)
         else:
-            choice = Choice(model, curve, int(index), method.name, float(risk), dof.item(), details)
-        return choice, method.held_out(knob)
+            choice = Choice(curve, int(index), method.name, float(risk), dof.item())
+        if smoother := path.shortcut(shortcuts.HasLeverage):
+            choice = choice.with_attributes(leverage=smoother.leverage(knob))
+        return Selected(model, path.describe(choice), method.held_out(knob))
 
 
 def search(path: Path, method: Estimate) -> tuple[Knobs, Scores]:

@@ -16,7 +16,7 @@ _LEAST_SHARE = 0.03
 def blend_shares(held: Sample, constant: FloatArray, links: FloatArray) -> FloatArray:
     """Shares that are not negative, for links shaped (rows, members[, classes])."""
     deviances = held.weights @ held.loss.deviance(held.y[:, None], links) / len(held)
-    unit = 1.0 if held.loss.known_scale else max(float(deviances.min()), 1e-300)
+    unit = 1.0 if held.loss.known_dispersion else max(float(deviances.min()), 1e-300)
     shares = np.zeros(links.shape[1])
     # A member with a vastly greater error has nothing to add but rounding.
     used = np.flatnonzero(deviances <= 1e6 * unit)

@@ -1,12 +1,13 @@
 """What the automatic model says about single columns: which matter, and which may be a leak."""
 
+from typing import Any
+
 import numpy as np
 
 from tikhon.contracts import Model
 from tikhon.data.sample import Sample
-from tikhon.data.scaling import mean_and_spread, reciprocal
-from tikhon.families.kernel.widths import outputs
-from tikhon.models.probing import shuffle_effects
+from tikhon.inference.permutation import shuffle_effects
+from tikhon.numerics.scaling import mean_and_spread, reciprocal
 from tikhon.plain import Columns, FloatArray, IntArray, is_sparse
 
 _PROBED_COLUMNS = 100
@@ -54,7 +55,9 @@ def leaks(sample: Sample) -> list[str]:
     rng = np.random.default_rng(sample.seed)
     # The shuffle keeps a table that is sorted by its target from ordering a column's ties.
     rows = sample.take(rng.permutation(len(sample))[: max(int(2e6 / layout.width), 100)][:5000])
-    y = outputs(rows) if rows.loss.classes else np.searchsorted(np.sort(rows.y), rows.y)[:, None]
+    y: Any = np.searchsorted(np.sort(rows.y), rows.y)[:, None]
+    if rows.loss.classes:
+        y = rows.loss.stabilized(rows.y, None)
     if not (variation := y.var(axis=0).sum()):
         return []
     # Neighbours in a column differ by twice the variance that the column leaves.

@@ -6,21 +6,30 @@ from typing import Any
 import numpy as np
 
 from tikhon.auto.blending import blend_shares
+from tikhon.auto.candidates import candidates
 from tikhon.auto.columns import importance, leaks, some
-from tikhon.auto.contest import Contest, Result
-from tikhon.auto.entrants import entrants
+from tikhon.auto.comparison import Comparison, Result
 from tikhon.auto.inputs import without_copies
-from tikhon.contracts import Choice, Curve, Family, HeldOut, Selector, grid
+from tikhon.auto.model import Blend, Member, smoothed_probabilities
+from tikhon.contracts import (
+    Choice,
+    Curve,
+    Family,
+    HeldOut,
+    Selected,
+    Selector,
+    grid,
+)
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
-from tikhon.models.blend import Blend, Member, hedged
+from tikhon.inference.permutation import IMPORTANCE_TABLE
 from tikhon.plain import FloatArray
 from tikhon.selection import RULES
 
 # The training error is for display only, and is measured on at most so many rows.
 _TRAINING_ROWS = 500
 # No class is predicted more surely than this many exceptions in the whole sample would allow.
-_DOUBT = 0.25
+_PSEUDO_COUNT = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,35 +39,40 @@ class Automatic(Family):
 
     name = "automatic"
     takes_sparse = True
+    has_path = False
 
-    def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
+    def choose(self, sample: Sample, selector: Selector) -> Selected:
         if selector.risk == "auto" and (merged := without_copies(sample)):
             first, distinct = merged
-            choice, held_out = self.choose(distinct, selector)
-            return choice, HeldOut(first[held_out.rows], held_out.predictions)
+            model, choice, held_out = self.choose(distinct, selector)
+            return Selected(model, choice, HeldOut(first[held_out.rows], held_out.predictions))
         rule = look_up("rule", selector.rule, RULES)
-        contest = Contest(sample, entrants(sample, self.models), selector.risk)
-        if selector.rule == "1se" and len(contest.splits) == 1:
+        comparison = Comparison(sample, candidates(sample, self.models), selector.risk)
+        if selector.rule == "1se" and len(comparison.splits) == 1:
             raise InputError(
                 'rule="1se" needs a standard error, and one split gives none. Use risk=10.'
             )
         constant = np.asarray(sample.loss.constant(sample.y, sample.weights))
-        results = contest.run()
+        results = comparison.run()
         if self.models is None or not results:
-            results.insert(0, Result("constant", (), contest.constant_links(), 1.0, "", 0.0))
+            results.insert(0, Result("constant", (), comparison.constant_links(), 1.0, "", 0.0))
         links = np.stack([result.links for result in results], axis=1)
 
-        # Each candidate is a row of shares: one for each entrant alone, and then the blend.
+        # Each candidate is a row of shares: one for each candidate alone, and then the blend.
         names, shares = [result.name for result in results], np.eye(len(results))
         fitted = np.flatnonzero([bool(result.parts) for result in results])
         if self.blend and len(fitted) > 1:
             blend = np.zeros(len(results))
-            blend[fitted] = blend_shares(contest.held, constant, links[:, fitted])
+            blend[fitted] = blend_shares(comparison.held, constant, links[:, fitted])
             if np.count_nonzero(blend) > 1:
                 names, shares = [*names, "blend"], np.vstack([shares, blend])
-        doubt = _DOUBT / len(sample) / (sample.loss.classes - 1) if sample.loss.classes else 0.0
-        links = hedged(_mixed(shares, links, constant), doubt, constant.ndim > 0)
-        scores = contest.scores(links)
+        pseudo_share = (
+            _PSEUDO_COUNT / len(sample) / (sample.loss.classes - 1) if sample.loss.classes else 0.0
+        )
+        links = smoothed_probabilities(
+            _mixed(shares, links, constant), pseudo_share, constant.ndim > 0
+        )
+        scores = comparison.scores(links)
         index = int(rule(scores.risk, scores.se))
 
         rows = some(sample, _TRAINING_ROWS)
@@ -68,16 +82,22 @@ class Automatic(Family):
         dof = np.array([row[row > 0] @ dofs[row > 0] for row in shares])
         knobs = grid(model=names).view(np.recarray)
         curve = Curve(knobs, scores.risk, scores.se, train / len(rows), dof, scores.folds)
-        model = replace(_model(results, shares[index], constant), doubt=doubt)
-        model = replace(
-            model,
-            leaderboard=_leaderboard(results, curve, shares[index]),
-            importance=importance(model, sample),
-            remarks=tuple(leaks(sample)),
+        model = replace(_model(results, shares[index], constant), pseudo_share=pseudo_share)
+        board, matter = _leaderboard(results, curve, shares[index]), importance(model, sample)
+        by_column = dict(zip(*matter.values(), strict=True))
+        by_model = zip(board["model"], board["share"].tolist(), strict=True)
+        choice = Choice(
+            curve,
+            index,
+            comparison.method,
+            float(scores.risk[index]),
+            float(dof[index]),
+            {"shares": {name: s for name, s in by_model if s > 0}, "importance": by_column},
+            {"Leaderboard": board, IMPORTANCE_TABLE: matter},
+            tuple(leaks(sample)),
+            by_column,
         )
-        risk = float(scores.risk[index])
-        choice = Choice(model, curve, index, contest.method, risk, float(dof[index]))
-        return choice, HeldOut(contest.rows, links[:, index])
+        return Selected(model, choice, HeldOut(comparison.rows, links[:, index]))
 
 
 def _mixed(shares: FloatArray, links: FloatArray, constant: FloatArray) -> FloatArray:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tikhon.auto.transform import CALENDAR, Inputs
 from tikhon.data.copies import copied_rows
 from tikhon.data.layout import Category, Layout
 from tikhon.data.sample import Sample
-from tikhon.models.inputs import CALENDAR, Inputs
 from tikhon.plain import FloatArray, IntArray, is_sparse
 
 _KNOTS = 200

@@ -1,6 +1,5 @@
 """The automatic model's kernel members: one fit each, at the likeliest widths and noise."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -8,22 +7,21 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tikhon.auto.blending import calibrate
+from tikhon.auto.model import Averaged, Scale
 from tikhon.contracts import Axis, Family, Model, Path
+from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
 from tikhon.data.sample import Sample
+from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.patches import Divider, fit_patches
 from tikhon.families.kernel.widths import (
     Likelihood,
     Widths,
     canonical_order,
-    outputs,
     standard_metric,
 )
 from tikhon.kernels import Kernel
-from tikhon.losses import Squared
-from tikhon.models.blend import Averaged, Scale
-from tikhon.models.metric import Metric
-from tikhon.plain import FloatArray, IntArray, Knobs, Rows
-from tikhon.threads import map_threads
+from tikhon.numerics.threads import map_threads
+from tikhon.plain import FloatArray, IntArray, Knobs
 
 T = TypeVar("T")
 
@@ -65,9 +63,8 @@ class _Fit(NamedTuple):
     dof: float
 
 
-class PatchKernelPath(Path):
+class PatchKernelPath(ClosedFormLeaveOneOut, Path):
     family: PatchKernel
-    offers = frozenset({"alo"})
     default_risk = "alo"
 
     def axes(self) -> list[Axis]:
@@ -79,7 +76,7 @@ class PatchKernelPath(Path):
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
         return np.full(len(knobs), self._fit.dof)
 
-    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+    def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         return [digest(slice(None), self._fit.left_out[:, None])]
 
     @cached_property
@@ -87,15 +84,17 @@ class PatchKernelPath(Path):
         family, sample = self.family, self.sample
         standard = standard_metric(sample, family.kernel.power)
         # The warp has scaled the numbers, and rare values of a 0/1 column must stay near.
-        sharpness = np.where(standard.categorical, standard.sharpness, standard.sharpness > 0)
-        standard = replace(standard, sharpness=sharpness)
+        inverse_length_scale = np.where(
+            standard.categorical, standard.inverse_length_scale, standard.inverse_length_scale > 0
+        )
+        standard = replace(standard, inverse_length_scale=inverse_length_scale)
         x, order = sample.x, canonical_order(sample, standard)
         if (groups := _clusters(sample)) is not None:
             # With its group as a column, a row's neighbours in that group don't pass for signal.
             x = np.column_stack([x, groups])
             standard = Metric(
                 np.append(standard.origin, 0),
-                np.append(standard.sharpness, np.sqrt(len(sharpness) + 1)),
+                np.append(standard.inverse_length_scale, np.sqrt(len(inverse_length_scale) + 1)),
                 np.append(standard.categorical, True),
                 standard.power,
             )
@@ -114,10 +113,10 @@ class PatchKernelPath(Path):
         if self.family.logarithm:
             return np.log(sample.y - floor(sample))[:, None], sample.weights
         if self.family.base is None:
-            return outputs(sample), sample.weights
+            return sample.loss.stabilized(sample.y, sample.offset), sample.weights
         slope, curvature = sample.loss.derivatives(sample.y, self.family.base)
         curvature = curvature.reshape(len(sample), -1).max(axis=1)
-        curvature += _LEAST_CURVATURE * (not isinstance(sample.loss, Squared))
+        curvature += _LEAST_CURVATURE * (not sample.loss.quadratic)
         weights = sample.weights * curvature
         return -slope.reshape(len(sample), -1) / curvature[:, None], weights / weights.mean()
 

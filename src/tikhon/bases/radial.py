@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tikhon.bases.basis import Basis, check_count, check_length, number, shifted
-from tikhon.data.scaling import mean_and_spread
+from tikhon.numerics.scaling import mean_and_spread
 from tikhon.plain import FloatArray
 
 # Centres are picked from at most this many rows.

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.cli.writing import spelled
-from tikhon.losses import Hinge, Squared
-from tikhon.models.fitted import Fitted
-from tikhon.models.linear import LinearModel
+from tikhon.inference.fitted import Fitted
 from tikhon.plain import Columns
 
 _DESCRIPTIONS = ("column", "type", "level", "if missing", "link")
@@ -16,14 +14,11 @@ _DESCRIPTIONS = ("column", "type", "level", "if missing", "link")
 
 def coefficient_table(fitted: Fitted) -> Columns | None:
     """The terms, with a row for each column and level that they refer to; None if not linear."""
-    model = fitted.choice.model
-    if not isinstance(model, LinearModel):
+    if (equation := fitted.model.equation()) is None:
         return None
-    tables = model.tables()
-    table = tables.get("Formula") or tables["Coefficients"]
-    weights = np.column_stack([table[key] for key in table if key.startswith("coefficient")])
+    weights = equation.weights.reshape(len(equation.weights), -1)
     intercept, zero = weights[0], np.zeros(weights.shape[1])
-    terms = dict(zip(table["term"][1:], weights[1:], strict=True))
+    terms = dict(zip(equation.terms, weights[1:], strict=True))
     plain = set(fitted.encoder.layout.expanded_names)
     formulas = [term for term in terms if term not in plain]
 
@@ -72,13 +67,5 @@ def _headings(fitted: Fitted, outputs: int) -> list[str]:
 
 def _link(fitted: Fitted) -> str:
     """How the sum of the terms becomes the prediction."""
-    if fitted.classes is None:
-        return "prediction = sum" if isinstance(fitted.loss, Squared) else "prediction = exp(sum)"
-    labels = [spelled(label) for label in fitted.classes.tolist()]
-    if not isinstance(fitted.loss, Hinge):
-        if len(labels) == 2:
-            return f"probability of {labels[1]} = 1 / (1 + exp(-sum))"
-        return "probability of a class = exp(its sum) / total of exp(sum) over the classes"
-    if len(labels) == 2:
-        return f"prediction = {labels[1]} if sum > 0, else {labels[0]}"
-    return "prediction = the class with the largest sum"
+    labels = [] if fitted.classes is None else fitted.classes.tolist()
+    return fitted.loss.formula([spelled(label) for label in labels])

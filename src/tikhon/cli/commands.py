@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from tikhon.catalog import MODELS
-from tikhon.cli.reading import ReadOptions, open_source
 from tikhon.data.dates import DAY_FIRST, MONTH_FIRST
 from tikhon.errors import InputError, look_up
+from tikhon.io.tables import ReadOptions, open_source
 
 app = typer.Typer(
     help="Fit a model to a table, with its complexity chosen for you, and predict with it.",
@@ -161,17 +161,17 @@ def predict(
     missing: Missing = None,
 ) -> None:
     """Write a CSV row of predictions for each row of DATA, in order."""
-    from tikhon.cli.predict import Predictor, model_file, predict_source
+    from tikhon.cli.predict import Request, model_path, predict_source
 
-    inputs = filter(Path.is_file, (model_file(model), Path(data)))
+    inputs = filter(Path.is_file, (model_path(model), Path(data)))
     if out and out.exists() and any(map(out.samefile, inputs)):
         raise InputError(f"--out would overwrite {out}, which is being read. Name another file.")
     if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
         raise InputError(f"predict writes CSV, which {out.name} would not be. End it in .csv.")
-    predictor = Predictor.load(model, interval, offset)
+    request = Request.load(model, interval, offset)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
     with open_source(data, replace(options, empty_rows=True)) as source:
-        predict_source(predictor, source, out)
+        predict_source(request, source, out)
 
 
 @app.command()

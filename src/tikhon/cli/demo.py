@@ -7,10 +7,10 @@ from shlex import quote
 import numpy as np
 
 from tikhon.cli.fit import Method, fit_source
-from tikhon.cli.predict import Predictor, predict_source
-from tikhon.cli.reading import ReadOptions, open_source
+from tikhon.cli.predict import Request, predict_source
 from tikhon.cli.training import Roles
 from tikhon.cli.writing import csv_text
+from tikhon.io.tables import ReadOptions, open_source
 
 _NAMES = ("age", "sex", "bmi", "pressure", "cholesterol", "ldl", "hdl", "ratio", "ltg", "glucose")
 _TARGET = "progression"
@@ -33,7 +33,7 @@ def run_demo(out: Path) -> None:
         fit_source(source, Roles(_TARGET), Method(), out, as_json=False)
     print(f"\n$ tikhon predict {quote(str(out))} {quote(str(new))} --interval 0.9", flush=True)
     with open_source(str(new), ReadOptions()) as source:
-        predict_source(Predictor.load(out, level=0.9), source, None)
+        predict_source(Request.load(out, level=0.9), source, None)
     observed = ", ".join(f"{value:g}" for value in columns[_TARGET][-_NEW_PATIENTS:])
     print(f"\nWhat these patients really had: {observed}.")
     print(f"Open {out / 'report.html'} in a browser for the whole story.")

@@ -8,16 +8,16 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from tikhon import storage
 from tikhon.catalog import MODELS
 from tikhon.cli import verdict
 from tikhon.cli.coefficients import coefficient_table
-from tikhon.cli.reading import Source
 from tikhon.cli.terminal import progress, tell
 from tikhon.cli.training import Roles, plan_training, read_training
 from tikhon.cli.writing import MODEL_FILE, csv_text
 from tikhon.errors import InputError, look_up
 from tikhon.fitting import Recipe
+from tikhon.io import model_file
+from tikhon.io.tables import Source
 from tikhon.losses import CLASS_LOSSES, LOSSES
 from tikhon.risk.estimates import RISK_NAMES
 
@@ -77,7 +77,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     keep = [source.names[j] for j in roles.several(source, "keep")]
     # Mistyped options are refused before a large file is read.
     recipe = method.recipe(bool(classify := method.classify()), keep)
-    if roles.offset is not None and method.loss not in ("poisson", "gamma"):
+    if roles.offset is not None and not recipe.family.loss_for(2 * recipe.classify).takes_offset:
         raise InputError(
             "--offset is the log of an exposure. Add --loss poisson or --loss gamma, with "
             "--model additive or ridge."
@@ -107,7 +107,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     files = [str(out / name) for name in (MODEL_FILE, *texts)]
     if as_json:
         record = verdict.record(method.model, target, source.names, fitted, assessment)
-        notes += [*cautions, *fitted.choice.model.notes(), *verdict.column_notes(fitted)]
+        notes += [*cautions, *fitted.notes, *verdict.column_notes(fitted)]
         print(json.dumps(record | {"notes": notes, "files": files}, allow_nan=False))
     else:
         print(verdict.summary(method.model, target, fitted, assessment))
@@ -130,8 +130,8 @@ def _write_folder(out: Path, sections: dict[str, Any], texts: dict[str, str]) ->
     """No earlier file is touched until all the new ones are complete."""
     out.mkdir(parents=True, exist_ok=True)
     stale = _COEFFICIENTS not in texts and (out / MODEL_FILE).exists()
-    with storage.replacing(*(out / name for name in (MODEL_FILE, *texts))) as [model, *others]:
-        storage.write(model, sections)
+    with model_file.replacing(*(out / name for name in (MODEL_FILE, *texts))) as [model, *others]:
+        model_file.write(model, sections)
         for scratch, text in zip(others, texts.values(), strict=True):
             scratch.write_bytes(text.encode(errors="backslashreplace"))
     if stale:

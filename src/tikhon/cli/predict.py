@@ -8,24 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from tikhon import storage
-from tikhon.cli.reading import Source
 from tikhon.cli.terminal import tell
 from tikhon.cli.writing import MODEL_FILE, csv_text, spelled
 from tikhon.data.cells import Reading
 from tikhon.data.layout import UNSEEN
 from tikhon.data.table import Table
 from tikhon.errors import InputError
-from tikhon.models.fitted import Fitted
+from tikhon.inference.fitted import Fitted
+from tikhon.io import model_file
+from tikhon.io.tables import Source
+from tikhon.numerics.threads import row_blocks
 from tikhon.plain import Columns, FloatArray
-from tikhon.threads import row_blocks
 
 # A cell of output is a Python string for a moment, so few are held at once.
 _OUTPUT_CELLS = 2**19
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Request:
     """A model, the level of its intervals if any are wanted, and the column of its offset."""
 
     fitted: Fitted
@@ -33,8 +33,10 @@ class Predictor:
     offset: str | None
 
     @classmethod
-    def load(cls, path: Path, level: float | None = None, offset: str | None = None) -> "Predictor":
-        fitted, columns = storage.read(model_file(path), {"fitted": Fitted, "columns": dict | None})
+    def load(cls, path: Path, level: float | None = None, offset: str | None = None) -> "Request":
+        fitted, columns = model_file.read(
+            model_path(path), {"fitted": Fitted, "columns": dict | None}
+        )
         if offset is None:
             offset = (columns or {}).get("offset")
         if fitted.needs_offset and offset is None:
@@ -56,36 +58,36 @@ class Predictor:
         return columns | {"outside": fitted.outside(table)}
 
 
-def model_file(path: Path) -> Path:
+def model_path(path: Path) -> Path:
     return path / MODEL_FILE if path.is_dir() else path
 
 
-def predict_source(predictor: Predictor, source: Source, out: Path | None) -> None:
-    texts = (text.encode(errors="backslashreplace") for text in _csv_parts(predictor, source))
+def predict_source(request: Request, source: Source, out: Path | None) -> None:
+    texts = (text.encode(errors="backslashreplace") for text in _csv_parts(request, source))
     if out is None:
         sys.stdout.flush()
         sys.stdout.buffer.writelines(texts)
         sys.stdout.buffer.flush()
     else:
-        with storage.replacing(out) as [scratch], scratch.open("wb") as file:
+        with model_file.replacing(out) as [scratch], scratch.open("wb") as file:
             file.writelines(texts)
     tell(*source.notes)
 
 
-def _csv_parts(predictor: Predictor, source: Source) -> Iterator[str]:
-    encoder, classes = predictor.fitted.encoder, predictor.fitted.classes
-    used = _used_columns(predictor, source)
+def _csv_parts(request: Request, source: Source) -> Iterator[str]:
+    encoder, classes = request.fitted.encoder, request.fitted.classes
+    used = _used_columns(request, source)
     expected = {j: encoder.readings.get(k, Reading("number")) for k, j in enumerate(used)}
-    offset = None if predictor.offset is None else source.find(predictor.offset, "The offset")
+    offset = None if request.offset is None else source.find(request.offset, "The offset")
     if offset is not None:
         expected.setdefault(offset, Reading("number"))
     # The table holds only the used columns, under the model's own names.
     names = encoder.layout.names[: len(used)]
     fitted = replace(
-        predictor.fitted,
+        request.fitted,
         encoder=replace(encoder, names=names, width=len(used), used=np.arange(len(used))),
     )
-    predictor, tally = replace(predictor, fitted=fitted), _Tally(fitted)
+    request, tally = replace(request, fitted=fitted), _Tally(fitted)
     for chunk in source.chunks(source.settle(expected, expected)):
         table = replace(chunk.select(range(len(used))), names=names)
         for rows in row_blocks(len(table), 4 if classes is None else len(classes), _OUTPUT_CELLS):
@@ -94,7 +96,7 @@ def _csv_parts(predictor: Predictor, source: Source) -> Iterator[str]:
             if shift is not None and np.isnan(shift).any():
                 row = tally.rows + np.isnan(shift).argmax() + 1
                 raise InputError(f"{source.label}: row {row} has no offset. Fill it in.")
-            columns = predictor.columns(part, shift)
+            columns = request.columns(part, shift)
             yield csv_text(columns, header=not tally.rows)
             tally.add(part, columns["outside"])
     if not tally.rows:
@@ -103,11 +105,11 @@ def _csv_parts(predictor: Predictor, source: Source) -> Iterator[str]:
         source.note(sentence)
 
 
-def _used_columns(predictor: Predictor, source: Source) -> list[int]:
-    encoder = predictor.fitted.encoder
+def _used_columns(request: Request, source: Source) -> list[int]:
+    encoder = request.fitted.encoder
     if encoder.names is None:
         source.note("The model was fitted without column names, so columns are taken in order.")
-    extra = encoder.names is None and predictor.offset is not None
+    extra = encoder.names is None and request.offset is not None
     try:
         return encoder.find(source.names, len(source.names) - extra)
     except InputError as error:

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from tikhon.cli.reading import Source
 from tikhon.cli.training import (
     PERHAPS_CODES,
     Plan,
@@ -20,11 +19,12 @@ from tikhon.cli.training import (
 from tikhon.data.table import Table, stack
 from tikhon.errors import InputError, require_memory
 from tikhon.fitting import Dataset, Recipe
-from tikhon.models.fitted import Fitted
+from tikhon.inference.fitted import Fitted
+from tikhon.io.tables import Source
 from tikhon.streaming.assessment import assess_summed
-from tikhon.streaming.cluster import Spread, connected
+from tikhon.streaming.cluster import DaskStream, connected
 from tikhon.streaming.fit import Summed, obstacle, summed
-from tikhon.streaming.stream import Local, Stream, rows_of_weight
+from tikhon.streaming.stream import LocalStream, Stream, rows_of_weight
 from tikhon.studies.assessed import Assessment
 
 LARGE = 2**26
@@ -63,7 +63,7 @@ def read_streamed(
         require_memory(_COPIES * cells, f"Fitting to all of {source.label}", reason)
         return None
     with ExitStack() as cluster:
-        stream: Stream = Local(partial(_datasets, source, plan))
+        stream: Stream = LocalStream(partial(_datasets, source, plan))
         if scheduler is not None:
             pieces = source.pieces(len(plan.readings))
             cluster.enter_context(connected(scheduler))
@@ -142,7 +142,9 @@ def _spread(source: Source, plan: Plan, pieces: list[Source]) -> Stream:
     shared, lazy = delayed(plan, traverse=False), [delayed(one, traverse=False) for one in pieces]
     found = compute(*(delayed(_count)(piece, shared) for piece in lazy))
     plan.note_dropped(source, sum((counts for _, counts in found), Counter[str]()))
-    return Spread([delayed(_read)(piece, shared) for piece in lazy], [rows for rows, _ in found])
+    return DaskStream(
+        [delayed(_read)(piece, shared) for piece in lazy], [rows for rows, _ in found]
+    )
 
 
 def _count(piece: Source, plan: Plan) -> tuple[int, Counter[str]]:

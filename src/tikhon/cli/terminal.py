@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from tikhon.models.summary import show
+from tikhon.summary import show
 
 # Where lines can't be overwritten, as in a log, progress is written at most this often.
 _SECONDS_BETWEEN_LINES = 3.0

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tikhon.cli.reading import Source
-from tikhon.cli.reading.source import AS_TEXT
 from tikhon.data.cells import Reading, likeness
 from tikhon.data.encoding import MAX_LEVELS
 from tikhon.data.table import Table, spread, text_column
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
-from tikhon.models.fitted import Fitted
+from tikhon.inference.fitted import Fitted
+from tikhon.io.tables import Source
+from tikhon.io.tables.source import AS_TEXT
 from tikhon.plain import BoolArray, FloatArray
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Roles:
         return found
 
     def single(self, source: Source) -> dict[str, int]:
-        """The position of each column that is not a predictor, by its option."""
+        """The position of each column that is not a request, by its option."""
         found = {
             option: source.find(name, f"--{option}")
             for option in ("target", "weights", "group", "time", "offset")
@@ -166,7 +166,7 @@ def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
         raise InputError(f"--time needs numbers or dates, and {names['time']!r} holds text.")
     for option, j in single.items():
         if option != "target" and j not in predictors:
-            source.note(f"{names[option]!r} gives the {option}, and is not a predictor.")
+            source.note(f"{names[option]!r} gives the {option}, and is not a request.")
     return Plan(readings, len(predictors), where, names, classify, roles.ignore_case)
 
 

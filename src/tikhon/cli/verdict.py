@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tikhon.models.fitted import Fitted
-from tikhon.models.probing import IMPORTANCE_TABLE
-from tikhon.models.summary import Summary, show
-from tikhon.plots.influence import NEGLIGIBLE
+from tikhon.inference.fitted import Fitted
+from tikhon.inference.importance import NEGLIGIBLE
+from tikhon.inference.permutation import IMPORTANCE_TABLE
+from tikhon.summary import Summary, show
 
 if TYPE_CHECKING:
     from tikhon.studies.assessed import Assessment
@@ -33,8 +33,8 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
         **_plain_measures(assessment),
     }
     every = fitted.summary().tables
-    tables = {title: every[title] for title in list(choice.model.tables())[:1]}
-    notes = [assessment.verdict(), *assessment.notes, *choice.model.notes()]
+    tables = {title: every[title] for title in list(choice.tables | fitted.model.tables())[:1]}
+    notes = [assessment.verdict(), *assessment.notes, *fitted.notes]
     if "Leaderboard" in tables:
         tables = {
             "Leaderboard (its risks made the choice, so are optimistic)": every["Leaderboard"]

@@ -7,21 +7,25 @@ Predictions are on the link scale, without any offset. For several candidates th
 """
 
 from tikhon.contracts.knobs import Axis, Curve, KnobValues, grid, ladder
-from tikhon.contracts.model import Choice, Model
-from tikhon.contracts.path import Family, HeldOut, Path, Selector, Split, Validation
-from tikhon.contracts.summing import Summing
+from tikhon.contracts.model import Choice, Equation, HeldOut, Model, Selected
+from tikhon.contracts.path import Family, FamilyWithLoss, Path, Selector, Split, Validation
+from tikhon.contracts.summing import Summable, Summing
 
 __all__ = [
     "Axis",
     "Choice",
     "Curve",
+    "Equation",
     "Family",
+    "FamilyWithLoss",
     "HeldOut",
     "KnobValues",
     "Model",
     "Path",
+    "Selected",
     "Selector",
     "Split",
+    "Summable",
     "Summing",
     "Validation",
     "grid",

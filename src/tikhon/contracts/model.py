@@ -1,11 +1,18 @@
 """What fitting leaves behind."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from tikhon.contracts.knobs import Curve
-from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain
+from tikhon.plain import Columns, FloatArray, IntArray, Knobs, Matrix, Plain
+
+
+class Equation(NamedTuple):
+    """A link as a sum of named terms. ``weights`` has the intercept's row, then one for each."""
+
+    terms: tuple[str, ...]
+    weights: FloatArray
 
 
 class Model(Plain, ABC):
@@ -23,6 +30,18 @@ class Model(Plain, ABC):
         """This model, less anything large that only ``variance`` needs."""
         return self
 
+    def design_weights(self) -> Equation | None:
+        """The weight of every column of a linear model's design."""
+        return None
+
+    def equation(self) -> Equation | None:
+        """The link in terms that a spreadsheet can work out, if it has such a form."""
+        return None
+
+    def effects(self) -> dict[str, Columns]:
+        """Each term's partial effect, if the link is a sum of curves."""
+        return {}
+
     def attributes(self) -> dict[str, Any]:
         """What an estimator shows with a trailing underscore, such as ``coef`` for ``coef_``."""
         return {}
@@ -38,22 +57,45 @@ class Model(Plain, ABC):
 
 @dataclass(frozen=True, eq=False)
 class Choice(Plain):
-    """The chosen model, and the evidence for it.
+    """The evidence for a chosen model. No prediction depends on it.
 
-    ``index`` is its row of ``curve`` (one per target, if there are many), and ``method`` names
-    the risk estimate. ``details`` are further attributes of the estimator, such as ``coef_path``.
+    ``index`` is the model's row of ``curve`` (one per target, if there are many), and ``method``
+    names the risk estimate. ``attributes``, ``tables`` and ``notes`` are like a model's, but need
+    the whole search or the training rows. ``importance`` is by column, where it was measured.
     """
 
-    model: Model
     curve: Curve
     index: int | IntArray
     method: str
     risk: float | FloatArray
     dof: float | FloatArray
-    details: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, Columns] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    importance: dict[str, float] | None = None
+
+    @property
+    def chosen(self) -> Knobs:
+        return self.curve.knob[self.index]
 
     @property
     def knob(self) -> dict[str, Any]:
-        chosen = self.curve.knob[self.index]
+        chosen = self.chosen
         values = {name: chosen[name] for name in chosen.dtype.names}
         return {name: value if value.ndim else value.item() for name, value in values.items()}
+
+    def with_attributes(self, **attributes: Any) -> "Choice":
+        return replace(self, attributes=self.attributes | attributes)
+
+
+class HeldOut(NamedTuple):
+    """Predictions of the chosen candidate, each from a fit that did not see its row."""
+
+    rows: IntArray
+    predictions: FloatArray
+
+
+class Selected(NamedTuple):
+    model: Model
+    choice: Choice
+    held_out: HeldOut

@@ -1,7 +1,7 @@
-"""Families and their paths. Each default here refits plainly, and is the oracle for shortcuts."""
+"""A family's fits to one sample. Each default refits plainly, and is the oracle for shortcuts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -9,27 +9,21 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from tikhon.contracts.knobs import Axis, grid
-from tikhon.contracts.model import Choice, Model
-from tikhon.contracts.summing import Summing
+from tikhon.contracts.model import Choice, HeldOut, Model, Selected
 from tikhon.data.sample import Sample
-from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Plain, Rows
-from tikhon.threads import map_threads
+from tikhon.losses import Loss, loss_named
+from tikhon.numerics.threads import map_threads
+from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Plain
 
-T = TypeVar("T")
+S = TypeVar("S")
 
+# Held-out predictions are kept, to spare a refit, up to this many numbers.
 _KEPT_VALUES = 2**22
 
 
 class Split(NamedTuple):
     train: IntArray
     test: IntArray
-
-
-class HeldOut(NamedTuple):
-    """Predictions of the chosen candidate, each from a fit that did not see its row."""
-
-    rows: IntArray
-    predictions: FloatArray
 
 
 class Selector(Protocol):
@@ -41,7 +35,7 @@ class Selector(Protocol):
     @property
     def rule(self) -> str: ...
 
-    def select(self, path: "Path") -> tuple[Choice, HeldOut]: ...
+    def select(self, path: "Path") -> Selected: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,45 +46,45 @@ class Family(Plain):
     one_column: ClassVar[bool] = False
     takes_sparse: ClassVar[bool] = False
     many_targets: ClassVar[bool] = False
-    streams: ClassVar[bool] = False
+    has_path: ClassVar[bool] = True
+    default_folds: ClassVar[int] = 10
+    """The folds to use where groups or time rule out a path's default estimate."""
+    models_groups: ClassVar[bool] = False
+    """Whether the fit itself accounts for ``groups``, so that estimates need not split by them."""
+
+    def loss_for(self, classes: int) -> Loss:
+        """The loss for a target with so many classes (0 for numbers)."""
+        return loss_named(None, classes)
 
     def path(self, sample: Sample) -> "Path":
         """Check the arguments and bind them to the rows. Costly work waits until it is needed."""
         raise NotImplementedError
 
-    def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
+    def choose(self, sample: Sample, selector: Selector) -> Selected:
         return selector.select(self.path(sample))
 
-    def summing(self, sample: Sample, selector: Selector) -> Summing:
-        """Place the terms on rows drawn from a large table. Only a family that ``streams`` can."""
-        raise NotImplementedError
+
+@dataclass(frozen=True, eq=False)
+class FamilyWithLoss(Family):
+    loss: str | Loss | None = None
+
+    def loss_for(self, classes: int) -> Loss:
+        return loss_named(self.loss, classes)
 
 
 class Path(ABC):
-    """One family's fits to one sample. Only ``axes`` and ``model`` must be written.
+    """Only ``axes`` and ``model`` must be written. See ``shortcuts`` for what makes it fast.
 
     A method that takes ``knobs`` gets them simplest first, and accepts values that are not on
     the path's own axes: a fold is fitted at the candidates of the whole sample.
     """
 
-    offers: frozenset[str] = frozenset()
-    """Which of "criteria" (it has ``dof``), "alo" and "reml" are valid here."""
     default_risk: Any = 10
     """The cheapest reliable estimate for independent rows."""
-    default_folds: int = 10
-    """The folds to use where groups or time rule that estimate out."""
-    models_groups: bool = False
-    """Whether the fit itself accounts for ``groups``, so that estimates need not split by them."""
 
     def __init__(self, family: Family, sample: Sample) -> None:
         self.family = family
         self.sample = sample
-
-    @property
-    def learned_dof(self) -> float:
-        """Parameters learned from y that ``dof`` and leaving a row out keep fixed, such as a
-        kernel's widths. The estimates that don't refit them charge for them."""
-        return 0.0
 
     @abstractmethod
     def axes(self) -> list[Axis]:
@@ -116,21 +110,9 @@ class Path(ABC):
         predictions = self.predict(knobs, self.sample.x)
         return self.sample.total_loss(slice(None), predictions) / len(self.sample)
 
-    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
-        """``trace(S)``, or ``trace(S S')`` if ``squared``, with the intercept counted."""
-        return np.full(len(knobs), np.nan)
-
-    def curve_dof(self, knobs: Knobs) -> FloatArray:
-        """``dof`` for display only, which may be approximate where it would outcost the fits."""
-        return self.dof(knobs)
-
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        """Attributes that need the whole path or the training rows, such as ``leverage``."""
-        return {}
-
-    def reml(self, knobs: Knobs) -> FloatArray:
-        """Minus twice the restricted log likelihood, per row."""
-        raise NotImplementedError
+    def describe(self, choice: Choice) -> Choice:
+        """The choice, with what the whole path adds to it, such as ``coef_path``."""
+        return choice
 
     def validation(self, splits: Sequence[Split]) -> "Validation":
         return Validation(self, splits)
@@ -139,36 +121,9 @@ class Path(ABC):
         """The path for other rows, with this one's scaling, knots and centres."""
         return self.family.path(sample)
 
-    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
-        """``digest(rows, predictions)`` for blocks of rows in order, each row being left out.
-
-        The design and the total penalty stay fixed. Blocks bound the memory.
-        """
-        count, digests = len(self.sample), []
-        for row in range(count):
-            rest = self.same_design(self.sample.take(np.delete(np.arange(count), row)))
-            scaled = knobs.copy()
-            if "alpha" in knobs.dtype.names:
-                scaled["alpha"] *= count / (count - self.sample.weights[row])
-            rows = slice(row, row + 1)
-            digests.append(digest(rows, rest.predict(scaled, self.sample.x[rows])))
-        return digests
-
-    def approximate_leave_one_out(
-        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
-    ) -> list[T]:
-        """``leave_one_out`` by one Newton step from the full fit, where "alo" is offered."""
-        return self.leave_one_out(knobs, digest)
-
-    def held_out(self, knob: Knobs) -> HeldOut | None:
-        """Leave-one-out predictions at the choice (of some rows at least), where they are cheap.
-
-        Otherwise prediction intervals come from the splits, made for the purpose if need be.
-        """
-        if "alo" not in self.offers:
-            return None
-        blocks = self.approximate_leave_one_out(np.atleast_1d(knob), lambda _, block: block[:, 0])
-        return HeldOut(np.arange(len(self.sample)), np.concatenate(blocks))
+    def shortcut(self, protocol: type[S]) -> S | None:
+        """This path, if it has that shortcut. Override it where that depends on the arguments."""
+        return self if isinstance(self, protocol) else None
 
 
 class Validation:

@@ -2,13 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, runtime_checkable
 
-from tikhon.contracts.model import Choice
+from tikhon.contracts.path import Path, Selector
+from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
 
-if TYPE_CHECKING:
-    from tikhon.contracts.path import Path
+
+@runtime_checkable
+class Summable(Protocol):
+    """A family that can be fitted from sums."""
+
+    def summing(self, sample: Sample, selector: Selector) -> "Summing":
+        """Place the terms on rows drawn from a large table."""
 
 
 class Summing(ABC):
@@ -22,13 +28,9 @@ class Summing(ABC):
     """Whether the sums are the ``Moments`` of x and y themselves."""
 
     @abstractmethod
-    def path(self, sums: Any, rows: int) -> "Path":
+    def path(self, sums: Any, rows: int) -> Path:
         """The fits to the rows behind these sums. Its methods that need single rows are void."""
 
     @abstractmethod
-    def loss(self, path: "Path", knobs: Knobs, sums: Any) -> FloatArray:
+    def loss(self, path: Path, knobs: Knobs, sums: Any) -> FloatArray:
         """The weighted sum of each candidate's loss on the rows behind other sums."""
-
-    def finished(self, path: "Path", choice: Choice) -> Choice:
-        """The choice, with whatever ``Family.choose`` would add to it."""
-        return choice

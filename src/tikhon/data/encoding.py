@@ -10,8 +10,8 @@ from tikhon.data.cells import Reading, likeness, names_codes, read_column, settl
 from tikhon.data.layout import UNSEEN, Category, Layout
 from tikhon.data.table import Table, label, spread
 from tikhon.errors import InputError, suggest
+from tikhon.numerics.threads import blas_for
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain, is_sparse
-from tikhon.threads import blas_for
 
 MISSING_LEVEL = "(missing)"
 MAX_LEVELS = 100_000

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from tikhon.errors import InputError, require_memory, suggest
+from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain
-from tikhon.threads import row_blocks
 
 UNSEEN = -1
 """The code of a level that the training rows did not have."""

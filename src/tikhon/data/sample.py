@@ -1,15 +1,13 @@
 """The rows that a family fits."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tikhon.data.layout import Layout
+from tikhon.losses import Loss
 from tikhon.plain import FloatArray, IntArray, Matrix, Rows
-
-if TYPE_CHECKING:
-    from tikhon.losses import Loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +24,7 @@ class Sample:
     y: FloatArray
     weights: FloatArray
     layout: Layout
-    loss: "Loss"
+    loss: Loss
     offset: FloatArray | None = None
     groups: IntArray | None = None
     time: IntArray | None = None
@@ -68,8 +66,8 @@ class Sample:
         if not dof:
             return predictions
         link = predictions if self.offset is None else predictions + self.offset[rows, None]
-        slope, curvature = self.loss.derivatives(self.y[rows, None], link)
-        return predictions + slope * (dof / len(self) / np.maximum(curvature.mean(axis=0), 1e-3))
+        gradient, hessian = self.loss.derivatives(self.y[rows, None], link)
+        return predictions + gradient * (dof / len(self) / np.maximum(hessian.mean(axis=0), 1e-3))
 
     def total_loss(self, rows: Rows, predictions: FloatArray) -> FloatArray:
         """The weighted sum of ``row_losses``: one value per candidate (and target)."""

@@ -7,7 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Estimator, Regression
 from tikhon.families.additive.family import Additive
-from tikhon.models.additive import AdditiveModel
+from tikhon.families.additive.model import AdditiveModel
+from tikhon.losses import Loss
 from tikhon.plain import Columns, FloatArray
 
 
@@ -25,12 +26,12 @@ class AdditiveEstimator(Estimator):
         ``"se"`` have a column for each.
         """
         check_is_fitted(self)
-        return cast(AdditiveModel, self.fitted_.choice.model).effects()
+        return cast(AdditiveModel, self.fitted_.model).effects()
 
     def contributions(self, X: Any) -> dict[str, FloatArray]:
         """Each term's effect in these rows. With ``intercept_`` they sum to the link."""
         table = self._new_table(X)
-        model = cast(AdditiveModel, self.fitted_.choice.model)
+        model = cast(AdditiveModel, self.fitted_.model)
         return model.contributions(self.fitted_.encoder.encode(table))
 
 
@@ -49,7 +50,7 @@ class AdditiveRegressor(AdditiveEstimator, Regression):
         ``("periodic", period)``, and from a tuple of two columns to ``"smooth"``.
     keep : sequence of names or positions, optional
         Columns whose straight line, or whose levels, are not penalized.
-    loss : {"squared", "poisson", "gamma"}
+    loss : {"squared", "poisson", "gamma"} or an object of ``tk.losses``
         The last two have a log link and an estimated dispersion, and take an ``offset``.
     term_alpha : float or dict, optional
         Penalties to fix and not learn: one for all terms, or by name as in ``term_alpha_``.
@@ -81,7 +82,7 @@ class AdditiveRegressor(AdditiveEstimator, Regression):
         *,
         effects: Any = None,
         keep: Any = None,
-        loss: str = "squared",
+        loss: str | Loss = "squared",
         term_alpha: Any = None,
         risk: Any = "auto",
         rule: str = "min",
@@ -114,7 +115,7 @@ class AdditiveClassifier(AdditiveEstimator, Classification):
         *,
         effects: Any = None,
         keep: Any = None,
-        loss: str = "logistic",
+        loss: str | Loss = "logistic",
         term_alpha: Any = None,
         risk: Any = "auto",
         rule: str = "min",

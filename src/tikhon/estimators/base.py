@@ -16,9 +16,10 @@ from tikhon.contracts import Family
 from tikhon.data.table import Table, as_table, is_frame, unmasked
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
-from tikhon.models.fitted import Fitted
-from tikhon.models.summary import Summary
+from tikhon.inference.fitted import Fitted
+from tikhon.losses import Loss, loss_named
 from tikhon.plain import BoolArray, FloatArray
+from tikhon.summary import Summary
 
 
 class Estimator(BaseEstimator):
@@ -35,6 +36,15 @@ class Estimator(BaseEstimator):
         for name, value in arguments.items():
             if name != "self":
                 setattr(self, name, value)
+
+    @property
+    def _loss(self) -> Loss:
+        """The loss, as far as it is known before the rows are. A wrong one waits for ``fit``."""
+        classes = 2 * self._classifies
+        try:
+            return loss_named(getattr(self, "loss", None), classes)
+        except InputError:
+            return loss_named(None, classes)
 
     def recipe(self) -> Recipe:
         """These arguments as the core takes them."""
@@ -199,7 +209,7 @@ class Classification(ClassifierMixin, Estimator):
         """The second class's log odds or margin; with more classes, a score for each."""
         return self._link(X)
 
-    @available_if(lambda self: getattr(self, "loss", None) != "hinge")  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self._loss.has_mean)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> FloatArray:
         """The probability of each class in ``classes_``."""
         link = self._link(X)

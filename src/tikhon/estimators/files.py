@@ -8,13 +8,13 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from tikhon import storage
 from tikhon.catalog import MODELS, Entry
 from tikhon.contracts import Family
 from tikhon.errors import InputError
 from tikhon.estimators.base import Estimator
 from tikhon.fitting import Recipe
-from tikhon.models.fitted import Fitted
+from tikhon.inference.fitted import Fitted
+from tikhon.io import model_file
 from tikhon.plain import Plain
 
 
@@ -31,8 +31,8 @@ def save(model: Estimator, path: str | PathLike[str]) -> None:
     recipe = model.recipe_
     _entry(recipe.family)
     if not isinstance(recipe.risk, str | int | float | Plain):
-        recipe = replace(recipe, risk=storage.Unsaved(f"risk, a {type(recipe.risk).__name__}"))
-    storage.write(path, {"recipe": recipe, "fitted": model.fitted_})
+        recipe = replace(recipe, risk=model_file.Unsaved(f"risk, a {type(recipe.risk).__name__}"))
+    model_file.write(path, {"recipe": recipe, "fitted": model.fitted_})
 
 
 def load(path: str | PathLike[str], parts: Sequence[Any] = ()) -> Any:
@@ -43,7 +43,7 @@ def load(path: str | PathLike[str], parts: Sequence[Any] = ()) -> Any:
     parts : sequence of classes or functions
         Your own kernels, bases or penalties that the model uses. The file only names them.
     """
-    recipe, fitted = storage.read(path, {"recipe": Recipe, "fitted": Fitted}, parts)
+    recipe, fitted = model_file.read(path, {"recipe": Recipe, "fitted": Fitted}, parts)
     family, entry = recipe.family, _entry(recipe.family)
     name = entry.classifier if recipe.classify else entry.regressor
     arguments = {field.name: getattr(family, field.name) for field in fields(family)}

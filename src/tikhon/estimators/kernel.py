@@ -5,7 +5,8 @@ from typing import Any
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Regression
-from tikhon.families.kernel.family import Kernel
+from tikhon.families.kernel.family import KernelMachine
+from tikhon.losses import Loss
 
 
 class KernelRegressor(Regression):
@@ -22,7 +23,7 @@ class KernelRegressor(Regression):
         In the columns' own units: one for all columns, candidates for that, or a dict from each
         column to its own. None learns one for each column, so that useless columns fade.
     kernel : {"gaussian", "laplace", "matern", "thin-plate"} or an object of tk.kernels
-    loss : {"squared", "poisson", "gamma"}
+    loss : {"squared", "poisson", "gamma"} or an object of ``tk.losses``
     rank : int or None
         The number of centres. None is every row (the exact fit) up to a few thousand rows.
     risk, rule, random_state
@@ -39,7 +40,7 @@ class KernelRegressor(Regression):
     curve_, risk_, dof_, leverage_
     """
 
-    family_type = Kernel
+    family_type = KernelMachine
 
     def __init__(
         self,
@@ -47,7 +48,7 @@ class KernelRegressor(Regression):
         *,
         width: KnobValues | Mapping[str | int, float] = None,
         kernel: Any = "gaussian",
-        loss: str = "squared",
+        loss: str | Loss = "squared",
         rank: int | None = None,
         risk: Any = "auto",
         rule: str = "min",
@@ -62,7 +63,7 @@ class KernelClassifier(Classification):
     ``loss="logistic"`` gives probabilities, and ``loss="hinge"`` the support vector machine.
     """
 
-    family_type = Kernel
+    family_type = KernelMachine
 
     def __init__(
         self,
@@ -70,7 +71,7 @@ class KernelClassifier(Classification):
         *,
         width: KnobValues | Mapping[str | int, float] = None,
         kernel: Any = "gaussian",
-        loss: str = "logistic",
+        loss: str | Loss = "logistic",
         rank: int | None = None,
         risk: Any = "auto",
         rule: str = "min",

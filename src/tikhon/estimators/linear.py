@@ -8,6 +8,7 @@ from sklearn.utils import column_or_1d
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Regression
 from tikhon.families.linear.family import Linear
+from tikhon.losses import Loss
 from tikhon.penalties import ElasticNet, Ridge
 
 
@@ -25,7 +26,7 @@ class LinearRegressor(Regression):
         A category's indicators enter or leave a sparse model together.
     basis : str, object of ``tk.bases`` or None
         Functions of the numeric columns to use in their place.
-    loss : {"squared", "poisson", "gamma"}
+    loss : {"squared", "poisson", "gamma"} or an object of ``tk.losses``
         Poisson and gamma have a log link, and take an ``offset`` in ``fit`` and ``predict``.
     penalty_factor : sequence, dict or None
         Each column's multiple of the penalty, by position or name; rescaled to a mean of 1.
@@ -63,7 +64,7 @@ class LinearRegressor(Regression):
         *,
         penalty: Any = "ridge",
         basis: Any = None,
-        loss: str = "squared",
+        loss: str | Loss = "squared",
         penalty_factor: Any = None,
         keep: Any = None,
         standardize: bool = True,
@@ -75,7 +76,7 @@ class LinearRegressor(Regression):
 
     @property
     def _many_targets(self) -> bool:
-        return self.loss in ("squared", None) and self.penalty in ("ridge", Ridge(), ElasticNet(0))
+        return self._loss.quadratic and self.penalty in ("ridge", Ridge(), ElasticNet(0))
 
     def _target(self, y: Any) -> Any:
         y = super()._target(y)
@@ -85,7 +86,7 @@ class LinearRegressor(Regression):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = self._many_targets
-        tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
+        tags.target_tags.positive_only = not self._loss.takes_negative
         return tags
 
 
@@ -138,7 +139,7 @@ class LinearClassifier(Classification):
         *,
         penalty: Any = "ridge",
         basis: Any = None,
-        loss: str = "logistic",
+        loss: str | Loss = "logistic",
         penalty_factor: Any = None,
         keep: Any = None,
         standardize: bool = True,

@@ -4,7 +4,7 @@ from typing import Any
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Regression
-from tikhon.families.local import Local
+from tikhon.families.local.family import Local
 
 
 class LocalRegressor(Regression):

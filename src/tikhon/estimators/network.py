@@ -4,7 +4,7 @@ from typing import Any
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Estimator, Regression
-from tikhon.families.network import Network
+from tikhon.families.network.family import Network
 
 _ARGUMENTS = """
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Regression
+from tikhon.families.shared.missing import WithMissing
 from tikhon.families.spline.family import Spline
-from tikhon.models.missing import WithMissing
-from tikhon.models.spline import SplineModel
+from tikhon.families.spline.model import SplineModel
 from tikhon.plain import FloatArray
 
 
@@ -80,7 +80,7 @@ class SplineRegressor(Regression):
         It is NaN where x is missing, if the training rows had missing values too.
         """
         table = self._new_table(X)
-        x, model = self.fitted_.encoder.encode(table), self.fitted_.choice.model
+        x, model = self.fitted_.encoder.encode(table), self.fitted_.model
         curve = model.curve if isinstance(model, WithMissing) else model
         assert isinstance(curve, SplineModel)
         return np.where(x[:, 1:].any(axis=1), np.nan, curve.derivative(x, order))

@@ -4,7 +4,7 @@ from typing import Any
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Regression
-from tikhon.families.subset import Subset
+from tikhon.families.subset.family import Subset
 
 
 class SubsetRegressor(Regression):

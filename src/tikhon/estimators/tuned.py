@@ -21,11 +21,11 @@ from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.estimators.trials import Data, Judge, Refit, Trials, count_rows, risk_name
 from tikhon.losses import Multinomial, Squared
-from tikhon.models.summary import Summary
 from tikhon.plain import BoolArray, IntArray, Knobs
 from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import LeavePOut
 from tikhon.selection import Selection
+from tikhon.summary import Summary
 
 
 def _delegated(name: str) -> Any:
@@ -124,9 +124,9 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         data = Data(X, y, by_row, extra)
         trials = Trials(self.estimator, candidates, data, self._judge(y), self.n_jobs)
         knobs = _knobs(trials)
-        choice, _ = trials.choose(sample, Selection(self._resampling(data, kept), self.rule))
-        assert isinstance(choice.model, Refit)
-        self.best_estimator_, self.best_index_ = choice.model.estimator, int(choice.index)
+        model, choice, _ = trials.choose(sample, Selection(self._resampling(data, kept), self.rule))
+        assert isinstance(model, Refit)
+        self.best_estimator_, self.best_index_ = model.estimator, int(choice.index)
         self.best_params_ = candidates[self.best_index_]
         self.curve_ = replace(choice.curve, knob=knobs)
         self.risk_, self.best_score_ = choice.risk, -choice.risk

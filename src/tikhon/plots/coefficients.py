@@ -5,11 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import PercentFormatter
 
-from tikhon.models.fitted import Fitted
+from tikhon.inference.fitted import Fitted
+from tikhon.inference.importance import NEGLIGIBLE, coefficient_scales
 from tikhon.plain import FloatArray
 from tikhon.plots import style
 from tikhon.plots.curve import knob_axis, line_through, main_knob
-from tikhon.plots.influence import NEGLIGIBLE, coefficient_scales
 from tikhon.plots.style import Panel
 
 _NAMED_PATHS = 6
@@ -19,12 +19,12 @@ _MAX_BARS = 12
 
 def paths(fitted: Fitted) -> Panel | None:
     """With many targets or classes, the first stands for all."""
-    path, knobs = fitted.attributes().get("coef_path"), fitted.choice.curve.knob
+    path, knobs = fitted.choice.attributes.get("coef_path"), fitted.choice.curve.knob
     if path is None or not path.size or (along := main_knob(knobs)) is None:
         return None
     index = int(np.ravel(fitted.choice.index)[0])
     rows, scales = line_through(knobs, along, index), coefficient_scales(fitted)
-    names = getattr(getattr(fitted.choice.model, "design", None), "names", ())
+    names = design.terms if (design := fitted.model.design_weights()) else ()
     if len(names) != path.shape[-1]:
         # The path of a series has more terms than the chosen model can name.
         names, scales = (), None

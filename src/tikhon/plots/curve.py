@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tikhon.contracts import Curve
-from tikhon.models.summary import show
 from tikhon.plain import FloatArray, IntArray, Knobs
 from tikhon.plots import style
+from tikhon.summary import show
 
 _MAX_LINES = 5
 _MAX_TARGETS = 24

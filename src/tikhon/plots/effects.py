@@ -9,18 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from tikhon.data.table import Table, Text
-from tikhon.models.fitted import Fitted
-from tikhon.models.summary import show
+from tikhon.inference.fitted import Fitted
+from tikhon.inference.importance import NEGLIGIBLE, usual_range
 from tikhon.plain import BoolArray, Columns, FloatArray, Matrix
 from tikhon.plots import style
-from tikhon.plots.influence import NEGLIGIBLE, usual_range
 from tikhon.plots.style import Panel
+from tikhon.summary import show
 
 Band = tuple[FloatArray, FloatArray]
 
 _MAX_LEVELS = 12
 _MAX_OUTPUTS = 6
-_LINKS = {"logistic": "the log odds", "poisson": "the log of {}", "gamma": "the log of {}"}
 
 
 class Shown(NamedTuple):
@@ -31,7 +30,7 @@ class Shown(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Effect:
+class Profile:
     """``values`` has a row for each point of ``grid`` (numbers, dates or levels), and a column
     for each of ``outputs``. ``band`` is a 95% confidence band for the first."""
 
@@ -51,7 +50,7 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     effect = _profile(fitted, 0, grid, target)
     numeric = effect.grid.dtype != object
     spread = None
-    if numeric and fitted.spread and effect.values.shape[1] == 1 and not fitted.needs_offset:
+    if numeric and fitted.quantiles and effect.values.shape[1] == 1 and not fitted.needs_offset:
         spread = fitted.interval(_varying(fitted, {0: grid}))
 
     def draw(ax: Axes) -> None:
@@ -91,7 +90,7 @@ def terms(
     fitted: Fitted, tables: dict[str, Columns], ranked: list[str], most: int, target: str
 ) -> list[Panel]:
     """The largest terms of a model that is a sum of them. Those of ``ranked`` columns lead."""
-    label = "effect on " + _LINKS.get(fitted.loss.name, "{}").format(style.literal(target, 22))
+    label = "effect on " + fitted.loss.link.scale.format(style.literal(target, 22))
     sizes = {name: np.ptp(table["effect"]) for name, table in tables.items()}
     least = NEGLIGIBLE * max(sizes.values(), default=0)
     names = sorted((name for name in tables if sizes[name] > least), key=lambda n: -sizes[n])
@@ -115,7 +114,7 @@ def _pair(name: str, fitted: Fitted) -> tuple[str, str]:
     return next((pair for pair in pairs if pair[1] in names), ("first column", "second column"))
 
 
-def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Effect:
+def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Profile:
     values, layout, note = table["effect"], fitted.encoder.layout, ""
     if "level" in table:
         rows = np.sort(np.argsort(-np.abs(values), kind="stable")[:_MAX_LEVELS])
@@ -128,7 +127,7 @@ def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Effect:
         rows = np.arange(max(first - 1, 0), min(last + 1, len(values)))
         grid = _on_axis(fitted, column, table["x"][rows])
     values, reach = values[rows], 1.96 * table["se"][rows]
-    return Effect(name, grid, values[:, None], (values - reach, values + reach), label, note=note)
+    return Profile(name, grid, values[:, None], (values - reach, values + reach), label, note=note)
 
 
 def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
@@ -190,14 +189,14 @@ def _outputs(fitted: Fitted, count: int) -> tuple[str, ...]:
     return tuple(style.literal(name, 16) for name in names[:_MAX_OUTPUTS])
 
 
-def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Effect:
+def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Profile:
     layout = fitted.encoder.layout
     if category := layout.categories.get(column):
         grid = np.sort(np.argsort(-category.shares, kind="stable")[:_MAX_LEVELS]) * 1.0
     table = _varying(fitted, {column: grid})
     values, label = _response(fitted, table, target)
     band, row = None, fitted.encoder.encode(table.take(slice(1)))
-    if values.shape[1] == 1 and fitted.choice.model.variance(row) is not None:
+    if values.shape[1] == 1 and fitted.model.variance(row) is not None:
         lower, upper = fitted.interval(table, kind="confidence", offset=_offset(fitted, table))
         band = lower.ravel(), upper.ravel()
     axis, outputs = _on_axis(fitted, column, grid), _outputs(fitted, values.shape[1])
@@ -205,7 +204,7 @@ def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Effe
     if values.shape[1] > _MAX_OUTPUTS:
         kind = "targets" if fitted.classes is None else "classes"
         note += f" The first {_MAX_OUTPUTS} of {values.shape[1]:,} {kind}."
-    return Effect(layout.names[column], axis, values, band, label, outputs, note)
+    return Profile(layout.names[column], axis, values, band, label, outputs, note)
 
 
 def _on_axis(fitted: Fitted, column: int, values: FloatArray) -> np.ndarray[Any, Any]:
@@ -220,7 +219,7 @@ def _some_levels(count: int, which: str) -> str:
     return f" The {_MAX_LEVELS} {which} of {count:,} levels." if count > _MAX_LEVELS else ""
 
 
-def _on_one_scale(effects: list[Effect]) -> list[Panel]:
+def _on_one_scale(effects: list[Profile]) -> list[Panel]:
     """Equal scales keep a tiny effect from looking like a large one."""
     if not effects:
         return []
@@ -240,7 +239,7 @@ def _on_one_scale(effects: list[Effect]) -> list[Panel]:
 
 
 def _draw(
-    ax: Axes, effect: Effect, limits: tuple[float, float] | None = None, band_label: str = ""
+    ax: Axes, effect: Profile, limits: tuple[float, float] | None = None, band_label: str = ""
 ) -> None:
     grid, band, lines = effect.grid, effect.band, []
     if grid.dtype == object:

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from tikhon.inference.importance import some_rows
 from tikhon.plain import FloatArray, IntArray
 from tikhon.plots import style
-from tikhon.plots.influence import some_rows
 from tikhon.plots.style import Panel
 
 _MAX_CLASSES = 12

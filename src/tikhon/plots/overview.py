@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from tikhon.data import targets
 from tikhon.data.table import Table
 from tikhon.errors import InputError
-from tikhon.models.fitted import Fitted
+from tikhon.inference.fitted import Fitted
+from tikhon.inference.importance import NEGLIGIBLE, influence, some_rows
 from tikhon.plain import Columns, FloatArray, is_sparse
 from tikhon.plots import coefficients, effects, held_out, style
 from tikhon.plots.curve import draw_curve
 from tikhon.plots.effects import Shown
-from tikhon.plots.influence import NEGLIGIBLE, influence, some_rows
 from tikhon.plots.style import Panel
 
 _MAX_EFFECTS = 5
@@ -31,7 +31,7 @@ def overview(fitted: Fitted, table: Table | None = None, y: Any = None) -> Figur
     shown = None if table is None else shown_rows(fitted, table, y)
     panels = choice_panels(fitted) + effect_panels(fitted, table, shown, target)
     if shown and shown.y is not None and fitted.classes is None and len(fitted.encoder.used) > 1:
-        predicted = fitted.predictions(fitted.choice.model.predict(shown.x))
+        predicted = fitted.predictions(fitted.model.predict(shown.x))
         first = (values.reshape(len(values), -1)[:, 0] for values in (shown.y, predicted))
         target = target if predicted.size == len(predicted) else "target 0"
         panels.append(held_out.agreement(next(first), next(first), target, "The given rows"))
@@ -91,8 +91,7 @@ def effect_panels(
 
 def own_effects(fitted: Fitted) -> dict[str, Columns]:
     """The terms of a model that sums them. Among many classes, chances are easier to read."""
-    model = fitted.choice.model
-    return model.effects() if hasattr(model, "effects") and fitted.loss.classes <= 2 else {}
+    return fitted.model.effects() if fitted.loss.classes <= 2 else {}
 
 
 def _strongest(measures: FloatArray | None, count: int) -> list[int]:

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from tikhon.models.summary import show
 from tikhon.plain import FloatArray, IntArray, Knobs
 from tikhon.plots import style
 from tikhon.plots.curve import knob_axis, line_through, main_knob
+from tikhon.summary import show
 
 _COLOURS = style.RED, style.BLUE, style.INK
 _MAX_BARS = 14

@@ -11,16 +11,16 @@ from jinja2 import Environment, StrictUndefined
 from tikhon.data.table import label
 from tikhon.data.targets import row_weights
 from tikhon.fitting import Dataset
-from tikhon.models.fitted import Fitted
-from tikhon.models.probing import IMPORTANCE_TABLE
-from tikhon.models.summary import show
-from tikhon.plots.influence import some_rows
+from tikhon.inference.fitted import Fitted
+from tikhon.inference.importance import some_rows
+from tikhon.inference.permutation import IMPORTANCE_TABLE
 from tikhon.plots.overview import choice_panels, effect_panels, own_effects, shown_rows
 from tikhon.plots.style import MAX_POINTS
 from tikhon.report import tables
 from tikhon.report.charts import charts
 from tikhon.report.verdict import verdict
 from tikhon.studies.assessed import Assessment
+from tikhon.summary import show
 
 _MAX_NOTES = 20
 
@@ -42,7 +42,7 @@ def render(
     shown = shown_rows(fitted, data.table, data.y, data.offset)
     listings = tables.of_model(fitted)
     listings.pop(IMPORTANCE_TABLE, None)
-    choice, kinds = fitted.choice, list(fitted.encoder.kinds.values())
+    kinds = list(fitted.encoder.kinds.values())
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -55,13 +55,13 @@ def render(
         model=fitted.summary().title,
         verdict=verdict(assessment, target),
         method=assessment.method,
-        warnings=_few([*choice.model.notes(), *assessment.notes]),
+        warnings=_few([*fitted.notes, *assessment.notes]),
         notes=_few(list(notes)),
         leaderboard=listings.pop("Leaderboard", None),
         facts=_facts(fitted),
         curves=charts("curve", choice_panels(fitted)),
         effects=charts("effect", effect_panels(fitted, data.table, shown, target)),
-        banded=choice.model.variance(shown.x[:1]) is not None,
+        banded=fitted.model.variance(shown.x[:1]) is not None,
         sums_terms=bool(own_effects(fitted)),
         event=_event(fitted, target),
         listings=listings.values(),

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.models.fitted import Fitted
-from tikhon.models.summary import show
+from tikhon.inference.fitted import Fitted
+from tikhon.inference.importance import coefficient_scales
 from tikhon.plain import Columns
-from tikhon.plots.influence import coefficient_scales
+from tikhon.summary import show
 
 _MAX_ROWS = 30
 _MAX_HEADINGS = 12

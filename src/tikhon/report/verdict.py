@@ -4,15 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.models.summary import show
 from tikhon.studies.assessed import Assessment
 from tikhon.studies.metrics import of_numbers
-
-_RISKS = {
-    "logistic": "How surprising the outcomes were, given the predicted chances. ",
-    "poisson": "The measure of error that suits counts. ",
-    "gamma": "A measure of error relative to the outcome's size. ",
-}
+from tikhon.summary import show
 
 
 class Figure(NamedTuple):
@@ -40,8 +34,8 @@ def verdict(assessment: Assessment, target: str) -> Verdict:
     margin = ""
     if not np.ndim(assessment.risk) and np.isfinite(assessment.se):
         margin = f" ± {show(float(f'{assessment.se:.2g}'))}"
-    meaning = _RISKS.get(assessment.loss.name, "")
-    meaning += f"Ignoring the columns gives {show(assessment.baseline_risk)}."
+    baseline = f"Ignoring the columns gives {show(assessment.baseline_risk)}."
+    meaning = f"{assessment.loss.explanation} {baseline}".lstrip()
     meaning += " The ± is a standard error." * bool(margin)
     risk = Figure(show(assessment.risk) + margin, assessment.loss.risk_name, meaning)
     return Verdict(useful, headline, assessment.verdict(), [*figures, risk])

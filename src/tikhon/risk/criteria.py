@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from tikhon.errors import InputError, look_up
-from tikhon.losses import Loss, Squared
+from tikhon.losses import Loss
 from tikhon.plain import FloatArray, Plain
 
 Factor = Callable[[FloatArray, int], FloatArray]
@@ -84,7 +84,7 @@ class Criterion(Plain):
         return getattr(self.factor, "__name__", str(self.factor))
 
     def check(self, loss: Loss) -> None:
-        if not isinstance(loss, Squared) and self.factor not in ("aic", "bic", "gcv"):
+        if not loss.quadratic and self.factor not in ("aic", "bic", "gcv"):
             raise InputError(
                 f'risk="{self.name}" holds for squared loss only, not for {loss.name} loss. '
                 'Use risk="aic", risk="bic" or risk=10 for 10-fold cross-validation.'
@@ -94,7 +94,7 @@ class Criterion(Plain):
         function = CRITERIA[self.factor] if isinstance(self.factor, str) else self.factor
         factor = function(dof / n, n)
         factor = factor.reshape(factor.shape + (1,) * (train.ndim - factor.ndim))
-        if loss.known_scale and self.factor in ("aic", "bic"):
+        if loss.known_dispersion and self.factor in ("aic", "bic"):
             # These are factors on a variance, whose logarithm is the deviance.
             return train + np.log(factor)
         return np.multiply(train, factor, out=np.full_like(train, np.inf), where=factor < np.inf)

@@ -3,16 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import HeldOut, Path
+from tikhon.contracts import HeldOut, Path, shortcuts
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
 from tikhon.plain import BoolArray, FloatArray, Knobs, Rows
 from tikhon.risk.criteria import CRITERIA, Criterion
 from tikhon.risk.splits import Given, HoldOut, KFold, LeavePOut, Resampling
+
+T = TypeVar("T")
 
 RISK_NAMES = ("auto", *CRITERIA, "reml", "loo", "alo")
 # This many held-out residuals settle the width of a prediction interval.
@@ -44,10 +46,10 @@ class Estimate(ABC):
     def score(self, knobs: Knobs) -> Scores: ...
 
     def held_out(self, knob: Knobs) -> HeldOut:
-        if (held := self.path.held_out(knob)) is None:
+        if (held := shortcuts.held_out(self.path, knob)) is None:
             return Resampled(self.path, KFold(5)).held_out(knob)
         charged = self.path.sample.charged(
-            held.rows, held.predictions[:, None], self.path.learned_dof
+            held.rows, held.predictions[:, None], shortcuts.learned_dof(self.path)
         )
         return HeldOut(held.rows, charged[:, 0])
 
@@ -60,16 +62,17 @@ class Analytic(Estimate):
     def __init__(self, path: Path, criterion: Criterion) -> None:
         super().__init__(path)
         self.criterion, self.name = criterion, criterion.name
-        if "criteria" not in path.offers:
+        if not (counter := path.shortcut(shortcuts.CountsDof)) or path.sample.groups is not None:
             raise InputError(
                 f'risk="{self.name}" needs degrees of freedom, and this {path.family.name} model '
                 f"has no reliable count of them. {_USE_FOLDS}"
             )
         criterion.check(path.sample.loss)
+        self.dof = counter.dof
 
     def score(self, knobs: Knobs) -> Scores:
         path = self.path
-        dof = path.dof(knobs, squared=self.criterion.dof == "squared") + path.learned_dof
+        dof = self.dof(knobs, self.criterion.dof == "squared") + shortcuts.learned_dof(path)
         risk = self.criterion.risk(path.train(knobs), dof, path.sample.count, path.sample.loss)
         return Scores.without_folds(risk)
 
@@ -78,14 +81,12 @@ class LeaveOneOut(Estimate):
     name = "leave-one-out"
     has_se = True
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.blocks = path.leave_one_out
+    def blocks(self, knobs: Knobs, digest: shortcuts.Digest[T]) -> list[T]:
+        return shortcuts.leave_one_out(self.path, knobs, digest)
 
     def score(self, knobs: Knobs) -> Scores:
         sample = self.path.sample
-
-        learned = self.path.learned_dof
+        learned = shortcuts.learned_dof(self.path)
 
         def sums(rows: Rows, predictions: FloatArray) -> FloatArray:
             predictions = sample.charged(rows, predictions, learned)
@@ -108,12 +109,15 @@ class ApproximateLeaveOneOut(LeaveOneOut):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        if "alo" not in path.offers:
+        if not (quick := path.shortcut(shortcuts.ApproximatesLeaveOneOut)):
             raise InputError(
                 f'risk="alo" needs a fit that moves smoothly with each row, which this '
                 f"{path.family.name} model lacks. {_USE_FOLDS}"
             )
-        self.blocks = path.approximate_leave_one_out
+        self.quick = quick
+
+    def blocks(self, knobs: Knobs, digest: shortcuts.Digest[T]) -> list[T]:
+        return self.quick.approximate_leave_one_out(knobs, digest)
 
 
 class Reml(Estimate):
@@ -121,14 +125,15 @@ class Reml(Estimate):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        if "reml" not in path.offers:
+        if not (likelihood := path.shortcut(shortcuts.HasReml)):
             raise InputError(
                 f'risk="reml" needs a quadratic penalty to read as a prior, and does not hold '
                 f"for this {path.family.name} model. {_USE_FOLDS}"
             )
+        self.reml = likelihood.reml
 
     def score(self, knobs: Knobs) -> Scores:
-        return Scores.without_folds(self.path.reml(knobs))
+        return Scores.without_folds(self.reml(knobs))
 
     def final_risk(self, score: FloatArray, knob: Knobs) -> FloatArray:
         """A likelihood does not compare across families; a leave-one-out loss does."""
@@ -188,15 +193,16 @@ def resampling(risk: Any, kept: BoolArray | None = None) -> Resampling:
 
 def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
     """Bind what the user gave as ``risk`` to a path, or refuse it if it is not valid there."""
-    dependence = _dependence(path.sample, path.models_groups)
+    dependence = _dependence(path.sample, path.family.models_groups)
     if isinstance(risk, str):
         look_up("risk estimate", risk, dict.fromkeys(RISK_NAMES))
         if risk == "auto":
-            risk = path.default_folds if dependence else path.default_risk
+            risk = path.family.default_folds if dependence else path.default_risk
             if isinstance(risk, type):  # An estimate that the family brings along.
                 return risk(path)
             if needs_se and risk in ("reml", *CRITERIA):
-                risk = "alo" if "alo" in path.offers and path.sample.groups is None else 10
+                quick = path.shortcut(shortcuts.ApproximatesLeaveOneOut)
+                risk = "alo" if quick and path.sample.groups is None else 10
         if risk == "loo" and path.sample.groups is not None:
             risk = LeavePOut(1)
         elif risk in CRITERIA:

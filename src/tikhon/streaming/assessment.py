@@ -5,7 +5,7 @@ import numpy as np
 from tikhon.contracts import Split
 from tikhon.errors import InputError
 from tikhon.fitting import Prepared
-from tikhon.plots.influence import columns_in_use
+from tikhon.inference.importance import columns_in_use
 from tikhon.risk.hashed import turns
 from tikhon.streaming.fit import Summed
 from tikhon.streaming.stream import progress
@@ -52,7 +52,7 @@ def _fold(summed: Summed, train: list[int], held: int) -> Fold:
     split = Split(
         np.flatnonzero(np.isin(summed.labels, train)), np.flatnonzero(summed.labels == held)
     )
-    forecast = Forecast(fitted.choice.model.predict(sample.x[split.test]))
+    forecast = Forecast(fitted.model.predict(sample.x[split.test]))
     checked = Prepared(sample, summed.encoder, None, None)
     selected = columns_in_use(fitted, drawn.table)
     shown = scored(checked, split, drawn.numbers[split.test], forecast, selected).predicted

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tikhon.data.encoding import Encoder
-from tikhon.data.moments import Moments, moments
+from tikhon.numerics.moments import Moments, moments
+from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Matrix
 from tikhon.risk.hashed import HashedFolds, periods
 from tikhon.streaming.stream import Chunk, merged
-from tikhon.threads import map_threads, row_blocks
 
 
 @dataclass(frozen=True, eq=False)

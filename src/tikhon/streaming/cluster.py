@@ -11,10 +11,10 @@ from tikhon.data.cells import Reading, read_column, settle
 from tikhon.data.table import Table, Text, as_table, is_frame, spread, text_column
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
-from tikhon.models.fitted import Fitted
+from tikhon.inference.fitted import Fitted
+from tikhon.numerics.threads import row_blocks
 from tikhon.streaming.fit import obstacle, summed
 from tikhon.streaming.stream import Chunk, Stream, merged, rows_of_weight, total_of
-from tikhon.threads import row_blocks
 
 S = TypeVar("S")
 
@@ -23,7 +23,7 @@ _HEAD_ROWS = 10_000
 _CHUNK_VALUES = 2**23
 
 
-class Spread(Stream):
+class DaskStream(Stream):
     """``parts`` are Dask's delayed lists of datasets, with ``counts`` rows of nonzero weight."""
 
     def __init__(self, parts: Sequence[Any], counts: Sequence[int]) -> None:
@@ -76,7 +76,7 @@ def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
         delayed(_datasets)(readings, *each)
         for each in zip(blocks, y, weights, groups, time, strict=True)
     ]
-    return summed(recipe, Spread(parts, counts)).fit()[0]
+    return summed(recipe, DaskStream(parts, counts)).fit()[0]
 
 
 def predict_collection(fitted: Fitted, x: Any) -> Any:
@@ -105,7 +105,7 @@ def _predict(fitted: Fitted, block: Any) -> Any:
 
 def _no_predictions(fitted: Fitted) -> Any:
     """An empty array of the predictions' type and shape."""
-    link = fitted.choice.model.predict(fitted.support.lowest[None])
+    link = fitted.model.predict(fitted.support.lowest[None])
     return fitted.predictions(link)[:0]
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tikhon.catalog import MODELS
-from tikhon.contracts import Path, Summing
+from tikhon.contracts import Path, Summable, Summing
 from tikhon.data.encoding import Encoder
-from tikhon.data.moments import Moments
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up, require_memory
 from tikhon.fitting import Prepared, Recipe
+from tikhon.inference.fitted import Fitted
 from tikhon.losses import Squared
-from tikhon.models.fitted import Fitted
+from tikhon.numerics.moments import Moments
 from tikhon.plain import IntArray
 from tikhon.risk import CRITERIA, Criterion, HashedFolds, KFold
 from tikhon.risk.estimates import RISK_NAMES, resampling
@@ -51,25 +51,23 @@ class Summed:
         sample = replace(self.sample.take(rows), stands_for=count)
         folds = CellFolds(self.labels[rows], numbers)
         path = CellPath(recipe.family, sample, self.summing, self.cells, folds)
-        choice, held_out = Selection(_criterion(recipe.risk) or folds, recipe.rule).select(path)
-        choice = self.summing.finished(path.whole, choice)
+        selected = Selection(_criterion(recipe.risk) or folds, recipe.rule).select(path)
         prepared = Prepared(sample, self.encoder, None, None)
-        return recipe.fitted(prepared, choice, held_out), path.whole
+        return recipe.fitted(prepared, selected), path.whole
 
 
 def streaming_models() -> str:
-    return ", ".join(name for name, entry in MODELS.items() if entry.family().streams)
+    return ", ".join(name for name, entry in MODELS.items() if isinstance(entry.family(), Summable))
 
 
 def obstacle(recipe: Recipe, offset: Any = None) -> str | None:
     """Why a recipe can't be streamed, if it can't."""
     family, risk = recipe.family, recipe.risk
-    if not family.streams:
+    if not isinstance(family, Summable):
         return (
             f"The {family.name} model needs all rows at once. These stream: {streaming_models()}."
         )
-    loss = getattr(family, "loss", None)
-    if recipe.classify or loss not in (None, "squared") or offset is not None:
+    if recipe.classify or not family.loss_for(0).quadratic or offset is not None:
         return "Only numbers under squared loss stream, unlike classes, counts and offsets."
     if _folds(risk) is None:
         return (
@@ -82,7 +80,7 @@ def obstacle(recipe: Recipe, offset: Any = None) -> str | None:
 def summed(recipe: Recipe, stream: Stream) -> Summed:
     """Read the rows, for a recipe that has no ``obstacle``."""
     folds = _folds(recipe.risk)
-    assert folds is not None
+    assert folds is not None and isinstance(recipe.family, Summable)
     look_up("rule", recipe.rule, RULES)
     dealer = Dealer(folds, recipe.seed)
     if (found := stream.total(partial(survey, dealer))) is None:

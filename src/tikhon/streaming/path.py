@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Axis, Family, Model, Path, Split, Summing, Validation
+from tikhon.contracts import (
+    Axis,
+    Choice,
+    Family,
+    Model,
+    Path,
+    Split,
+    Summing,
+    Validation,
+    shortcuts,
+)
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
 from tikhon.risk.estimates import Resampled
@@ -39,7 +49,6 @@ class CellPath(Path):
         super().__init__(family, sample)
         self.summing, self.cells, self.folds = summing, cells, folds
         self.whole = self.fitted_to(folds.cells)
-        self.offers = self.whole.offers & {"criteria"}
 
     def fitted_to(self, numbers: list[int]) -> Path:
         union = self.cells.union(numbers)
@@ -61,15 +70,18 @@ class CellPath(Path):
         return self.whole.train(knobs)
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
-        return self.whole.dof(knobs, squared)
+        return shortcuts.dof(self.whole, knobs, squared)
 
-    def curve_dof(self, knobs: Knobs) -> FloatArray:
-        return self.whole.curve_dof(knobs)
+    def rough_dof(self, knobs: Knobs) -> FloatArray:
+        return shortcuts.rough_dof(self.whole, knobs)
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        details = self.whole.details(knobs, knob)
-        details.pop("leverage", None)
-        return details
+    def describe(self, choice: Choice) -> Choice:
+        return self.whole.describe(choice)
+
+    def shortcut(self, protocol: Any) -> Any:
+        if protocol is shortcuts.CountsDof and not self.whole.shortcut(protocol):
+            return None
+        return super().shortcut(protocol)
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return _CellValidation(self, splits)

@@ -51,7 +51,7 @@ class Stream(ABC):
         """The function's results for all chunks, merged with ``+``. None if there is no row."""
 
 
-class Local(Stream):
+class LocalStream(Stream):
     """Chunks that this process reads. The next is read while the last is worked on."""
 
     def __init__(self, read: Callable[[], Iterator[Dataset]]) -> None:

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from tikhon.data.encoding import MAX_LEVELS, Encoder, Findings, columns_with_gaps
-from tikhon.data.moments import moments
 from tikhon.data.table import Table, Text, spread, stack
+from tikhon.numerics.moments import moments
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.hashed import PERIOD_ROWS, drawn
 from tikhon.streaming.cells import Cells, Dealer

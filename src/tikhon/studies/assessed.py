@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tikhon.losses import Hinge, Loss, Squared
-from tikhon.models.summary import Summary, show
+from tikhon.losses import Loss
 from tikhon.plain import Columns, FloatArray, IntArray
 from tikhon.risk.estimates import pool
 from tikhon.studies import metrics
+from tikhon.summary import Summary, show
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,13 +42,7 @@ class Predicted(NamedTuple):
     def losses(self, loss: Loss) -> FloatArray:
         """Each row's weighted loss, shaped (rows, 2[, targets]): the model's, the baseline's."""
         both = np.stack([self.model, self.baseline], axis=1)
-        if isinstance(loss, Hinge):
-            return self.weights[:, None] * (both.argmax(axis=2) != self.y[:, None])
-        # Every other loss has a logarithmic link.
-        link = both if isinstance(loss, Squared) else np.log(np.maximum(both, 1e-100))
-        if loss.classes == 2:
-            link = link[..., 1] - link[..., 0]
-        return (loss.risk(self.y[:, None], link).T * self.weights).T
+        return (loss.risk_of_predictions(self.y[:, None], both).T * self.weights).T
 
 
 class Fold(NamedTuple):
@@ -152,14 +146,14 @@ class Assessment:
 
     @property
     def probabilities(self) -> FloatArray | None:
-        return None if self.classes is None or isinstance(self.loss, Hinge) else self.held_out.model
+        return self.held_out.model if self.loss.classes and self.loss.has_mean else None
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
         _, y, model, _, weights, _ = self.held_out
         if self.classes is None:
             found = metrics.of_numbers(y, model, weights)
-            if isinstance(self.loss, Squared):
+            if self.loss.quadratic:
                 # The risk covers every held-out row, even if only a sample of them was kept.
                 found["rmse"] = np.sqrt(self.risk)
         else:
@@ -181,7 +175,7 @@ class Assessment:
     def verdict(self) -> str:
         """The result in one sentence."""
         guess = "the mean" if self.classes is None else "the base rate"
-        if isinstance(self.loss, Hinge):
+        if not self.loss.has_mean:
             guess = "the commonest class"
         if np.ndim(self.risk):
             count = f"{np.sum(self.beats_baseline):,} of {len(self.risk):,} targets"

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from tikhon.contracts import Family, Split
+from tikhon.contracts import FamilyWithLoss, Split
 from tikhon.data import targets
 from tikhon.data.copies import copied_rows
 from tikhon.data.sample import Sample
 from tikhon.data.table import Table, as_table, unmasked
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Prepared, Recipe
-from tikhon.losses import Hinge, Loss, Multinomial
+from tikhon.losses import Loss, Multinomial, loss_named
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import HoldOut, KFold
@@ -51,7 +51,7 @@ def assess(
     y_test: Any = None,
     test_weight: Any = None,
     test_offset: Any = None,
-    loss: str | None = None,
+    loss: str | Loss | None = None,
     n_jobs: int | None = None,
     random_state: int = 0,
 ) -> Assessment:
@@ -73,7 +73,7 @@ def assess(
         The outer splits respect them, and ``fit`` is given them if it takes them.
     X_test, y_test, test_weight, test_offset : optional
         A test set, in place of ``cv``. The estimator is fitted once, to all of X.
-    loss : str, optional
+    loss : str or object of ``tk.losses``, optional
         What to judge by: "squared", "poisson" or "gamma"; for classes "logistic", or "hinge" for
         the error rate. By default a tikhon estimator's own loss, and otherwise squared error or,
         for a classifier that gives probabilities, their deviance.
@@ -103,21 +103,19 @@ def assess_recipe(recipe: Recipe, dataset: Dataset) -> Assessment:
     # The more rows there are, the dearer a fit, and the less there is to gain from another.
     rows, cells = len(dataset.table), dataset.table.values.size
     cv = 5 if rows <= 3000 and cells <= 5e6 else 3 if rows < 10_000 else 0.2
-    judge = _judge(recipe.classify, getattr(recipe.family, "loss", None), recipe.seed)
+    judge = _judge(recipe.classify, recipe.family.loss_for(2 * recipe.classify), recipe.seed)
     return _cross_validate(RecipeProcedure(recipe), judge, dataset, cv, None)
 
 
 @dataclass(frozen=True, eq=False)
-class _Judged(Family):
+class _Judged(FamilyWithLoss):
     """Stands for any procedure, so that a recipe checks y, the weights and the rest."""
-
-    loss: str | None = None
 
     name = "assessed"
     many_targets = True
 
 
-def _judge(classify: bool, loss: str | None, seed: int) -> Recipe:
+def _judge(classify: bool, loss: str | Loss | None, seed: int) -> Recipe:
     return Recipe(_Judged(loss), classify, seed=seed)
 
 
@@ -140,12 +138,12 @@ def _flat(y: Any) -> Any:
     return y[:, 0] if y.shape[1:] == (1,) else y
 
 
-def _judge_of(estimator: Any, loss: str | None, seed: int) -> Recipe:
+def _judge_of(estimator: Any, loss: str | Loss | None, seed: int) -> Recipe:
     from sklearn.base import is_classifier
 
     classify = is_classifier(estimator)
     if classify and not hasattr(estimator, "predict_proba"):
-        if loss == "logistic":
+        if loss is not None and loss_named(loss, 2).has_mean:
             raise InputError(
                 'loss="logistic" needs predict_proba. Leave it out for the error rate.'
             )
@@ -153,7 +151,7 @@ def _judge_of(estimator: Any, loss: str | None, seed: int) -> Recipe:
     return _judge(classify, loss or _own_loss(estimator), seed)
 
 
-def _own_loss(estimator: Any) -> str | None:
+def _own_loss(estimator: Any) -> str | Loss | None:
     """A tikhon estimator's, even at the end of a pipeline or inside a search."""
     if hasattr(estimator, "family_type"):
         return getattr(estimator, "loss", None)
@@ -266,7 +264,7 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     split = Split(np.arange(trained), np.arange(trained, len(sample)))
     model, x = procedure.fit(data), procedure.take(test.table, rows)
     offset = None if sample.offset is None else sample.offset[split.test]
-    forecast = procedure.forecast(model, x, offset, isinstance(sample.loss, Hinge))
+    forecast = procedure.forecast(model, x, offset, not sample.loss.has_mean)
     fold = scored(checked, split, rows, forecast, procedure.selected(model, data.table))
     return Assessment("a test set", sample.loss, [fold], checked.classes)
 
@@ -297,7 +295,7 @@ def _try_split(
         model = procedure.fit(train)
     except InputError as error:
         return error
-    forecast = procedure.forecast(model, x, offset, isinstance(loss, Hinge))
+    forecast = procedure.forecast(model, x, offset, not loss.has_mean)
     return forecast, procedure.selected(model, train.table)
 
 
@@ -337,7 +335,7 @@ def _aligned(forecast: Forecast, checked: Prepared, shape: tuple[int, ...]) -> F
         raise InputError("The estimator predicted a missing or infinite value for a held-out row.")
     if checked.classes is None:
         return values.reshape(shape)
-    aligned = np.full(shape, -np.inf if isinstance(checked.sample.loss, Hinge) else 0.0)
+    aligned = np.full(shape, 0.0 if checked.sample.loss.has_mean else -np.inf)
     # A class is unknown here if all its rows have zero weight.
     known = np.isin(forecast.classes, checked.classes)
     aligned[:, np.searchsorted(checked.classes, forecast.classes[known])] = values[:, known]

@@ -9,10 +9,10 @@ import numpy as np
 
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
-from tikhon.models.summary import Summary
 from tikhon.plain import FloatArray, IntArray
 from tikhon.studies.procedures import procedure_of
 from tikhon.studies.refitting import as_one
+from tikhon.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tikhon.models.summary import Summary
 from tikhon.plain import FloatArray, Knobs
+from tikhon.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tikhon.data.encoding import learn_encoding
-from tikhon.data.scaling import mean_and_spread
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
-from tikhon.models.summary import Summary, show
+from tikhon.numerics.scaling import mean_and_spread
+from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
-from tikhon.threads import row_blocks
+from tikhon.summary import Summary, show
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

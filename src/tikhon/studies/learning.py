@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tikhon.models.summary import Summary
 from tikhon.plain import FloatArray, IntArray
 from tikhon.studies.assessed import Assessment
+from tikhon.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

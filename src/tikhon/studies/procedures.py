@@ -10,9 +10,9 @@ import numpy as np
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
-from tikhon.models.fitted import Fitted
+from tikhon.inference.fitted import Fitted
+from tikhon.inference.importance import columns_in_use
 from tikhon.plain import FloatArray, IntArray, is_sparse
-from tikhon.plots.influence import columns_in_use
 
 
 class Forecast(NamedTuple):

@@ -12,7 +12,6 @@ from tikhon.data import targets
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
-from tikhon.models.summary import Summary
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import KFold, Resampling
@@ -21,6 +20,7 @@ from tikhon.studies.learning import LearningCurve
 from tikhon.studies.procedures import procedure_of
 from tikhon.studies.refitting import as_one
 from tikhon.studies.spectrum import Frequencies, frequencies
+from tikhon.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

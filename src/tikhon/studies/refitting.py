@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Family, grid
+from tikhon.contracts import grid
 from tikhon.errors import InputError, suggest
 from tikhon.fitting import Dataset
-from tikhon.losses import Hinge, decide
+from tikhon.losses.classes import decide
 from tikhon.plain import FloatArray, IntArray, Knobs
 from tikhon.studies.procedures import Procedure, RecipeProcedure, procedure_of
 
@@ -52,7 +52,7 @@ class WholePath(Refits):
         link = recipe.family.path(prepared.sample).predict(self.knobs, prepared.encoder.encode(x))
         if classes is None:
             return np.atleast_3d(loss.mean(link))
-        if isinstance(loss, Hinge):
+        if not loss.has_mean:
             shares: FloatArray = np.eye(loss.classes)[decide(link, loss.classes).astype(np.intp)]
         else:
             shares = loss.mean(link if link.ndim == 3 else np.stack([-link, link], axis=2))
@@ -102,7 +102,7 @@ def as_one(estimator: Any, data: Dataset) -> Refits:
 
 
 def _has_path(procedure: RecipeProcedure) -> bool:
-    return type(procedure.recipe.family).path is not Family.path
+    return procedure.recipe.family.has_path
 
 
 def _fixed_knobs(procedure: RecipeProcedure, data: Dataset) -> Knobs | None:

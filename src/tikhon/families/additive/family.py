@@ -1,6 +1,6 @@
 """Additive models. Each term's alphas are learned, and the knob ``alpha`` multiplies them all."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -10,30 +10,30 @@ import numpy as np
 
 from tikhon.contracts import (
     Axis,
-    Choice,
-    Family,
-    HeldOut,
+    FamilyWithLoss,
     KnobValues,
     Path,
+    Selected,
     Selector,
     Split,
     Summing,
     Validation,
+    shortcuts,
 )
+from tikhon.contracts.shortcuts import Digest
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
-from tikhon.families.additive.fit import Fit, Problem
+from tikhon.families.additive.block_ridge import Factor
+from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
+from tikhon.families.additive.model import AdditiveModel
+from tikhon.families.additive.planning import plan_terms, read_wishes
 from tikhon.families.additive.prior import choose_strengths
-from tikhon.families.additive.rows import Basis, Design
-from tikhon.families.additive.terms import plan_terms, read_wishes
-from tikhon.families.kept_folds import KeptFolds
-from tikhon.losses import Hinge
-from tikhon.models.additive import AdditiveModel
-from tikhon.models.terms import Levels
-from tikhon.plain import FloatArray, Knobs, Matrix, Rows
-from tikhon.solvers.additive.block_ridge import Factor
-from tikhon.solvers.additive.reml import Posterior
-from tikhon.threads import single_threaded
+from tikhon.families.additive.reml import Posterior
+from tikhon.families.additive.rows import TermBasis, TermMatrix
+from tikhon.families.additive.terms import Levels
+from tikhon.families.shared.kept_folds import KeptFolds
+from tikhon.numerics.threads import single_threaded
+from tikhon.plain import FloatArray, Knobs, Matrix
 
 T = TypeVar("T")
 
@@ -45,20 +45,19 @@ _ROWS_PER_DOF = 300
 
 
 @dataclass(frozen=True, eq=False)
-class Additive(Family):
+class Additive(FamilyWithLoss):
     alpha: KnobValues = None
     effects: Any = None
     keep: Any = None
-    loss: str | None = None
     term_alpha: Any = None
 
     name = "additive"
-    streams = True
+    models_groups = True
 
     def path(self, sample: Sample) -> "AdditivePath":
         return AdditivePath(self, sample)
 
-    def choose(self, sample: Sample, selector: Selector) -> tuple[Choice, HeldOut]:
+    def choose(self, sample: Sample, selector: Selector) -> Selected:
         return selector.select(self._path_for(sample, selector))
 
     def summing(self, sample: Sample, selector: Selector) -> Summing:
@@ -78,9 +77,7 @@ class AdditivePath(Path):
     """
 
     family: Additive
-    offers = frozenset({"criteria", "alo", "reml"})
     default_risk: Any = "reml"
-    models_groups = True
 
     def __init__(
         self,
@@ -89,39 +86,36 @@ class AdditivePath(Path):
         gcv: bool = False,
         parent: "AdditivePath | None" = None,
     ) -> None:
-        if isinstance(sample.loss, Hinge):
+        if not sample.loss.smooth:
             raise InputError(
-                'An additive model needs a likelihood, and loss="hinge" has none. '
+                f'An additive model needs a likelihood, and loss="{sample.loss.name}" has none. '
                 'Use loss="logistic".'
             )
-        if sample.groups is not None:
-            # A criterion would give the risk for new rows of the same groups.
-            self.offers = frozenset({"alo", "reml"})
-            if parent is None:
-                sample = replace(sample, groups=np.unique(sample.groups, return_inverse=True)[1])
+        if sample.groups is not None and parent is None:
+            sample = replace(sample, groups=np.unique(sample.groups, return_inverse=True)[1])
         super().__init__(family, sample)
         self.wishes = read_wishes(sample.layout, family.effects, family.keep)
         self.gcv, self.parent = gcv, parent
         self._guides: dict[float, Posterior] = {}
         self._coefs: dict[float, FloatArray] = {}
         self._links: dict[float, FloatArray] = {}
-        self._fits: dict[float, Fit] = {}
+        self._fits: dict[float, AdditiveFit] = {}
         self._left_out: dict[float, FloatArray] = {}
         self._last_variances: tuple[float, FloatArray] | None = None
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> AdditiveProblem:
         sample = self.sample
         if self.parent:
             prior = self.parent.problem.prior
-            return Problem(prior.basis, sample, self.wishes.kept, prior)
+            return AdditiveProblem(prior.basis, sample, self.wishes.kept, prior)
         terms = plan_terms(sample, self.wishes)
         if sample.groups is not None:
             terms.append(Levels("groups", (), (), np.arange(sample.groups.max() + 1)))
-        return Problem(Basis(terms), sample, self.wishes.kept)
+        return AdditiveProblem(TermBasis(terms), sample, self.wishes.kept)
 
     @cached_property
-    def learned(self) -> Fit:
+    def learned(self) -> AdditiveFit:
         """The fit at the terms' own alphas."""
         if self.parent:
             alphas = np.exp(self.parent.learned.posterior.logs[1:]) / len(self.parent.sample)
@@ -152,7 +146,7 @@ class AdditivePath(Path):
         prior = self.problem.prior
         groups = None if self.sample.groups is None else np.full(len(x), -1)
         coef = np.concatenate([self._coef(alpha) for alpha in knobs["alpha"]])
-        links = Design(prior.basis, x, groups).multiply(prior.to_basis(coef.T).T)
+        links = TermMatrix(prior.basis, x, groups).multiply(prior.to_basis(coef.T).T)
         return self._shaped(links.reshape(len(knobs), -1, len(x)))
 
     def train(self, knobs: Knobs) -> FloatArray:
@@ -172,7 +166,7 @@ class AdditivePath(Path):
                 return np.array([f.dof.sum() - f.removed.sum() + f.overlap.sum() for f in fits])
             return np.array([fit.dof.sum() for fit in fits])
 
-    def curve_dof(self, knobs: Knobs) -> FloatArray:
+    def rough_dof(self, knobs: Knobs) -> FloatArray:
         guides = [self._guide(alpha) for alpha in knobs["alpha"]]
         with single_threaded():
             return np.array([guide.dof.sum() for guide in guides])
@@ -190,10 +184,16 @@ class AdditivePath(Path):
         ]
         return np.array(scores) / len(self.sample)
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        if not self.problem.quadratic:
-            return {}
-        return {"leverage": self.sample.weights * self._variances(float(knob["alpha"]))[0]}
+    def leverage(self, knob: Knobs) -> FloatArray:
+        return self.sample.weights * self._variances(float(knob["alpha"]))[0]
+
+    def shortcut(self, protocol: type[T]) -> T | None:
+        if protocol is shortcuts.LeavesOneOut and self.sample.groups is not None:
+            return None
+        linear_only = protocol is shortcuts.LeavesOneOut or protocol is shortcuts.HasLeverage
+        return (
+            None if linear_only and not self.sample.loss.quadratic else super().shortcut(protocol)
+        )
 
     def same_design(self, sample: Sample) -> "AdditivePath":
         return AdditivePath(self.family, sample, parent=self)
@@ -201,16 +201,12 @@ class AdditivePath(Path):
     def validation(self, splits: Sequence[Split]) -> Validation:
         return KeptFolds(self, splits)
 
-    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+    def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         """Exact, at the terms' alphas as they were learned from all rows."""
-        if not self.problem.quadratic or self.sample.groups is not None:
-            return super().leave_one_out(knobs, digest)
         links = [self._without_rows(alpha, relearn=False) for alpha in knobs["alpha"]]
         return [digest(slice(0, len(self.sample)), self._shaped(np.stack(links)))]
 
-    def approximate_leave_one_out(
-        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
-    ) -> list[T]:
+    def approximate_leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         """This counts a row's pull on the terms' alphas too. With groups, its group is left out."""
         leave_out = self._without_groups if self.grouped else self._without_rows
         for alpha in set(knobs["alpha"]) - set(self._left_out):
@@ -233,7 +229,7 @@ class AdditivePath(Path):
             variances = variances + np.stack(extra) / np.maximum(slack, 0.7)
         return link + slope * variances / slack
 
-    def _wobble(self, fit: Fit, factor: Factor, variances: FloatArray) -> FloatArray:
+    def _wobble(self, fit: AdditiveFit, factor: Factor, variances: FloatArray) -> FloatArray:
         """What learning the alphas adds to the rows' variances."""
         prior = self.problem.prior
         with single_threaded():
@@ -252,7 +248,7 @@ class AdditivePath(Path):
         start, links = self.learned.posterior, np.empty_like(working.weights)
         for fold in np.unique(folds):
             rows = np.flatnonzero(folds == fold)
-            design = Design(prior.basis, sample.x[rows], sample.groups[rows])
+            design = TermMatrix(prior.basis, sample.x[rows], sample.groups[rows])
             parts = map(design.equations, working.weights[:, rows], working.response[:, rows])
             rest = [
                 whole - prior.reduce(part) for whole, part in zip(working.sums, parts, strict=True)
@@ -294,7 +290,7 @@ class AdditivePath(Path):
             self._links[alpha] = self.problem.link(self._coef(alpha))
         return self._links[alpha]
 
-    def _fit(self, alpha: float) -> Fit:
+    def _fit(self, alpha: float) -> AdditiveFit:
         if alpha == 1:
             return self.learned
         if alpha not in self._fits:

@@ -14,13 +14,12 @@ import numpy as np
 
 from tikhon.data.sample import Sample
 from tikhon.errors import ConvergenceWarning, require_memory
+from tikhon.families.additive.block_ridge import Equations
 from tikhon.families.additive.prior import Prior, choose_strengths
-from tikhon.families.additive.rows import Basis, Design
-from tikhon.losses import Gamma, Squared
+from tikhon.families.additive.reml import Posterior
+from tikhon.families.additive.rows import TermBasis, TermMatrix
+from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray
-from tikhon.solvers.additive.block_ridge import Equations
-from tikhon.solvers.additive.reml import Posterior
-from tikhon.threads import single_threaded
 
 _MAX_ROUNDS = 40
 _STEPS_PER_ROUND = 25
@@ -29,7 +28,7 @@ _TOLERANCE, _FINE_TOLERANCE, _FEW_ROWS = 1e-7, 1e-17, 100
 
 
 @dataclass(frozen=True, eq=False)
-class Working:
+class WorkingProblem:
     """The least-squares problem that has the loss's slope and curvature at a link."""
 
     weights: FloatArray
@@ -38,23 +37,23 @@ class Working:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class AdditiveFit:
     """Coefficients, and the working problem at (or very near) them, factorized."""
 
     coef: FloatArray
-    working: Working
+    working: WorkingProblem
     posterior: Posterior
 
 
-class Problem:
+class AdditiveProblem:
     """A basis, a sample and its loss. The prior is made from these rows, unless it is given."""
 
     def __init__(
-        self, basis: Basis, sample: Sample, kept: frozenset[int], prior: Prior | None = None
+        self, basis: TermBasis, sample: Sample, kept: frozenset[int], prior: Prior | None = None
     ) -> None:
         self.sample, loss = sample, sample.loss
-        self.quadratic = isinstance(loss, Squared)
-        self.design = Design(basis, sample.x, sample.groups, reused=not self.quadratic)
+        self.quadratic = loss.quadratic
+        self.design = TermMatrix(basis, sample.x, sample.groups, reused=not self.quadratic)
         self.base = np.atleast_1d(loss.constant(sample.y, sample.weights, sample.offset))
         require_memory(
             len(self.base) * (20 * basis.size * basis.dense + 20 * len(sample)),
@@ -65,7 +64,7 @@ class Problem:
         self.prior = prior or Prior(basis, self._first.sums[0], kept)
 
     @cached_property
-    def first(self) -> Working:
+    def first(self) -> WorkingProblem:
         """The working problem at the best constant, which for squared loss is the only one."""
         return self._reduced(self._first)
 
@@ -79,18 +78,22 @@ class Problem:
         deviance = np.sum(sample.weights * sample.loss.deviance(sample.y, self._whole(link)))
         return float(deviance + np.sum(guide.factors[0].penalty * coef**2))
 
-    def derivatives(self, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def derivatives(
+        self, link: FloatArray, expected: bool = False
+    ) -> tuple[FloatArray, FloatArray]:
         """Of half of each row's weighted deviance."""
-        sample = self.sample
-        slope, curvature = sample.loss.derivatives(sample.y, self._whole(link))
+        sample, whole = self.sample, self._whole(link)
+        slope, curvature = sample.loss.derivatives(sample.y, whole)
+        if expected:
+            curvature = sample.loss.information(curvature, whole)
         return np.atleast_2d(slope.T) * sample.weights, np.atleast_2d(curvature.T) * sample.weights
 
-    def learn(self, gcv: bool = False, given: Mapping[int, float] | None = None) -> Fit:
+    def learn(self, gcv: bool = False, given: Mapping[int, float] | None = None) -> AdditiveFit:
         """Choose the strengths on the working problem, refit, and repeat until they settle."""
         start = self.prior.start(self.first.sums, bool(self.sample.loss.classes), given)
         if self.quadratic:
             posterior = choose_strengths(start, gcv)
-            return Fit(posterior.coef, self.first, posterior)
+            return AdditiveFit(posterior.coef, self.first, posterior)
         fit = self._rebuilt(self._descend(np.zeros_like(start.coef), start, 1.0, 4)[0], start)
         for turn in range(_MAX_ROUNDS):
             before = fit.posterior
@@ -105,7 +108,7 @@ class Problem:
             if moved < 0.02 * len(self.base):
                 break
             fit = self._rebuilt(self._descend(fit.coef, after, 1e-2, 8)[0], after)
-        return Fit(self.coefficients(fit.coef, after), fit.working, after)
+        return AdditiveFit(self.coefficients(fit.coef, after), fit.working, after)
 
     def coefficients(self, start: FloatArray, posterior: Posterior) -> FloatArray:
         """The best fit at the strengths of ``posterior``, which need only be roughly right."""
@@ -124,21 +127,21 @@ class Problem:
         )
         return coef
 
-    def fit_at(self, coef: FloatArray, posterior: Posterior) -> Fit:
+    def fit_at(self, coef: FloatArray, posterior: Posterior) -> AdditiveFit:
         """Coefficients that are best at the strengths of ``posterior``, with their own."""
         return (
-            Fit(coef, self.first, posterior) if self.quadratic else self._rebuilt(coef, posterior)
+            AdditiveFit(coef, self.first, posterior)
+            if self.quadratic
+            else self._rebuilt(coef, posterior)
         )
 
     def _whole(self, link: FloatArray) -> FloatArray:
         whole = link.T + self.base if len(link) > 1 else link[0] + self.base
         return whole if self.sample.offset is None else whole + self.sample.offset
 
-    def _linearize(self, link: FloatArray) -> Working:
-        slope, weights = self.derivatives(link)
-        if isinstance(self.sample.loss, Gamma):
-            weights = self.sample.weights[None]  # The expected curvature, which REML calls for.
-        elif len(link) > 1:
+    def _linearize(self, link: FloatArray) -> WorkingProblem:
+        slope, weights = self.derivatives(link, expected=True)
+        if len(link) > 1:
             # Classes are factorized one by one. This makes that exact when they are equally likely.
             weights *= len(link) / (len(link) - 1)
         if self.sample.loss.classes:
@@ -150,17 +153,19 @@ class Problem:
             np.ascontiguousarray(weights),
             np.ascontiguousarray(link - slope / weights),
         )
-        return Working(weights, response, list(map(self.design.equations, weights, response)))
+        return WorkingProblem(
+            weights, response, list(map(self.design.equations, weights, response))
+        )
 
-    def _reduced(self, working: Working) -> Working:
+    def _reduced(self, working: WorkingProblem) -> WorkingProblem:
         with single_threaded():
             sums = [self.prior.reduce(one) for one in working.sums]
-        return Working(working.weights, working.response, sums)
+        return WorkingProblem(working.weights, working.response, sums)
 
-    def _rebuilt(self, coef: FloatArray, like: Posterior) -> Fit:
+    def _rebuilt(self, coef: FloatArray, like: Posterior) -> AdditiveFit:
         working = self._reduced(self._linearize(self.link(coef)))
         with single_threaded():
-            return Fit(coef, working, Posterior(working.sums, like.blocks, like.logs))
+            return AdditiveFit(coef, working, Posterior(working.sums, like.blocks, like.logs))
 
     def _descend(
         self, coef: FloatArray, guide: Posterior, tolerance: float, steps: int

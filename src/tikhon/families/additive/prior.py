@@ -10,13 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.families.additive.rows import Basis
-from tikhon.models.additive import AdditiveModel, Effect, Groups
-from tikhon.models.terms import Levels, Smooth, Splines, Surface, Term
+from tikhon.bases.bsplines import Splines
+from tikhon.families.additive.block_ridge import Equations, Factor
+from tikhon.families.additive.model import AdditiveModel, Effect, Groups
+from tikhon.families.additive.reml import (
+    PenaltyBlocks,
+    Posterior,
+    maximize_likelihood,
+    minimize_gcv,
+)
+from tikhon.families.additive.rows import TermBasis
+from tikhon.families.additive.terms import Levels, Smooth, Surface, Term
+from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray
-from tikhon.solvers.additive.block_ridge import Equations, Factor
-from tikhon.solvers.additive.reml import Blocks, Posterior, maximize_likelihood, minimize_gcv
-from tikhon.threads import single_threaded
 
 # Strengths, as shares of the total weight. The least keeps every factorization sound.
 _LEAST, _MOST = 1e-10, 1e4
@@ -49,7 +55,7 @@ class Part(NamedTuple):
 class Prior:
     """The parts of all terms, made to fit the cross-products ``sums`` of the basis."""
 
-    def __init__(self, basis: Basis, sums: Equations, kept: frozenset[int]) -> None:
+    def __init__(self, basis: TermBasis, sums: Equations, kept: frozenset[int]) -> None:
         self.basis = basis
         self.shares = sums.gram[:, 0] / sums.gram[0, 0]
         self.parts: list[Part] = []
@@ -108,7 +114,7 @@ class Prior:
         if alpha == 1:
             return fit
         weight = np.mean([one.gram[0, 0] for one in fit.equations])
-        least = self.least(weight, fit.blocks.known_scale)
+        least = self.least(weight, fit.blocks.known_dispersion)
         logs = np.log(np.maximum(np.exp(fit.logs) * alpha, least / 2))
         with single_threaded():
             return fit.at(np.where(self.kept, fit.logs, logs))
@@ -133,7 +139,7 @@ class Prior:
         evidence = min(rows, 4 * weight * len(equations)) if classes else rows
         ties *= _TIE * (learned.sum() / evidence) ** 2
         free = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
-        blocks = Blocks(self.edges, np.log(low), np.log(high), ties, free, classes)
+        blocks = PenaltyBlocks(self.edges, np.log(low), np.log(high), ties, free, classes)
         first = np.clip(weight / rows * max(learned.sum() / 2, 1), low, high)
         return Posterior(equations, blocks, np.log(first))
 
@@ -176,7 +182,7 @@ class Prior:
             alphas = {self.parts[k].name: float(strengths[k] / rows) for k in mine}
             arrays = coef[:, span].copy(), root[:, span].copy(), scale * own[:, span]
             effects.append(Effect(term, *arrays, self.shares[span], variance, alphas, dof))
-        dispersion = None if fit.blocks.known_scale else scale
+        dispersion = None if fit.blocks.known_dispersion else scale
         return AdditiveModel(
             tuple(effects), base + coef[:, 0], root[:, 0].copy(), dispersion, groups
         )

@@ -7,12 +7,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tikhon.bases.bsplines import Run
 from tikhon.errors import require_memory
-from tikhon.models.terms import Levels, Run, Term
+from tikhon.families.additive.block_ridge import Equations
+from tikhon.families.additive.terms import Levels, Term
+from tikhon.numerics import runs as loops
+from tikhon.numerics.threads import cores, map_threads, row_blocks, single_threaded
 from tikhon.plain import FloatArray, IntArray, Matrix
-from tikhon.solvers.additive import runs as loops
-from tikhon.solvers.additive.block_ridge import Equations
-from tikhon.threads import cores, map_threads, row_blocks, single_threaded
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ _WORTH_ELIMINATING = 40
 _CACHED_VALUES = 2**25
 
 
-class Basis:
+class TermBasis:
     """Where each term's functions lie among the columns of the design.
 
     The intercept is first. The category with the most levels is last, beyond the ``dense``
@@ -39,19 +40,19 @@ class Basis:
         self.dense = self.size - (self.last.size if self.last else 0)
 
 
-class Block(NamedTuple):
-    """Some rows of the design, as the loops of ``solvers.additive.runs`` take them."""
+class RowBlock(NamedTuple):
+    """Some rows of the design, as the loops of ``numerics.runs`` take them."""
 
     starts: IntArray
     values: FloatArray
     slots: IntArray
 
 
-class Design:
+class TermMatrix:
     """A basis on some rows. Unless it is small or ``reused``, blocks are made anew in each pass."""
 
     def __init__(
-        self, basis: Basis, x: Matrix, groups: IntArray | None = None, reused: bool = False
+        self, basis: TermBasis, x: Matrix, groups: IntArray | None = None, reused: bool = False
     ) -> None:
         self.basis, self.x, self.groups = basis, x, groups
         tall = min(max(2**18 // len(basis.terms), 2048), 2**15)
@@ -61,14 +62,16 @@ class Design:
         values = 5 * len(x) * len(basis.terms)
         self.caching = reused or values < _CACHED_VALUES
         if reused:
-            require_memory(values, f"An additive model of {len(x):,} rows", "Fit a sample of them.")
-        self._cache: dict[int, Block] = {}
+            require_memory(
+                values, f"An additive model of {len(x):,} rows", "AdditiveFit a sample of them."
+            )
+        self._cache: dict[int, RowBlock] = {}
 
     def equations(self, weights: FloatArray, response: FloatArray) -> Equations:
         """The cross-products of these rows, which add to those of any others."""
         basis, weighted = self.basis, weights * response
 
-        def of_share(blocks: Iterator[tuple[slice, Block]]) -> Equations:
+        def of_share(blocks: Iterator[tuple[slice, RowBlock]]) -> Equations:
             gram, moment = np.zeros((basis.size, basis.dense)), np.zeros(basis.size)
             for rows, block in blocks:
                 loops.add_products(*block, weights[rows], self._dense_runs(block), gram)
@@ -85,7 +88,7 @@ class Design:
         """The design times each row of ``coef``: (outputs, rows)."""
         coef, out = np.ascontiguousarray(coef), np.zeros((len(coef), len(self.x)))
 
-        def of_share(blocks: Iterator[tuple[slice, Block]]) -> None:
+        def of_share(blocks: Iterator[tuple[slice, RowBlock]]) -> None:
             for rows, block in blocks:
                 for one, result in zip(coef, out, strict=True):
                     loops.multiply(*block, one, result[rows])
@@ -97,7 +100,7 @@ class Design:
         """Each row of ``columns`` times the design: (outputs, basis functions)."""
         columns = np.ascontiguousarray(columns)
 
-        def of_share(blocks: Iterator[tuple[slice, Block]]) -> FloatArray:
+        def of_share(blocks: Iterator[tuple[slice, RowBlock]]) -> FloatArray:
             out = np.zeros((len(columns), self.basis.size))
             for rows, block in blocks:
                 for one, result in zip(columns, out, strict=True):
@@ -115,7 +118,7 @@ class Design:
             matrix = root @ root[:dense].T
         diagonal = np.einsum("ij,ij->i", root[dense:], root[dense:]) + own
 
-        def of_share(blocks: Iterator[tuple[slice, Block]]) -> None:
+        def of_share(blocks: Iterator[tuple[slice, RowBlock]]) -> None:
             for rows, block in blocks:
                 loops.add_quadratic(*block, matrix, self._dense_runs(block), out[rows])
                 if self.basis.last:
@@ -124,17 +127,19 @@ class Design:
         self._in_shares(of_share, len(self.basis.terms))
         return np.maximum(out, 0)
 
-    def _dense_runs(self, block: Block) -> int:
+    def _dense_runs(self, block: RowBlock) -> int:
         return len(block.starts) - (self.basis.last is not None)
 
-    def _in_shares(self, work: Callable[[Iterator[tuple[slice, Block]]], T], cost: int) -> list[T]:
+    def _in_shares(
+        self, work: Callable[[Iterator[tuple[slice, RowBlock]]], T], cost: int
+    ) -> list[T]:
         """Share out the blocks among the cores. ``cost`` is the work per row and term."""
         operations = 40 * cost * len(self.x) * len(self.basis.terms)
         count = min(cores(), len(self.blocks)) if operations > 2e7 else 1
         shares = [self.blocks[first::count] for first in range(count)]
         return map_threads(lambda share: work((rows, self._block(rows)) for rows in share), shares)
 
-    def _block(self, rows: slice) -> Block:
+    def _block(self, rows: slice) -> RowBlock:
         if rows.start in self._cache:
             return self._cache[rows.start]
         x = np.asfortranarray(self.x[rows])
@@ -148,7 +153,7 @@ class Design:
         for out, (first, run) in zip(starts, runs, strict=True):
             np.add(run.start, first, out=out, casting="unsafe")
         slots = np.cumsum([0, *(len(run.values) for _, run in runs)])
-        block = Block(starts, np.concatenate([run.values for _, run in runs]), slots)
+        block = RowBlock(starts, np.concatenate([run.values for _, run in runs]), slots)
         if self.caching:
             self._cache[rows.start] = block
         return block

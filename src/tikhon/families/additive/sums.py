@@ -8,13 +8,13 @@ import numpy as np
 
 from tikhon.contracts import Summing
 from tikhon.errors import InputError
+from tikhon.families.additive.block_ridge import Equations
 from tikhon.families.additive.family import AdditivePath
-from tikhon.families.additive.fit import Problem, Working
+from tikhon.families.additive.fit import AdditiveProblem, WorkingProblem
+from tikhon.families.additive.planning import plan_terms
 from tikhon.families.additive.prior import Prior
-from tikhon.families.additive.rows import Basis, Design
-from tikhon.families.additive.terms import plan_terms
+from tikhon.families.additive.rows import TermBasis, TermMatrix
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
-from tikhon.solvers.additive.block_ridge import Equations
 
 
 class AdditiveSums(Summing):
@@ -27,7 +27,7 @@ class AdditiveSums(Summing):
                 "A streamed additive model can't give each group an intercept. Leave the groups "
                 "out, make them a category column, or use a linear model."
             )
-        self.drawn, self.basis = drawn, Basis(plan_terms(sample, drawn.wishes, sample.count))
+        self.drawn, self.basis = drawn, TermBasis(plan_terms(sample, drawn.wishes, sample.count))
         self.base = np.atleast_1d(np.average(sample.y, weights=sample.weights))
         self.add_up = partial(_equations, self.basis, self.base)
         self.size = self.basis.size * self.basis.dense
@@ -51,13 +51,13 @@ class AdditiveSums(Summing):
         return np.maximum(sums.total - 2 * sums.moment @ coef + squares + sums.counts @ tail**2, 0)
 
 
-class _SummedProblem(Problem):
+class _SummedProblem(AdditiveProblem):
     """Under squared loss, nothing after the first cross-products reads a row."""
 
     def __init__(self, summing: AdditiveSums, sums: Equations) -> None:
         self.sample, self.quadratic, self.base = summing.drawn.sample, True, summing.base
         self.prior = Prior(summing.basis, sums, summing.drawn.wishes.kept)
-        self.first = self._reduced(Working(np.empty(0), np.empty(0), [sums]))
+        self.first = self._reduced(WorkingProblem(np.empty(0), np.empty(0), [sums]))
 
 
 class _SummedPath(AdditivePath):
@@ -70,13 +70,15 @@ class _SummedPath(AdditivePath):
     def train(self, knobs: Knobs) -> FloatArray:
         return np.array([self._guide(alpha).error for alpha in knobs["alpha"]]) / self.sample.count
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        return {}
-
 
 def _equations(
-    basis: Basis, base: FloatArray, x: Matrix, y: FloatArray, weights: FloatArray, rows: IntArray
+    basis: TermBasis,
+    base: FloatArray,
+    x: Matrix,
+    y: FloatArray,
+    weights: FloatArray,
+    rows: IntArray,
 ) -> Equations:
-    design = Design(basis, x[rows])
+    design = TermMatrix(basis, x[rows])
     design.caching = False
     return design.equations(weights[rows], y[rows] - base)

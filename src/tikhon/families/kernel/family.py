@@ -7,23 +7,33 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Axis, Family, HeldOut, KnobValues, Model, Path, Split, Validation, grid
+from tikhon.contracts import (
+    Axis,
+    FamilyWithLoss,
+    HeldOut,
+    KnobValues,
+    Model,
+    Path,
+    Split,
+    Validation,
+    grid,
+    shortcuts,
+)
+from tikhon.contracts.shortcuts import Digest
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
-from tikhon.families.kept_folds import KeptFolds
 from tikhon.families.kernel.fits import ExactPath, FeatureFit
+from tikhon.families.kernel.metric import Metric
+from tikhon.families.kernel.model import KernelExpansion
 from tikhon.families.kernel.widths import (
     Likelihood,
     Widths,
     canonical_order,
-    outputs,
     standard_metric,
 )
+from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.kernels import kernel_named
-from tikhon.losses import Hinge, Squared
-from tikhon.models.kernel import Expansion
-from tikhon.models.metric import Metric
-from tikhon.plain import FloatArray, IntArray, Knobs, Rows
+from tikhon.plain import FloatArray, IntArray, Knobs
 
 T = TypeVar("T")
 
@@ -33,14 +43,14 @@ EXACT_ROWS_ITERATED = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel(Family):
+class KernelMachine(FamilyWithLoss):
     alpha: KnobValues = None
     width: KnobValues | Mapping[str | int, float] = None
     kernel: Any = "gaussian"
-    loss: str | None = None
     rank: int | None = None
 
     name = "kernel"
+    default_folds = 5
 
     def path(self, sample: Sample) -> "KernelPath":
         return KernelPath(self, sample)
@@ -49,24 +59,29 @@ class Kernel(Family):
 class KernelPath(Path):
     """Sets the widths and centres, and hands each candidate to the fit for its width."""
 
-    family: Kernel
-    default_folds = 5
+    family: KernelMachine
 
-    def __init__(self, family: Kernel, sample: Sample) -> None:
+    def __init__(self, family: KernelMachine, sample: Sample) -> None:
         super().__init__(family, sample)
         self.kernel = kernel_named(family.kernel).in_dimensions(sample.layout.width)
         self.standard = standard_metric(sample, self.kernel.power)
         self.learns = family.width is None and self.kernel.has_width
-        self.squared = isinstance(sample.loss, Squared)
+        self.squared = sample.loss.quadratic
         self.rank = self._rank()
         self._fits: dict[float | None, ExactPath | FeatureFit] = {}
-        if isinstance(sample.loss, Hinge):
-            self.default_risk = self.default_folds
+        if not sample.loss.smooth:
+            self.default_risk = family.default_folds
         else:
-            self.offers = frozenset({"criteria", "alo", *["reml"] * self.squared})
             # With many rows to a centre, GCV is leave-one-out without a pass over the rows.
             many = len(sample) > 20 * self.rank
             self.default_risk = ("gcv" if many else "loo") if self.squared else "alo"
+
+    def shortcut(self, protocol: type[T]) -> T | None:
+        if protocol is shortcuts.HasReml or protocol is shortcuts.HasLeverage:
+            valid = self.squared
+        else:
+            valid = self.sample.loss.smooth or protocol is shortcuts.LeavesOneOut
+        return super().shortcut(protocol) if valid else None
 
     def _rank(self) -> int:
         count, rank = len(self.sample), self.family.rank
@@ -89,11 +104,14 @@ class KernelPath(Path):
     def learned(self) -> Widths:
         sample = self.sample
         likelihood = Likelihood(
-            self.kernel, sample.x, outputs(sample), sample.weights, self.standard
+            self.kernel,
+            sample.x,
+            sample.loss.stabilized(sample.y, sample.offset),
+            sample.weights,
+            self.standard,
         )
         return likelihood.learn(self.order)
 
-    @property
     def learned_dof(self) -> float:
         return self.learned.dof if self.learns else 0.0
 
@@ -108,7 +126,7 @@ class KernelPath(Path):
         if not (widths > 0).all():
             name = layout.names[int(np.argmin(widths > 0))]
             raise InputError(f"Every column needs a width above 0, but {name!r} has none.")
-        return replace(self.standard, sharpness=1 / widths)
+        return replace(self.standard, inverse_length_scale=1 / widths)
 
     def fit(self, knobs: Knobs) -> ExactPath | FeatureFit:
         """The fit at the width that these candidates share."""
@@ -117,13 +135,13 @@ class KernelPath(Path):
             metric, sample = self._metric(width), self.sample
             whole = self.rank == len(sample)
             centres = metric.place(sample.x if whole else sample.x[self.order[: self.rank]])
-            expansion = Expansion(self.kernel, metric, np.asfortranarray(centres))
+            expansion = KernelExpansion(self.kernel, metric, np.asfortranarray(centres))
             # Each factorization is large, so only the latest few are kept.
             self._fits = dict(list(self._fits.items())[-int(2**27 / 3 / self.rank**2 + 1) :])
             self._fits[width] = (
                 ExactPath(self.family, sample, expansion)
                 if whole and self.squared
-                else FeatureFit(sample, expansion, self.family.loss)
+                else FeatureFit(sample, expansion)
             )
         return self._fits[width]
 
@@ -135,9 +153,8 @@ class KernelPath(Path):
             return [knobs]
         return np.split(knobs, np.flatnonzero(np.diff(knobs["width"])) + 1)
 
-    def _each(self, knobs: Knobs, method: str, **options: Any) -> FloatArray:
-        parts = self._by_width(knobs)
-        return np.concatenate([getattr(self.fit(p).linear, method)(p, **options) for p in parts])
+    def _each(self, knobs: Knobs, measure: Callable[[Any, Knobs], FloatArray]) -> FloatArray:
+        return np.concatenate([measure(self.fit(p).linear, p) for p in self._by_width(knobs)])
 
     def axes(self) -> list[Axis]:
         alpha, width = self.family.alpha, self.family.width
@@ -154,39 +171,38 @@ class KernelPath(Path):
         return np.concatenate([self.fit(p).predict(p, x) for p in self._by_width(knobs)], axis=1)
 
     def train(self, knobs: Knobs) -> FloatArray:
-        return self._each(knobs, "train")
+        return self._each(knobs, lambda path, own: path.train(own))
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
-        return self._each(knobs, "dof", squared=squared)
+        return self._each(knobs, lambda path, own: shortcuts.dof(path, own, squared))
 
-    def curve_dof(self, knobs: Knobs) -> FloatArray:
-        return self._each(knobs, "curve_dof")
+    def rough_dof(self, knobs: Knobs) -> FloatArray:
+        return self._each(knobs, shortcuts.rough_dof)
 
     def reml(self, knobs: Knobs) -> FloatArray:
-        return self._each(knobs, "reml")
+        return self._each(knobs, lambda path, own: path.reml(own))
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        details = self.fit(knob).linear.details(np.atleast_1d(knob), knob)
-        return {name: value for name, value in details.items() if name == "leverage"}
+    def leverage(self, knob: Knobs) -> FloatArray:
+        return self._each(np.atleast_1d(knob), lambda path, _: path.leverage(knob))
 
     def held_out(self, knob: Knobs) -> HeldOut | None:
-        return self.fit(knob).linear.held_out(knob)
+        return shortcuts.held_out(self.fit(knob).linear, knob)
 
-    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
-        return self._left_out("leave_one_out", knobs, digest)
+    def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
+        return self._left_out(shortcuts.leave_one_out, knobs, digest)
 
-    def approximate_leave_one_out(
-        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
-    ) -> list[T]:
-        return self._left_out("approximate_leave_one_out", knobs, digest)
+    def approximate_leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
+        return self._left_out(
+            lambda path, *rest: path.approximate_leave_one_out(*rest), knobs, digest
+        )
 
     def _left_out(
-        self, method: str, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
+        self, method: Callable[..., list[Any]], knobs: Knobs, digest: Digest[T]
     ) -> list[T]:
         parts = self._by_width(knobs)
         if len(parts) == 1:
-            return getattr(self.fit(knobs).linear, method)(knobs, digest)
-        blocks = [getattr(self.fit(p).linear, method)(p, lambda _, block: block) for p in parts]
+            return method(self.fit(knobs).linear, knobs, digest)
+        blocks = [method(self.fit(p).linear, p, lambda _, block: block) for p in parts]
         return [digest(slice(None), np.concatenate([np.concatenate(b) for b in blocks], axis=1))]
 
     def validation(self, splits: Sequence[Split]) -> Validation:

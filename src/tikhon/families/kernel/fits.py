@@ -10,14 +10,13 @@ from tikhon.contracts import Axis, Family, Path
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
 from tikhon.errors import require_memory
+from tikhon.families.kernel.model import Band, ExactBand, KernelExpansion, KernelModel
 from tikhon.families.linear.family import Linear
-from tikhon.families.spectral import Components, SpectralPath
-from tikhon.losses import Squared
-from tikhon.models.kernel import Band, ExactBand, Expansion, KernelModel
-from tikhon.models.linear import Uncertainty
+from tikhon.families.linear.model import Uncertainty
+from tikhon.families.shared.spectral import Components, SpectralPath
+from tikhon.numerics.spectrum import Spectrum, from_products
+from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, Knobs, Rows
-from tikhon.solvers.ridge import Spectrum, from_products
-from tikhon.threads import row_blocks
 
 _LOWER_RANK = "Give a smaller rank, or leave it at None."
 
@@ -25,7 +24,7 @@ _LOWER_RANK = "Give a smaller rank, or leave it at None."
 class ExactPath(SpectralPath):
     """Squared loss, with a centre at every row."""
 
-    def __init__(self, family: Family, sample: Sample, expansion: Expansion) -> None:
+    def __init__(self, family: Family, sample: Sample, expansion: KernelExpansion) -> None:
         super().__init__(family, sample)
         require_memory(
             7 * len(sample) ** 2, f"An exact kernel on {len(sample):,} rows", _LOWER_RANK
@@ -48,9 +47,6 @@ class ExactPath(SpectralPath):
 
     def axes(self) -> list[Axis]:
         return [self.automatic_alphas()]
-
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        return {"leverage": self.leverage(knob)}
 
     def predict(self, knobs: Knobs, x: FloatArray) -> FloatArray:
         coef = self.spectrum.solve(knobs["alpha"])[:, :, 0]
@@ -83,7 +79,7 @@ class _Features:
     """A matrix of features whose rows are computed when they are read, and never all held."""
 
     x: FloatArray
-    expansion: Expansion
+    expansion: KernelExpansion
     mixing: FloatArray
 
     @property
@@ -100,8 +96,8 @@ class FeatureFit:
     This is exact when every row is a centre, which is how other losses than the squared are fit.
     """
 
-    def __init__(self, sample: Sample, expansion: Expansion, loss: str | None) -> None:
-        self.sample, self.expansion, self.loss = sample, expansion, loss
+    def __init__(self, sample: Sample, expansion: KernelExpansion) -> None:
+        self.sample, self.expansion = sample, expansion
 
     @cached_property
     def mixing(self) -> FloatArray:
@@ -127,14 +123,14 @@ class FeatureFit:
     def linear(self) -> Path:
         features = _Features(self.sample.x, self.expansion, self.mixing)
         count, width = features.shape
-        held = not isinstance(self.sample.loss, Squared) or count <= width + 1
+        held = not self.sample.loss.quadratic or count <= width + 1
         if held:
             require_memory(count * width, f"{count:,} rows of {width:,} features", _LOWER_RANK)
         sample = replace(
             self.sample, x=self._all(features) if held else features, layout=Layout(width)
         )
         plane = range(width - len(self.expansion.plane), width)
-        return Linear(loss=self.loss, keep=plane, standardize=False).path(sample)
+        return Linear(keep=plane, standardize=False).path(sample)
 
     @staticmethod
     def _all(features: _Features) -> FloatArray:

@@ -12,16 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve
 
+from tikhon.families.kernel.metric import Metric
+from tikhon.families.kernel.model import Cut, KernelExpansion, Patch, Patches
 from tikhon.kernels import Kernel
-from tikhon.models.kernel import Expansion
-from tikhon.models.metric import Metric
-from tikhon.models.patches import Cut, Patch, Patches
+from tikhon.numerics.cholesky import factorize, last_precisions
+from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray
-from tikhon.solvers.cholesky import factorize, last_precisions
-from tikhon.threads import map_threads, row_blocks
 
 
-class Cell(NamedTuple):
+class PatchCell(NamedTuple):
     """``rows`` end with the cell's ``own`` rows; those before are its neighbours."""
 
     node: int
@@ -45,26 +44,26 @@ class Divider:
     size: int
     reach: int
 
-    def cells(self) -> tuple[dict[int, Cut], list[Cell]]:
+    def cells(self) -> tuple[dict[int, Cut], list[PatchCell]]:
         cuts: dict[int, Cut] = {}
         every = np.arange(len(self.x))
         if len(every) <= self.reach:
-            return cuts, [Cell(1, every, len(every))]
+            return cuts, [PatchCell(1, every, len(every))]
         return cuts, list(self._divide(1, every, np.zeros(len(every)), len(every), cuts))
 
     def _divide(
         self, node: int, rows: IntArray, away: FloatArray, own: int, cuts: dict[int, Cut]
-    ) -> Iterator[Cell]:
+    ) -> Iterator[PatchCell]:
         """``rows`` are those in and near the node, and ``away`` how far outside each one is."""
         order = np.argsort(away, kind="stable")[: max(4 * self.reach, 3 * own // 2)]
         rows, away = rows[order], away[order]
         if own <= self.size:
-            yield Cell(node, rows[: max(self.reach, own)][::-1], own)
+            yield PatchCell(node, rows[: max(self.reach, own)][::-1], own)
             return
         cut = cuts[node] = self._cut(rows[:own])
         above, values = cut.above(self.x, rows), self.x[rows, cut.column]
         gap = np.abs(values - cut.threshold) if cut.levels is None else 1
-        gap = (gap * self.metric.sharpness[cut.column]) ** self.metric.power + 1e-30
+        gap = (gap * self.metric.inverse_length_scale[cut.column]) ** self.metric.power + 1e-30
         for side in (False, True):
             inside = int(np.sum(above[:own] == side))
             yield from self._divide(
@@ -106,7 +105,13 @@ class Divider:
                 )
                 gap = values[codes > at].mean() - values[codes <= at].mean()
             options.append(
-                (gap * (self.metric.sharpness[j] + 1e-30) * below[at] * (1 - below[at]), cut)
+                (
+                    gap
+                    * (self.metric.inverse_length_scale[j] + 1e-30)
+                    * below[at]
+                    * (1 - below[at]),
+                    cut,
+                )
             )
         return options
 
@@ -130,7 +135,7 @@ def fit_patches(
     cuts, cells = Divider(distinct, mean[:, 0], metric, size, reach).cells()
     residual, slack = np.empty_like(mean), np.empty(len(mean))
 
-    def fit(cell: Cell) -> Patch:
+    def fit(cell: PatchCell) -> Patch:
         rows, own = cell.rows, slice(len(cell.rows) - cell.own, None)
         variance = noise / total[rows]
         factor = _upper_triangle(kernel, metric, points[rows])
@@ -151,7 +156,7 @@ def fit_patches(
     # A lone row has no slack, and no error either.
     row_slack = np.maximum(1 - share + share * slack[which], 1e-14)
     errors = (y - mean[which] + residual[which]) / row_slack[:, None]
-    model = Patches(Expansion(kernel, metric, np.asfortranarray(points)), cuts, patches)
+    model = Patches(KernelExpansion(kernel, metric, np.asfortranarray(points)), cuts, patches)
     return PatchFit(model, y - errors, 1 - row_slack)
 
 

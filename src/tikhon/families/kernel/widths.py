@@ -12,14 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tikhon.data.sample import Sample
-from tikhon.data.scaling import mean_and_spread, reciprocal
+from tikhon.families.kernel.distances import column_sums
+from tikhon.families.kernel.metric import Metric
 from tikhon.kernels import Kernel
-from tikhon.losses import Squared
-from tikhon.models.metric import Metric
+from tikhon.numerics.cholesky import invert
+from tikhon.numerics.scaling import mean_and_spread, reciprocal
+from tikhon.numerics.threads import map_threads, single_threaded
 from tikhon.plain import FloatArray, IntArray
-from tikhon.solvers.cholesky import invert
-from tikhon.solvers.distances import column_sums
-from tikhon.threads import map_threads, single_threaded
 
 # With more columns than this, they share one width (in standard deviations).
 MAX_WIDTHS = 300
@@ -41,7 +40,7 @@ class Widths:
 
 
 class _Score(NamedTuple):
-    """Minus twice a log likelihood, with derivatives in the logs of sharpness and noise."""
+    """Minus twice a log likelihood, with derivatives in the logs of the scales and noise."""
 
     value: float
     gradient: FloatArray
@@ -73,19 +72,26 @@ class Likelihood:
 
     def start(self, rows: IntArray) -> Widths:
         """The best of a few common widths, since the likelihood can have several peaks."""
-        reach = max(int(np.count_nonzero(self.standard.sharpness)), 1) ** (1 / self.kernel.power)
+        reach = max(int(np.count_nonzero(self.standard.inverse_length_scale)), 1) ** (
+            1 / self.kernel.power
+        )
         size = 1 if self.tied else self.x.shape[1]
         trials = [
-            self._widths(np.append(np.full(size, np.log(sharpness / reach)), np.log(0.2)))
-            for sharpness in (0.15, 0.5, 1.5, 5, 15)
+            self._widths(
+                np.append(np.full(size, np.log(inverse_length_scale / reach)), np.log(0.2))
+            )
+            for inverse_length_scale in (0.15, 0.5, 1.5, 5, 15)
         ]
         with single_threaded():
             return min(trials, key=lambda trial: self._score(trial, [rows[:250]], False).value)
 
     def maximize(self, start: Widths, blocks: list[IntArray], steps: int = 15) -> Widths:
-        used = self.standard.sharpness > 0
+        used = self.standard.inverse_length_scale > 0
         ratio = np.divide(
-            start.metric.sharpness, self.standard.sharpness, out=np.ones(len(used)), where=used
+            start.metric.inverse_length_scale,
+            self.standard.inverse_length_scale,
+            out=np.ones(len(used)),
+            where=used,
         )
         logs = np.log(np.where(used, ratio, ratio[used].min(initial=1)))
         point = np.append(logs[:1] if self.tied else logs, np.log(start.noise))
@@ -124,8 +130,11 @@ class Likelihood:
         return 2 * precision
 
     def _widths(self, point: FloatArray) -> Widths:
-        sharpness = self.standard.sharpness * np.exp(point[:-1])
-        return Widths(replace(self.standard, sharpness=sharpness), float(np.exp(point[-1])))
+        inverse_length_scale = self.standard.inverse_length_scale * np.exp(point[:-1])
+        return Widths(
+            replace(self.standard, inverse_length_scale=inverse_length_scale),
+            float(np.exp(point[-1])),
+        )
 
     def _score(self, widths: Widths, blocks: list[IntArray], derivatives: bool = True) -> _Score:
         with single_threaded() if len(blocks) == 1 and len(blocks[0]) < 400 else nullcontext():
@@ -190,18 +199,8 @@ def standard_metric(sample: Sample, power: int) -> Metric:
     on average."""
     mean, spread = mean_and_spread(sample.x, sample.weights)
     categorical = np.isin(np.arange(len(mean)), list(sample.layout.categories))
-    sharpness = np.where(categorical, np.sqrt(2) * (spread > 0), reciprocal(spread))
-    return Metric(np.where(categorical, 0, mean), sharpness, categorical, power)
-
-
-def outputs(sample: Sample) -> FloatArray:
-    """The target as columns for least squares: classes become indicators, counts their roots."""
-    if sample.loss.classes:
-        return 1.0 * (sample.y[:, None] == np.arange(sample.loss.classes == 2, sample.loss.classes))
-    if isinstance(sample.loss, Squared):
-        return sample.y[:, None]
-    rate = sample.y if sample.offset is None else sample.y * np.exp(-sample.offset)
-    return np.sqrt(rate)[:, None]
+    inverse_length_scale = np.where(categorical, np.sqrt(2) * (spread > 0), reciprocal(spread))
+    return Metric(np.where(categorical, 0, mean), inverse_length_scale, categorical, power)
 
 
 def canonical_order(sample: Sample, standard: Metric) -> IntArray:
@@ -215,5 +214,5 @@ def canonical_order(sample: Sample, standard: Metric) -> IntArray:
         if category := sample.layout.categories.get(j):
             key += weight * category.shares[column.astype(np.intp)].round(9)
         else:
-            key += weight * standard.sharpness[j] * (column - standard.origin[j])
+            key += weight * standard.inverse_length_scale[j] * (column - standard.origin[j])
     return np.lexsort((sample.y, key))[rng.permutation(len(sample))]

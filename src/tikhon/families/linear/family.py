@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Family, KnobValues, Selector, Summing
+from tikhon.bases.design import Design
+from tikhon.contracts import FamilyWithLoss, KnobValues, Selector, Summing
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
-from tikhon.families.designs import design_for
-from tikhon.families.least_squares_sums import LeastSquaresSums
-from tikhon.families.linear.path import LinearPath, Terms
+from tikhon.families.linear.path import LinearPath, PenalizedDesign
 from tikhon.families.linear.ridge import RidgePath
-from tikhon.losses import Hinge, Squared
-from tikhon.models.design import Design
+from tikhon.families.shared.designs import design_for
+from tikhon.families.shared.least_squares_sums import LeastSquaresSums
 from tikhon.penalties import ElasticNet, Ridge, penalty_named
 from tikhon.plain import FloatArray, is_sparse
 
@@ -23,11 +22,10 @@ _MAX_SPARSE_SIDE = 3000
 
 
 @dataclass(frozen=True, eq=False)
-class Linear(Family):
+class Linear(FamilyWithLoss):
     alpha: KnobValues = None
     penalty: Any = "ridge"
     basis: Any = None
-    loss: str | None = None
     penalty_factor: Any = None
     keep: Any = None
     standardize: bool = True
@@ -35,7 +33,6 @@ class Linear(Family):
     name = "linear"
     takes_sparse = True
     many_targets = True
-    streams = True
 
     def path(self, sample: Sample) -> LinearPath:
         penalty = penalty_named(self.penalty)
@@ -43,7 +40,7 @@ class Linear(Family):
         design = design_for(sample, self.basis, self.standardize)
         factors = self._factors(design)
         scale = None if self.standardize else np.ones_like(factors)
-        terms = Terms(design, factors, self.alpha, scale, penalty)
+        terms = PenalizedDesign(design, factors, self.alpha, scale, penalty)
         return _path_type(sample, terms)(self, sample, terms)
 
     def summing(self, sample: Sample, selector: Selector) -> Summing:
@@ -75,10 +72,10 @@ class Linear(Family):
         return factors / (factors.mean() or 1)
 
 
-def _path_type(sample: Sample, terms: Terms) -> type[LinearPath]:
+def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     """The method that suits a loss, a penalty and a shape. Each is imported only if needed."""
     rows, columns = len(sample), len(terms.factors)
-    ridge, squared = terms.penalty == Ridge(), isinstance(sample.loss, Squared)
+    ridge, squared = terms.penalty == Ridge(), sample.loss.quadratic
     sparse = is_sparse(sample.x) and type(terms.design) is Design
     many = sample.y.ndim == 2
     if ridge and squared and (many or not sparse or min(rows, columns) <= _MAX_SPARSE_SIDE):
@@ -88,7 +85,7 @@ def _path_type(sample: Sample, terms: Terms) -> type[LinearPath]:
             "Only ridge with squared loss fits many targets at once. Give y one column, or wrap "
             "the estimator in scikit-learn's MultiOutputRegressor."
         )
-    if isinstance(sample.loss, Hinge) and not ridge:
+    if not sample.loss.smooth and not ridge:
         raise InputError(
             'loss="hinge" goes with penalty="ridge" only. For other penalties use loss="logistic".'
         )
@@ -96,7 +93,7 @@ def _path_type(sample: Sample, terms: Terms) -> type[LinearPath]:
         from tikhon.families.linear.rotated import RotatedPath
 
         return RotatedPath
-    if isinstance(sample.loss, Hinge):
+    if not sample.loss.smooth:
         from tikhon.families.linear.hinge import HingePath
 
         return HingePath

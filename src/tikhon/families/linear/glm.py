@@ -6,19 +6,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Axis, Split, Validation, ladder
+from tikhon.contracts import Axis, Split, Validation, ladder, shortcuts
+from tikhon.contracts.shortcuts import Digest
 from tikhon.data.sample import Sample
-from tikhon.data.scaling import reciprocal
 from tikhon.families.linear.iterative import IterativePath, SeparateFolds
-from tikhon.losses import Squared
-from tikhon.models.linear import Uncertainty
+from tikhon.families.linear.model import Uncertainty
+from tikhon.families.linear.solvers.glm_path import GlmPaths
+from tikhon.families.linear.solvers.influence import Influence
+from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
+from tikhon.families.linear.solvers.warm_starts import RUNGS_PER_DECADE, Fits, rungs
+from tikhon.numerics.scaling import reciprocal
+from tikhon.numerics.threads import cores, map_threads, row_blocks
 from tikhon.penalties import ElasticNet
-from tikhon.plain import FloatArray, IntArray, Knobs, Rows, is_sparse
-from tikhon.solvers.penalized.glm_path import GlmPaths
-from tikhon.solvers.penalized.influence import Influence
-from tikhon.solvers.penalized.ridge_steps import MAX_FACTORIZED
-from tikhon.solvers.penalized.warm_starts import RUNGS_PER_DECADE, Fits, rungs
-from tikhon.threads import cores, map_threads, row_blocks
+from tikhon.plain import FloatArray, IntArray, Knobs, is_sparse
 
 T = TypeVar("T")
 
@@ -51,12 +51,17 @@ class GlmPath(IterativePath):
         return (len(self.terms.factors) + 1) * (classes if classes > 2 else 1)
 
     @cached_property
-    def offers(self) -> frozenset[str]:  # type: ignore[override]
+    def has_hessian(self) -> bool:
         """Where weights jump as the data move, counting them understates the freedom."""
         count = self.weight_count
         active = min(count, len(self.sample)) if self.charges.kink else count
-        smooth = self.terms.penalty.convex and active <= MAX_FACTORIZED
-        return frozenset({"criteria", "alo"} if smooth else ())
+        return self.terms.penalty.convex and active <= MAX_FACTORIZED
+
+    def shortcut(self, protocol: type[T]) -> T | None:
+        valid = (
+            self.terms.penalty.convex if protocol is shortcuts.LeavesOneOut else self.has_hessian
+        )
+        return super().shortcut(protocol) if valid else None
 
     @cached_property
     def default_risk(self) -> Any:
@@ -91,7 +96,7 @@ class GlmPath(IterativePath):
         values = ladder(top, top * 1e-4 / 10**idle, _PER_DECADE)
         if rows > columns:
             # Only data with next to no noise goes on from there.
-            tail = 12 if isinstance(self.sample.loss, Squared) else 4
+            tail = 12 if self.sample.loss.quadratic else 4
             values = np.append(values, values[-1] * 10 ** -(np.arange(1, tail + 1) / 2))
         decades = idle + (1 if columns > 64 else 2 if self.known_hessian is None else 4)
         return Axis("alpha", values, range(decades * _PER_DECADE + 1), margin=_PER_DECADE // 3)
@@ -117,19 +122,19 @@ class GlmPath(IterativePath):
         alphas = knobs["alpha"].tolist()
         if self._counts_weights:
             chosen = self._finals.get(alphas[0]) if len(alphas) == 1 else None
-            return self._rough_dof(chosen or self.fits(knobs["alpha"]), knobs["alpha"])
-        if not self.offers and self._active(knobs["alpha"]).max() > MAX_FACTORIZED:
-            return super().dof(knobs)
+            return self._counted_dof(chosen or self.fits(knobs["alpha"]), knobs["alpha"])
+        if not self.has_hessian and self._active(knobs["alpha"]).max() > MAX_FACTORIZED:
+            return np.full(len(knobs), np.nan)
         if squared:
             return np.array([self.influence(alpha).dof(squared) for alpha in alphas])
         for alpha in set(alphas) - self._dofs.keys():
             self._dofs[alpha] = self.influence(alpha).dof()
         return np.array([self._dofs[alpha] for alpha in alphas])
 
-    def curve_dof(self, knobs: Knobs) -> FloatArray:
+    def rough_dof(self, knobs: Knobs) -> FloatArray:
         """Exact at as many alphas as is cheap. Between those, a rough count is scaled to match."""
         alphas = knobs["alpha"]
-        rough = self._rough_dof(self.fits(alphas), alphas)
+        rough = self._counted_dof(self.fits(alphas), alphas)
         if self._counts_weights:
             return rough
         size = float(self._active(alphas).max())
@@ -145,7 +150,7 @@ class GlmPath(IterativePath):
     def _active(self, alphas: FloatArray) -> IntArray:
         return np.count_nonzero(self.fits(alphas).coef, axis=(0, 2))
 
-    def _rough_dof(self, fits: Fits, alphas: FloatArray) -> FloatArray:
+    def _counted_dof(self, fits: Fits, alphas: FloatArray) -> FloatArray:
         """The count of nonzero weights, less what a ridge would take from uncorrelated ones."""
         used, links = fits.coef != 0, fits.coef.shape[2]
         counts = used.sum(axis=2) - (links > 1) * used.all(axis=2)
@@ -157,9 +162,7 @@ class GlmPath(IterativePath):
             )
         return np.minimum(counts.sum(axis=0) + 1.0 * max(links - 1, 1), links * len(self.sample))
 
-    def approximate_leave_one_out(
-        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
-    ) -> list[T]:
+    def approximate_leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         self.fits(knobs["alpha"])
         links = []
         for alpha in knobs["alpha"].tolist():
@@ -168,10 +171,7 @@ class GlmPath(IterativePath):
         blocks = row_blocks(len(self.sample), len(links))
         return [digest(rows, np.stack([link[rows] for link in links], axis=1)) for rows in blocks]
 
-    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
-        if not self.terms.penalty.convex:
-            return super().leave_one_out(knobs, digest)
-
+    def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         def of_block(rows: IntArray) -> T:
             # Leaving the other rows their shares keeps the total penalty.
             shares = np.tile(self.shares, (len(rows), 1))
@@ -196,7 +196,7 @@ class GlmPath(IterativePath):
         self._last_influence = None
         influence, (mean, spread) = self.influence(alpha), self.scaling
         noise = 1.0 / rows
-        if not self.sample.loss.known_scale:
+        if not self.sample.loss.known_dispersion:
             slope = self.problem.target.expand(influence.link, np.ones((1, rows))).slope.ravel()
             noise = self.shares @ slope**2 / max(rows - influence.dof(), 1)
         # The root is triangular, so only its first row is the intercept's alone.

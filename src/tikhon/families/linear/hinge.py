@@ -5,14 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from tikhon.contracts import Axis
-from tikhon.data.scaling import reciprocal
 from tikhon.errors import InputError
 from tikhon.families.linear.iterative import IterativePath
-from tikhon.losses import Hinge
+from tikhon.families.linear.solvers import hinge
+from tikhon.families.linear.solvers.standardized import standardize
+from tikhon.families.linear.solvers.warm_starts import Fits
+from tikhon.numerics.scaling import reciprocal
 from tikhon.plain import FloatArray, is_sparse
-from tikhon.solvers.penalized import hinge
-from tikhon.solvers.penalized.standardized import standardize
-from tikhon.solvers.penalized.warm_starts import Fits
 
 # Duality gaps, as shares of the objective.
 _TO_SCORE, _FINAL = 1e-4, 1e-9
@@ -57,8 +56,7 @@ class HingePath(IterativePath):
     def _machines(self, alpha: float, tolerance: float) -> list[hinge.Machine]:
         if alpha == 0:
             raise InputError('loss="hinge" needs a positive alpha: the penalty is its margin.')
-        assert isinstance(self.sample.loss, Hinge)
-        signs = self.sample.loss.signs(self.sample.y).reshape(len(self.sample), -1).T
+        signs = 2 * self.sample.loss.stabilized(self.sample.y, None).T - 1
         flat = [hinge.Machine(np.zeros(len(self.reach)), np.zeros(len(self.sample)))] * len(signs)
         nearest = min(self.known, key=lambda known: abs(np.log(known / alpha)), default=0.0)
         return [

@@ -3,22 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Axis, Split, Validation, ladder
-from tikhon.data.scaling import reciprocal
-from tikhon.families.kept_folds import KeptFolds
+from tikhon.contracts import Axis, Choice, Split, Validation, ladder
+from tikhon.families.linear.model import LinearModel, Uncertainty
 from tikhon.families.linear.path import LinearPath
-from tikhon.losses import Squared
-from tikhon.models.linear import LinearModel, Uncertainty
+from tikhon.families.linear.solvers.glm_problem import GlmProblem
+from tikhon.families.linear.solvers.newton import Target
+from tikhon.families.linear.solvers.standardized import shifts
+from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
+from tikhon.families.shared.kept_folds import KeptFolds
+from tikhon.numerics.scaling import reciprocal
+from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
-from tikhon.solvers.penalized.glm_problem import Problem
-from tikhon.solvers.penalized.newton import Target
-from tikhon.solvers.penalized.standardized import shifts
-from tikhon.solvers.penalized.warm_starts import Charges, Fits
-from tikhon.threads import row_blocks
 
 # The folds' own paths are kept between rounds of a search up to this many numbers.
 _KEPT_VALUES = 2**26
@@ -41,27 +39,29 @@ class IterativePath(LinearPath):
         return None
 
     @cached_property
-    def charges(self) -> Charges:
+    def charges(self) -> GroupPenalty:
         factors, labels = self.terms.factors, self.terms.design.units
-        charges = Charges(self.terms.penalty, factors, labels)
+        charges = GroupPenalty(self.terms.penalty, factors, labels)
         # Under ridge a unit's penalty is the sum of its columns' own.
         return (
-            Charges(charges.penalty, factors, np.arange(len(labels)))
+            GroupPenalty(charges.penalty, factors, np.arange(len(labels)))
             if charges.is_ridge
             else charges
         )
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> GlmProblem:
         sample, (mean, spread) = self.sample, self.scaling
-        origin = float(self.shares @ sample.y) if isinstance(sample.loss, Squared) else 0.0
+        origin = float(self.shares @ sample.y) if sample.loss.quadratic else 0.0
         target = Target(sample.loss, sample.y - origin, sample.offset)
         factors, labels = (
             np.append(0.0, self.charges.factors),
             np.append(0, self.charges.labels + 1),
         )
-        charges = Charges(self.terms.penalty, factors, labels)
-        return Problem(self.z, shifts(self.z, mean), spread, self.shares, target, origin, charges)
+        charges = GroupPenalty(self.terms.penalty, factors, labels)
+        return GlmProblem(
+            self.z, shifts(self.z, mean), spread, self.shares, target, origin, charges
+        )
 
     @cached_property
     def shares(self) -> FloatArray:
@@ -124,15 +124,15 @@ class IterativePath(LinearPath):
             self.per_link(fit.dense(len(self.terms.factors))[:, 0]),
             np.asarray(self.per_link(fit.intercept[0])),
             self.uncertainty(alpha),
-            odds=self.sample.loss.name == "logistic",
+            odds=bool(self.sample.loss.classes) and self.sample.loss.has_mean,
         )
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        width, alphas = len(self.terms.factors), knobs["alpha"]
+    def describe(self, choice: Choice) -> Choice:
+        width, alphas, knob = len(self.terms.factors), choice.curve.knob["alpha"], choice.chosen
         path = self.fits(alphas).dense(width)
         path[:, alphas == knob["alpha"]] = self.final(float(knob["alpha"])).dense(width)
         path = self.terms.design.restate_coef(self.per_link(path))
-        return {"coef_path": np.moveaxis(path, 0, -1)}
+        return choice.with_attributes(coef_path=np.moveaxis(path, 0, -1))
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return SeparateFolds(self, splits)

@@ -6,13 +6,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from tikhon.contracts import Split, Validation
-from tikhon.data.moments import Moments, moments
-from tikhon.families.fold_moments import FoldMoments, MomentValidation
 from tikhon.families.linear.glm import GlmPath
 from tikhon.families.linear.iterative import SeparateFolds
+from tikhon.families.linear.solvers.gram_path import GramPath
+from tikhon.families.linear.solvers.warm_starts import Fits
+from tikhon.families.shared.fold_moments import FoldMoments, MomentValidation
+from tikhon.numerics.moments import Moments, moments
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, is_sparse
-from tikhon.solvers.penalized.gram_path import GramPath
-from tikhon.solvers.penalized.warm_starts import Fits
 
 # The folds' Gram matrices are kept between rounds of a search up to this many numbers.
 _KEPT_VALUES = 2**27

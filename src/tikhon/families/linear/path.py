@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from tikhon.bases.design import Design
 from tikhon.contracts import Family, KnobValues, Path
 from tikhon.data.sample import Sample
-from tikhon.data.scaling import mean_and_spread, reciprocal
-from tikhon.models.design import Design
+from tikhon.numerics.scaling import mean_and_spread, reciprocal
 from tikhon.penalties import Penalty, Ridge
 from tikhon.plain import FloatArray, Matrix
 
@@ -17,7 +17,7 @@ _RIDGE = Ridge()
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class PenalizedDesign:
     """A design, and how hard each of its columns is penalized.
 
     The penalty falls on ``coefficient * scale``. With no ``scale`` given, each fit takes the
@@ -36,7 +36,7 @@ class Terms:
 
 
 class LinearPath(Path):
-    def __init__(self, family: Family, sample: Sample, terms: Terms) -> None:
+    def __init__(self, family: Family, sample: Sample, terms: PenalizedDesign) -> None:
         super().__init__(family, sample)
         self.terms = terms
 

@@ -6,27 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Axis, Split, Validation
-from tikhon.data.moments import Moments, moments
-from tikhon.data.scaling import reciprocal
+from tikhon.contracts import Axis, Choice, Split, Validation
 from tikhon.errors import require_memory
-from tikhon.families.fold_moments import MomentValidation
-from tikhon.families.linear.path import LinearPath, Terms
-from tikhon.families.spectral import Components, SpectralPath
-from tikhon.models.linear import LinearModel, Uncertainty
+from tikhon.families.linear.model import LinearModel, Uncertainty
+from tikhon.families.linear.path import LinearPath, PenalizedDesign
+from tikhon.families.shared.fold_moments import MomentValidation
+from tikhon.families.shared.spectral import Components, SpectralPath
+from tikhon.numerics.moments import Moments, moments
+from tikhon.numerics.scaling import reciprocal
+from tikhon.numerics.spectrum import Spectrum, from_gram, from_root, from_rows, triangular_root
+from tikhon.numerics.threads import blas_for
 from tikhon.plain import BoolArray, FloatArray, Knobs, Matrix, Rows, is_sparse
-from tikhon.solvers.ridge import Spectrum, from_gram, from_root, from_rows, triangular_root
-from tikhon.threads import blas_for
 
 
-def reach(terms: Terms, spread: FloatArray) -> tuple[FloatArray, BoolArray]:
+def reach(terms: PenalizedDesign, spread: FloatArray) -> tuple[FloatArray, BoolArray]:
     """The penalty in the form that the factorizations take."""
     free = terms.factors == 0
     penalized = terms.multipliers(spread) / np.sqrt(np.where(free, 1, terms.factors))
     return np.where(free, reciprocal(spread), penalized), free
 
 
-def spectrum_of(terms: Terms, sums: Moments) -> Spectrum:
+def spectrum_of(terms: PenalizedDesign, sums: Moments) -> Spectrum:
     return from_gram(sums.cross / sums.weight, *reach(terms, sums.spread[: len(terms.factors)]))
 
 
@@ -132,10 +132,11 @@ class RidgePath(SpectralPath, LinearPath):
         intercept = self.per_target(self.target_mean - mean @ coef)
         return LinearModel(self.terms.design, self.per_target(coef), intercept, uncertainty)
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+    def describe(self, choice: Choice) -> Choice:
+        knobs = choice.curve.knob
         path = self.per_target(self._spectrum(knobs).solve(knobs["alpha"], len(self.terms.factors)))
         path = self.terms.design.restate_coef(path)
-        return {"coef_path": np.moveaxis(path, 0, -1), "leverage": self.leverage(knob)}
+        return choice.with_attributes(coef_path=np.moveaxis(path, 0, -1))
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         if not self.tall or self.terms.design.depends_on_rows:

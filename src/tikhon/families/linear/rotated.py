@@ -1,24 +1,23 @@
 """Ridge with any loss on wide data, solved in the span of the rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Axis
+from tikhon.bases.design import Design
+from tikhon.contracts import Axis, shortcuts
+from tikhon.contracts.shortcuts import Digest
 from tikhon.data.layout import Layout
 from tikhon.families.linear.glm import GlmPath, alo_is_reliable
 from tikhon.families.linear.hinge import HingePath
 from tikhon.families.linear.iterative import IterativePath
-from tikhon.families.linear.path import Terms
+from tikhon.families.linear.path import PenalizedDesign
 from tikhon.families.linear.ridge import reach
-from tikhon.losses import Hinge
-from tikhon.models.design import Design
-from tikhon.plain import FloatArray, Knobs, Rows
-from tikhon.solvers.penalized.warm_starts import Fits
-from tikhon.solvers.ridge import Spectrum, from_rows
+from tikhon.families.linear.solvers.warm_starts import Fits
+from tikhon.numerics.spectrum import Spectrum, from_rows
+from tikhon.plain import FloatArray, Knobs
 
 T = TypeVar("T")
 
@@ -39,17 +38,22 @@ class RotatedPath(IterativePath):
         if not len(roughness):
             components, roughness = np.zeros((len(components), 1)), np.ones(1)
         layout = Layout(len(roughness))
-        terms = Terms(Design(layout), roughness, self.terms.alpha, np.ones(len(roughness)))
-        kind = HingePath if isinstance(self.sample.loss, Hinge) else GlmPath
+        terms = PenalizedDesign(
+            Design(layout), roughness, self.terms.alpha, np.ones(len(roughness))
+        )
+        kind = GlmPath if self.sample.loss.smooth else HingePath
         return kind(self.family, replace(self.sample, x=components, layout=layout), terms)
 
-    @cached_property
-    def offers(self) -> frozenset[str]:  # type: ignore[override]
-        return self.inner.offers
+    def shortcut(self, protocol: type[T]) -> T | None:
+        # Even plain refits are quicker in the span of the rows.
+        if protocol is shortcuts.LeavesOneOut:
+            return super().shortcut(protocol)
+        return super().shortcut(protocol) if self.inner.shortcut(protocol) else None
 
     @cached_property
     def default_risk(self) -> Any:
-        return "alo" if "alo" in self.offers and alo_is_reliable(self.sample) else 10
+        quick = self.shortcut(shortcuts.ApproximatesLeaveOneOut)
+        return "alo" if quick and alo_is_reliable(self.sample) else 10
 
     def automatic_alphas(self) -> Axis:
         return self.inner.axes()[0]
@@ -64,17 +68,16 @@ class RotatedPath(IterativePath):
         return self.inner.train(knobs)
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
-        return self.inner.dof(knobs, squared)
+        return shortcuts.dof(self.inner, knobs, squared)
 
-    def curve_dof(self, knobs: Knobs) -> FloatArray:
-        return self.inner.curve_dof(knobs)
+    def rough_dof(self, knobs: Knobs) -> FloatArray:
+        return shortcuts.rough_dof(self.inner, knobs)
 
-    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
-        return self.inner.leave_one_out(knobs, digest)
+    def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
+        return shortcuts.leave_one_out(self.inner, knobs, digest)
 
-    def approximate_leave_one_out(
-        self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]
-    ) -> list[T]:
+    def approximate_leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
+        assert isinstance(self.inner, GlmPath)
         return self.inner.approximate_leave_one_out(knobs, digest)
 
     def _in_columns(self, fits: Fits) -> Fits:

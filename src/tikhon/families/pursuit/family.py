@@ -6,15 +6,15 @@ import numpy as np
 
 from tikhon.contracts import Axis, Family, KnobValues, grid
 from tikhon.data.sample import Sample
-from tikhon.data.scaling import reciprocal
 from tikhon.errors import InputError
-from tikhon.families.pursuit.ridge_functions import Fit, Points
+from tikhon.families.pursuit.model import PursuitModel
+from tikhon.families.pursuit.ridge_functions import Points, PursuitFit
 from tikhon.families.pursuit.search import add_term
-from tikhon.families.trained import TrainedPath, gain
-from tikhon.models.pursuit import PursuitModel
+from tikhon.families.shared.trained import TrainedPath, gain
+from tikhon.families.shared.training_rows import TrainingRows
+from tikhon.numerics.scaling import reciprocal
+from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray, Knobs
-from tikhon.solvers.training_rows import TrainingRows
-from tikhon.threads import single_threaded
 
 MAX_TERMS = 20
 
@@ -35,7 +35,7 @@ class PursuitPath(TrainedPath):
     def __init__(self, family: ProjectionPursuit, sample: Sample) -> None:
         super().__init__(family, sample)
         self._models: list[PursuitModel] = []
-        self._fit: Fit | None = None
+        self._fit: PursuitFit | None = None
         self._rng = np.random.default_rng(sample.seed)
 
     def axes(self) -> list[Axis]:
@@ -72,7 +72,7 @@ class PursuitPath(TrainedPath):
                 self._models.append(self._restored(self._fit))
         return self._models[knob["terms"]]
 
-    def _restored(self, fit: Fit | None) -> PursuitModel:
+    def _restored(self, fit: PursuitFit | None) -> PursuitModel:
         """The fit in the user's units, with its terms centred and the largest first."""
         _, inputs, outputs = self.arranged
         frame = self.sample.layout, inputs.mean, reciprocal(np.abs(inputs.factor))

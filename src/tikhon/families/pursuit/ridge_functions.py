@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.models.terms import Splines
+from tikhon.bases.bsplines import Splines
+from tikhon.numerics import runs
+from tikhon.numerics.cholesky import invert
+from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, IntArray
-from tikhon.solvers.additive import runs
-from tikhon.solvers.cholesky import invert
-from tikhon.threads import row_blocks
 
 LEAST = 1e-9
 """Per row: the least strength, which keeps equations sound, and the least variance of the noise."""
@@ -55,7 +55,7 @@ class Points:
         return directions / np.sqrt(variances + 1e-300)
 
 
-class Basis(NamedTuple):
+class RidgeBasis(NamedTuple):
     """Splines laid along a direction, with the quadratic forms of their bends and mean slope."""
 
     along: FloatArray
@@ -64,7 +64,7 @@ class Basis(NamedTuple):
     slope: FloatArray
 
     @classmethod
-    def lay(cls, points: Points, direction: FloatArray, knots: int) -> "Basis":
+    def lay(cls, points: Points, direction: FloatArray, knots: int) -> "RidgeBasis":
         projection = direction @ points.x
         some = np.sort(projection[:_QUARTILE_ROWS])
         low, middle, high = some[[len(some) // 4, len(some) // 2, 3 * len(some) // 4]]
@@ -84,7 +84,7 @@ class Basis(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class RidgeTerms:
     """Directions (a row each), their splines, and the strengths of the penalties.
 
     ``stiffness`` weighs each spline's bends. ``ridge`` weighs the mean square of each term's
@@ -93,7 +93,7 @@ class Terms:
     """
 
     directions: FloatArray
-    bases: tuple[Basis, ...]
+    bases: tuple[RidgeBasis, ...]
     stiffness: FloatArray
     ridge: FloatArray
 
@@ -112,8 +112,8 @@ class Terms:
                 yield rows, term, projection
 
 
-class Design(NamedTuple):
-    """The splines at each row, as ``solvers.additive.runs`` takes them, and their cross-
+class SplineMatrix(NamedTuple):
+    """The splines at each row, as ``numerics.runs`` takes them, and their cross-
     products."""
 
     starts: IntArray
@@ -122,7 +122,7 @@ class Design(NamedTuple):
     moment: FloatArray
 
     @classmethod
-    def of(cls, points: Points, terms: Terms) -> "Design":
+    def of(cls, points: Points, terms: RidgeTerms) -> "SplineMatrix":
         count, size, length = len(terms.bases), terms.size, len(points.y)
         starts, values = np.empty((count, length), np.uint32), np.empty((count, 4, length))
         for rows, j, projection in terms.projections(points):
@@ -135,12 +135,14 @@ class Design(NamedTuple):
         return cls(starts, values, half + half.T, moment)
 
 
-class Fit:
+class PursuitFit:
     """The best splines for given terms. Terms that differ only in strengths share a ``design``."""
 
-    def __init__(self, points: Points, terms: Terms, design: Design | None = None) -> None:
+    def __init__(
+        self, points: Points, terms: RidgeTerms, design: SplineMatrix | None = None
+    ) -> None:
         self.points, self.terms = points, terms
-        self.design = design = design or Design.of(points, terms)
+        self.design = design = design or SplineMatrix.of(points, terms)
         ridges = terms.ridge * np.sum(terms.directions**2, axis=1)
         penalty = LEAST * points.count * np.eye(len(design.gram))
         for j, basis in enumerate(terms.bases):
@@ -161,7 +163,7 @@ class Fit:
             )
         return values
 
-    def step(self) -> tuple[FloatArray, Terms, float]:
+    def step(self) -> tuple[FloatArray, RidgeTerms, float]:
         """The directions' step, terms with better strengths, and the variance of the noise."""
         points, terms, values = self.points, self.terms, self.values()
         splines, width = self.coef.size, len(points.x)
@@ -210,7 +212,7 @@ class Fit:
 
     def _strengths(
         self, inverse: FloatArray, steepness: FloatArray, ridges: FloatArray
-    ) -> tuple[Terms, float]:
+    ) -> tuple[RidgeTerms, float]:
         """Each strength becomes the noise variance over its penalty per degree of freedom."""
         points, terms, splines = self.points, self.terms, self.coef.size
         bent, bends = np.empty((2, len(self.coef)))

@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from tikhon.errors import ConvergenceWarning
-from tikhon.families.pursuit.ridge_functions import LEAST, Basis, Fit, Points, Terms
+from tikhon.families.pursuit.ridge_functions import (
+    LEAST,
+    Points,
+    PursuitFit,
+    RidgeBasis,
+    RidgeTerms,
+)
 from tikhon.plain import FloatArray
 
 _MAX_STEPS = 500
@@ -18,14 +24,14 @@ _RANDOM_DIRECTIONS = 24
 _BINS = 12
 
 
-def converge(points: Points, terms: Terms, tolerance: float = _TOLERANCE) -> Fit:
-    fit = Fit(points, terms)
+def converge(points: Points, terms: RidgeTerms, tolerance: float = _TOLERANCE) -> PursuitFit:
+    fit = PursuitFit(points, terms)
     for step in range(_MAX_STEPS):
         turn, adapted, noise = fit.step()
         enough, start = max(tolerance * fit.objective, noise / 2, 10 * LEAST * points.count), fit
         for length in (1, 0.3, 0.05):
             directions = points.normalized(start.terms.directions + length * turn)
-            trial = Fit(points, replace(start.terms, directions=directions))
+            trial = PursuitFit(points, replace(start.terms, directions=directions))
             if trial.objective < start.objective:
                 fit = trial
                 break
@@ -43,27 +49,29 @@ def converge(points: Points, terms: Terms, tolerance: float = _TOLERANCE) -> Fit
     return fit
 
 
-def _adapted(fit: Fit, strengths: Terms) -> Fit:
+def _adapted(fit: PursuitFit, strengths: RidgeTerms) -> PursuitFit:
     """The fit at new strengths, with fresh knots wherever a direction has left its own."""
     points, directions = fit.points, fit.terms.directions
     bases = tuple(
         basis
         if direction @ points.covariance @ basis.along > 0.99
-        else Basis.lay(points, direction, len(basis.splines.knots))
+        else RidgeBasis.lay(points, direction, len(basis.splines.knots))
         for direction, basis in zip(directions, fit.terms.bases, strict=True)
     )
     same = all(new is old for new, old in zip(bases, fit.terms.bases, strict=True))
-    return Fit(
+    return PursuitFit(
         points, replace(strengths, directions=directions, bases=bases), fit.design if same else None
     )
 
 
-def add_term(points: Points, fit: Fit | None, rng: np.random.Generator) -> Fit | None:
+def add_term(points: Points, fit: PursuitFit | None, rng: np.random.Generator) -> PursuitFit | None:
     """The fit with one more term, which starts along what best explains the residuals.
 
     If that gains nothing it is the same fit, so that a tie goes to fewer terms. None has no terms.
     """
-    old = fit.terms if fit else Terms(np.empty((0, len(points.x))), (), np.empty(0), np.empty(0))
+    old = (
+        fit.terms if fit else RidgeTerms(np.empty((0, len(points.x))), (), np.empty(0), np.empty(0))
+    )
     some = points.first(_SEARCH_ROWS)
     left = replace(points, y=points.y - fit.values().sum(axis=0)) if fit else points
     left = left.first(_SEARCH_ROWS)
@@ -71,9 +79,11 @@ def add_term(points: Points, fit: Fit | None, rng: np.random.Generator) -> Fit |
     wanted = 2.5 * points.count**0.25 + 25 / len(points.x) ** 2
     knots = int(np.clip(min(wanted, points.count / 3), 6, 40))
     direction = _promising(left, rng)
-    alone = Terms(direction[None], (Basis.lay(left, direction, knots),), np.ones(1), np.ones(1))
+    alone = RidgeTerms(
+        direction[None], (RidgeBasis.lay(left, direction, knots),), np.ones(1), np.ones(1)
+    )
     new = converge(left, alone, 10 * _TOLERANCE).terms
-    terms = Terms(
+    terms = RidgeTerms(
         np.concatenate([old.directions, new.directions]),
         old.bases + new.bases,
         np.append(old.stiffness, new.stiffness),
@@ -81,13 +91,15 @@ def add_term(points: Points, fit: Fit | None, rng: np.random.Generator) -> Fit |
     )
     if some is not points:
         terms = converge(some, terms).terms
-        terms = replace(terms, bases=tuple(Basis.lay(points, a, knots) for a in terms.directions))
+        terms = replace(
+            terms, bases=tuple(RidgeBasis.lay(points, a, knots) for a in terms.directions)
+        )
     grown = _pruned(converge(points, terms))
     before = fit.error if fit else points.weights @ points.y**2
     return grown if grown and grown.error < before * (1 - 1 / points.count) else fit
 
 
-def _pruned(fit: Fit) -> Fit | None:
+def _pruned(fit: PursuitFit) -> PursuitFit | None:
     """The fit without the terms that their penalties have flattened."""
     points, terms, values = fit.points, fit.terms, fit.values()
     values -= values @ points.weights[:, None] / points.count
@@ -95,8 +107,8 @@ def _pruned(fit: Fit) -> Fit | None:
     if len(kept) == len(values):
         return fit
     bases = tuple(terms.bases[j] for j in kept)
-    left = Terms(terms.directions[kept], bases, terms.stiffness[kept], terms.ridge[kept])
-    return Fit(points, left) if bases else None
+    left = RidgeTerms(terms.directions[kept], bases, terms.stiffness[kept], terms.ridge[kept])
+    return PursuitFit(points, left) if bases else None
 
 
 def _promising(points: Points, rng: np.random.Generator) -> FloatArray:

@@ -1,6 +1,5 @@
 """Polynomials, trigonometric polynomials and local basis function networks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -8,14 +7,15 @@ from typing import TypeVar
 import numpy as np
 
 from tikhon.bases.basis import check_length
-from tikhon.contracts import Axis, Family, KnobValues, Selector, Summing, grid, ladder
+from tikhon.contracts import Axis, Family, KnobValues, Selector, Summing, grid, ladder, shortcuts
+from tikhon.contracts.shortcuts import Digest
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
-from tikhon.families.designs import numeric_part
-from tikhon.families.least_squares_sums import LeastSquaresSums
 from tikhon.families.series.path import SeriesPath
 from tikhon.families.series.sequences import SEQUENCES, Centres
-from tikhon.plain import FloatArray, Knobs, Rows
+from tikhon.families.shared.designs import numeric_part
+from tikhon.families.shared.least_squares_sums import LeastSquaresSums
+from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.estimates import LeaveOneOut, Scores
 
 T = TypeVar("T")
@@ -37,7 +37,6 @@ class Series(Family):
     standardize: bool = True
 
     name = "series"
-    streams = True
 
     @property
     def one_column(self) -> bool:  # type: ignore[override]
@@ -61,7 +60,7 @@ class Series(Family):
         family = self
         if self.basis == "rbf" and (self.width is None or np.size(self.width) > 1):
             pilot = sample.take(slice(None, None, len(sample) // _PILOT_ROWS + 1))
-            family = replace(self, width=self.choose(pilot, selector)[0].knob["width"])
+            family = replace(self, width=self.choose(pilot, selector).choice.knob["width"])
         path = family.path(sample)
         path.sequence.max_growth = _MAX_SUMMED_GROWTH
         most = {axis.name: axis.values[-1] for axis in path.axes()}
@@ -79,20 +78,19 @@ class GuardedLeaveOneOut(LeaveOneOut):
     name = "guarded leave-one-out"
     path: SeriesPath
 
+    def blocks(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
+        self.inflations: dict[int, FloatArray] = {}
+
+        def both(rows: slice, predictions: FloatArray, slack: FloatArray) -> T:
+            self.inflations[rows.start] = (1 / slack).sum(axis=0)
+            return digest(rows, predictions)
+
+        return self.path.left_out_blocks(knobs, both)
+
     def score(self, knobs: Knobs) -> Scores:
         path, count = self.path, len(self.path.sample)
-        inflations: dict[int, FloatArray] = {}
-
-        def blocks(knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
-            def both(rows: slice, predictions: FloatArray, slack: FloatArray) -> T:
-                inflations[rows.start] = (1 / slack).sum(axis=0)
-                return digest(rows, predictions)
-
-            return path.left_out_blocks(knobs, both)
-
-        self.blocks = blocks
         scores = super().score(knobs)
-        inflation = sum(inflations[start] for start in sorted(inflations))
+        inflation = sum(self.inflations[start] for start in sorted(self.inflations))
         expected = path.train(knobs) * inflation / np.maximum(count - path.dof(knobs), 1e-9)
         return scores._replace(risk=np.maximum(scores.risk, expected))
 
@@ -103,12 +101,13 @@ class TermsPath(SeriesPath):
     family: Series
     default_risk = GuardedLeaveOneOut
 
-    @property
-    def offers(self) -> frozenset[str]:  # type: ignore[override]
+    def shortcut(self, protocol: type[T]) -> T | None:
         # Restricted likelihoods compare only among fits with the same unpenalized terms.
         alpha = self.family.alpha
         penalized = alpha is None or Axis.given("alpha", alpha).values.all()
-        return frozenset({"criteria", "alo", *["reml"] * bool(penalized)})
+        return (
+            super().shortcut(protocol) if penalized or protocol is not shortcuts.HasReml else None
+        )
 
     def axes(self) -> list[Axis]:
         terms = self._terms()

@@ -1,6 +1,5 @@
 """The shortcuts of a series: one factorization for each width, shared by all its candidates."""
 
-from abc import ABC
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -8,24 +7,25 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from tikhon.bases.design import BasisDesign
 from tikhon.bases.polynomial import Chebyshev
-from tikhon.contracts import Family, HeldOut, Path, Split, Validation
-from tikhon.data.moments import moments
+from tikhon.contracts import Choice, Family, HeldOut, Path, Split, Validation
+from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
 from tikhon.data.sample import Sample
-from tikhon.families.fold_moments import MomentValidation
-from tikhon.families.kept_folds import KeptFolds
-from tikhon.families.linear.path import Terms
+from tikhon.families.linear.path import PenalizedDesign
 from tikhon.families.linear.ridge import RidgePath
 from tikhon.families.series import sequences
+from tikhon.families.series.model import SeriesModel
+from tikhon.families.series.nested import from_any_root, from_covariance
 from tikhon.families.series.truncations import Truncations
-from tikhon.families.spectral import Components
-from tikhon.models.design import Expansion
-from tikhon.models.series import SeriesModel
+from tikhon.families.shared.fold_moments import MomentValidation
+from tikhon.families.shared.kept_folds import KeptFolds
+from tikhon.families.shared.spectral import Components
+from tikhon.numerics.moments import moments
+from tikhon.numerics.spectrum import Spectrum, triangular_root
+from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
 from tikhon.risk.estimates import ENOUGH_RESIDUALS
-from tikhon.solvers.nested import from_any_root, from_covariance
-from tikhon.solvers.ridge import Spectrum, triangular_root
-from tikhon.threads import map_threads, row_blocks
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ _KEPT_FOLDS = 32
 class Unrolled:
     """A design's matrix, computed as its rows are asked for, so that it is never held whole."""
 
-    design: Expansion
+    design: BasisDesign
     x: Matrix
 
     @property
@@ -49,7 +49,7 @@ class Unrolled:
         return self.design.matrix(self.x[rows])
 
 
-class SeriesPath(Path, ABC):
+class SeriesPath(ClosedFormLeaveOneOut, Path):
     """Candidates have ``terms`` and ``alpha``, and a ``width`` if the terms are local."""
 
     def __init__(
@@ -64,10 +64,10 @@ class SeriesPath(Path, ABC):
         self.sequence, self.standardize, self.scaled_like = sequence, standardize, scaled_like
         self._known: dict[float | None, Truncations] = {}
 
-    def design(self, knobs: Knobs) -> Expansion:
+    def design(self, knobs: Knobs) -> BasisDesign:
         """The design that holds all of these candidates, which share a width."""
         terms = self.sequence.available(int(knobs["terms"].max()))
-        return Expansion(self.sample.layout, self.sequence.basis(terms, _width(knobs)), terms - 1)
+        return BasisDesign(self.sample.layout, self.sequence.basis(terms, _width(knobs)), terms - 1)
 
     def fits(self, knobs: Knobs) -> Truncations:
         """The factorization for candidates that share a width."""
@@ -119,17 +119,21 @@ class SeriesPath(Path, ABC):
     def reml(self, knobs: Knobs) -> FloatArray:
         return self._of_members(knobs, RidgePath.reml)
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+    def describe(self, choice: Choice) -> Choice:
+        knobs = choice.curve.knob
         path = np.zeros((Unrolled(self.design(knobs), self.sample.x).shape[1], len(knobs)))
         for which, fits in self._by_width(knobs):
             coef = fits.design.restate_coef(fits.solve(knobs[which])[0])[: len(path)]
             path[: len(coef), which] = coef
-        return {"coef_path": path.T, "leverage": _Member(self, np.atleast_1d(knob)).leverage(knob)}
+        return choice.with_attributes(coef_path=path.T)
+
+    def leverage(self, knob: Knobs) -> FloatArray:
+        return _Member(self, np.atleast_1d(knob)).leverage(knob)
 
     def same_design(self, sample: Sample) -> Self:
         return type(self)(self.family, sample, self.sequence, self.standardize, self)
 
-    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+    def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         return self.left_out_blocks(knobs, lambda rows, predictions, _: digest(rows, predictions))
 
     def left_out_blocks(
@@ -194,7 +198,7 @@ class _Member(RidgePath):
         self.fits, self.design = path.fits(knobs), path.design(knobs)
         self.knob, self.penalized = knobs[0], bool(knobs["alpha"][0])
         count = self.fits.counts(self.knob["terms"])
-        super().__init__(path.family, path.sample, Terms(self.design, np.ones(count)))
+        super().__init__(path.family, path.sample, PenalizedDesign(self.design, np.ones(count)))
         self.z, self.target_mean = Unrolled(self.design, path.sample.x), self.fits.mean[-1:]
 
     @cached_property
@@ -245,7 +249,7 @@ class _Refitting(KeptFolds):
 class _Merging(MomentValidation):
     """Folds from merged moments. One whose moments have lost their digits is refitted."""
 
-    def __init__(self, refitting: _Refitting, design: Expansion) -> None:
+    def __init__(self, refitting: _Refitting, design: BasisDesign) -> None:
         super().__init__(refitting.path, refitting.splits, Unrolled(design, refitting.sample.x))
         self.refitting, self.design = refitting, design
         self._fits: dict[int, Truncations] = {}

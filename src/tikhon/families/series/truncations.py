@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tikhon.bases.design import BasisDesign
 from tikhon.bases.polynomial import Chebyshev
-from tikhon.data.scaling import reciprocal
 from tikhon.errors import InputError
-from tikhon.models.design import Expansion
+from tikhon.families.series.nested import Nested
+from tikhon.numerics.scaling import reciprocal
+from tikhon.numerics.spectrum import Spectrum
 from tikhon.plain import FloatArray, IntArray, Knobs
-from tikhon.solvers.nested import Nested
-from tikhon.solvers.ridge import Spectrum
 
 # A leverage this near to 1 can't be told from it.
 _RESOLUTION = 1e-9
@@ -28,7 +28,7 @@ class Truncations:
     without one on the raw weights.
     """
 
-    design: Expansion
+    design: BasisDesign
     mean: FloatArray
     nested: Nested
     scaling: FloatArray | None

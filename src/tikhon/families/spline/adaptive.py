@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Split, Validation, grid
-from tikhon.families.kept_folds import KeptFolds
+from tikhon.contracts import Choice, Split, Validation, grid
+from tikhon.families.shared.kept_folds import KeptFolds
+from tikhon.families.spline.cubic import LANES
+from tikhon.families.spline.flex import Flex, learn_flex
 from tikhon.families.spline.path import SplinePath
-from tikhon.plain import Knobs
-from tikhon.solvers.spline.cubic import LANES
-from tikhon.solvers.spline.flex import Flex, learn_flex
-from tikhon.solvers.spline.smoother import Chain
+from tikhon.families.spline.smoother import Chain
 
 
 class AdaptiveSplinePath(SplinePath):
@@ -38,13 +36,12 @@ class AdaptiveSplinePath(SplinePath):
     def chain(self) -> Chain:
         return replace(self.even_chain(), flex=self.flex.values)
 
-    @property
     def learned_dof(self) -> float:
         return self.flex.dof
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return KeptFolds(self, splits)
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
-        local = knob["alpha"] / self.flex.values[self.ties.owners]
-        return super().details(knobs, knob) | {"local_alpha": local}
+    def describe(self, choice: Choice) -> Choice:
+        local = choice.chosen["alpha"] / self.flex.values[self.ties.owners]
+        return choice.with_attributes(local_alpha=local)

@@ -26,7 +26,7 @@ class Spline(Family):
 
     def path(self, sample: Sample) -> Path:
         # Loading a model file imports this module, and should not wait for Numba.
-        from tikhon.families.missing import MissingPath, is_one_column_with_gaps
+        from tikhon.families.shared.missing import MissingPath, is_one_column_with_gaps
         from tikhon.families.spline.adaptive import AdaptiveSplinePath
         from tikhon.families.spline.path import SplinePath
 

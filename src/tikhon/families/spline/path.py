@@ -1,23 +1,24 @@
 """Every shortcut of the smoothing spline, from passes of its Kalman smoother."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Axis, HeldOut, Path, Split, Validation, grid, ladder
+from tikhon.contracts import Axis, HeldOut, Path, Split, Validation, grid, ladder, shortcuts
+from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
+from tikhon.families.spline.cubic import LANES
 from tikhon.families.spline.fine_axis import PER_DECADE, FineAxis, Rungs
-from tikhon.models.spline import SplineModel, wrapped
+from tikhon.families.spline.model import SplineModel, wrapped
+from tikhon.families.spline.smoother import Chain, Others, Totals
+from tikhon.numerics.threads import map_threads, row_blocks
+from tikhon.numerics.ties import Ties, merge_ties
 from tikhon.plain import FloatArray, Knobs, Matrix, Rows
 from tikhon.risk.estimates import ENOUGH_RESIDUALS
-from tikhon.solvers.spline.cubic import LANES
-from tikhon.solvers.spline.smoother import Chain, Others, Totals
-from tikhon.solvers.ties import Ties, merge_ties
-from tikhon.threads import map_threads, row_blocks
 
 if TYPE_CHECKING:
     from tikhon.families.spline.family import Spline
@@ -31,8 +32,7 @@ _FEW_KNOTS = 30_000
 _MANY_ROWS = 10_000
 
 
-class SplinePath(Path):
-    offers = frozenset({"criteria", "alo", "reml"})
+class SplinePath(ClosedFormLeaveOneOut, Path):
     family: "Spline"
 
     def __init__(self, family: "Spline", sample: Sample) -> None:
@@ -109,7 +109,7 @@ class SplinePath(Path):
     def model(self, knob: Knobs) -> SplineModel:
         chain, knobs, count = self.chain, np.atleast_1d(knob), len(self.sample)
         penalty = float(knob["alpha"] * self.scale)
-        spare = count - self.dof(knobs)[0] - self.learned_dof
+        spare = count - self.dof(knobs)[0] - shortcuts.learned_dof(self)
         return SplineModel(
             chain.knots,
             np.ascontiguousarray(self._solve(penalty)[0]),
@@ -143,14 +143,14 @@ class SplinePath(Path):
         totals = self.totals(knobs["alpha"])
         return restricted_likelihood(totals, self.ties.within, self.chain, self.sample)
 
-    def details(self, knobs: Knobs, knob: Knobs) -> dict[str, Any]:
+    def leverage(self, knob: Knobs) -> FloatArray:
         precision = self._solve(knob["alpha"] * self.scale)[1].precision + self.chain.weights
-        return {"leverage": self.sample.weights / precision[self.ties.owners]}
+        return self.sample.weights / precision[self.ties.owners]
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return SplineValidation(self, splits)
 
-    def leave_one_out(self, knobs: Knobs, digest: Callable[[Rows, FloatArray], T]) -> list[T]:
+    def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         others, count = self._others(knobs), len(self.sample)
         return map_threads(
             lambda rows: digest(rows, self._left_out(others, rows)),

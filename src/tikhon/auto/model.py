@@ -1,0 +1,87 @@
+"""The automatic model: a weighted sum of other models' links."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tikhon.auto.transform import Inputs
+from tikhon.contracts import Model
+from tikhon.data.layout import UNSEEN
+from tikhon.numerics.threads import row_blocks
+from tikhon.plain import FloatArray, Matrix, Plain
+
+
+def smoothed_probabilities(link: FloatArray, pseudo_share: float, per_class: bool) -> FloatArray:
+    """Log odds after adding ``pseudo_share`` to each class's probability, which keeps their order.
+
+    A sample without a single exception still can't show that there are none.
+    """
+    if not pseudo_share:
+        return link
+    scores = link if per_class else np.stack([np.zeros_like(link), link], axis=-1)
+    scores = np.logaddexp(
+        scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True), np.log(pseudo_share)
+    )
+    return (
+        scores - scores.mean(axis=-1, keepdims=True)
+        if per_class
+        else scores[..., 1] - scores[..., 0]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Plain):
+    """From what a kernel was fitted to, to the link: ``shift + slope * f``, or of ``exp(f)``.
+
+    ``ceiling`` is set for a fit to logarithms, and bounds them.
+    """
+
+    slope: float
+    shift: FloatArray
+    ceiling: float | None = None
+
+    def apply(self, fitted: FloatArray) -> FloatArray:
+        if self.ceiling is not None:
+            fitted = np.exp(np.minimum(fitted, self.ceiling))
+        return self.shift + self.slope * fitted
+
+
+@dataclass(frozen=True, eq=False)
+class Averaged(Model):
+    """The mean of some fits, rescaled.
+
+    With ``grouped``, the fits have one more column, the row's group, and a new row's is unseen.
+    """
+
+    fits: tuple[Model, ...]
+    scale: Scale
+    grouped: bool
+
+    def predict(self, x: FloatArray) -> FloatArray:
+        if self.grouped:
+            x = np.column_stack([x, np.full(len(x), UNSEEN)])
+        return self.scale.apply(np.mean([fit.predict(x) for fit in self.fits], axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Plain):
+    weight: float
+    inputs: Inputs
+    model: Model
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Model):
+    """``constant + sum(weight * link)``. Class probabilities are smoothed by ``pseudo_share``."""
+
+    constant: FloatArray
+    members: tuple[Member, ...]
+    pseudo_share: float = 0.0
+
+    def predict(self, x: Matrix) -> FloatArray:
+        link = np.full((x.shape[0], *np.shape(self.constant)), self.constant)
+        for rows in row_blocks(x.shape[0], x.shape[1], 2**22):
+            for member in self.members:
+                own = member.model.predict(member.inputs.apply(x[rows]))
+                link[rows] += member.weight * own
+        return smoothed_probabilities(link, self.pseudo_share, np.ndim(self.constant) > 0)

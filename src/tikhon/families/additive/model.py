@@ -1,0 +1,165 @@
+"""A sum of terms, each a function of one or two columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Model
+from tikhon.families.additive.terms import Levels, Term
+from tikhon.numerics.threads import map_threads, row_blocks
+from tikhon.plain import Columns, FloatArray, Matrix, Plain
+
+
+@dataclass(frozen=True, eq=False)
+class Effect(Plain):
+    """A fitted term. Arrays begin with an axis of outputs: one, or one for each of many classes.
+
+    The errors of ``coef`` are ``root`` times standard normal variables that all effects share,
+    plus independent ones of variance ``own``. ``shares`` are the basis functions' means over the
+    training rows, and ``unseen`` is the variance of the effect of a new level.
+    """
+
+    term: Term
+    coef: FloatArray
+    root: FloatArray
+    own: FloatArray
+    shares: FloatArray
+    unseen: float
+    alphas: dict[str, float]
+    dof: float
+
+    def errors(self, output: int, *x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """For some rows: the weights of the shared errors, and the variance of the rest."""
+        root = self.root[output]
+        if not isinstance(self.term, Levels):
+            return self.term.matrix(*x) @ root, np.zeros(len(x[0]))
+        place, (seen,) = self.term.runs(*x)[0]
+        return root[place] * seen[:, None], np.where(seen, self.own[output, place], self.unseen)
+
+    def table(self) -> Columns:
+        """The effect on a grid, measured from its mean over the training rows."""
+        shown, x = self.term.grid()
+        effect = self.term.combine(self.coef, *x) - (self.coef @ self.shares)[:, None]
+        variance = np.empty_like(effect)
+        for output, root in enumerate(self.root):
+            shared, own = self.errors(output, *x)
+            shared -= self.shares @ root
+            if isinstance(self.term, Levels):
+                own *= 1 - 2 * self.shares[self.term.places]
+                own += self.shares**2 @ self.own[output]
+            variance[output] = np.einsum("ij,ij->i", shared, shared) + np.maximum(own, 0)
+        return shown | {"effect": _by_row(effect), "se": _by_row(np.sqrt(variance))}
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Plain):
+    """A random intercept: the number of groups, the spread of their effects, and its cost."""
+
+    count: int
+    spread: float
+    dof: float
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveModel(Model):
+    """``intercept_root`` gives the intercept's error, as ``Effect.root`` does a coefficient's.
+
+    ``dispersion`` is None where the loss fixes it.
+    """
+
+    parts: tuple[Effect, ...]
+    intercept: FloatArray
+    intercept_root: FloatArray
+    dispersion: float | None = None
+    groups: Groups | None = None
+
+    def predict(self, x: Matrix) -> FloatArray:
+        def of_block(block: Matrix) -> FloatArray:
+            link = np.repeat(self.intercept[:, None], len(block), axis=1)
+            for part in self.parts:
+                link += part.term.combine(part.coef, *part.term.select(block))
+            return _by_row(link)
+
+        return _in_blocks(of_block, x, 2**15)
+
+    def variance(self, x: Matrix) -> FloatArray | None:
+        if len(self.intercept) > 1:
+            return None
+        dense = [part for part in self.parts if not isinstance(part.term, Levels)]
+        root = np.concatenate([self.intercept_root, *(part.root[0] for part in dense)])
+
+        def of_block(block: Matrix) -> FloatArray:
+            matrices = [part.term.matrix(*part.term.select(block)) for part in dense]
+            shared = np.column_stack([np.ones(len(block)), *matrices]) @ root
+            variance = np.zeros(len(block))
+            for part in self.parts:
+                if isinstance(part.term, Levels):
+                    more, own = part.errors(0, *part.term.select(block))
+                    shared += more
+                    variance += own
+            return variance + np.einsum("ij,ij->i", shared, shared)
+
+        return _in_blocks(of_block, x, 2048)
+
+    def effects(self) -> dict[str, Columns]:
+        """Each term's partial effect on the link, with a mean of zero over the training rows.
+
+        The columns are "x" (with "x2" for a surface, which varies faster) or "level", then
+        "effect" and "se". With more than two classes those two have a column for each.
+        """
+        return {part.term.name: part.table() for part in self.parts}
+
+    def contributions(self, x: Matrix) -> dict[str, FloatArray]:
+        """Each term's partial effect for these rows. With the intercept they sum to the link."""
+        return {
+            part.term.name: _by_row(part.term.combine(part.coef, *part.term.select(x)))
+            - part.coef @ part.shares
+            for part in self.parts
+        }
+
+    def attributes(self) -> dict[str, Any]:
+        mean = self.intercept + sum(part.coef @ part.shares for part in self.parts)
+        shown = {
+            "intercept": _by_row(mean[:, None])[0],
+            "term_dof": {part.term.name: part.dof for part in self.parts},
+            "term_alpha": {part.term.name: part.alphas for part in self.parts},
+        }
+        if self.dispersion is not None:
+            shown["dispersion"] = self.dispersion
+        return shown | ({"group_sd": self.groups.spread} if self.groups else {})
+
+    def tables(self) -> dict[str, Columns]:
+        effects = self.effects().values()
+        columns = {
+            "term": [part.term.name for part in self.parts],
+            "kind": [part.term.kind for part in self.parts],
+            "degrees of freedom": np.array([round(part.dof, 2) for part in self.parts]),
+            "range of effect": np.array([np.ptp(one["effect"], axis=0).max() for one in effects]),
+        }
+        return {"Terms": columns}
+
+    def notes(self) -> list[str]:
+        notes = [
+            f"The {len(term.places) - term.size + 1:,} rarest levels of {term.name!r} share one "
+            "effect."
+            for term in (part.term for part in self.parts)
+            if isinstance(term, Levels) and term.size < len(term.places)
+        ]
+        if groups := self.groups:
+            notes.append(
+                f"The {groups.count:,} groups have intercepts with a standard deviation of "
+                f"{groups.spread:.3g}, which take {groups.dof:.1f} degrees of freedom. "
+                "Predictions and the risk are for a new group."
+            )
+        return notes
+
+
+def _by_row(values: FloatArray) -> FloatArray:
+    return values[0] if len(values) == 1 else values.T
+
+
+def _in_blocks(function: Callable[[Matrix], FloatArray], x: Matrix, rows: int) -> FloatArray:
+    blocks = row_blocks(len(x), 1, rows)
+    return np.concatenate(map_threads(lambda block: function(x[block]), blocks, 100 * x.size))

@@ -1,0 +1,209 @@
+"""From rows to the terms of an additive model: which kind each column gets, and its knots."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tikhon.bases.bsplines import Splines
+from tikhon.data.layout import Category, Layout
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError, look_up
+from tikhon.families.additive.terms import Levels, Line, Smooth, Surface, Term
+from tikhon.numerics.threads import map_threads
+from tikhon.plain import FloatArray
+
+MAX_COLUMNS = 2000
+# The levels that all categories but the largest may have between them.
+MAX_DENSE_LEVELS = 2000
+_MOST_KNOTS = 40
+_KINDS = dict.fromkeys(("smooth", "linear", "periodic"))
+
+
+class Request(NamedTuple):
+    """What a user asked of a column. A period of None is taken from the data."""
+
+    kind: str
+    period: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Wishes:
+    """The checked ``effects`` and ``keep``, by position."""
+
+    singles: dict[int, Request]
+    pairs: list[tuple[int, int]]
+    kept: frozenset[int]
+
+
+def read_wishes(layout: Layout, effects: Any, keep: Any) -> Wishes:
+    if layout.width > MAX_COLUMNS:
+        raise InputError(
+            f"X has {layout.width:,} columns, and an additive model takes up to {MAX_COLUMNS:,}. "
+            'Use a linear model with penalty="lasso".'
+        )
+    if not isinstance(effects, Mapping | None):
+        raise InputError(f'effects must be a dict such as {{"age": "linear"}}, not {effects!r}.')
+    singles, pairs = {}, []
+    for key, value in (effects or {}).items():
+        columns = tuple(layout.positions(key if isinstance(key, tuple) else [key], "effects"))
+        request = _request(key, value)
+        if categories := [layout.names[j] for j in columns if j in layout.categories]:
+            raise InputError(
+                f"effects names {categories[0]!r}, a category, which always gets one shrunken "
+                "effect for each level. Leave it out, or make the column numeric."
+            )
+        if len(columns) == 1:
+            singles[columns[0]] = request
+        elif len(columns) != 2 or columns[0] == columns[1] or request.kind != "smooth":
+            raise InputError(
+                f"effects has {key!r}: {value!r}, but a joint effect is a smooth of two different "
+                'columns, such as {("x", "y"): "smooth"}.'
+            )
+        else:
+            pairs.append(columns)
+    kept = set(layout.positions(() if keep is None else keep, "keep"))
+    kept |= {flag for flag, source in layout.flags.items() if source in kept}
+    return Wishes(singles, pairs, frozenset(kept))
+
+
+def _request(key: Any, value: Any) -> Request:
+    match value:
+        case ("periodic", Real() as period) if 0 < float(period) < np.inf:
+            return Request("periodic", float(period))
+        case tuple() | list():
+            raise InputError(
+                f"effects has {value!r} for {key!r}. A period is a positive number, given as "
+                '("periodic", 24).'
+            )
+    look_up("effect called", value, _KINDS)
+    return Request(value)
+
+
+def plan_terms(sample: Sample, wishes: Wishes, rows: int | None = None) -> list[Term]:
+    """The terms for these rows, or for a table of so many ``rows`` that they are drawn from."""
+    layout, rows = sample.layout, rows or len(sample)
+    weights = None if (sample.weights == 1).all() else sample.weights
+    paired = {j for pair in wishes.pairs for j in pair}
+    numeric = [j for j in range(layout.width) if j not in layout.categories]
+    count = _knot_count(rows, len(numeric) - len(layout.flags), sample.loss.outputs)
+
+    def alone(j: int) -> Term:
+        return _single(layout.names[j], j, *_distinct(sample.x[:, j], weights), wishes, count)
+
+    singles = [j for j in numeric if j not in paired or j in wishes.singles]
+    terms = map_threads(alone, singles, 200 * len(sample) * len(singles) * (len(sample) > 20_000))
+    terms += _categories(layout, 0 if sample.groups is None else len(np.unique(sample.groups)))
+    terms.sort(key=lambda term: term.columns)
+    side = int(np.clip(1.5 * rows**0.25, 6, 14))
+    return terms + [_surface(sample, pair, weights, wishes, side) for pair in wishes.pairs]
+
+
+def _knot_count(rows: int, columns: int, outputs: int) -> int:
+    """As many as the rows could need, within a budget: the solver's time is its cube."""
+    budget = np.clip(25 * rows ** (1 / 3), 200, 1000) / outputs ** (1 / 3)
+    needed = 14 + 0.35 * rows**0.25 + 20 / max(columns, 1)
+    count = int(min(budget / max(columns, 1), needed, _MOST_KNOTS))
+    # Four knots are the fewest that are worth having, if the columns leave any room for them.
+    return max(count, 4) if columns <= min(rows, 300) else 2
+
+
+def _single(
+    name: str, j: int, values: FloatArray, mass: FloatArray, wishes: Wishes, count: int
+) -> Term:
+    request = wishes.singles.get(j)
+    if len(values) == 1 or (len(values) == 2 and request is None):
+        return Line(name, (j,), float(values[0]), float(values[-1]), 0.0)
+    if request and request.kind == "linear":
+        return Line(name, (j,), float(values[0]), float(values[-1]), np.inf)
+    splines = _splines(values, mass, request, max(count, 10) if request else count)
+    if count == 2 and request is None:
+        low, high = splines.knots.tolist()
+        return Line(name, (j,), low, high, (high - low) / 3)
+    return Smooth(name, (j,), splines)
+
+
+def _surface(
+    sample: Sample, pair: tuple[int, ...], weights: FloatArray | None, wishes: Wishes, count: int
+) -> Surface:
+    sides = []
+    for j in pair:
+        values, mass = _distinct(sample.x[:, j], weights)
+        if len(values) == 1:
+            values, mass = values[0] + np.array([0, 1 + abs(values[0])]), np.ones(2)
+        sides.append(_splines(values, mass, wishes.singles.get(j), count))
+    return Surface(" x ".join(sample.layout.names[j] for j in pair), pair, *sides)
+
+
+def _distinct(x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
+    """The sorted distinct values, and the weight of each."""
+    if weights is None:
+        values, counts = np.unique(x, return_counts=True)
+        return values, counts * 1.0
+    values, which = np.unique(x, return_inverse=True)
+    return values, np.bincount(which, weights) * 1.0
+
+
+def _splines(values: FloatArray, mass: FloatArray, request: Request | None, count: int) -> Splines:
+    if request and request.kind == "periodic":
+        period = request.period or np.ptp(values) * len(values) / (len(values) - 1)
+        return Splines(values[0] + np.linspace(0, period, count + 1), periodic=True)
+    body = slice(_strays(-values[::-1], mass[::-1]), len(values) - _strays(values, mass))
+    values, mass = values[body], mass[body]
+    return Splines(_knots(values, mass, count))
+
+
+def _knots(values: FloatArray, mass: FloatArray, count: int) -> FloatArray:
+    """Between even shares of the rows, which neglect tails, and even steps, which waste knots."""
+    span, ranks = values[-1] - values[0], np.cumsum(mass) - (mass + mass[0]) / 2
+    blend = (count - 1) * (ranks * (0.6 / ranks[-1]) + (values - values[0]) * (0.4 / span))
+    # The nudge keeps rounding from deciding between evenly spaced values.
+    wanted = np.searchsorted(blend, np.arange(1, count - 1) - 1e-7)
+    chosen = [0]
+    for k in wanted if len(values) > count else range(1, len(values) - 1):
+        # A sliver of a cell would let the curve kink at no cost.
+        room = min(blend[k] - blend[chosen[-1]], blend[-1] - blend[k])
+        gap = min(values[k] - values[chosen[-1]], values[-1] - values[k])
+        if room > (0.7071 if len(values) > count else 0.3535) and gap > 1e-9 * span:
+            chosen.append(k)
+    return values[[*chosen, -1]]
+
+
+def _strays(values: FloatArray, mass: FloatArray) -> int:
+    """How many of the highest values are a few rows, cut off from the rest by a vast gap."""
+    few = len(values) // 20 + 1
+    if len(values) < 2 * few + 3:
+        return 0
+    tail = values[-few - 1 :]
+    beyond = np.cumsum(mass[: -few - 1 : -1])[::-1]
+    far = (np.diff(tail) > 8 * (tail[:-1] - values[few])) & (beyond < 0.051 * mass.sum())
+    return few - int(np.argmax(far)) if far.any() else 0
+
+
+def _categories(layout: Layout, groups: int) -> list[Term]:
+    """The largest set of levels costs little. The others are cut down to fit a dense matrix."""
+    sizes = {j: len(category.levels) for j, category in layout.categories.items()}
+    largest, room = max(sizes, key=sizes.__getitem__, default=None), _dense_room(groups)
+    if largest is not None and sizes[largest] > groups and groups <= _dense_room(sizes[largest]):
+        room = _dense_room(sizes.pop(largest))
+    caps = np.arange(2, room + 1)
+    fitting = np.minimum.outer(caps, list(sizes.values())).sum(axis=1) <= room
+    cap = int(caps[fitting].max(initial=2))
+    return [
+        _levels(layout.names[j], j, category, cap if j in sizes else len(category.levels))
+        for j, category in layout.categories.items()
+    ]
+
+
+def _dense_room(eliminated: int) -> int:
+    """Eliminating levels costs their number times the square of the others'."""
+    return int(min(MAX_DENSE_LEVELS, np.sqrt(5e9 / max(eliminated, 1))))
+
+
+def _levels(name: str, j: int, category: Category, cap: int) -> Levels:
+    places = np.arange(len(category.levels))
+    if len(places) > cap:
+        places = np.minimum(np.argsort(np.argsort(-category.shares, kind="stable")), cap - 1)
+    return Levels(name, (j,), category.levels, places)

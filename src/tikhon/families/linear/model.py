@@ -1,0 +1,116 @@
+"""A weighted sum of a design's columns."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tikhon.bases.design import Design
+from tikhon.contracts import Equation, Model
+from tikhon.numerics.threads import row_blocks
+from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty(Plain):
+    """The posterior covariance of a linear fit, as independent directions.
+
+    The prediction at z has the variance ``base + ((z - centre) @ directions)**2 @ variances``.
+    ``exact`` marks an unpenalized fit of full rank, whose coefficients have standard errors.
+    """
+
+    centre: FloatArray
+    directions: FloatArray
+    variances: FloatArray
+    base: FloatArray
+    exact: bool = False
+
+    def at(self, z: Matrix) -> FloatArray:
+        return self.base + ((z - self.centre) @ self.directions) ** 2 @ self.variances
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel(Model):
+    """``coef`` is shaped (columns[, outputs]), in the user's units. ``odds`` marks log odds."""
+
+    design: Design
+    coef: FloatArray
+    intercept: FloatArray
+    uncertainty: Uncertainty | None = None
+    odds: bool = False
+
+    all_terms_up_to: ClassVar[int] = 40
+
+    def predict(self, x: Matrix) -> FloatArray:
+        # Blocks keep a design that is wider than x from being held whole.
+        blocks = row_blocks(x.shape[0], len(self.coef), 2**21)
+        parts = [self.design.matrix(x[rows]) @ self.coef for rows in blocks]
+        return np.concatenate(parts) + self.intercept
+
+    def variance(self, x: Matrix) -> FloatArray | None:
+        if self.uncertainty is None:
+            return None
+        blocks = row_blocks(x.shape[0], len(self.coef))
+        return np.concatenate([self.uncertainty.at(self.design.matrix(x[rows])) for rows in blocks])
+
+    def standard_errors(self) -> FloatArray | None:
+        """Those of the intercept and then the coefficients, where they are valid."""
+        spread = self.uncertainty
+        if spread is None or not spread.exact:
+            return None
+        directions = np.vstack([-spread.centre @ spread.directions, spread.directions])
+        variances = self.design.restate(directions) ** 2 @ spread.variances
+        variances[0] += spread.base
+        return np.sqrt(variances)
+
+    def weights(self) -> FloatArray:
+        """The intercept and then the coefficients, of the terms that the design names."""
+        return self.design.restate(self._stacked())
+
+    def _stacked(self) -> FloatArray:
+        return np.concatenate([np.asarray(self.intercept)[None], self.coef])
+
+    def design_weights(self) -> Equation:
+        return Equation(self.design.names, self.weights())
+
+    def equation(self) -> Equation:
+        terms, weights = self.design.formula(self._stacked()) or self.design_weights()
+        rows = self._shown(weights)
+        return Equation(tuple(terms[row - 1] for row in rows[1:]), weights[rows])
+
+    def attributes(self) -> dict[str, Any]:
+        weights = self.weights()
+        shown = {"coef": weights[1:].T, "intercept": weights[0]}
+        if (errors := self.standard_errors()) is not None:
+            shown |= {"intercept_se": errors[0], "coef_se": errors[1:].T}
+        return shown
+
+    def tables(self) -> dict[str, Columns]:
+        weights = self.weights()
+        values = {"coefficient": weights}
+        if (errors := self.standard_errors()) is not None:
+            values["standard error"] = errors
+        if self.odds:
+            values["odds ratio"] = np.exp(np.minimum(weights, 700))
+        tables = {"Coefficients": self._table(self.design.names, values)}
+        if formula := self.design.formula(self._stacked()):
+            tables["Formula"] = self._table(formula[0], {"coefficient": formula[1]})
+        return tables
+
+    def _shown(self, weights: FloatArray) -> IntArray:
+        """The rows to list. Among many terms, the few that a sparse model uses would be lost."""
+        if len(weights) <= self.all_terms_up_to:
+            return np.arange(len(weights))
+        return np.flatnonzero(
+            np.append(True, weights[1:].reshape(len(weights) - 1, -1).any(axis=1))
+        )
+
+    def _table(self, terms: tuple[str, ...], values: dict[str, FloatArray]) -> Columns:
+        terms, rows = ("(intercept)", *terms), self._shown(values["coefficient"])
+        columns: Columns = {"term": tuple(terms[row] for row in rows)}
+        for heading, value in values.items():
+            if value.ndim == 1:
+                columns[heading] = value[rows]
+            else:
+                columns |= {f"{heading} {k}": column for k, column in enumerate(value[rows].T)}
+        return columns

@@ -1,0 +1,1 @@
+"""Solvers for any loss and penalty on a linear design."""

@@ -1,0 +1,148 @@
+"""Penalized least squares along a path, from the moments of the rows alone."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tikhon.families.linear.solvers import descent
+from tikhon.families.linear.solvers.precision import (
+    DOUBLE,
+    FINAL,
+    QUICK,
+    TIGHT,
+    Precision,
+    collinear,
+    unconverged,
+)
+from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty, rungs
+from tikhon.numerics.jit import jit
+from tikhon.numerics.moments import Moments
+from tikhon.numerics.scaling import reciprocal
+from tikhon.plain import FloatArray, IntArray
+
+# Up to this many columns a tight tolerance costs next to nothing.
+_FEW_COLUMNS = 64
+# With more rows than columns, a small gain leaves less error in the held-out rows.
+_TALL = QUICK._replace(inner=2e-6)
+# The plan for one fit that starts from the first row.
+_FROM_FIRST = np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1)
+
+
+class GramPath:
+    """``scale`` is what the penalty multiplies each coefficient by: by default, its spread.
+
+    Only a Gram matrix is kept, so ``read`` is called again if another precision is needed.
+    """
+
+    def __init__(
+        self, read: Callable[[], Moments], charges: GroupPenalty, scale: FloatArray | None
+    ) -> None:
+        sums, width = read(), len(charges.factors)
+        self.read, self.charges, self.units = read, charges, descent.units_of(charges)
+        self.mean, spread = sums.mean, sums.spread
+        self.reach = reciprocal(spread[:width])
+        self.scales = (spread[:width] if scale is None else scale) * self.reach
+        self.target = sums.cross[width, :width] * self.reach / sums.weight
+        self.variance = float(spread[width] ** 2)
+        self.grams: dict[Any, FloatArray] = {}
+        self.alphas = np.array([np.inf])
+        self.weights: FloatArray = np.zeros((1, width))
+        self.tight = width <= _FEW_COLUMNS or collinear(self.gram(np.float32, sums)[:: width // 64])
+        if self.tight or not charges.factors.all():
+            self.gram(np.float64, sums)
+        if not charges.factors.all():
+            free = self.scales * (charges.factors == 0)
+            self.weights = self._follow(np.zeros(1), self.weights, _FROM_FIRST, FINAL, free)[1:]
+
+    def gram(self, dtype: Any = np.float64, sums: Moments | None = None) -> FloatArray:
+        """The columns' correlations."""
+        if dtype not in self.grams:
+            sums = sums or self.read()
+            gram = self.grams[dtype] = np.empty((len(self.reach),) * 2, dtype)
+            _scale_both_ways(sums.cross, self.reach / np.sqrt(sums.weight), gram)
+        return self.grams[dtype]
+
+    @cached_property
+    def top(self) -> float:
+        explained = self.gram() @ self.weights[0] if self.weights[0].any() else 0
+        pulls = self.charges.pulls(explained - self.target, self.scales)
+        return self.charges.flattening(pulls, self.scales, 1)
+
+    def fits(self, alphas: FloatArray) -> Fits:
+        return self._in_units(self._at(alphas))
+
+    def final(self, alpha: float) -> Fits:
+        alphas = np.array([alpha])
+        return self._in_units(self._follow(alphas, self._at(alphas), _FROM_FIRST, FINAL)[1:])
+
+    def _at(self, alphas: FloatArray) -> FloatArray:
+        rows = self._rows(alphas)
+        if len(fresh := alphas[self.alphas[rows] != alphas]):
+            self._extend(fresh if (fresh[1:] < fresh[:-1]).all() else np.unique(fresh)[::-1])
+            rows = self._rows(alphas)
+        return self.weights[rows]
+
+    def _rows(self, alphas: FloatArray) -> IntArray:
+        """For each alpha, the row of the least known one that is no less. They are kept falling."""
+        return (-self.alphas).searchsorted(-alphas, side="right") - 1
+
+    def _extend(self, fresh: FloatArray) -> None:
+        if not self.charges.penalty.convex:
+            fresh = np.setdiff1d(np.append(fresh, rungs(self.top, fresh[-1])), self.alphas)[::-1]
+        if self.tight:
+            return self._add(fresh, TIGHT)
+        if self.charges.penalty.convex and len(self.alphas) == 1:
+            # Coming down in steps keeps few weights moving, which beats one leap.
+            fresh = np.append(rungs(self.top, fresh[0] * 2)[4:48:4], fresh)
+        single = QUICK.suits(fresh, self.top, self.variance)
+        self._add(fresh[single], _TALL)
+        return self._add(fresh[~single], DOUBLE)
+
+    def _add(self, fresh: FloatArray, precision: Precision) -> None:
+        if not len(fresh):
+            return
+        alphas = np.concatenate([self.alphas, fresh])
+        order = np.argsort(-alphas, kind="stable")
+        places = np.flatnonzero(order >= len(self.alphas))
+        near, far = order[places - 1], order[np.maximum(places - 2, 0)]
+        beyond = np.zeros(len(fresh))
+        if self.charges.penalty.convex:
+            # A lasso's path is made of straight pieces.
+            line = far > 0
+            gaps = alphas[near[line]] - fresh[line], alphas[far[line]] - alphas[near[line]]
+            beyond[line] = np.minimum(gaps[0] / gaps[1], 1.5)
+        else:
+            steps = order[np.isin(alphas[order], [np.inf, *rungs(self.top, 0)])]
+            near = steps[np.searchsorted(-alphas[steps], -fresh) - 1]
+        weights = self._follow(fresh, self.weights, (near, far, beyond), precision)
+        self.alphas, self.weights = alphas[order], weights[order]
+
+    def _follow(
+        self,
+        alphas: FloatArray,
+        known: FloatArray,
+        plan: tuple[IntArray, IntArray, FloatArray],
+        precision: Precision,
+        scales: FloatArray | None = None,
+    ) -> FloatArray:
+        weights = np.concatenate([known, np.empty((len(alphas), len(self.reach)))])
+        columns = descent.Columns(descent.GRAM, self.gram(precision.dtype))
+        scales = self.scales if scales is None else scales
+        problem = columns, self.units, self.target, self.variance, scales
+        if not descent.follow(*problem, np.array(alphas), weights, plan, precision.inner):
+            unconverged()
+        return weights
+
+    def _in_units(self, weights: FloatArray) -> Fits:
+        coef = weights * self.reach
+        intercept = self.mean[-1] - np.einsum("kj,j->k", coef, self.mean[:-1])
+        return Fits(np.arange(len(self.reach)), coef.T[:, :, None], intercept[:, None])
+
+
+@jit
+def _scale_both_ways(matrix: FloatArray, by: FloatArray, out: FloatArray) -> None:
+    for i in range(len(by)):
+        for j in range(len(by)):
+            out[i, j] = matrix[i, j] * (by[i] * by[j])

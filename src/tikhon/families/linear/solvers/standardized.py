@@ -1,0 +1,164 @@
+"""A design's standardized columns, after a column of ones, as the products that solvers need.
+
+Weights are shaped (fits, links * columns) and anything per row (fits, links, rows).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tikhon.errors import require_memory
+from tikhon.numerics.scaling import reciprocal
+from tikhon.numerics.threads import map_threads, row_blocks
+from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
+
+# Subtracting a mean of more spreads than this after a product would cost too many digits.
+_FAR = 1e3
+
+
+class Standardized(ABC):
+    width: int
+    rows: int
+    dtype: Any
+    cost: float
+    """The cells of a dense design whose products would take as long."""
+
+    @abstractmethod
+    def link(self, weights: FloatArray) -> FloatArray: ...
+
+    @abstractmethod
+    def gradient(self, slopes: FloatArray) -> FloatArray: ...
+
+    @abstractmethod
+    def block(self, columns: IntArray, rows: slice) -> FloatArray:
+        """A dense piece, with a row per column."""
+
+    @abstractmethod
+    def take(self, columns: IntArray) -> "Stored":
+        """Some of the columns, in order, of which the first is the column of ones."""
+
+    def blocks(self, which: IntArray) -> Iterator[tuple[slice, FloatArray]]:
+        """For each block of rows, the column that each of some weights multiplies."""
+        for rows in row_blocks(self.rows, len(which), max(2**17, 512 * len(which))):
+            yield rows, self.block(which % self.width, rows)
+
+    def by_link(self, which: IntArray, links: int) -> list[slice]:
+        """Where each link's weights lie among these."""
+        edges = np.searchsorted(which, self.width * np.arange(links + 1))
+        return list(map(slice, edges, edges[1:]))
+
+    def hessian(self, which: IntArray, curvature: FloatArray, coupling: FloatArray) -> FloatArray:
+        """One fit's Hessian in some weights. A row's is ``diag(curvature) - outer(coupling)``."""
+        hessian = np.zeros((len(which), len(which)))
+        root, parts = np.sqrt(curvature), self.by_link(which, len(curvature))
+        for rows, block in self.blocks(which):
+            if coupling.size:
+                tied = block * coupling[which // self.width, rows]
+                hessian -= tied @ tied.T
+            for k, part in enumerate(parts):
+                block[part] *= root[k, rows]
+                hessian[part, part] += block[part] @ block[part].T
+        return hessian
+
+
+class Stored(Standardized):
+    """Held with a row per column, as an array or in CSR form."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, self.dtype = matrix, matrix.dtype
+        self.width, self.rows = matrix.shape
+        self.cost = matrix.size * (20 if is_sparse(matrix) else 1)
+
+    def link(self, weights: FloatArray) -> FloatArray:
+        flat = weights.reshape(-1, self.width).astype(self.dtype) @ self.matrix
+        return np.ascontiguousarray(flat).reshape(len(weights), -1, self.rows)
+
+    def gradient(self, slopes: FloatArray) -> FloatArray:
+        return (self.matrix @ slopes.reshape(-1, self.rows).T).T.reshape(len(slopes), -1)
+
+    def block(self, columns: IntArray, rows: slice) -> FloatArray:
+        if is_sparse(self.matrix):
+            return self.matrix[columns][:, rows].toarray()
+        return self.matrix[columns, rows]
+
+    def take(self, columns: IntArray) -> "Stored":
+        return self if len(columns) == self.width else Stored(self.matrix[columns])
+
+
+class Implicit(Standardized):
+    """Read from the dense design itself, which is not copied."""
+
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, z: FloatArray, shift: FloatArray, spread: FloatArray) -> None:
+        self.z, self.shift, self.reach = z, shift, reciprocal(spread)
+        self.rows, self.width, self.cost = len(z), z.shape[1] + 1, z.size
+
+    def link(self, weights: FloatArray) -> FloatArray:
+        flat = weights.reshape(-1, self.width)
+        raw = flat[:, 1:] * self.reach
+        link = raw @ self.z.T
+        link += (flat[:, 0] - raw @ self.shift)[:, None]
+        return link.reshape(len(weights), -1, self.rows)
+
+    def gradient(self, slopes: FloatArray) -> FloatArray:
+        flat = slopes.reshape(-1, self.rows)
+        total = flat.sum(axis=1, keepdims=True)
+        rest = (flat @ self.z - total * self.shift) * self.reach
+        return np.concatenate([total, rest], axis=1).reshape(len(slopes), -1)
+
+    def block(self, columns: IntArray, rows: slice) -> FloatArray:
+        block = self.z[rows, columns - 1]
+        block -= self.shift[columns - 1]
+        block *= self.reach[columns - 1]
+        block[:, columns == 0] = 1
+        return block.T
+
+    def take(self, columns: IntArray, dtype: Any = np.float64) -> Stored:
+        size = len(columns) * self.rows
+        require_memory(
+            size * np.dtype(dtype).itemsize / 8, "A working copy of X", "Use fewer rows."
+        )
+        matrix = np.empty((len(columns), self.rows), dtype)
+
+        def fill(rows: slice) -> None:
+            matrix[:, rows] = self.block(columns, rows)
+
+        map_threads(fill, row_blocks(self.rows, len(columns), 2**16), 20 * size)
+        return Stored(matrix)
+
+
+def shifts(z: Matrix, mean: FloatArray) -> FloatArray:
+    """What is subtracted from each column.
+
+    The intercept stands in for the mean of a sparse one. A column that is over half full can lie
+    far from zero, so it is centred, which at most doubles its entries.
+    """
+    if not is_sparse(z):
+        return mean
+    return mean * (np.bincount(z.indices, minlength=z.shape[1]) > z.shape[0] / 2)
+
+
+def standardize(z: Matrix, shift: FloatArray, spread: FloatArray, dtype: Any) -> Standardized:
+    if is_sparse(z):
+        return Stored(_of_sparse(z, shift, reciprocal(spread)).astype(dtype, copy=False))
+    implicit = Implicit(z, shift, spread)
+    in_place = z.flags.c_contiguous or z.flags.f_contiguous
+    near = (np.abs(shift) * implicit.reach).max() < _FAR
+    if dtype == np.float64 and z.size > 2**18 and in_place and near:
+        return implicit
+    return implicit.take(np.arange(implicit.width), dtype)
+
+
+def _of_sparse(z: Matrix, shift: FloatArray, reach: FloatArray) -> Matrix:
+    from scipy import sparse
+
+    ones = sparse.csr_array(np.ones((1, z.shape[0])))
+    columns = sparse.csr_array(z.T)
+    if shift.any():
+        columns = columns - sparse.csr_array(shift[:, None]) @ ones
+    columns.sum_duplicates()
+    columns.data *= np.repeat(reach, np.diff(columns.indptr))
+    return sparse.vstack([ones, columns], format="csr")

@@ -1,0 +1,97 @@
+"""Local regression, which keeps the training points and fits where it is asked."""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Model
+from tikhon.data.layout import Layout
+from tikhon.families.local.clouds import Axial, Cloud, Pairs, Plane, Scatter
+from tikhon.families.local.fits import Rule, fits
+from tikhon.families.local.windows import WINDOWS
+from tikhon.numerics.threads import map_threads
+from tikhon.plain import FloatArray, IntArray, Matrix, Plain
+
+# NumPy is through this many differences between coordinates well before Numba has loaded.
+_FEW_DIFFERENCES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Placement(Plain):
+    """Puts rows where distances are Euclidean. A column with no ``stretch`` is dropped."""
+
+    layout: Layout
+    origin: FloatArray
+    stretch: FloatArray
+
+    def place(self, x: Matrix) -> FloatArray:
+        # With no column left, all rows share one point.
+        used = np.flatnonzero(self.stretch) if self.stretch.any() else [0]
+        return (self.layout.expand(x)[:, used] - self.origin[used]) * self.stretch[used]
+
+
+@dataclass(frozen=True, eq=False)
+class LocalModel(Model):
+    """The distinct ``points``, with their ``weights`` and the ``means`` of y less ``level``.
+
+    With ``shares``, the ``bandwidth`` is the share of the weight in a window. ``noise`` is the
+    variance of y at unit weight.
+    """
+
+    placement: Placement
+    points: FloatArray
+    weights: FloatArray
+    means: FloatArray
+    level: float
+    degree: int
+    window: str
+    shares: bool
+    bandwidth: float
+    noise: float
+
+    @cached_property
+    def cloud(self) -> Cloud:
+        gridded = self.window == "gaussian" and not self.shares
+        kind = {1: Axial, 2: Plane if gridded else Scatter}.get(self.points.shape[1], Scatter)
+        return kind(self.points, self.weights, self.means)
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(WINDOWS[self.window], self.degree, self.shares)
+
+    def predict(self, x: Matrix) -> FloatArray:
+        return self.evaluate(self.placement.place(x), np.array([self.bandwidth]))[:, 0] + self.level
+
+    def variance(self, x: Matrix) -> FloatArray:
+        """The sampling variance, and the squared bias that the best bandwidth has on average.
+
+        That square grows as the bandwidth's fourth power, or for a local mean, which errs most at
+        the edges, as its third.
+        """
+        spread = self.evaluate(self.placement.place(x), np.array([self.bandwidth]), variance=True)
+        return self.noise * (1 + self.points.shape[1] / (3 + self.degree)) * spread[:, 0]
+
+    def attributes(self) -> dict[str, Any]:
+        if self.shares:
+            return {}
+        with np.errstate(divide="ignore"):
+            return {"column_bandwidths": self.bandwidth / self.placement.stretch}
+
+    def evaluate(
+        self, queries: FloatArray, bandwidths: FloatArray, variance: bool = False
+    ) -> FloatArray:
+        """The fit less ``level``, or its variance for unit noise: (queries, bandwidths)."""
+        values = np.empty((len(queries), len(bandwidths)))
+        cloud = self.cloud
+        if "numba" not in sys.modules and values.size * self.points.size < _FEW_DIFFERENCES:
+            cloud = Pairs(self.points, self.weights, self.means)
+
+        def fill(rows: IntArray) -> None:
+            values[rows] = fits(cloud, queries[rows], bandwidths, self.rule, variance).T
+
+        if len(queries):
+            map_threads(fill, cloud.blocks(queries))
+        return values

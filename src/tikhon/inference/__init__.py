@@ -1,0 +1,1 @@
+"""From a chosen model to answers for users' tables: predictions, intervals and importance."""

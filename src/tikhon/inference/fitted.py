@@ -1,0 +1,53 @@
+"""A predictor together with the evidence for its model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tikhon.contracts import Choice
+from tikhon.inference.predictor import Predictor
+from tikhon.plain import Columns
+from tikhon.summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Predictor):
+    choice: Choice
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.choice.notes, *self.model.notes()]
+
+    def attributes(self) -> dict[str, Any]:
+        """What an estimator shows with a trailing underscore."""
+        choice = self.choice
+        common = {"curve": choice.curve, "risk": choice.risk, "dof": choice.dof}
+        return common | choice.knob | self.model.attributes() | choice.attributes
+
+    def summary(self) -> Summary:
+        choice, encoder = self.choice, self.encoder
+        facts = {
+            "rows": self.rows,
+            **choice.knob,
+            "degrees of freedom": choice.dof,
+            "chosen by": choice.method,
+            f"{self.loss.risk_name} at the choice (optimistic)": choice.risk,
+        }
+        notes = self.notes
+        notes += [f"Ignored {name!r}: {reason}." for name, reason in encoder.ignored.items()]
+        notes += [
+            f"{name!r} is missing in {count:,} rows." for name, count in encoder.missing.items()
+        ]
+        tables = choice.tables | self.model.tables() or {"Candidates": choice.curve.columns()}
+        if self.classes is not None and len(self.classes) > 2:
+            tables = {title: self._with_labels(columns) for title, columns in tables.items()}
+        return Summary(
+            f"{self.family.capitalize()} model, {self.loss.name} loss", facts, tables, notes
+        )
+
+    def _with_labels(self, columns: Columns) -> Columns:
+        """A model knows classes by number only, and ends a heading with that."""
+        assert self.classes is not None
+        labels = {str(code): str(label) for code, label in enumerate(self.classes)}
+        split = (heading.rpartition(" ") for heading in columns)
+        headings = [start + space + labels.get(end, end) for start, space, end in split]
+        return dict(zip(headings, columns.values(), strict=True))

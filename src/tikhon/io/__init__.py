@@ -1,0 +1,1 @@
+"""The model file, and reading users' tables."""

@@ -1,0 +1,72 @@
+"""One sheet of a spreadsheet file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from tikhon.data.table import label as as_text
+from tikhon.errors import InputError, look_up
+from tikhon.io.tables.grid import Grid
+from tikhon.io.tables.header import Row
+from tikhon.io.tables.source import Block, Readings, ReadOptions
+
+
+class Workbook(Grid):
+    unit = "row"
+
+    def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
+        super().__init__(label, options)
+        self.begin(self._rows(path), whole=True)
+
+    def blocks(self, readings: Readings) -> Iterator[Block]:
+        yield self.block(self.body, readings, last=True)
+
+    def _rows(self, path: Path) -> list[Row]:
+        from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
+
+        try:
+            with path.open("rb") as file:
+                book = CalamineWorkbook.from_filelike(file)
+            names = book.sheet_names
+            if (chosen := self.options.sheet) is not None:
+                names = [look_up("sheet", chosen, {name: name for name in names})]
+            sheets = []
+            for name in names:
+                sheets.append(sheet := book.get_sheet_by_name(name, load_merged_cells=False))
+                # Cover sheets and notes are no tables.
+                if sheet.height > 2 and sheet.width > 1:
+                    break
+            else:
+                sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+            merged = []
+            with suppress(MergedCellsNotSupported):
+                merged = book.get_sheet_by_name(
+                    sheet.name, load_merged_cells=True
+                ).merged_cell_ranges
+        except CalamineError as error:
+            raise InputError(
+                f"{self.label} can't be read as a spreadsheet ({error}). If it is a zip archive, "
+                "unpack it; if it has a password, save it without one."
+            ) from error
+        if len(names) > 1:
+            self.note(f"Read the sheet {sheet.name!r}. --sheet chooses another.")
+        top, left = sheet.start or (0, 0)
+        rows = [Row(k, list(map(_text, row))) for k, row in enumerate(sheet.to_python(), top + 1)]
+        for (first, column), (last, other) in merged:
+            # A cell merged downwards is stored once, but belongs to each of its rows.
+            if column == other and first >= top and 0 <= column - left < sheet.width:
+                for row in rows[first - top + 1 : last - top + 1]:
+                    row.cells[column - left] = rows[first - top].cells[column - left]
+        return rows
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, timedelta):
+        cell = cell / timedelta(days=1)
+    text = as_text(cell) or ""
+    # A stored number is exact, so 1.234 is written in a way that no decimal mark makes 1234.
+    return (
+        f"{text}0" if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text else text
+    )

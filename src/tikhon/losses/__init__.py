@@ -1,0 +1,46 @@
+"""Losses, to pass as ``loss=``. A subclass of ``Loss`` of your own works like these."""
+
+from typing import Any
+
+from tikhon.errors import InputError, look_up
+from tikhon.losses.classes import ClassLoss, Hinge, Logistic, Multinomial
+from tikhon.losses.gamma import Gamma
+from tikhon.losses.links import Identity, Link, Log, Logit
+from tikhon.losses.loss import Loss
+from tikhon.losses.poisson import Poisson
+from tikhon.losses.squared import Squared
+
+__all__ = [
+    "Gamma",
+    "Hinge",
+    "Identity",
+    "Link",
+    "Log",
+    "Logistic",
+    "Logit",
+    "Loss",
+    "Multinomial",
+    "Poisson",
+    "Squared",
+]
+
+LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Poisson(), Gamma())}
+CLASS_LOSSES: dict[str, ClassLoss] = {loss.name: loss for loss in (Logistic(), Hinge())}
+
+
+def loss_named(loss: Any, classes: int) -> Loss:
+    """What a user gave as ``loss``, for a target with so many classes (0 for numbers).
+
+    None stands for squared or logistic loss.
+    """
+    if not isinstance(loss, Loss | str | None):
+        raise InputError(
+            f'{loss!r} is not a loss. Give a name such as "poisson", or an instance of a '
+            "subclass of tk.losses.Loss."
+        )
+    if not isinstance(loss, Loss):
+        if classes:
+            loss = look_up("loss for classes called", loss or "logistic", CLASS_LOSSES)
+        else:
+            loss = look_up("loss for numbers called", loss or "squared", LOSSES)
+    return loss.for_classes(classes)

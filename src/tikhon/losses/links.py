@@ -1,0 +1,97 @@
+"""Link functions. A model predicts on the scale of its link, and the inverse gives the mean."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from tikhon.plain import FloatArray
+
+# exp of this is finite even when squared.
+_MAX_LOG = 300.0
+# exp of this is finite in single precision.
+_MAX_LOG_ODDS = 80
+# Stands for a mean of zero, whose logarithm must stay finite.
+_TINY = 1e-100
+
+
+class Link(ABC):
+    """A rising function of the mean."""
+
+    scale: str
+    """The link in words, with ``{}`` for the target's name."""
+
+    formula: str
+    """The inverse in a spreadsheet's terms, with ``{}`` for the link."""
+
+    relative = False
+    """Whether only the differences between a row's links matter."""
+
+    @abstractmethod
+    def __call__(self, mean: FloatArray) -> FloatArray: ...
+
+    @abstractmethod
+    def inverse(self, link: FloatArray) -> FloatArray: ...
+
+    @abstractmethod
+    def inverse_derivative(self, link: FloatArray) -> FloatArray:
+        """How fast the mean rises with the link."""
+
+    def without_offset(self, mean: FloatArray, offset: FloatArray) -> FloatArray:
+        return self.inverse(self(mean) - offset)
+
+
+class Identity(Link):
+    scale, formula = "{}", "{}"
+
+    def __call__(self, mean: FloatArray) -> FloatArray:
+        return mean
+
+    def inverse(self, link: FloatArray) -> FloatArray:
+        return link
+
+    def inverse_derivative(self, link: FloatArray) -> FloatArray:
+        return np.ones_like(link)
+
+
+class Log(Link):
+    scale, formula = "the log of {}", "exp({})"
+
+    def __call__(self, mean: FloatArray) -> FloatArray:
+        return np.log(np.maximum(mean, _TINY))
+
+    def inverse(self, link: FloatArray) -> FloatArray:
+        return np.exp(np.minimum(link, _MAX_LOG))
+
+    def inverse_derivative(self, link: FloatArray) -> FloatArray:
+        return self.inverse(link)
+
+    def without_offset(self, mean: FloatArray, offset: FloatArray) -> FloatArray:
+        return mean * np.exp(-offset)
+
+
+class Logit(Link):
+    scale, formula = "the log odds", "1 / (1 + exp(-{}))"
+
+    def __call__(self, mean: FloatArray) -> FloatArray:
+        return np.log(np.maximum(mean, _TINY) / np.maximum(1 - mean, _TINY))
+
+    def inverse(self, link: FloatArray) -> FloatArray:
+        return 1 / (1 + np.exp(-np.maximum(link, -_MAX_LOG_ODDS)))
+
+    def inverse_derivative(self, link: FloatArray) -> FloatArray:
+        return self.inverse(link) * self.inverse(-link)
+
+
+class Softmax(Log):
+    """Along a last axis of classes. Adding one amount to all their links changes nothing."""
+
+    scale = Logit.scale
+    relative = True
+
+    def inverse(self, link: FloatArray) -> FloatArray:
+        odds = np.exp(link - link.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+    def inverse_derivative(self, link: FloatArray) -> FloatArray:
+        chances = self.inverse(link)
+        return chances * (1 - chances)

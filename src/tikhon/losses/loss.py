@@ -1,0 +1,142 @@
+"""What a loss must say of itself. Other code asks it, and never what type or name it has."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from tikhon.errors import InputError
+from tikhon.losses.links import Identity, Link
+from tikhon.plain import FloatArray, Plain
+
+# Newton's method for one number has long converged by then.
+_MAX_STEPS = 100
+
+
+class Loss(Plain, ABC):
+    """A row's loss as a function of its link: the prediction before ``link.inverse`` is applied.
+
+    To write your own, make a frozen dataclass with ``deviance`` and ``derivatives``, and set the
+    attributes whose defaults don't hold. Arguments broadcast, and may be in single precision.
+
+    References
+    ----------
+    McCullagh and Nelder (1989), Generalized Linear Models, 2nd edition, chapter 2.
+    """
+
+    link: ClassVar[Link] = Identity()
+
+    risk_name: ClassVar[str] = "mean deviance"
+
+    explanation: ClassVar[str] = ""
+    """What the risk measures, for a reader who is no statistician."""
+
+    known_dispersion: ClassVar[bool] = False
+    """Whether the deviance is a log likelihood as it stands, with no dispersion to estimate."""
+
+    variance_power: ClassVar[float] = 0.0
+    """The variance of y is the dispersion times this power of the mean."""
+
+    takes_offset: ClassVar[bool] = False
+
+    takes_negative: ClassVar[bool] = True
+
+    discrete: ClassVar[bool] = False
+    """Whether whole-number targets are counts, so that intervals end on whole numbers."""
+
+    quadratic: ClassVar[bool] = False
+    """Whether a fit is least squares, for which cross-products and one step are enough."""
+
+    smooth: ClassVar[bool] = True
+    """Whether Newton's method applies. A family that has no other solver refuses if not."""
+
+    has_mean: ClassVar[bool] = True
+    """Whether the link gives a mean or probabilities, and not only a decision."""
+
+    classes: int = 0
+    """The number of classes, or 0 for a numeric target."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def outputs(self) -> int:
+        """The links of a row. If there are several, they lie along a last axis."""
+        return self.classes if self.classes > 2 else 1
+
+    @abstractmethod
+    def deviance(self, y: FloatArray, link: FloatArray) -> FloatArray:
+        """Twice the loss that a fit minimizes, in a new array."""
+
+    @abstractmethod
+    def derivatives(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The gradient and the (diagonal) hessian of half the deviance, in the link."""
+
+    def joint_derivatives(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """For several outputs: the gradient, and c of the Hessian ``diag(c) - outer(c, c)``."""
+        raise NotImplementedError
+
+    def information(self, hessian: FloatArray, link: FloatArray) -> FloatArray:
+        """The hessian's expected value (Fisher's information), which REML calls for."""
+        return hessian
+
+    def risk(self, y: FloatArray, link: FloatArray) -> FloatArray:
+        """What a prediction is judged by."""
+        return self.deviance(y, link)
+
+    def risk_of_predictions(self, y: FloatArray, predictions: FloatArray) -> FloatArray:
+        """``risk``, given what an estimator returns: means, or a column for each class."""
+        return self.risk(y, self.link(predictions))
+
+    def mean(self, link: FloatArray) -> FloatArray:
+        """The prediction in the target's units, or as a probability."""
+        return self.link.inverse(link)
+
+    def variance(self, mean: FloatArray) -> FloatArray:
+        """The variance of y at a dispersion of 1."""
+        return mean**self.variance_power
+
+    def constant(
+        self, y: FloatArray, weights: FloatArray, offset: FloatArray | None = None
+    ) -> FloatArray:
+        """The best link that ignores the predictors, by Newton's method with halved steps."""
+        shift = np.zeros(len(y)) if offset is None else offset
+        link = self.link(np.asarray(np.average(y, weights=weights))) - np.average(
+            shift, weights=weights
+        )
+        for _ in range(_MAX_STEPS):
+            gradient, hessian = self.derivatives(y, link + shift)
+            step = weights @ gradient / max(weights @ hessian, 1e-12 * weights.sum())
+            value = weights @ self.deviance(y, link + shift)
+            while (
+                link - step != link and not weights @ self.deviance(y, link - step + shift) < value
+            ):
+                step /= 2
+            if link - step == link:
+                break
+            link = link - step
+        return link
+
+    def stabilized(self, y: FloatArray, offset: FloatArray | None) -> FloatArray:
+        """The target as columns of about even variance, for a least-squares look at the rows."""
+        if offset is not None:
+            y = self.link.without_offset(y, offset)
+        return (np.sqrt(y) if self.variance_power else y)[:, None]
+
+    def formula(self, labels: list[str]) -> str:
+        """How a sum of terms becomes the prediction, in words."""
+        return f"prediction = {self.link.formula.format('sum')}"
+
+    def for_classes(self, classes: int) -> "Loss":
+        """This loss, for a target with so many classes (0 for numbers)."""
+        if classes:
+            raise InputError(f'The {self.name} loss is for numbers. Classes take loss="logistic".')
+        return self
+
+    def check(self, y: FloatArray) -> None:
+        """Refuse targets that the loss is not defined for."""
+        if not self.takes_negative and y.min() < 0:
+            raise InputError(
+                f"The {self.name} loss takes no negative target, but y goes down to {y.min():g}."
+            )

@@ -1,1 +1,0 @@
-"""Fitted models: plain data that predicts. Importing one loads NumPy and nothing heavier."""

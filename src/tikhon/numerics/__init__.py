@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the numerical methods that several families share."""

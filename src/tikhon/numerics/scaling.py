@@ -1,0 +1,41 @@
+"""Column means and population standard deviations."""
+
+import numpy as np
+
+from tikhon.numerics.moments import centre
+from tikhon.numerics.threads import map_threads, row_blocks
+from tikhon.plain import FloatArray, Matrix, is_sparse
+
+
+def mean_and_spread(x: Matrix, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """A column that is constant over the rows of nonzero weight has a spread of exactly 0."""
+    shares = weights / weights.sum()
+    if is_sparse(x):
+        return _of_sparse(x, shares)
+
+    def of_columns(columns: slice) -> tuple[FloatArray, FloatArray]:
+        block = x[:, columns].copy(order="K")
+        mean = centre(block, shares)
+        return mean, np.sqrt(shares @ np.square(block, out=block))
+
+    parts = map_threads(of_columns, row_blocks(x.shape[1], len(x)), 20 * x.size)
+    means, spreads = zip(*parts, strict=True)
+    return np.concatenate(means), np.concatenate(spreads)
+
+
+def reciprocal(spread: FloatArray) -> FloatArray:
+    """The multiplier that standardizes a column; 0 for a constant one, which drops it."""
+    return np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+
+
+def _of_sparse(x: Matrix, shares: FloatArray) -> tuple[FloatArray, FloatArray]:
+    width, columns = x.shape[1], x.indices
+    share = np.repeat(shares, np.diff(x.indptr))
+    mean = np.bincount(columns, share * x.data, width).astype(np.float64)
+    full = np.bincount(columns, share > 0, width) == np.count_nonzero(shares)
+    empty = np.where(full, 0, np.maximum(1 - np.bincount(columns, share, width), 0))
+    spread = np.sqrt(
+        np.bincount(columns, share * (x.data - mean[columns]) ** 2, width) + empty * mean**2
+    )
+    # Rounding in the mean is all the spread that a full, constant column has.
+    return mean, np.where(spread > 1e-13 * np.abs(mean), spread, 0)

@@ -1,0 +1,240 @@
+"""One factorization of a ridge problem, which then serves every alpha.
+
+The problem is ``mean((y - x b)**2) + alpha * sum((b / reach)**2)`` on centred columns, where the
+columns marked ``free`` have no penalty and a column of zero ``reach`` is left out.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tikhon.numerics.moments import centre
+from tikhon.numerics.threads import map_threads, row_blocks
+from tikhon.plain import BoolArray, FloatArray, Matrix, is_sparse
+
+# Cross-products square the condition number. Past this one they keep fewer than ten digits.
+GRAM_CONDITION = 1e6
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The problem in uncorrelated components of unit variance (Demmler and Reinsch's form).
+
+    At a given alpha, component j has the weight ``scores[j] / (1 + alpha * roughness[j])``.
+    ``scores`` has a column per target, and ``rest`` is the mean squared error that remains with
+    no penalty. ``coefficients`` maps components' weights (in columns) to the columns' weights.
+    The factorization is accurate from ``least_alpha`` up.
+    """
+
+    roughness: FloatArray
+    scores: FloatArray
+    rest: FloatArray
+    coefficients: Callable[[FloatArray], FloatArray]
+    least_alpha: float = 0.0
+
+    def shrinkage(self, alphas: FloatArray) -> FloatArray:
+        """The share of each component (rows) that each alpha (columns) removes."""
+        stiffness = np.multiply.outer(self.roughness, alphas)
+        return stiffness / (1 + stiffness)
+
+    def kept(self, alphas: FloatArray) -> FloatArray:
+        return 1 / (1 + np.multiply.outer(self.roughness, alphas))
+
+    def compress(self, shares: FloatArray, rows: float) -> tuple[FloatArray, FloatArray | None]:
+        """``kept`` or ``shrinkage`` as ``patterns @ mixing``, to multiply by so many rows.
+
+        To within rounding, any number of alphas act on a narrow spectrum in about a dozen
+        patterns. There is no mixing where that would lose digits or not repay its cost.
+        """
+        penalized = self.roughness[self.roughness > 0]
+        costly = shares.shape[1] > 12 and rows * self.scores.size * shares.shape[1] > 1e8
+        if not (costly and len(penalized) and penalized.max() < 1e4 * penalized.min()):
+            return shares, None
+        sizes = shares.max(axis=0)
+        left, values, right = np.linalg.svd(shares / sizes, full_matrices=False)
+        clear = values > 1e-13 * values[0]
+        return left[:, clear] * values[clear], right[clear] * sizes
+
+    def solve(self, alphas: FloatArray, columns: int = 0) -> FloatArray:
+        """Weights shaped (columns, alphas, targets). Given ``columns``, it may save work."""
+        patterns, mixing = self.compress(self.kept(alphas), columns)
+        weights = patterns[:, :, None] * self.scores[:, None, :]
+        flat = self.coefficients(weights.reshape(len(weights), np.prod(weights.shape[1:])))
+        coef = flat.reshape(len(flat), *weights.shape[1:])
+        if mixing is None:
+            return coef
+        return (coef[..., 0] @ mixing)[..., None] if len(self.rest) == 1 else mixing.T @ coef
+
+
+def from_gram(gram: FloatArray, reach: FloatArray, free: BoolArray) -> Spectrum:
+    """Factorize the covariance matrix of the columns and, after them, the targets."""
+    width = len(reach)
+    loose, held = np.flatnonzero(free & (reach > 0)), np.flatnonzero(~free & (reach > 0))
+    scale = np.append(reach, np.ones(len(gram) - width))
+    gram = gram * scale * scale[:, None]
+    own, axes = _eigen(gram[np.ix_(loose, loose)])
+    whiten = axes / np.sqrt(own)
+    overlap = whiten.T @ gram[loose]
+    size = gram.diagonal()[held].max(initial=0)
+    remainder = gram[np.ix_(held, held)] - overlap[:, held].T @ overlap[:, held]
+    variances, axes = _eigen(remainder, size)
+    directions = _directions(
+        width, loose, held, whiten, overlap[:, held], axes / np.sqrt(variances)
+    )
+    scores = directions.T @ gram[:width, width:]
+    directions *= reach[:, None]
+
+    total = gram.diagonal()[width:]
+    rest = np.maximum(total - np.sum(scores**2, axis=0), 0)
+    least = _least_alpha(variances, len(held), size)
+    if _least_alpha(own, len(loose), 0) or (rest * GRAM_CONDITION < total).any():
+        least = np.inf
+    roughness = np.append(np.zeros(len(own)), 1 / variances)
+    return Spectrum(roughness, scores, rest, directions.__matmul__, least)
+
+
+def from_root(root: FloatArray, reach: FloatArray, free: BoolArray) -> Spectrum:
+    """Factorize any matrix whose cross-product is that covariance, keeping twice the digits."""
+    width = len(reach)
+    loose, held = np.flatnonzero(free & (reach > 0)), np.flatnonzero(~free & (reach > 0))
+    first, own, axes = _singular(root[:, loose] * reach[loose])
+    whiten = axes / own
+    penalized = root[:, held] * reach[held]
+    size = np.linalg.norm(penalized, axis=0).max(initial=0)
+    overlap = first.T @ penalized
+    second, spreads, axes = _singular(penalized - first @ overlap, size)
+    directions = _directions(width, loose, held, whiten, overlap, axes / spreads) * reach[:, None]
+    components = np.concatenate([first, second], axis=1)
+    scores = components.T @ root[:, width:]
+    rest = np.sum((root[:, width:] - components @ scores) ** 2, axis=0)
+    return Spectrum(np.append(np.zeros(len(own)), spreads**-2), scores, rest, directions.__matmul__)
+
+
+def from_products(
+    products: FloatArray, loose: FloatArray, y: FloatArray, weights: FloatArray
+) -> tuple[Spectrum, FloatArray]:
+    """Factorize the rows' inner products (a kernel matrix), beside centred free columns.
+
+    The coefficients are a weight for each row and then for each free column. The rows' components
+    come too.
+    """
+    root = np.sqrt(weights / weights.sum())[:, None]
+    first, own, axes = _singular(root * loose)
+    known = np.concatenate([root, first], axis=1)
+    products = products * root
+    products *= root.T
+    size = np.abs(products).max()
+    # Projecting out the constant is what centres the rows.
+    overlap = products @ known
+    half = overlap - known @ (known.T @ overlap) / 2
+    products -= np.concatenate([known, half], axis=1) @ np.concatenate([half, known], axis=1).T
+    variances, second = _eigen(products, size, len(y) - known.shape[1])
+    # An eigenvector of a tiny eigenvalue is only roughly clear of what was projected out.
+    second -= known @ (known.T @ second)
+    components = np.concatenate([first, second], axis=1)
+    target = y.copy()
+    centre(target, weights)
+    scores = components.T @ (root * target)
+    rest = np.sum((root * target - components @ scores) ** 2, axis=0)
+
+    def coefficients(shares: FloatArray) -> FloatArray:
+        dual = components[:, len(own) :] @ (shares[len(own) :] / variances[:, None])
+        free = axes / own @ (shares[: len(own)] - overlap[:, 1:].T @ dual)
+        return np.concatenate([root * dual, free])
+
+    roughness = np.append(np.zeros(len(own)), 1 / variances)
+    least = _least_alpha(variances, len(y) - known.shape[1], 0)
+    return Spectrum(roughness, scores, rest, coefficients, least), components / root
+
+
+def from_rows(
+    x: Matrix,
+    y: FloatArray,
+    weights: FloatArray,
+    mean: FloatArray,
+    reach: FloatArray,
+    free: BoolArray,
+) -> tuple[Spectrum, FloatArray]:
+    """Factorize wide data through its rows' products. The rows' components come too."""
+    loose = np.flatnonzero(free & (reach > 0))
+    columns = x[:, loose].toarray() if is_sparse(x) else x[:, loose]
+    scaled = _standardized(x, mean, np.where(free, 0, reach))
+    products = scaled @ scaled.T
+    products = products.toarray() if is_sparse(x) else products
+    dual, components = from_products(products, (columns - mean[loose]) * reach[loose], y, weights)
+
+    def coefficients(shares: FloatArray) -> FloatArray:
+        weights = dual.coefficients(shares)
+        coef = (weights[: len(y)].T @ scaled).T
+        coef[loose] = weights[len(y) :]
+        coef *= reach[:, None]
+        return coef
+
+    return replace(dual, coefficients=coefficients), components
+
+
+def triangular_root(x: Matrix, y: FloatArray, weights: FloatArray, mean: FloatArray) -> FloatArray:
+    """A root of the covariance of ``[x, y]`` about ``mean``, by QR on blocks of rows."""
+    root: Matrix = np.empty((0, len(mean)))
+    for rows in row_blocks(len(y), 1, max(4 * len(mean), 4096)):
+        block = np.column_stack([x[rows].toarray() if is_sparse(x) else x[rows], y[rows]]) - mean
+        block *= np.sqrt(weights[rows] / weights.sum())[:, None]
+        root = np.concatenate([root, block])
+        if len(root) > len(mean):
+            root = np.linalg.qr(root, mode="r")
+    return root
+
+
+def _standardized(x: Matrix, mean: FloatArray, reach: FloatArray) -> Matrix:
+    if is_sparse(x):
+        return x.multiply(reach).tocsr()
+    scaled = np.empty_like(x)
+
+    def fill(rows: slice) -> None:
+        np.subtract(x[rows], mean, out=scaled[rows])
+        scaled[rows] *= reach
+
+    map_threads(fill, row_blocks(*x.shape), 20 * x.size)
+    return scaled
+
+
+def _eigen(
+    gram: FloatArray, size: float = 0, rank: int | None = None
+) -> tuple[FloatArray, FloatArray]:
+    """The eigenpairs that stand clear of rounding in a matrix that had entries up to ``size``."""
+    if not len(gram):
+        return np.empty(0), gram
+    values, vectors = np.linalg.eigh(gram)
+    clear = values > 8 * _EPSILON * np.sqrt(len(gram)) * max(values[-1], size)
+    clear[: len(gram) - (len(gram) if rank is None else rank)] = False
+    return values[clear], vectors[:, clear]
+
+
+def _singular(matrix: FloatArray, size: float = 0) -> tuple[FloatArray, FloatArray, FloatArray]:
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    clear = values > 8 * _EPSILON * max(*matrix.shape, 16) * values.max(initial=size)
+    return left[:, clear], values[clear], right[clear].T
+
+
+def _least_alpha(variances: FloatArray, full_rank: int, size: float) -> float:
+    smallest = variances.min(initial=np.inf) if len(variances) == full_rank else 0
+    return float(max(variances.max(initial=size) / GRAM_CONDITION - smallest, 0))
+
+
+def _directions(
+    width: int,
+    loose: Matrix,
+    held: Matrix,
+    whiten: FloatArray,
+    overlap: FloatArray,
+    axes: FloatArray,
+) -> FloatArray:
+    """The components as combinations of columns: the free ones, then the rest net of those."""
+    count = whiten.shape[1]
+    directions = np.zeros((width, count + axes.shape[1]))
+    directions[loose, :count] = whiten
+    directions[loose, count:] = -whiten @ (overlap @ axes)
+    directions[held, count:] = axes
+    return directions

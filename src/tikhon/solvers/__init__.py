@@ -1,1 +1,0 @@
-"""Numerical routines: arrays in, arrays out."""

@@ -1,1 +1,0 @@
-"""Ridge with a strength for each block of a banded design."""

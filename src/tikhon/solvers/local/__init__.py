@@ -1,1 +1,0 @@
-"""Window sums and local fits."""

@@ -1,1 +1,0 @@
-"""Linear fits under any penalty and loss."""
