@@ -49,7 +49,7 @@ class Design(Plain):
         return self.layout.sources
 
     @property
-    def units(self) -> IntArray:
+    def groups(self) -> IntArray:
         """A rising label per design column. Those that share one are a category's indicators,
         and enter or leave a sparse model together."""
         return self.layout.sources
@@ -112,7 +112,7 @@ class BasisDesign(Design):
         return np.append(self.layout.sources[self.indicators], first)
 
     @property
-    def units(self) -> IntArray:
+    def groups(self) -> IntArray:
         terms = self.layout.width + np.arange(self.count)
         return np.append(self.layout.sources[self.indicators], terms)
 

@@ -14,7 +14,7 @@ from tikhon.families.linear.model import Uncertainty
 from tikhon.families.linear.solvers.glm_path import GlmPaths
 from tikhon.families.linear.solvers.influence import Influence
 from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
-from tikhon.families.linear.solvers.warm_starts import RUNGS_PER_DECADE, Fits, rungs
+from tikhon.families.linear.solvers.warm_starts import ALPHAS_PER_DECADE, Fits, alpha_grid
 from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import cores, map_threads, row_blocks
 from tikhon.penalties import ElasticNet
@@ -54,7 +54,7 @@ class GlmPath(IterativePath):
     def has_hessian(self) -> bool:
         """Where weights jump as the data move, counting them understates the freedom."""
         count = self.weight_count
-        active = min(count, len(self.sample)) if self.charges.kink else count
+        active = min(count, len(self.sample)) if self.group_penalty.l1_strength else count
         return self.terms.penalty.convex and active <= MAX_FACTORIZED
 
     def shortcut(self, protocol: type[T]) -> T | None:
@@ -67,7 +67,9 @@ class GlmPath(IterativePath):
     def default_risk(self) -> Any:
         """A Hessian for each alpha is cheaper than ten folds, if there are few weights or rows."""
         cheap = self.weight_count <= 64 or max(len(self.sample), self.weight_count) <= 500
-        return "alo" if self.charges.is_ridge and cheap and alo_is_reliable(self.sample) else 10
+        return (
+            "alo" if self.group_penalty.is_ridge and cheap and alo_is_reliable(self.sample) else 10
+        )
 
     def fits(self, alphas: FloatArray) -> Fits:
         solver, which = self.whole
@@ -78,22 +80,22 @@ class GlmPath(IterativePath):
         return solver.final(alpha, which)
 
     @property
-    def top(self) -> float:
+    def alpha_max(self) -> float:
         solver, which = self.whole
-        return float(solver.tops[which])
+        return float(solver.alpha_maxes[which])
 
     def automatic_alphas(self) -> Axis:
         """Down from the flat fit, for as long as the risk goes on falling."""
-        top, (rows, columns) = self.top, self.z.shape
-        if self.charges.is_ridge:
-            return self.ridge_alphas(float(self.whole[0].bends[self.whole[1]]))
+        alpha_max, (rows, columns) = self.alpha_max, self.z.shape
+        if self.group_penalty.is_ridge:
+            return self.ridge_alphas(float(self.whole[0].null_hessians[self.whole[1]]))
         if not self.terms.penalty.convex:
             reach = 2 if self.terms.penalty.prox(1e-6, 1.0) == 0 else 4
-            start = range(reach * RUNGS_PER_DECADE)
-            return Axis("alpha", rungs(top, 0), start, margin=RUNGS_PER_DECADE)
-        # Without a kink the top is three decades above where the weights begin to grow.
-        idle = 3 if self.charges.kink < 0.01 else 0
-        values = ladder(top, top * 1e-4 / 10**idle, _PER_DECADE)
+            start = range(reach * ALPHAS_PER_DECADE)
+            return Axis("alpha", alpha_grid(alpha_max, 0), start, margin=ALPHAS_PER_DECADE)
+        # Without an L1 part, alpha_max is three decades above where the weights begin to grow.
+        idle = 3 if self.group_penalty.l1_strength < 0.01 else 0
+        values = ladder(alpha_max, alpha_max * 1e-4 / 10**idle, _PER_DECADE)
         if rows > columns:
             # Only data with next to no noise goes on from there.
             tail = 12 if self.sample.loss.quadratic else 4
@@ -115,7 +117,7 @@ class GlmPath(IterativePath):
     @cached_property
     def _counts_weights(self) -> bool:
         """Whether the degrees of freedom are the number of nonzero weights."""
-        alone = len(self.charges.bounds) > len(self.terms.factors)
+        alone = len(self.group_penalty.group_ptr) > len(self.terms.factors)
         return alone and self.terms.penalty == ElasticNet(1)
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
@@ -154,11 +156,11 @@ class GlmPath(IterativePath):
         """The count of nonzero weights, less what a ridge would take from uncorrelated ones."""
         used, links = fits.coef != 0, fits.coef.shape[2]
         counts = used.sum(axis=2) - (links > 1) * used.all(axis=2)
-        ridge = 1 - getattr(self.terms.penalty, "l1_ratio", not self.charges.is_ridge)
+        ridge = 1 - getattr(self.terms.penalty, "l1_ratio", not self.group_penalty.is_ridge)
         if ridge:
-            prices = ridge * (self.terms.factors * self.scales()[1:] ** 2)[fits.columns]
+            ridges = ridge * (self.terms.factors * self.scales()[1:] ** 2)[fits.columns]
             counts = counts / (
-                1 + np.outer(prices, alphas) * (5 if self.sample.loss.classes else 1)
+                1 + np.outer(ridges, alphas) * (5 if self.sample.loss.classes else 1)
             )
         return np.minimum(counts.sum(axis=0) + 1.0 * max(links - 1, 1), links * len(self.sample))
 
@@ -191,16 +193,18 @@ class GlmPath(IterativePath):
         """The Gaussian posterior at the fit, under a ridge prior. Selection would void it."""
         rows, columns = self.z.shape
         tall = columns < min(rows - 1, MAX_FACTORIZED) and not is_sparse(self.z)
-        if not (tall and self.charges.is_ridge) or self.sample.loss.classes > 2:
+        if not (tall and self.group_penalty.is_ridge) or self.sample.loss.classes > 2:
             return None
         self._last_influence = None
         influence, (mean, spread) = self.influence(alpha), self.scaling
         noise = 1.0 / rows
         if not self.sample.loss.known_dispersion:
-            slope = self.problem.target.expand(influence.link, np.ones((1, rows))).slope.ravel()
-            noise = self.shares @ slope**2 / max(rows - influence.dof(), 1)
+            gradient = self.problem.datafit.derivatives(
+                influence.link, np.ones((1, rows))
+            ).gradient.ravel()
+            noise = self.shares @ gradient**2 / max(rows - influence.dof(), 1)
         # The root is triangular, so only its first row is the intercept's alone.
-        used, root, hessian = influence.which[1:] - 1, influence.root, influence.hessian
+        used, root, hessian = influence.active[1:] - 1, influence.root, influence.hessian
         directions, centre = np.zeros((columns, len(used))), mean.copy()
         directions[used] = root[1:, 1:].T * reciprocal(spread)[used, None]
         centre[used] += hessian[0, 1:] / hessian[0, 0] * spread[used]

@@ -21,23 +21,27 @@ _NOT_WORTH_SPARSE = 50_000
 
 class HingePath(IterativePath):
     @cached_property
-    def reach(self) -> FloatArray:
+    def column_scales(self) -> FloatArray:
         """What each standardized column is multiplied by, so that all have the same penalty."""
-        factors = self.problem.charges.factors
+        factors = self.problem.penalty.factors
         return np.where(factors > 0, reciprocal(self.scales() * np.sqrt(factors)), 1)
 
     @cached_property
-    def margins(self) -> hinge.Margins:
+    def svm(self) -> hinge.SvmProblem:
         problem = self.problem
         design = standardize(self.z, problem.shift, problem.spread, np.float64)
         x = design.take(np.arange(design.width)).matrix.T
         if is_sparse(x) and x.shape[0] * x.shape[1] <= _NOT_WORTH_SPARSE:
             x = x.toarray()
-        x = (x * self.reach).tocsr() if is_sparse(x) else np.multiply(x, self.reach, order="C")
-        return hinge.Margins(x, self.shares, problem.charges.factors > 0)
+        x = (
+            (x * self.column_scales).tocsr()
+            if is_sparse(x)
+            else np.multiply(x, self.column_scales, order="C")
+        )
+        return hinge.SvmProblem(x, self.shares, problem.penalty.factors > 0)
 
     @cached_property
-    def known(self) -> dict[float, list[hinge.Machine]]:
+    def known(self) -> dict[float, list[hinge.PrimalDual]]:
         """For each alpha so far, a machine per link."""
         return {}
 
@@ -47,23 +51,27 @@ class HingePath(IterativePath):
     def fits(self, alphas: FloatArray) -> Fits:
         for alpha in sorted(set(alphas.tolist()) - self.known.keys(), reverse=True):
             self.known[alpha] = self._machines(alpha, _TO_SCORE)
-        return self._in_units([self.known[alpha] for alpha in alphas.tolist()])
+        return self._unstandardize([self.known[alpha] for alpha in alphas.tolist()])
 
     def solve_finally(self, alpha: float) -> Fits:
         self.fits(np.array([alpha]))
-        return self._in_units([self._machines(alpha, _FINAL)])
+        return self._unstandardize([self._machines(alpha, _FINAL)])
 
-    def _machines(self, alpha: float, tolerance: float) -> list[hinge.Machine]:
+    def _machines(self, alpha: float, tolerance: float) -> list[hinge.PrimalDual]:
         if alpha == 0:
             raise InputError('loss="hinge" needs a positive alpha: the penalty is its margin.')
         signs = 2 * self.sample.loss.stabilized(self.sample.y, None).T - 1
-        flat = [hinge.Machine(np.zeros(len(self.reach)), np.zeros(len(self.sample)))] * len(signs)
+        flat = [
+            hinge.PrimalDual(np.zeros(len(self.column_scales)), np.zeros(len(self.sample)))
+        ] * len(signs)
         nearest = min(self.known, key=lambda known: abs(np.log(known / alpha)), default=0.0)
         return [
-            self.margins.solve(sign, alpha, start, tolerance)
+            self.svm.solve(sign, alpha, start, tolerance)
             for sign, start in zip(signs, self.known.get(nearest, flat), strict=True)
         ]
 
-    def _in_units(self, machines: list[list[hinge.Machine]]) -> Fits:
-        weights = np.array([[machine.weights for machine in links] for links in machines])
-        return self.problem.in_units(np.arange(len(self.reach)), weights * self.reach)
+    def _unstandardize(self, machines: list[list[hinge.PrimalDual]]) -> Fits:
+        weights = np.array([[machine.beta for machine in links] for links in machines])
+        return self.problem.unstandardize(
+            np.arange(len(self.column_scales)), weights * self.column_scales
+        )

@@ -10,7 +10,7 @@ from tikhon.contracts import Axis, Choice, Split, Validation, ladder
 from tikhon.families.linear.model import LinearModel, Uncertainty
 from tikhon.families.linear.path import LinearPath
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
-from tikhon.families.linear.solvers.newton import Target
+from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.standardized import shifts
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.families.shared.kept_folds import KeptFolds
@@ -39,28 +39,28 @@ class IterativePath(LinearPath):
         return None
 
     @cached_property
-    def charges(self) -> GroupPenalty:
-        factors, labels = self.terms.factors, self.terms.design.units
-        charges = GroupPenalty(self.terms.penalty, factors, labels)
-        # Under ridge a unit's penalty is the sum of its columns' own.
+    def group_penalty(self) -> GroupPenalty:
+        factors, groups = self.terms.factors, self.terms.design.groups
+        group_penalty = GroupPenalty(self.terms.penalty, factors, groups)
+        # Under ridge a group's penalty is the sum of its columns' own.
         return (
-            GroupPenalty(charges.penalty, factors, np.arange(len(labels)))
-            if charges.is_ridge
-            else charges
+            GroupPenalty(group_penalty.base, factors, np.arange(len(groups)))
+            if group_penalty.is_ridge
+            else group_penalty
         )
 
     @cached_property
     def problem(self) -> GlmProblem:
         sample, (mean, spread) = self.sample, self.scaling
         origin = float(self.shares @ sample.y) if sample.loss.quadratic else 0.0
-        target = Target(sample.loss, sample.y - origin, sample.offset)
-        factors, labels = (
-            np.append(0.0, self.charges.factors),
-            np.append(0, self.charges.labels + 1),
+        datafit = Datafit(sample.loss, sample.y - origin, sample.offset)
+        factors, groups = (
+            np.append(0.0, self.group_penalty.factors),
+            np.append(0, self.group_penalty.groups + 1),
         )
-        charges = GroupPenalty(self.terms.penalty, factors, labels)
+        group_penalty = GroupPenalty(self.terms.penalty, factors, groups)
         return GlmProblem(
-            self.z, shifts(self.z, mean), spread, self.shares, target, origin, charges
+            self.z, shifts(self.z, mean), spread, self.shares, datafit, origin, group_penalty
         )
 
     @cached_property
@@ -86,13 +86,13 @@ class IterativePath(LinearPath):
     def axes(self) -> list[Axis]:
         if self.terms.alpha is not None:
             return [Axis.given("alpha", self.terms.alpha)]
-        charged = self.terms.factors * self.scaling[1]
-        return [self.automatic_alphas() if charged.any() else Axis("alpha", np.ones(1))]
+        penalized = self.terms.factors * self.scaling[1]
+        return [self.automatic_alphas() if penalized.any() else Axis("alpha", np.ones(1))]
 
     def ridge_alphas(self, curvature: float) -> Axis:
         """A decade at a time across the columns' own curvatures, and then closer."""
-        prices = self.terms.factors * self.scales()[1:] ** 2
-        own = curvature / prices[prices > 0]
+        ridges = self.terms.factors * self.scales()[1:] ** 2
+        own = curvature / ridges[ridges > 0]
         weakest = np.clip(np.median(own) / own.max(), 1e-5, 1e-3)
         values = ladder(1e5 * own.max(), 1e-10 * np.median(own), _RIDGE_PER_DECADE)
         decades = np.arange(4, 6 + np.round(-np.log10(weakest)), dtype=np.intp)

@@ -33,11 +33,11 @@ class MomentPath(GlmPath):
 
     @cached_property
     def solver(self) -> GramPath:
-        return GramPath(lambda: self.moments, self.charges, self.terms.scale)
+        return GramPath(lambda: self.moments, self.group_penalty, self.terms.scale)
 
     @property
-    def top(self) -> float:
-        return self.solver.top
+    def alpha_max(self) -> float:
+        return self.solver.alpha_max
 
     def fits(self, alphas: FloatArray) -> Fits:
         return self.solver.fits(alphas)
@@ -54,7 +54,7 @@ class MomentPath(GlmPath):
 
     def known_hessian(self, which: IntArray) -> FloatArray:
         used = which[1:] - 1
-        centres = (self.scaling[0] - self.problem.shift) * self.solver.reach
+        centres = (self.scaling[0] - self.problem.shift) * self.solver.inverse_spread
         means = np.append(1, centres[used])
         hessian = np.outer(means, means)
         hessian[1:, 1:] += self.solver.gram()[np.ix_(used, used)]
@@ -70,7 +70,7 @@ class MomentPath(GlmPath):
 class MomentFolds(MomentValidation):
     def __init__(self, path: MomentPath, splits: Sequence[Split]) -> None:
         super().__init__(path, splits, path.z)
-        self.charges, self.scale = path.charges, path.terms.scale
+        self.group_penalty, self.scale = path.group_penalty, path.terms.scale
         self.solvers: dict[int, GramPath] = {}
 
     @cached_property
@@ -82,7 +82,7 @@ class MomentFolds(MomentValidation):
 
     def solve(self, split: int, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
         read = partial(self.folds.train, split)
-        solver = self.solvers.get(split) or GramPath(read, self.charges, self.scale)
+        solver = self.solvers.get(split) or GramPath(read, self.group_penalty, self.scale)
         if self.folds.small:
             self.solvers[split] = solver
         fits = solver.fits(knobs["alpha"])

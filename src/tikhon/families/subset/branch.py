@@ -1,9 +1,9 @@
 """Branch and bound for the best subset of each size.
 
-A *unit* is a run of columns that enter together. A node of the tree has some units in, some out
+A *group* is a run of columns that enter together. A node of the tree has some groups in, some out
 and the rest free, and holds the products of the free columns and the target net of those that are
-in. Its free units are sorted by what each would explain alone, weakest first. Child i takes unit i
-in and leaves only the weaker ones free, so it can't do better than units 0 to i together; and one
+in. Its free groups are sorted by what each would explain alone, weakest first. Child i takes group
+i in and leaves only the weaker ones free, so it can't do better than groups 0 to i together. One
 Cholesky factorization gives that bound for every child. Nothing is inverted, so dependent columns
 and more columns than rows need no special care.
 """
@@ -21,14 +21,14 @@ DEPENDENT = 1e-11
 TIE = 1e-13
 """Errors that differ by less than this share of the target's variance count as equal."""
 
-# The tree is dealt into lanes where this many units are out. The number of lanes is fixed, and
+# The tree is dealt into lanes where this many groups are out. The number of lanes is fixed, and
 # they share nothing, so that the result does not depend on the cores or on timing.
 _LANES = 2
 _DEALT_AT = 4
 
 
 class Incumbents(NamedTuple):
-    """By size: the least error so far, and a row that marks the units which reach it."""
+    """By size: the least error so far, and a row that marks the groups which reach it."""
 
     errors: FloatArray
     members: BoolArray
@@ -37,12 +37,12 @@ class Incumbents(NamedTuple):
 class _Tree(NamedTuple):
     """The nodes on the way down from the root, a row of each array per level; then scratch space.
 
-    Level 0 holds the input. The root is its one child, which takes in a unit of no columns.
+    Level 0 holds the input. The root is its one child, which takes in a group of no columns.
     """
 
     matrices: FloatArray
-    units: IntArray
-    edges: IntArray
+    groups: IntArray
+    group_ptr: IntArray
     bounds: FloatArray
     free: IntArray
     child: IntArray
@@ -55,34 +55,34 @@ class _Tree(NamedTuple):
     rows: FloatArray
 
 
-def _planted(products: FloatArray, edges: IntArray, deepest: int) -> _Tree:
-    side, total, levels = len(products), len(edges) - 1, deepest + 2
-    units, starts = np.zeros((2, levels, total + 1), dtype=np.int64)
+def _planted(products: FloatArray, group_ptr: IntArray, deepest: int) -> _Tree:
+    side, total, levels = len(products), len(group_ptr) - 1, deepest + 2
+    groups, starts = np.zeros((2, levels, total + 1), dtype=np.int64)
     free, child, largest, codes = np.zeros((4, levels), dtype=np.int64)
     matrices, bounds = np.empty((levels, side, side)), np.full((levels, total + 1), -1.0)
-    matrices[0], units[0], starts[0] = products, np.arange(total + 1), edges
+    matrices[0], groups[0], starts[0] = products, np.arange(total + 1), group_ptr
     free[0], child[0], largest[0] = total, total + 1, deepest
     (order, take), (pivots, rows) = np.empty((2, side), dtype=np.int64), np.empty((2, side, side))
     scratch = np.empty(total), order, take, pivots, rows
-    return _Tree(matrices, units, starts, bounds, free, child, largest, codes, *scratch)
+    return _Tree(matrices, groups, starts, bounds, free, child, largest, codes, *scratch)
 
 
 def improve(
-    products: FloatArray, edges: IntArray, best: Incumbents, wanted: BoolArray, budget: float
+    products: FloatArray, group_ptr: IntArray, best: Incumbents, wanted: BoolArray, budget: float
 ) -> tuple[bool, float]:
     """Make the wanted sizes of ``best`` optimal, within a budget of arithmetic operations.
 
-    ``products`` are those of the standardized columns and then the target, and unit u has the
-    columns ``edges[u]:edges[u + 1]``. Returns whether the search finished, and what it spent.
+    ``products`` are those of the standardized columns and then the target, and group u has the
+    columns ``group_ptr[u]:group_ptr[u + 1]``. Returns whether it finished, and what it spent.
     """
-    lanes = _LANES if len(edges) > 20 else 1
+    lanes = _LANES if len(group_ptr) > 20 else 1
 
     def search(lane: int) -> tuple[float, Incumbents]:
         own = Incumbents(np.where(wanted, best.errors, -np.inf), best.members.copy())
-        tree = _planted(products, edges, int(np.flatnonzero(wanted).max()))
+        tree = _planted(products, group_ptr, int(np.flatnonzero(wanted).max()))
         return _search(tree, own, lane, lanes, budget / lanes), own
 
-    results = map_threads(search, range(lanes), 0 if len(edges) < 28 else budget)
+    results = map_threads(search, range(lanes), 0 if len(group_ptr) < 28 else budget)
     for _, own in results:
         better = wanted & (own.errors < best.errors - TIE)
         best.errors[better], best.members[better] = own.errors[better], own.members[better]
@@ -92,7 +92,7 @@ def improve(
 
 @lean
 def _search(tree: _Tree, best: Incumbents, lane: int, lanes: int, budget: float) -> float:
-    """Depth first. A child of ``level`` has that many units in, and ``count`` weaker ones free."""
+    """Depth first. A child of ``level`` has that many groups in, and ``count`` weaker ones free."""
     errors, total = best.errors, tree.free[0]
     level, work = 0, 0.0
     while level >= 0 and work <= budget:
@@ -101,12 +101,12 @@ def _search(tree: _Tree, best: Incumbents, lane: int, lanes: int, budget: float)
         largest = min(tree.largest[level], level + count)
         while largest > level and errors[largest] <= tree.bounds[level, count] + TIE:
             largest -= 1
-        # The children still to come have fewer units and higher bounds.
+        # The children still to come have fewer groups and higher bounds.
         if largest <= level or (level == 0 and count < total):
             level -= 1
             continue
         code = tree.codes[level + 1] = (
-            tree.codes[level] * 31 + tree.units[level, count]
+            tree.codes[level] * 31 + tree.groups[level, count]
         ) % 1_000_003
         out = total - level - count
         if out - (tree.free[level] - 1 - count) < _DEALT_AT <= out and code % lanes != lane:
@@ -119,8 +119,8 @@ def _search(tree: _Tree, best: Incumbents, lane: int, lanes: int, budget: float)
             strongest = u if tree.gains[u] >= tree.gains[strongest] else strongest
         if error - tree.gains[strongest] < errors[level + 1] - TIE:
             errors[level + 1] = error - tree.gains[strongest]
-            _mark(best.members[level + 1], tree.units, tree.child, level)
-            best.members[level + 1, tree.units[level, strongest]] = True
+            _mark(best.members[level + 1], tree.groups, tree.child, level)
+            best.members[level + 1, tree.groups[level, strongest]] = True
         if largest > level + 1:
             level += 1
             tree.free[level], tree.child[level], tree.largest[level] = count, count, largest
@@ -130,15 +130,18 @@ def _search(tree: _Tree, best: Incumbents, lane: int, lanes: int, budget: float)
 
 
 @lean
-def _enter(tree: _Tree, level: int, unit: int) -> tuple[float, int, float]:
-    """Take a unit in, and find the weaker ones' gains. Return the error, its columns, the work."""
-    matrix, edges, pivots = tree.matrices[level], tree.edges[level], tree.pivots
-    target, taken = edges[tree.free[level]], edges[unit + 1] - edges[unit] if level else 0
+def _enter(tree: _Tree, level: int, group: int) -> tuple[float, int, float]:
+    """Take a group in, and find the weaker ones' gains. Return the error, its columns, the work."""
+    matrix, group_ptr, pivots = tree.matrices[level], tree.group_ptr[level], tree.pivots
+    target, taken = (
+        group_ptr[tree.free[level]],
+        group_ptr[group + 1] - group_ptr[group] if level else 0,
+    )
     error, work = matrix[target, target], 50.0 + taken**2 * target
     for t in range(taken):
-        error -= _whiten(matrix, edges[unit] + t, pivots, t, 0, target)
-    for u in range(unit):
-        first, width = edges[u], edges[u + 1] - edges[u]
+        error -= _whiten(matrix, group_ptr[group] + t, pivots, t, 0, target)
+    for u in range(group):
+        first, width = group_ptr[u], group_ptr[u + 1] - group_ptr[u]
         work += width**2 * (10 + taken + width / 6)
         if width == 1:
             variance, shared = matrix[first, first], matrix[target, first]
@@ -158,26 +161,26 @@ def _enter(tree: _Tree, level: int, unit: int) -> tuple[float, int, float]:
 
 @lean
 def _arrange(tree: _Tree, level: int, taken: int) -> float:
-    """Fill a new level with its free units, weakest first, and their products. Return the work."""
-    count, above, width = tree.free[level], tree.edges[level - 1], 0
+    """Fill a new level with its free groups, weakest first, and their products. Return the work."""
+    count, above, width = tree.free[level], tree.group_ptr[level - 1], 0
     _sort(tree.gains, count, tree.order)
     for u in range(count):
         was = tree.order[u]
-        tree.units[level, u], tree.edges[level, u] = tree.units[level - 1, was], width
+        tree.groups[level, u], tree.group_ptr[level, u] = tree.groups[level - 1, was], width
         for column in range(above[was], above[was + 1]):
             tree.take[width] = column
             width += 1
-    tree.edges[level, count], tree.take[width] = width, above[tree.free[level - 1]]
+    tree.group_ptr[level, count], tree.take[width] = width, above[tree.free[level - 1]]
     _net(tree.matrices[level - 1], tree.pivots, taken, tree.take, width + 1, tree.matrices[level])
     return (2.0 + taken) * width**2
 
 
 @lean
 def _bound(tree: _Tree, best: Incumbents, level: int, error: float, budget: float) -> float:
-    """Bound each child by the error of all its units, which is a subset too. Return the work."""
-    matrix, edges, count = tree.matrices[level], tree.edges[level], tree.free[level]
-    largest, target, work = tree.largest[level], edges[count], 0.0
-    # With many units and only two to add, trying every pair costs less than the bounds.
+    """Bound each child by the error of all its groups, which is a subset too. Return the work."""
+    matrix, group_ptr, count = tree.matrices[level], tree.group_ptr[level], tree.free[level]
+    largest, target, work = tree.largest[level], group_ptr[count], 0.0
+    # With many groups and only two to add, trying every pair costs less than the bounds.
     hasty = largest == level + 1 and count > 64
     for u in range(count):
         size = level + u
@@ -185,15 +188,15 @@ def _bound(tree: _Tree, best: Incumbents, level: int, error: float, budget: floa
         if hasty or work > budget or (size > largest and error < best.errors[largest] - TIE):
             tree.bounds[level, u] = 0.0
             continue
-        for column in range(edges[u], edges[u + 1]):
+        for column in range(group_ptr[u], group_ptr[u + 1]):
             error -= _whiten(matrix, column, tree.rows, column, column, target)
             work += (column + 4) * (target - column + 4)
         tree.bounds[level, u] = error
         if error < best.errors[size] - TIE:
             best.errors[size] = error
-            _mark(best.members[size], tree.units, tree.child, level - 1)
+            _mark(best.members[size], tree.groups, tree.child, level - 1)
             for weaker in range(u + 1):
-                best.members[size, tree.units[level, weaker]] = True
+                best.members[size, tree.groups[level, weaker]] = True
     return work
 
 
@@ -243,9 +246,9 @@ def _sort(keys: FloatArray, count: int, order: IntArray) -> None:
 
 
 @lean
-def _mark(members: BoolArray, units: IntArray, child: IntArray, level: int) -> None:
-    """Mark just the units that were taken in, down to a level."""
+def _mark(members: BoolArray, groups: IntArray, child: IntArray, level: int) -> None:
+    """Mark just the groups that were taken in, down to a level."""
     for u in range(len(members)):
         members[u] = False
     for above in range(1, level + 1):
-        members[units[above, child[above]]] = True
+        members[groups[above, child[above]]] = True

@@ -38,7 +38,7 @@ from tikhon.risk.estimates import ENOUGH_RESIDUALS
 MAX_LEVELS = 1000
 # With more columns, only the products that the swap search asks for are computed.
 _HELD_COLUMNS = 1000
-# Up to this many units, every size is a candidate from the start.
+# Up to this many groups, every size is a candidate from the start.
 _ALL_SIZES = 50
 _KEPT_FOLDS = 32
 _FEWEST_RESIDUALS = 100
@@ -81,8 +81,8 @@ class SubsetPath(Path):
     def __init__(self, family: Subset, sample: Sample, design: Design) -> None:
         super().__init__(family, sample)
         self.design = design
-        self.edges = np.flatnonzero(np.diff(design.units, prepend=-1, append=-1))
-        self.held = self.edges[-1] <= _HELD_COLUMNS
+        self.group_ptr = np.flatnonzero(np.diff(design.groups, prepend=-1, append=-1))
+        self.held = self.group_ptr[-1] <= _HELD_COLUMNS
 
     @property
     def z(self) -> Matrix:
@@ -95,13 +95,13 @@ class SubsetPath(Path):
 
     @cached_property
     def kept(self) -> BoolArray:
-        """The units that are in every subset."""
+        """The groups that are in every subset."""
         layout = self.design.layout
         free = np.ones(layout.width)
         if self.family.keep is not None:
             free[layout.positions(self.family.keep, "keep")] = 0
         free[list(layout.flags)] = free[list(layout.flags.values())]
-        return self.design.factors(free)[self.edges[:-1]] == 0
+        return self.design.factors(free)[self.group_ptr[:-1]] == 0
 
     @cached_property
     def subsets(self) -> Subsets:
@@ -111,25 +111,25 @@ class SubsetPath(Path):
         return self.search(HeldProducts(self._folds.whole() if self._folds else moments(*rows)))
 
     def search(self, products: CrossProducts) -> Subsets:
-        return Subsets(products, self.edges, self.kept, self.family.effort)
+        return Subsets(products, self.group_ptr, self.kept, self.family.effort)
 
     def axes(self) -> list[Axis]:
-        least, units, rows = int(self.kept.sum()), len(self.kept), len(self.sample)
+        least, groups, rows = int(self.kept.sum()), len(self.kept), len(self.sample)
         if self.family.size is None:
-            most = max(min(units, rows - 2 if units < rows else rows // 2), least)
-            start = None if units - least <= _ALL_SIZES else range(21)
+            most = max(min(groups, rows - 2 if groups < rows else rows // 2), least)
+            start = None if groups - least <= _ALL_SIZES else range(21)
             return [Axis("size", np.arange(least, most + 1), start, margin=8)]
         sizes = Axis.given("size", self.family.size, counts=True)
-        if sizes.values[0] < least or sizes.values[-1] > units:
+        if sizes.values[0] < least or sizes.values[-1] > groups:
             raise InputError(
-                f"size must lie between {least} (the kept columns count) and {units} (all "
-                f"{units} feature(s); a category is one), unlike {self.family.size!r}."
+                f"size must lie between {least} (the kept columns count) and {groups} (all "
+                f"{groups} feature(s); a category is one), unlike {self.family.size!r}."
             )
         return [sizes]
 
     def fits(self, knobs: Knobs) -> list[SubsetFit]:
         # A fold's own basis can have other terms than the whole sample's.
-        return self.subsets.fits(np.clip(knobs["size"], self.subsets.least, len(self.kept)))
+        return self.subsets.fits(np.clip(knobs["size"], self.subsets.n_kept, len(self.kept)))
 
     def solve(
         self, subsets: Subsets, fits: list[SubsetFit], rows: IntArray | slice = slice(None)
@@ -141,7 +141,7 @@ class SubsetPath(Path):
         for k, fit in enumerate(fits):
             own = np.searchsorted(used, fit.columns)
             if fit.accurate or not len(own):
-                coef[own, k] = subsets.in_units(fit)
+                coef[own, k] = subsets.unstandardize(fit)
                 continue
             if root is None:
                 y, weights = self.sample.y[rows], self.sample.weights[rows]
@@ -154,7 +154,7 @@ class SubsetPath(Path):
     def model(self, knob: Knobs) -> SubsetModel:
         fits = self.fits(np.atleast_1d(knob))
         coef, intercept = self._weights(fits)
-        support = np.repeat(fits[0].members, np.diff(self.edges))
+        support = np.repeat(fits[0].members, np.diff(self.group_ptr))
         return SubsetModel(self.design, coef[:, 0], intercept[0], support=support)
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
@@ -178,7 +178,7 @@ class SubsetPath(Path):
 
     def describe(self, choice: Choice) -> Choice:
         knobs = choice.curve.knob
-        sizes, fits, names = np.array(knobs["size"]), self.fits(knobs), self._unit_names()
+        sizes, fits, names = np.array(knobs["size"]), self.fits(knobs), self._group_names()
         members = [tuple(names[u] for u in np.flatnonzero(fit.members)) for fit in fits]
         proven = np.isin(sizes, list(self.subsets.proven))
         table = {
@@ -199,13 +199,13 @@ class SubsetPath(Path):
             subsets=dict(zip(sizes.tolist(), members, strict=True)),
         )
 
-    def _unit_names(self) -> list[str]:
+    def _group_names(self) -> list[str]:
         names, layout = self.design.column_names, self.design.layout
-        units = [names[first] for first in self.edges[:-1].tolist()]
-        for unit, label in enumerate(self.design.units[self.edges[:-1]].tolist()):
+        groups = [names[first] for first in self.group_ptr[:-1].tolist()]
+        for group, label in enumerate(self.design.groups[self.group_ptr[:-1]].tolist()):
             if label in layout.categories:
-                units[unit] = layout.names[label]
-        return units
+                groups[group] = layout.names[label]
+        return groups
 
     def held_out(self, knob: Knobs) -> HeldOut:
         """Residuals of the chosen subset would flatter it, so a few folds search again."""
@@ -223,7 +223,7 @@ class SubsetPath(Path):
 
     def _weights(self, fits: list[SubsetFit]) -> tuple[FloatArray, FloatArray]:
         used, some, intercept = self.solve(self.subsets, fits)
-        coef = np.zeros((self.edges[-1], len(fits)))
+        coef = np.zeros((self.group_ptr[-1], len(fits)))
         coef[used] = some
         return coef, intercept
 

@@ -11,15 +11,15 @@ from tikhon.families.subset.swap import Swaps
 from tikhon.numerics.spectrum import GRAM_CONDITION
 from tikhon.plain import BoolArray, FloatArray, IntArray
 
-# Arithmetic operations for proofs: the most up to a number of units, and ever less beyond it,
+# Arithmetic operations for proofs: the most up to a number of groups, and ever less beyond it,
 # where few sizes can be proven at any price.
-_MOST_WORK, _FULL_UNITS, _LEAST_WORK = 4e9, 42, 4e7
+_MOST_WORK, _FULL_GROUPS, _LEAST_WORK = 4e9, 42, 4e7
 _ALL_AT_ONCE = 72
 _TREE_VALUES = 2**24
 
 
 class SubsetFit(NamedTuple):
-    """Least squares on some units, in standardized terms. ``error`` is a share of the variance.
+    """Least squares on some groups, in standardized terms. ``error`` is a share of the variance.
 
     ``accurate`` tells whether cross-products have left ten digits in both weights and error.
     """
@@ -33,34 +33,34 @@ class SubsetFit(NamedTuple):
 
 
 class Subsets:
-    """Needs only products. A size counts units, the ``kept`` ones included."""
+    """Needs only products. A size counts groups, the ``kept`` ones included."""
 
     def __init__(
-        self, products: CrossProducts, edges: IntArray, kept: BoolArray, effort: float
+        self, products: CrossProducts, group_ptr: IntArray, kept: BoolArray, effort: float
     ) -> None:
-        self.products, self.edges, self.kept = products, edges, kept
-        self.least, self._widths = int(kept.sum()), np.diff(edges)
-        share = min(_FULL_UNITS / max(len(kept) - self.least, 1), 1) ** 5
+        self.products, self.group_ptr, self.kept = products, group_ptr, kept
+        self.n_kept, self._widths = int(kept.sum()), np.diff(group_ptr)
+        share = min(_FULL_GROUPS / max(len(kept) - self.n_kept, 1), 1) ** 5
         self._budget = effort * max(_MOST_WORK * share, _LEAST_WORK)
-        self.proven = {self.least, len(kept)}
+        self.proven = {self.n_kept, len(kept)}
         self._fits: dict[int, SubsetFit] = {}
         self._swapped: dict[int, BoolArray] = {}
         self._hopeless = len(kept)
 
     def fits(self, sizes: IntArray) -> list[SubsetFit]:
         new = sorted(set(sizes.tolist()) - self._fits.keys())
-        for size in {self.least, len(self.kept)}.intersection(new):
-            self._fits[size] = self._fit(self.kept | (size > self.least))
+        for size in {self.n_kept, len(self.kept)}.intersection(new):
+            self._fits[size] = self._fit(self.kept | (size > self.n_kept))
         if new := [size for size in new if size not in self._fits]:
             self._search(new)
         return [self._fits[size] for size in sizes.tolist()]
 
-    def in_units(self, fit: SubsetFit) -> FloatArray:
+    def unstandardize(self, fit: SubsetFit) -> FloatArray:
         """A fit's weights for its columns as they were given."""
         return fit.coef * self.products.scale[fit.columns] * self.products.spread[-1]
 
     def _search(self, sizes: list[int]) -> None:
-        if len(self.kept) - self.least <= _ALL_AT_ONCE:
+        if len(self.kept) - self.n_kept <= _ALL_AT_ONCE:
             self._prove(sizes, self._budget / 2)
         sizes = [size for size in sizes if size not in self.proven]
         for size in sizes:
@@ -68,8 +68,8 @@ class Subsets:
                 self._swaps.grow()
                 self._swapped[int(self._swaps.members.sum())] = self._swaps.members.copy()
             self._offer(size, self._swapped[size])
-        # Adding the best unit has tried every subset of the first size.
-        self.proven.update({self.least + 1}.intersection(sizes))
+        # Adding the best group has tried every subset of the first size.
+        self.proven.update({self.n_kept + 1}.intersection(sizes))
         self._prove_in_turn([size for size in sizes if size < self._hopeless], self._budget * 0.45)
         self._hopeless = min([self._hopeless, *(set(sizes) - self.proven)])
         nearly_all = [size for size in sizes[::-1] if size > 0.75 * len(self.kept)]
@@ -84,21 +84,21 @@ class Subsets:
 
     def _prove(self, sizes: list[int], budget: float) -> float:
         """Branch and bound for these sizes together. Returns the work spent."""
-        free, added = ~self.kept, np.array(sizes) - self.least
+        free, added = ~self.kept, np.array(sizes) - self.n_kept
         values = (added.max() + 2) * len(self.products.mean) ** 2
         if budget <= 0 or values > _TREE_VALUES or not isinstance(self.products, HeldProducts):
             return 0
         count = int(free.sum())
         best = Incumbents(np.full(count + 1, np.inf), np.zeros((count + 1, count), dtype=bool))
         for size in self._fits.keys() & sizes:
-            best.errors[size - self.least] = self._fits[size].error
-        before, edges = best.errors.copy(), np.append(0, np.cumsum(self._widths[free]))
+            best.errors[size - self.n_kept] = self._fits[size].error
+        before, group_ptr = best.errors.copy(), np.append(0, np.cumsum(self._widths[free]))
         wanted = np.isin(np.arange(count + 1), added)
-        finished, spent = improve(self._net_of_kept, edges, best, wanted, budget)
+        finished, spent = improve(self._net_of_kept, group_ptr, best, wanted, budget)
         for more in np.flatnonzero(best.errors < before).tolist():
             members = self.kept.copy()
             members[free] = best.members[more]
-            self._offer(self.least + more, members)
+            self._offer(self.n_kept + more, members)
         if finished:
             self.proven.update(sizes)
         return spent
@@ -110,7 +110,7 @@ class Subsets:
 
     @cached_property
     def _swaps(self) -> Swaps:
-        return Swaps(self.products, self.edges, self.kept)
+        return Swaps(self.products, self.group_ptr, self.kept)
 
     @cached_property
     def _net_of_kept(self) -> FloatArray:

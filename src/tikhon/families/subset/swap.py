@@ -1,4 +1,4 @@
-"""Good subsets of any size: add the best unit, then exchange units while that lowers the error."""
+"""Good subsets of any size: add the best group, then exchange groups while the error falls."""
 
 import numpy as np
 
@@ -15,24 +15,24 @@ _MAX_SWAPS = 100
 class Swaps:
     """A subset, and the regression of every column and the target on it (a sweep tableau).
 
-    Unit u has the columns ``edges[u]:edges[u + 1]``. A step costs one pass over the tableau, in
-    which every exchange of one unit for another is scored exactly.
+    Group u has the columns ``group_ptr[u]:group_ptr[u + 1]``. A step costs one pass over the
+    tableau, in which every exchange of one group for another is scored exactly.
     """
 
-    def __init__(self, products: CrossProducts, edges: IntArray, kept: BoolArray) -> None:
-        self.products, self.edges, self.kept = products, edges, kept
+    def __init__(self, products: CrossProducts, group_ptr: IntArray, kept: BoolArray) -> None:
+        self.products, self.group_ptr, self.kept = products, group_ptr, kept
         self.members = np.zeros_like(kept)
-        side, widths = len(products.mean), np.diff(edges)
-        self._unit = np.repeat(np.arange(len(kept)), widths)
+        side, widths = len(products.mean), np.diff(group_ptr)
+        self._group = np.repeat(np.arange(len(kept)), widths)
         # The subset's independent columns, the tableau's row for each, and their inverse products.
         self._columns: list[int] = []
         self._slopes, self._inverse = np.empty((16, side)), np.empty((0, 0))
         # Net of the subset: each column's variance, its product with the target, and its products
-        # with the rest of its unit, for the units of several columns.
+        # with the rest of its group, for the groups of several columns.
         self._variances = (products.spread > 0).astype(np.float64)
         self._shared = products.row(side - 1).copy()
         self._wide = np.flatnonzero(widths > 1)
-        spans = [np.arange(edges[u], edges[u + 1]) for u in self._wide]
+        spans = [np.arange(group_ptr[u], group_ptr[u + 1]) for u in self._wide]
         self._blocks = np.concatenate([np.empty(0), *(products.among(s).ravel() for s in spans)])
         pairs = [np.stack(np.meshgrid(span, span)).reshape(2, -1) for span in spans]
         self._pairs = np.concatenate([np.empty((2, 0), dtype=np.intp), *pairs], axis=1)
@@ -54,15 +54,15 @@ class Swaps:
     def _best_entries(self, lost: FloatArray, starts: IntArray) -> tuple[FloatArray, IntArray]:
         errors, entering = np.empty(len(starts) - 1), np.empty(len(starts) - 1, dtype=np.intp)
         state = self._variances, self._shared, self._blocks
-        _score(lost, starts, *state, self.edges, self._wide, self.members, errors, entering)
+        _score(lost, starts, *state, self.group_ptr, self._wide, self.members, errors, entering)
         return errors, entering
 
     def _losses(self) -> tuple[IntArray, FloatArray, IntArray]:
-        """The units that may leave, and for each a run of orthonormal directions lost with it."""
-        units = self._unit[self._columns]
-        rows = np.argsort(units, kind="stable")
-        rows = rows[~self.kept[units[rows]]]
-        starts = np.flatnonzero(np.diff(units[rows], prepend=-1, append=-1))
+        """The groups that may leave, and for each a run of orthonormal directions lost with it."""
+        groups = self._group[self._columns]
+        rows = np.argsort(groups, kind="stable")
+        rows = rows[~self.kept[groups[rows]]]
+        starts = np.flatnonzero(np.diff(groups[rows], prepend=-1, append=-1))
         lost = self._slopes[rows]
         lost *= np.maximum(self._inverse.diagonal()[rows], 1)[:, None] ** -0.5
         for run in np.flatnonzero(np.diff(starts) > 1):
@@ -71,12 +71,12 @@ class Swaps:
             lost[span] = (axes / np.sqrt(np.maximum(values, _DEPENDENT))).T @ self._slopes[
                 rows[span]
             ]
-        return units[rows[starts[:-1]]], lost, starts if len(rows) else np.zeros(1, dtype=np.intp)
+        return groups[rows[starts[:-1]]], lost, starts if len(rows) else np.zeros(1, dtype=np.intp)
 
-    def _take(self, units: IntArray) -> None:
-        """Add units, and any column of the others that a departure has made independent."""
-        self.members[units] = True
-        waiting = self.members[self._unit] & (self._variances[:-1] > _DEPENDENT)
+    def _take(self, groups: IntArray) -> None:
+        """Add groups, and any column of the others that a departure has made independent."""
+        self.members[groups] = True
+        waiting = self.members[self._group] & (self._variances[:-1] > _DEPENDENT)
         waiting[self._columns] = False
         for column in np.flatnonzero(waiting).tolist():
             count, row = len(self._columns), self.products.row(column, self._promise)
@@ -94,9 +94,9 @@ class Swaps:
             self._columns.append(column)
             self._explain(net, 1 / net[column])
 
-    def _drop(self, unit: int) -> None:
-        self.members[unit] = False
-        for row in np.flatnonzero(self._unit[self._columns] == unit)[::-1]:
+    def _drop(self, group: int) -> None:
+        self.members[group] = False
+        for row in np.flatnonzero(self._group[self._columns] == group)[::-1]:
             slopes, own = self._slopes[row].copy(), self._inverse[row].copy()
             self._explain(slopes, -1 / own[row])
             _subtract_outer(self._slopes, own / own[row], slopes)
@@ -117,8 +117,8 @@ class Swaps:
 
     def _promise(self) -> FloatArray:
         scores = self._shared**2 / np.maximum(self._variances, _DEPENDENT)
-        # The rest of a unit that is coming in will be wanted for certain.
-        scores[:-1] += self.members[self._unit]
+        # The rest of a group that is coming in will be wanted for certain.
+        scores[:-1] += self.members[self._group]
         return scores
 
 
@@ -136,13 +136,13 @@ def _score(
     variances: FloatArray,
     shared: FloatArray,
     blocks: FloatArray,
-    edges: IntArray,
+    group_ptr: IntArray,
     wide: IntArray,
     members: BoolArray,
     errors: FloatArray,
     entering: IntArray,
 ) -> None:
-    """For each run of ``lost`` directions, the best unit to come in, and the error after that."""
+    """For each run of ``lost`` directions, the best group to come in, and the error after that."""
     side = len(shared)
     variance, cross, gains = np.empty(side), np.empty(side), np.empty(side)
     for run in range(len(starts) - 1):
@@ -157,15 +157,15 @@ def _score(
             gains[j] = cross[j] ** 2 / variance[j] if variance[j] > _DEPENDENT else 0.0
         offset = 0
         for u in wide:
-            first, last = edges[u], edges[u + 1]
+            first, last = group_ptr[u], group_ptr[u + 1]
             if not members[u]:
                 freed = lost[starts[run] : starts[run + 1]]
                 gains[first] = _block_gain(blocks[offset:], freed, cross, first, last - first)
             offset += (last - first) ** 2
         best, gain = 0, -1.0
         for u in range(len(members)):
-            if gains[np.uint64(edges[u])] > gain and not members[u]:
-                best, gain = u, gains[edges[u]] + 1e-14
+            if gains[np.uint64(group_ptr[u])] > gain and not members[u]:
+                best, gain = u, gains[group_ptr[u]] + 1e-14
         errors[run], entering[run] = cross[side - 1] - gain if gain >= 0 else np.inf, best
 
 
@@ -173,7 +173,7 @@ def _score(
 def _block_gain(
     block: FloatArray, freed: FloatArray, cross: FloatArray, first: int, width: int
 ) -> float:
-    """What a unit of several columns would explain, by a Cholesky factor of its net products."""
+    """What a group of several columns would explain, by a Cholesky factor of its net products."""
     factor, scores, gain = np.empty((width, width)), np.empty(width), 0.0
     for a in range(width):
         score = cross[first + a]

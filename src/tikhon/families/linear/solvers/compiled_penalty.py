@@ -64,8 +64,8 @@ def call(_: Any, function: Any, record: Any, numbers: Any) -> Any:
         values = numba.core.cgutils.unpack_tuple(builder, arguments[2])
         pointer = context.get_value_type(numba.types.voidptr)
         kind = ir.FunctionType(ir.DoubleType(), [pointer, *(value.type for value in values)])
-        target = builder.inttoptr(arguments[0], ir.PointerType(kind))
-        return builder.call(target, [builder.inttoptr(arguments[1], pointer), *values])
+        datafit = builder.inttoptr(arguments[0], ir.PointerType(kind))
+        return builder.call(datafit, [builder.inttoptr(arguments[1], pointer), *values])
 
     doubles = numba.types.UniTuple(numba.float64, len(numbers))
     return numba.float64(function, record, doubles), generate

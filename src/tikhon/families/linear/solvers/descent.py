@@ -55,8 +55,10 @@ class Units(NamedTuple):
 
 
 @lru_cache(maxsize=1)  # Every fold asks for the same.
-def units_of(charges: GroupPenalty) -> Units:
-    return Units(charges.bounds, charges.factors[charges.bounds[:-1]], addresses(charges.penalty))
+def units_of(penalty: GroupPenalty) -> Units:
+    return Units(
+        penalty.group_ptr, penalty.factors[penalty.group_ptr[:-1]], addresses(penalty.base)
+    )
 
 
 @inner

@@ -22,7 +22,7 @@ from tikhon.families.linear.solvers.precision import (
     collinear,
 )
 from tikhon.families.linear.solvers.ridge_steps import ByConjugateGradients
-from tikhon.families.linear.solvers.warm_starts import Fits, rungs
+from tikhon.families.linear.solvers.warm_starts import Fits, alpha_grid
 from tikhon.numerics.scaling import reciprocal
 from tikhon.plain import BoolArray, FloatArray, IntArray, is_sparse
 
@@ -55,34 +55,38 @@ class GlmPaths:
 
     def __init__(self, problem: GlmProblem, shares: FloatArray, scales: FloatArray) -> None:
         self.problem, self.shares, self.scales = problem, shares, scales
-        self.charges, self.target = problem.charges, problem.target
+        self.penalty, self.datafit = problem.penalty, problem.datafit
         self.everything = np.arange(scales.shape[1])
-        self.screens = bool(self.charges.kink) and not problem.small and len(self.everything) > 32
+        self.screens = (
+            bool(self.penalty.l1_strength) and not problem.small and len(self.everything) > 32
+        )
         self.known: dict[float, Solution] = {}
         self.anchors = [np.inf]
         self._stepper: tuple[IntArray, Stepper] | None = None
 
     @cached_property
-    def tops(self) -> FloatArray:
+    def alpha_maxes(self) -> FloatArray:
         """For each set, the alpha at which the penalized weights all but vanish."""
-        target, free = self.target, np.flatnonzero(self.charges.factors == 0)
-        start = np.zeros((len(self.shares), target.links, len(free)))
+        datafit, free = self.datafit, np.flatnonzero(self.penalty.factors == 0)
+        start = np.zeros((len(self.shares), datafit.links, len(free)))
         for weights, shares in zip(start, self.shares, strict=True):
-            weights[:, 0] = target.loss.constant(target.y, shares, target.offset)
+            weights[:, 0] = datafit.loss.constant(datafit.y, shares, datafit.offset)
         design = self.problem.design(np.float64)
         link = design.take(free).link(start.reshape(len(start), -1))
-        self.null_loss = float(target.mean_loss(link, self.shares).max())
+        self.null_loss = float(datafit.mean_loss(link, self.shares).max())
         if len(free) > 1:
             start = self._solve(free, [0.0], start[None], None, FINAL)[0]
             link = design.take(free).link(start.reshape(len(start), -1))
-        local = target.expand(link, self.shares)
-        pulls = self._pulls(design.gradient(local.slope))
+        local = datafit.derivatives(link, self.shares)
+        pulls = self._pulls(design.gradient(local.gradient))
         self.known[np.inf] = Solution(free, start, self._entry(pulls))
         bends = local.curvature.sum(axis=2) - np.square(local.coupling).sum(axis=2)
-        self.bends = bends.max(axis=1)
+        self.null_hessians = bends.max(axis=1)
         leaders = np.argsort(-pulls[0])[:8]
-        self.collinear = bool(self.charges.kink) and collinear(self.problem.correlations(leaders))
-        return np.array(list(map(self.charges.flattening, pulls, self.scales, self.bends)))
+        self.collinear = bool(self.penalty.l1_strength) and collinear(
+            self.problem.correlations(leaders)
+        )
+        return np.array(list(map(self.penalty.flattening, pulls, self.scales, self.null_hessians)))
 
     def fits(self, alphas: FloatArray, which: int) -> Fits:
         runs = []
@@ -92,7 +96,9 @@ class GlmPaths:
             used = weights.any(axis=(0, 1))
             runs.append(Solution(run[0].columns[used], weights[:, :, used]))
         columns = np.unique(np.concatenate([[0], *(run.columns for run in runs)]))
-        return self.problem.in_units(columns, np.concatenate([run.on(columns) for run in runs]))
+        return self.problem.unstandardize(
+            columns, np.concatenate([run.on(columns) for run in runs])
+        )
 
     def final(self, alpha: float, which: int) -> Fits:
         """One set's fit, to full precision."""
@@ -106,34 +112,36 @@ class GlmPaths:
             allowed = alone._in_use(start) | near[which]
         precision = FINAL if self.collinear or self.problem.small else FINAL._replace(inner=1e-14)
         solution = alone._checked(alpha, start, allowed, precision)
-        return self.problem.in_units(solution.columns, solution.weights)
+        return self.problem.unstandardize(solution.columns, solution.weights)
 
     def _at(self, alphas: FloatArray) -> list[Solution]:
-        top = self.tops.max()
+        alpha_max = self.alpha_maxes.max()
         if fresh := sorted(set(alphas.tolist()) - self.known.keys(), reverse=True):
-            if self.charges.penalty.convex:
-                self._add_anchors(fresh, top)
+            if self.penalty.convex:
+                self._add_anchors(fresh, alpha_max)
                 self._fill([alpha for alpha in fresh if alpha not in self.known])
             else:
-                self._climb_down(fresh, top)
+                self._climb_down(fresh, alpha_max)
         return [self.known[alpha] for alpha in alphas.tolist()]
 
-    def _climb_down(self, fresh: list[float], top: float) -> None:
-        ladder = rungs(top, fresh[-1]).tolist()
+    def _climb_down(self, fresh: list[float], alpha_max: float) -> None:
+        ladder = alpha_grid(alpha_max, fresh[-1]).tolist()
         for alpha in sorted({*fresh, *ladder} - self.known.keys(), reverse=True):
             start = self.known[min((rung for rung in ladder if rung > alpha), default=np.inf)]
             self.known[alpha] = self._checked(alpha, start, None, self._precision(alpha))
 
-    def _add_anchors(self, fresh: list[float], top: float) -> None:
+    def _add_anchors(self, fresh: list[float], alpha_max: float) -> None:
         stride, leap = (0.7, 0.6) if self.screens else (0.45, 0.09)
-        if self.charges.kink:
-            self.known |= {alpha: self.known[np.inf] for alpha in fresh if alpha >= top}
-            fresh = [alpha for alpha in fresh if alpha < top]
+        if self.penalty.l1_strength:
+            self.known |= {alpha: self.known[np.inf] for alpha in fresh if alpha >= alpha_max}
+            fresh = [alpha for alpha in fresh if alpha < alpha_max]
         while fresh and fresh[-1] < self.anchors[-1]:
-            last = min(self.anchors[-1], top) if self.charges.kink else self.anchors[-1]
+            last = (
+                min(self.anchors[-1], alpha_max) if self.penalty.l1_strength else self.anchors[-1]
+            )
             lower = [alpha for alpha in fresh if alpha < last]
             alpha = min((alpha for alpha in lower if alpha >= stride * last), default=lower[0])
-            usual = top if self.charges.kink else top / 1e3
+            usual = alpha_max if self.penalty.l1_strength else alpha_max / 1e3
             if last > 1e-6 * usual:
                 alpha = max(alpha, leap * min(last, usual))
             start, allowed = self._extrapolated(alpha), None
@@ -151,7 +159,7 @@ class GlmPaths:
         beyond = (self.anchors[-1] - alpha) / (self.anchors[-2] - self.anchors[-1])
         weights = near + min(beyond, 1) * (near - far)
         # Collinear weights cancel each other, so stopping one at zero would throw the fit far off.
-        stops = self.charges.kink and not self.collinear
+        stops = self.penalty.l1_strength and not self.collinear
         return Solution(columns, weights * (weights * near > 0) if stops else weights)
 
     def _fill(self, fresh: list[float]) -> None:
@@ -159,14 +167,14 @@ class GlmPaths:
         strides: dict[tuple[float, Any], list[float]] = {}
         for alpha in fresh:
             strides.setdefault(self._anchors_around(alpha), []).append(alpha)
-        together = max(_BATCH_VALUES // (self.shares.size * self.target.links), 1)
+        together = max(_BATCH_VALUES // (self.shares.size * self.datafit.links), 1)
         for (above, below), alphas in strides.items():
             allowed = self._near(above) | self._near(below) if self.screens else None
             columns, allowed = self._working_set(allowed)
             ends = self.known[above].on(columns), self.known[below].on(columns)
-            high = above if above < np.inf else max(self.tops.max(), alphas[0])
+            high = above if above < np.inf else max(self.alpha_maxes.max(), alphas[0])
             # A lasso's path is nearly straight in alpha, and a smooth one in its logarithm.
-            warp: Any = np.log if below and not self.charges.kink else np.asarray
+            warp: Any = np.log if below and not self.penalty.l1_strength else np.asarray
             for first in range(0, len(alphas), together):
                 some = alphas[first : first + together]
                 along = (warp(high) - warp(some)) / (warp(high) - warp(below))
@@ -186,8 +194,10 @@ class GlmPaths:
                 return start
             assert self._stepper
             link = self._stepper[1].design.link(weights.reshape(len(weights), -1))
-            slope = self.target.expand(link, self.shares.astype(link.dtype)).slope
-            entry = self._entry(self._pulls(self.problem.design(precision.dtype).gradient(slope)))
+            gradient = self.datafit.derivatives(link, self.shares.astype(link.dtype)).gradient
+            entry = self._entry(
+                self._pulls(self.problem.design(precision.dtype).gradient(gradient))
+            )
             if not ((entry > alpha) & ~allowed).any():
                 return start._replace(entry=entry)
             # Each round allows at least one more column, so the loop ends.
@@ -213,7 +223,7 @@ class GlmPaths:
     ) -> FloatArray:
         """``starts`` and the result are shaped (alphas, sets, links, columns)."""
         scales = self.scales[:, columns] * (True if allowed is None else allowed[:, columns])
-        scales = np.ascontiguousarray(np.tile(scales, (len(alphas), self.target.links)))
+        scales = np.ascontiguousarray(np.tile(scales, (len(alphas), self.datafit.links)))
         batch = Batch(
             np.repeat(alphas, len(self.shares)),
             np.tile(self.shares.astype(precision.dtype), (len(alphas), 1)),
@@ -221,8 +231,8 @@ class GlmPaths:
             starts.reshape(scales.shape) * (scales > 0),
             np.ones(len(scales)),
         )
-        floor = self.null_loss * (1e-5 if self.target.loss.quadratic else 3e-2)
-        if self.target.loss.classes and self.null_loss < 1e-6:
+        floor = self.null_loss * (1e-5 if self.datafit.loss.quadratic else 3e-2)
+        if self.datafit.loss.classes and self.null_loss < 1e-6:
             # With one class present the loss falls for ever, by amounts that are of no account.
             floor = 1e3
         stepper = self._stepper_for(columns, precision.dtype)
@@ -235,17 +245,17 @@ class GlmPaths:
         design = self.problem.design(dtype)
         design = design if len(columns) == design.width else design.take(columns)
         kind: type[Stepper] = ByConjugateGradients
-        if not self.charges.is_ridge:
+        if not self.penalty.is_ridge:
             from tikhon.families.linear.solvers.proximal_steps import OnColumns, OnSharedHessian
 
             kind = OnSharedHessian if self._shares_hessian(columns) else OnColumns
-        stepper = kind(design, self.target, self.charges.take(columns, self.target.links))
+        stepper = kind(design, self.datafit, self.penalty.take(columns, self.datafit.links))
         self._stepper = columns, stepper
         return stepper
 
     def _shares_hessian(self, columns: IntArray) -> bool:
-        problem, count = self.problem, len(columns) * self.target.links
-        plenty = len(self.target.y) >= _ROWS_PER_SHARED_WEIGHT * count + 1000
+        problem, count = self.problem, len(columns) * self.datafit.links
+        plenty = len(self.datafit.y) >= _ROWS_PER_SHARED_WEIGHT * count + 1000
         return plenty and count <= 1000 and not (problem.small or is_sparse(problem.z))
 
     def _precision(self, alpha: float) -> Precision:
@@ -253,11 +263,14 @@ class GlmPaths:
             return TIGHT._replace(inner=FINAL.inner)
         if self.problem.small:
             return TIGHT
-        loss, top = self.target.loss, self.tops.max() / (1 if self.charges.kink else 1e4)
+        loss, alpha_max = (
+            self.datafit.loss,
+            self.alpha_maxes.max() / (1 if self.penalty.l1_strength else 1e4),
+        )
         # The deviance of large counts is a small difference of large terms, and a nonconvex
         # penalty can let log odds grow until their curvature is lost in rounding.
-        bounded = loss.quadratic or (loss.classes and self.charges.penalty.convex)
-        single = bounded and QUICK.suits(alpha, top, self.null_loss)
+        bounded = loss.quadratic or (loss.classes and self.penalty.convex)
+        single = bounded and QUICK.suits(alpha, alpha_max, self.null_loss)
         return QUICK if single else DOUBLE
 
     def _anchors_around(self, alpha: float) -> tuple[float, float | None]:
@@ -267,18 +280,18 @@ class GlmPaths:
     def _near(self, anchor: float, alpha: float | None = None) -> BoolArray:
         """The columns that are in use at an anchor, or would from there enter by a lower alpha."""
         solution = self.known[anchor]
-        alpha = _NEAR * min(anchor, self.tops.max()) if alpha is None else alpha
+        alpha = _NEAR * min(anchor, self.alpha_maxes.max()) if alpha is None else alpha
         return (solution.entry > alpha) | self._in_use(solution)
 
     def _in_use(self, solution: Solution) -> BoolArray:
         used = np.zeros(self.scales.shape, bool)
         used[:, solution.columns] = solution.weights.any(axis=1)
-        return self.charges.pulls(used * 1.0, np.ones(1)) > 0
+        return self.penalty.pulls(used * 1.0, np.ones(1)) > 0
 
     def _pulls(self, gradient: FloatArray) -> FloatArray:
-        by_link = gradient.reshape(len(gradient), self.target.links, -1)
-        return self.charges.pulls(by_link, self.scales[:, None]).max(axis=1)
+        by_link = gradient.reshape(len(gradient), self.datafit.links, -1)
+        return self.penalty.pulls(by_link, self.scales[:, None]).max(axis=1)
 
     def _entry(self, pulls: FloatArray) -> FloatArray:
-        price = self.charges.factors * self.charges.kink
+        price = self.penalty.factors * self.penalty.l1_strength
         return np.where(price > 0, pulls * reciprocal(price), np.inf)

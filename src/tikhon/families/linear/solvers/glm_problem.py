@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.families.linear.solvers.newton import Target
+from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.standardized import Standardized, standardize
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
@@ -19,7 +19,7 @@ _SMALL = 50_000
 
 @dataclass(frozen=True, eq=False)
 class GlmProblem:
-    """What all sets of rows share. The ``charges`` count the intercept as column 0.
+    """What all sets of rows share. The ``penalty`` count the intercept as column 0.
 
     Fits are made on ``(z - shift) / spread`` and ``y - origin``.
     """
@@ -28,15 +28,15 @@ class GlmProblem:
     shift: FloatArray
     spread: FloatArray
     shares: FloatArray
-    target: Target
+    datafit: Datafit
     origin: float
-    charges: GroupPenalty
+    penalty: GroupPenalty
     _designs: dict[Any, Standardized] = field(default_factory=dict)
     _lock: Any = field(default_factory=threading.Lock)
 
     @property
     def small(self) -> bool:
-        return bool(self.z.size * self.target.links <= _SMALL)
+        return bool(self.z.size * self.datafit.links <= _SMALL)
 
     def design(self, dtype: Any) -> Standardized:
         with self._lock:
@@ -44,13 +44,13 @@ class GlmProblem:
                 self._designs[dtype] = standardize(self.z, self.shift, self.spread, dtype)
             return self._designs[dtype]
 
-    def in_units(self, columns: IntArray, weights: FloatArray) -> Fits:
+    def unstandardize(self, columns: IntArray, weights: FloatArray) -> Fits:
         """From weights shaped (alphas, links, columns)."""
         used = columns[1:] - 1
-        symmetric = self.target.loss.link.relative
+        symmetric = self.datafit.loss.link.relative
         if symmetric:
             # Adding one amount to all classes changes nothing but the penalty.
-            free = self.charges.factors[columns] == 0
+            free = self.penalty.factors[columns] == 0
             weights = weights - free * weights.mean(axis=1, keepdims=True)
         coef = weights[:, :, 1:] * reciprocal(self.spread[used])
         intercept = weights[:, :, 0] - coef @ self.shift[used] + self.origin
@@ -59,7 +59,7 @@ class GlmProblem:
         return Fits(used, np.ascontiguousarray(coef.transpose(2, 0, 1)), intercept)
 
     def weights_of(self, fits: Fits) -> FloatArray:
-        """The inverse of ``in_units``, for all columns."""
+        """The inverse of ``unstandardize``, for all columns."""
         coef = fits.dense(len(self.shift)).transpose(1, 2, 0)
         intercept = fits.intercept + coef @ self.shift - self.origin
         return np.concatenate([intercept[:, :, None], coef * self.spread], axis=2)

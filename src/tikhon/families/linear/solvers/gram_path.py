@@ -16,7 +16,7 @@ from tikhon.families.linear.solvers.precision import (
     collinear,
     unconverged,
 )
-from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty, rungs
+from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty, alpha_grid
 from tikhon.numerics.jit import jit
 from tikhon.numerics.moments import Moments
 from tikhon.numerics.scaling import reciprocal
@@ -37,45 +37,45 @@ class GramPath:
     """
 
     def __init__(
-        self, read: Callable[[], Moments], charges: GroupPenalty, scale: FloatArray | None
+        self, read: Callable[[], Moments], penalty: GroupPenalty, scale: FloatArray | None
     ) -> None:
-        sums, width = read(), len(charges.factors)
-        self.read, self.charges, self.units = read, charges, descent.units_of(charges)
+        sums, width = read(), len(penalty.factors)
+        self.read, self.penalty, self.units = read, penalty, descent.units_of(penalty)
         self.mean, spread = sums.mean, sums.spread
-        self.reach = reciprocal(spread[:width])
-        self.scales = (spread[:width] if scale is None else scale) * self.reach
-        self.target = sums.cross[width, :width] * self.reach / sums.weight
+        self.inverse_spread = reciprocal(spread[:width])
+        self.scales = (spread[:width] if scale is None else scale) * self.inverse_spread
+        self.target = sums.cross[width, :width] * self.inverse_spread / sums.weight
         self.variance = float(spread[width] ** 2)
         self.grams: dict[Any, FloatArray] = {}
         self.alphas = np.array([np.inf])
         self.weights: FloatArray = np.zeros((1, width))
         self.tight = width <= _FEW_COLUMNS or collinear(self.gram(np.float32, sums)[:: width // 64])
-        if self.tight or not charges.factors.all():
+        if self.tight or not penalty.factors.all():
             self.gram(np.float64, sums)
-        if not charges.factors.all():
-            free = self.scales * (charges.factors == 0)
+        if not penalty.factors.all():
+            free = self.scales * (penalty.factors == 0)
             self.weights = self._follow(np.zeros(1), self.weights, _FROM_FIRST, FINAL, free)[1:]
 
     def gram(self, dtype: Any = np.float64, sums: Moments | None = None) -> FloatArray:
         """The columns' correlations."""
         if dtype not in self.grams:
             sums = sums or self.read()
-            gram = self.grams[dtype] = np.empty((len(self.reach),) * 2, dtype)
-            _scale_both_ways(sums.cross, self.reach / np.sqrt(sums.weight), gram)
+            gram = self.grams[dtype] = np.empty((len(self.inverse_spread),) * 2, dtype)
+            _scale_both_ways(sums.cross, self.inverse_spread / np.sqrt(sums.weight), gram)
         return self.grams[dtype]
 
     @cached_property
-    def top(self) -> float:
+    def alpha_max(self) -> float:
         explained = self.gram() @ self.weights[0] if self.weights[0].any() else 0
-        pulls = self.charges.pulls(explained - self.target, self.scales)
-        return self.charges.flattening(pulls, self.scales, 1)
+        pulls = self.penalty.pulls(explained - self.target, self.scales)
+        return self.penalty.flattening(pulls, self.scales, 1)
 
     def fits(self, alphas: FloatArray) -> Fits:
-        return self._in_units(self._at(alphas))
+        return self._unstandardize(self._at(alphas))
 
     def final(self, alpha: float) -> Fits:
         alphas = np.array([alpha])
-        return self._in_units(self._follow(alphas, self._at(alphas), _FROM_FIRST, FINAL)[1:])
+        return self._unstandardize(self._follow(alphas, self._at(alphas), _FROM_FIRST, FINAL)[1:])
 
     def _at(self, alphas: FloatArray) -> FloatArray:
         rows = self._rows(alphas)
@@ -89,14 +89,16 @@ class GramPath:
         return (-self.alphas).searchsorted(-alphas, side="right") - 1
 
     def _extend(self, fresh: FloatArray) -> None:
-        if not self.charges.penalty.convex:
-            fresh = np.setdiff1d(np.append(fresh, rungs(self.top, fresh[-1])), self.alphas)[::-1]
+        if not self.penalty.convex:
+            fresh = np.setdiff1d(
+                np.append(fresh, alpha_grid(self.alpha_max, fresh[-1])), self.alphas
+            )[::-1]
         if self.tight:
             return self._add(fresh, TIGHT)
-        if self.charges.penalty.convex and len(self.alphas) == 1:
+        if self.penalty.convex and len(self.alphas) == 1:
             # Coming down in steps keeps few weights moving, which beats one leap.
-            fresh = np.append(rungs(self.top, fresh[0] * 2)[4:48:4], fresh)
-        single = QUICK.suits(fresh, self.top, self.variance)
+            fresh = np.append(alpha_grid(self.alpha_max, fresh[0] * 2)[4:48:4], fresh)
+        single = QUICK.suits(fresh, self.alpha_max, self.variance)
         self._add(fresh[single], _TALL)
         return self._add(fresh[~single], DOUBLE)
 
@@ -108,13 +110,13 @@ class GramPath:
         places = np.flatnonzero(order >= len(self.alphas))
         near, far = order[places - 1], order[np.maximum(places - 2, 0)]
         beyond = np.zeros(len(fresh))
-        if self.charges.penalty.convex:
+        if self.penalty.convex:
             # A lasso's path is made of straight pieces.
             line = far > 0
             gaps = alphas[near[line]] - fresh[line], alphas[far[line]] - alphas[near[line]]
             beyond[line] = np.minimum(gaps[0] / gaps[1], 1.5)
         else:
-            steps = order[np.isin(alphas[order], [np.inf, *rungs(self.top, 0)])]
+            steps = order[np.isin(alphas[order], [np.inf, *alpha_grid(self.alpha_max, 0)])]
             near = steps[np.searchsorted(-alphas[steps], -fresh) - 1]
         weights = self._follow(fresh, self.weights, (near, far, beyond), precision)
         self.alphas, self.weights = alphas[order], weights[order]
@@ -127,7 +129,7 @@ class GramPath:
         precision: Precision,
         scales: FloatArray | None = None,
     ) -> FloatArray:
-        weights = np.concatenate([known, np.empty((len(alphas), len(self.reach)))])
+        weights = np.concatenate([known, np.empty((len(alphas), len(self.inverse_spread)))])
         columns = descent.Columns(descent.GRAM, self.gram(precision.dtype))
         scales = self.scales if scales is None else scales
         problem = columns, self.units, self.target, self.variance, scales
@@ -135,10 +137,10 @@ class GramPath:
             unconverged()
         return weights
 
-    def _in_units(self, weights: FloatArray) -> Fits:
-        coef = weights * self.reach
+    def _unstandardize(self, weights: FloatArray) -> Fits:
+        coef = weights * self.inverse_spread
         intercept = self.mean[-1] - np.einsum("kj,j->k", coef, self.mean[:-1])
-        return Fits(np.arange(len(self.reach)), coef.T[:, :, None], intercept[:, None])
+        return Fits(np.arange(len(self.inverse_spread)), coef.T[:, :, None], intercept[:, None])
 
 
 @jit

@@ -23,15 +23,15 @@ _MAX_STEPS = 2000
 _MAX_FACTORIZED = 1500
 
 
-class Machine(NamedTuple):
+class PrimalDual(NamedTuple):
     """The weights, and each row's multiplier: 0 beyond the margin and 1 inside it."""
 
-    weights: FloatArray
+    beta: FloatArray
     multipliers: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
-class Margins:
+class SvmProblem:
     """Rows (a C-ordered array or CSR), their shares, and which columns are penalized."""
 
     x: Matrix
@@ -50,7 +50,9 @@ class Margins:
         """Lets an unpenalized weight move about as readily as the readiest of the others."""
         return float((self.shares @ (self.x * self.x))[self.held].max(initial=1e-6))
 
-    def solve(self, signs: FloatArray, alpha: float, start: Machine, tolerance: float) -> Machine:
+    def solve(
+        self, signs: FloatArray, alpha: float, start: PrimalDual, tolerance: float
+    ) -> PrimalDual:
         """Go on from ``start`` until the duality gap is this share of the objective."""
         stiffness = 2.0 if tolerance > 1e-8 else 50.0
         if min(self.x.shape) > _CHEAP_NEWTON:
@@ -61,14 +63,14 @@ class Margins:
         return _by_lagrangian(self, signs, alpha, start, stiffness, tolerance)
 
     def _by_dual(
-        self, signs: FloatArray, alpha: float, start: Machine, tolerance: float
-    ) -> tuple[Machine, float]:
+        self, signs: FloatArray, alpha: float, start: PrimalDual, tolerance: float
+    ) -> tuple[PrimalDual, float]:
         x, held, free, pulls = self.x, self.held, np.flatnonzero(~self.held), self.shares * signs
         reach = np.where(held, 1, self.free_reach) / alpha
         b = (pulls * start.multipliers) @ x * reach
         # Multipliers found at a larger alpha would overshoot at this one.
-        scale = np.clip((b * held) @ start.weights / ((b * held) @ b + 1e-300), 0, 1)
-        b, multipliers, centres = scale * b, scale * start.multipliers, start.weights[free]
+        scale = np.clip((b * held) @ start.beta / ((b * held) @ b + 1e-300), 0, 1)
+        b, multipliers, centres = scale * b, scale * start.multipliers, start.beta[free]
         b[free] += centres
         rows, gaps = np.arange(len(signs)), [np.inf] * (_PATIENCE + 1)
         while tolerance < min(gaps) <= min(gaps[:-_PATIENCE]) / 2:
@@ -80,17 +82,17 @@ class Margins:
             gaps.append(gap / (loss + alpha * (b * held) @ b / 2 + 1e-14))
             # A row at a bound and well clear of the margin is left alone for a round.
             rows = np.flatnonzero((multipliers != (shortfall > 0)) | (np.abs(shortfall) < 0.2))
-        return Machine(b, multipliers), gaps[-1]
+        return PrimalDual(b, multipliers), gaps[-1]
 
 
 def _by_lagrangian(
-    problem: Margins,
+    problem: SvmProblem,
     signs: FloatArray,
     alpha: float,
-    start: Machine,
+    start: PrimalDual,
     stiffness: float,
     tolerance: float,
-) -> Machine:
+) -> PrimalDual:
     x, shares, held, (b, multipliers) = problem.x, problem.shares, problem.held, start
     ridge, shortfall = alpha * held, 1 - signs * (x @ b)
     for _ in range(_MAX_STEPS):
@@ -114,12 +116,12 @@ def _by_lagrangian(
             tolerance * (loss + ridge @ b**2 / 2) + 1e-14,
         )
         if max(gap, fall) <= enough:
-            return Machine(b, pull)
+            return PrimalDual(b, pull)
         # A full step stays on one quadratic piece, and so lands on its minimum.
         if gap > enough and (fall <= gap or abs(length - 1) < 1e-4):
             multipliers, stiffness = pull, min(4 * stiffness, 1e6)
     unconverged()
-    return Machine(b, multipliers)
+    return PrimalDual(b, multipliers)
 
 
 def _newton(rows: Matrix, bends: FloatArray, ridge: FloatArray, gradient: FloatArray) -> FloatArray:
@@ -144,8 +146,8 @@ def _newton(rows: Matrix, bends: FloatArray, ridge: FloatArray, gradient: FloatA
     return plain - np.linalg.solve(inner, rows @ plain) @ rows / ridge
 
 
-def _products(matrix: Matrix, weights: FloatArray) -> FloatArray:
-    scaled = matrix * np.sqrt(weights)
+def _products(matrix: Matrix, beta: FloatArray) -> FloatArray:
+    scaled = matrix * np.sqrt(beta)
     return (scaled @ scaled.T).toarray() if is_sparse(matrix) else scaled @ scaled.T
 
 

@@ -32,36 +32,36 @@ class Influence:
     ) -> None:
         self.problem, self.shares = problem, shares
         self.weights = weights = problem.weights_of(fit)[0].ravel()
-        links = problem.target.links
-        charges, scales = (
-            problem.charges.take(np.arange(len(scales)), links),
+        links = problem.datafit.links
+        penalty, scales = (
+            problem.penalty.take(np.arange(len(scales)), links),
             np.tile(scales, links),
         )
-        if charges.is_ridge:
-            self.which = np.flatnonzero(scales)
-            penalty = np.diag((charges.factors * scales**2)[self.which])
+        if penalty.is_ridge:
+            self.active = np.flatnonzero(scales)
+            penalty_hessian = np.diag((penalty.factors * scales**2)[self.active])
         else:
             from tikhon.families.linear.solvers import descent
 
             # An unpenalized weight counts even if it happens to be zero.
-            marks = np.where(charges.factors == 0, 1.0, weights)
-            most = int(np.count_nonzero(charges.pulls(marks, np.ones(1))))
+            marks = np.where(penalty.factors == 0, 1.0, weights)
+            most = int(np.count_nonzero(penalty.pulls(marks, np.ones(1))))
             require_memory(4 * most**2, f"The Hessian of {most:,} weights", "Use risk=10.")
-            self.which, lower = descent.penalty_hessian(
-                descent.units_of(charges), scales, marks, most
+            self.active, lower = descent.penalty_hessian(
+                descent.units_of(penalty), scales, marks, most
             )
-            penalty = lower + np.tril(lower, -1).T
-        self.hessian = known(self.which) if known else self._from_rows()
-        self.root = inverse_root(self.hessian + alpha * penalty, 1e-11)
+            penalty_hessian = lower + np.tril(lower, -1).T
+        self.hessian = known(self.active) if known else self._from_rows()
+        self.root = inverse_root(self.hessian + alpha * penalty_hessian, 1e-11)
 
     @cached_property
     def link(self) -> FloatArray:
         return self.problem.design(np.float64).link(self.weights[None])
 
     def _from_rows(self) -> FloatArray:
-        local = self.problem.target.expand(self.link, self.shares[None])
+        local = self.problem.datafit.derivatives(self.link, self.shares[None])
         design = self.problem.design(np.float64)
-        return design.hessian(self.which, local.curvature[0], local.coupling[0])
+        return design.hessian(self.active, local.curvature[0], local.coupling[0])
 
     def dof(self, squared: bool = False) -> float:
         if squared:
@@ -70,26 +70,26 @@ class Influence:
 
     def leave_one_out(self) -> tuple[FloatArray, float]:
         """Each row's links after one Newton step without it, and the degrees of freedom."""
-        design, links = self.problem.design(np.float64), self.problem.target.links
-        local = self.problem.target.expand(self.link, self.shares[None])
-        parts, reach = design.by_link(self.which, links), np.empty((design.rows, links, links))
-        for rows, block in design.blocks(self.which):
+        design, links = self.problem.design(np.float64), self.problem.datafit.links
+        local = self.problem.datafit.derivatives(self.link, self.shares[None])
+        parts, reach = design.by_link(self.active, links), np.empty((design.rows, links, links))
+        for rows, block in design.blocks(self.active):
             whitened = np.stack([self.root[:, part] @ block[part] for part in parts])
             reach[rows] = np.einsum("kji,lji->ikl", whitened, whitened)
         bend = local.curvature[0].T[:, :, None] * np.eye(links)
-        slope = local.slope[0].T[:, :, None]
+        gradient = local.gradient[0].T[:, :, None]
         if links == 1:
             hat = bend * reach
-            force = slope / np.maximum(1 - hat, 1e-12)
+            force = gradient / np.maximum(1 - hat, 1e-12)
         else:
             bend -= np.einsum("ki,li->ikl", local.coupling[0], local.coupling[0])
             # Adding one amount to all classes has no effect, and nothing to hold it back.
             reach -= reach.mean(axis=1, keepdims=True)
             reach -= reach.mean(axis=2, keepdims=True)
             hat = bend @ reach
-            force = np.linalg.solve((1 + 1e-12) * np.eye(links) - hat, slope)
+            force = np.linalg.solve((1 + 1e-12) * np.eye(links) - hat, gradient)
         leverage = np.einsum("ikk->i", hat)
-        if self.problem.charges.kink and 2 * leverage.sum() <= design.rows:
+        if self.problem.penalty.l1_strength and 2 * leverage.sum() <= design.rows:
             for row in np.flatnonzero(leverage > _LONE).tolist():
                 force[row] *= self._until_a_weight_leaves(row, force[row, :, 0])
         move = np.einsum("ikl,il->ik", reach, force[:, :, 0])
@@ -101,8 +101,8 @@ class Influence:
         A row that alone supports a column has no end to its step, but the column only drops out.
         """
         design = self.problem.design(np.float64)
-        links, columns = np.divmod(self.which, design.width)
+        links, columns = np.divmod(self.active, design.width)
         push = design.block(columns, slice(row, row + 1))[:, 0] * force[links]
-        step, weights = self.root @ push @ self.root, self.weights[self.which]
-        leaving = (self.problem.charges.factors[columns] > 0) & (step * weights < 0)
+        step, weights = self.root @ push @ self.root, self.weights[self.active]
+        leaving = (self.problem.penalty.factors[columns] > 0) & (step * weights < 0)
         return float((-weights[leaving] / step[leaving]).min(initial=1))

@@ -38,13 +38,13 @@ class Batch(NamedTuple):
 class Derivatives(NamedTuple):
     """A loss to second order in the links: a row's Hessian is diag(curvature) - outer(coupling)."""
 
-    slope: FloatArray
+    gradient: FloatArray
     curvature: FloatArray
     coupling: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class Datafit:
     """A loss on given rows. Links are shaped (fits, links, rows), and shares (fits, rows)."""
 
     loss: Loss
@@ -60,19 +60,19 @@ class Target:
         # Summing in pairs keeps the digits of single precision.
         return np.multiply(deviance, shares, out=deviance).sum(axis=1).astype(np.float64) / 2
 
-    def expand(self, link: FloatArray, shares: FloatArray) -> Derivatives:
+    def derivatives(self, link: FloatArray, shares: FloatArray) -> Derivatives:
         shares, tiny = shares[:, None], max(float(np.finfo(link.dtype).eps), 1e-13)
         if self.links > 1:
             joint = self.loss.joint_derivatives(self.y.astype(link.dtype), link.swapaxes(1, 2))
-            slope, chances = (np.ascontiguousarray(part.swapaxes(1, 2)) for part in joint)
+            gradient, chances = (np.ascontiguousarray(part.swapaxes(1, 2)) for part in joint)
             # The excess keeps the Hessian positive through rounding.
             curvature = chances * (1 + 4 * tiny) + tiny
-            return Derivatives(slope * shares, curvature * shares, chances * np.sqrt(shares))
-        slope, curvature = self.loss.derivatives(self.y.astype(link.dtype), self._shifted(link))
+            return Derivatives(gradient * shares, curvature * shares, chances * np.sqrt(shares))
+        gradient, curvature = self.loss.derivatives(self.y.astype(link.dtype), self._shifted(link))
         if self.loss.classes:
             curvature += tiny
         return Derivatives(
-            slope * shares, curvature * shares, np.empty((len(link), 1, 0), link.dtype)
+            gradient * shares, curvature * shares, np.empty((len(link), 1, 0), link.dtype)
         )
 
     def _shifted(self, link: FloatArray) -> FloatArray:
@@ -88,8 +88,8 @@ class Stepper(ABC):
     in_one_step = False
     """Whether a step solves the whole problem."""
 
-    def __init__(self, design: Standardized, target: Target, charges: GroupPenalty) -> None:
-        self.design, self.target, self.charges = design, target, charges
+    def __init__(self, design: Standardized, datafit: Datafit, penalty: GroupPenalty) -> None:
+        self.design, self.datafit, self.penalty = design, datafit, penalty
 
     @abstractmethod
     def penalties(self, batch: Batch) -> FloatArray: ...
@@ -102,32 +102,34 @@ class Stepper(ABC):
 
     def typical(self, batch: Batch, link: FloatArray) -> tuple[FloatArray, FloatArray]:
         """A curvature and a coupling that stand for the whole batch."""
-        local = self.target.expand(link.mean(axis=0)[None], batch.shares.mean(axis=0)[None])
+        local = self.datafit.derivatives(link.mean(axis=0)[None], batch.shares.mean(axis=0)[None])
         return local.curvature[0], local.coupling[0]
 
 
 def minimize(stepper: Stepper, batch: Batch, precision: Precision, floor: float) -> FloatArray:
     """The optimal weights, from the batch's own. ``floor`` is an objective that counts as small."""
-    design, target = stepper.design, stepper.target
+    design, datafit = stepper.design, stepper.datafit
     solved, open_fits = batch.weights.copy(), np.arange(len(batch.alphas))
     link, charge = design.link(batch.weights), batch.alphas * stepper.penalties(batch)
-    value = target.mean_loss(link, batch.shares) + charge
+    value = datafit.mean_loss(link, batch.shares) + charge
     damping = np.ones(len(value))
     for tries in range(MAX_ROUNDS):
         level = np.abs(value) + floor
-        local = target.expand(link, batch.shares)
+        local = datafit.derivatives(link, batch.shares)
         damped, milder = batch, local
         if (damping > 1).any():
             # Unlike a shorter step, a stiffer model leaves zeros exact and suits any penalty.
             damped = batch._replace(alphas=batch.alphas / damping)
-            milder = local._replace(slope=local.slope / damping.astype(link.dtype)[:, None, None])
+            milder = local._replace(
+                gradient=local.gradient / damping.astype(link.dtype)[:, None, None]
+            )
         moved = stepper.step(damped, link, milder, precision.inner * level / damping**2, tries)
         if stepper.in_one_step:
             return moved
         change = design.link(moved - batch.weights)
         new_charge = batch.alphas * stepper.penalties(batch._replace(weights=moved))
         flat = (len(link), -1)
-        gain = charge - new_charge - np.vecdot(local.slope.reshape(flat), change.reshape(flat))
+        gain = charge - new_charge - np.vecdot(local.gradient.reshape(flat), change.reshape(flat))
         done = np.abs(gain) * damping <= precision.outer * level
         solved[open_fits[done]] = moved[done]
         if done.all():
@@ -137,12 +139,12 @@ def minimize(stepper: Stepper, batch: Batch, precision: Precision, floor: float)
         value, charge, damping = value[left], charge[left], damping[left]
         moved, new_link, new_charge = moved[left], link + change[left], new_charge[left]
         with np.errstate(over="ignore", invalid="ignore"):
-            new_value = target.mean_loss(new_link, batch.shares) + new_charge
+            new_value = datafit.mean_loss(new_link, batch.shares) + new_charge
         # A gain too small to tell from rounding is made where the model is true.
-        noise = 1e-8 * level + 8 * np.finfo(link.dtype).eps * (level + bool(target.loss.classes))
+        noise = 1e-8 * level + 8 * np.finfo(link.dtype).eps * (level + bool(datafit.loss.classes))
         better = (new_value <= value) | (np.abs(gain[left]) * damping < noise[left])
         weights = np.where(better[:, None], moved, batch.weights)
-        caution = batch.caution * np.where(better | stepper.charges.penalty.convex, 1, 16)
+        caution = batch.caution * np.where(better | stepper.penalty.convex, 1, 16)
         batch = batch._replace(weights=weights, caution=np.minimum(caution, 1e12))
         new_link[~better] = link[~better]
         link, value = new_link, np.where(better, new_value, value)

@@ -17,9 +17,9 @@ class Precision(NamedTuple):
     outer: float
     inner: float
 
-    def suits(self, alphas: Any, top: float, objective: float) -> Any:
+    def suits(self, alphas: Any, alpha_max: float, objective: float) -> Any:
         """Whether single precision has the range, and the penalty hides what it loses."""
-        return (alphas > 5e-5 * top) & (1e-15 < objective < 1e15)
+        return (alphas > 5e-5 * alpha_max) & (1e-15 < objective < 1e15)
 
 
 QUICK = Precision(np.float32, 1e-5, 2e-7)

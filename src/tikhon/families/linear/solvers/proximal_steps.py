@@ -21,7 +21,7 @@ _INNER_STEPS = 12
 class ProximalStepper(Stepper):
     @cached_property
     def units(self) -> descent.Units:
-        return descent.units_of(self.charges)
+        return descent.units_of(self.penalty)
 
     def penalties(self, batch: Batch) -> FloatArray:
         return descent.penalties(self.units, batch.scales, batch.weights)
@@ -41,7 +41,7 @@ class OnColumns(ProximalStepper):
 
     @property
     def in_one_step(self) -> bool:  # type: ignore[override]
-        return self.target.loss.quadratic
+        return self.datafit.loss.quadratic
 
     @cached_property
     def columns(self) -> descent.Columns:
@@ -54,7 +54,7 @@ class OnColumns(ProximalStepper):
     def step(
         self, batch: Batch, link: FloatArray, local: Derivatives, tolerances: FloatArray, tries: int
     ) -> FloatArray:
-        return self.descend(self.columns, (local.slope.copy(), *local[1:]), batch, tolerances)
+        return self.descend(self.columns, (local.gradient.copy(), *local[1:]), batch, tolerances)
 
 
 class OnSharedHessian(ProximalStepper):
@@ -69,7 +69,7 @@ class OnSharedHessian(ProximalStepper):
     def step(
         self, batch: Batch, link: FloatArray, local: Derivatives, tolerances: FloatArray, tries: int
     ) -> FloatArray:
-        gradients = np.ascontiguousarray(self.design.gradient(local.slope))[:, None]
+        gradients = np.ascontiguousarray(self.design.gradient(local.gradient))[:, None]
         if tries < _PATIENCE:
             curvature, coupling = self.typical(batch, link)
             if tries == _PATIENCE // 2 or (
@@ -89,7 +89,7 @@ class OnSharedHessian(ProximalStepper):
         return not tries and np.abs(curvature - self.curvature).sum() > _STALE * curvature.sum()
 
     def _hessian(self, curvature: FloatArray, coupling: FloatArray) -> FloatArray:
-        everything = np.arange(len(self.charges.factors))
+        everything = np.arange(len(self.penalty.factors))
         hessian = self.design.hessian(everything, curvature, coupling).astype(self.design.dtype)
         # Rounding must not leave a direction of negative curvature.
         hessian[everything, everything] *= 1 + 32 * np.finfo(hessian.dtype).eps

@@ -41,18 +41,18 @@ class ByConjugateGradients(Stepper):
     spent = 0.0
 
     def penalties(self, batch: Batch) -> FloatArray:
-        return (batch.scales * batch.weights) ** 2 @ self.charges.factors / 2
+        return (batch.scales * batch.weights) ** 2 @ self.penalty.factors / 2
 
     def step(
         self, batch: Batch, link: FloatArray, local: Derivatives, tolerances: FloatArray, tries: int
     ) -> FloatArray:
-        ridge = batch.alphas[:, None] * self.charges.factors * batch.scales**2
+        ridge = batch.alphas[:, None] * self.penalty.factors * batch.scales**2
         moving = batch.scales > 0
         iteration, factorization = self._costs(len(link))
         if self.spent + iteration > factorization:
             self._factorize(batch, link, ridge)
         diagonal = self._diagonal(local) + ridge
-        residual = -(self.design.gradient(local.slope) + ridge * batch.weights) * moving
+        residual = -(self.design.gradient(local.gradient) + ridge * batch.weights) * moving
         direction = self._precondition(residual, diagonal) * moving
         size = np.vecdot(residual, direction)
         # A diagonal can understate the error by far, so it has to cut the residual by more.
@@ -76,8 +76,8 @@ class ByConjugateGradients(Stepper):
 
     def _costs(self, fits: int) -> tuple[float, float]:
         """Rough operation counts of one iteration and of one factorization."""
-        design, count = self.design, len(self.charges.factors)
-        iteration = 4 * design.cost * max(fits * self.target.links, 16) + 5e6
+        design, count = self.design, len(self.penalty.factors)
+        iteration = 4 * design.cost * max(fits * self.datafit.links, 16) + 5e6
         factorization = (design.rows + 3 * count) * count**2 + 5e6
         return iteration, factorization if count <= MAX_FACTORIZED else np.inf
 
@@ -85,9 +85,9 @@ class ByConjugateGradients(Stepper):
         everything = np.arange(ridge.shape[1])
         hessian = self.design.hessian(everything, *self.typical(batch, link))
         hessian[everything, everything] += ridge.mean(axis=0)
-        if self.target.links > 1:
+        if self.datafit.links > 1:
             # No step adds one amount to all classes, so that direction may be made stiff.
-            same = everything.reshape(self.target.links, -1)
+            same = everything.reshape(self.datafit.links, -1)
             hessian[same[:, None], same] += hessian.diagonal()[same].mean(axis=0)
         rounding = 1e4 * np.finfo(np.float64).eps + 8 * np.finfo(link.dtype).eps
         self.root, self.spent = inverse_root(hessian, float(rounding)).astype(link.dtype), 0.0
@@ -103,8 +103,8 @@ class ByConjugateGradients(Stepper):
         else:
             half = self.root @ residual.T.astype(self.root.dtype)
             step = (half.T @ self.root).astype(np.float64)
-        if self.target.links > 1:
-            by_class = step.reshape(len(step), self.target.links, -1)
+        if self.datafit.links > 1:
+            by_class = step.reshape(len(step), self.datafit.links, -1)
             by_class -= by_class.mean(axis=1, keepdims=True)
         return step
 

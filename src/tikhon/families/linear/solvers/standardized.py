@@ -93,12 +93,12 @@ class Implicit(Standardized):
     dtype = np.dtype(np.float64)
 
     def __init__(self, z: FloatArray, shift: FloatArray, spread: FloatArray) -> None:
-        self.z, self.shift, self.reach = z, shift, reciprocal(spread)
+        self.z, self.shift, self.inverse_spread = z, shift, reciprocal(spread)
         self.rows, self.width, self.cost = len(z), z.shape[1] + 1, z.size
 
     def link(self, weights: FloatArray) -> FloatArray:
         flat = weights.reshape(-1, self.width)
-        raw = flat[:, 1:] * self.reach
+        raw = flat[:, 1:] * self.inverse_spread
         link = raw @ self.z.T
         link += (flat[:, 0] - raw @ self.shift)[:, None]
         return link.reshape(len(weights), -1, self.rows)
@@ -106,13 +106,13 @@ class Implicit(Standardized):
     def gradient(self, slopes: FloatArray) -> FloatArray:
         flat = slopes.reshape(-1, self.rows)
         total = flat.sum(axis=1, keepdims=True)
-        rest = (flat @ self.z - total * self.shift) * self.reach
+        rest = (flat @ self.z - total * self.shift) * self.inverse_spread
         return np.concatenate([total, rest], axis=1).reshape(len(slopes), -1)
 
     def block(self, columns: IntArray, rows: slice) -> FloatArray:
         block = self.z[rows, columns - 1]
         block -= self.shift[columns - 1]
-        block *= self.reach[columns - 1]
+        block *= self.inverse_spread[columns - 1]
         block[:, columns == 0] = 1
         return block.T
 
@@ -146,13 +146,13 @@ def standardize(z: Matrix, shift: FloatArray, spread: FloatArray, dtype: Any) ->
         return Stored(_of_sparse(z, shift, reciprocal(spread)).astype(dtype, copy=False))
     implicit = Implicit(z, shift, spread)
     in_place = z.flags.c_contiguous or z.flags.f_contiguous
-    near = (np.abs(shift) * implicit.reach).max() < _FAR
+    near = (np.abs(shift) * implicit.inverse_spread).max() < _FAR
     if dtype == np.float64 and z.size > 2**18 and in_place and near:
         return implicit
     return implicit.take(np.arange(implicit.width), dtype)
 
 
-def _of_sparse(z: Matrix, shift: FloatArray, reach: FloatArray) -> Matrix:
+def _of_sparse(z: Matrix, shift: FloatArray, inverse_spread: FloatArray) -> Matrix:
     from scipy import sparse
 
     ones = sparse.csr_array(np.ones((1, z.shape[0])))
@@ -160,5 +160,5 @@ def _of_sparse(z: Matrix, shift: FloatArray, reach: FloatArray) -> Matrix:
     if shift.any():
         columns = columns - sparse.csr_array(shift[:, None]) @ ones
     columns.sum_duplicates()
-    columns.data *= np.repeat(reach, np.diff(columns.indptr))
+    columns.data *= np.repeat(inverse_spread, np.diff(columns.indptr))
     return sparse.vstack([ones, columns], format="csr")

@@ -9,7 +9,7 @@ import numpy as np
 from tikhon.penalties import Penalty, Ridge
 from tikhon.plain import FloatArray, IntArray, Matrix, Rows
 
-RUNGS_PER_DECADE = 12
+ALPHAS_PER_DECADE = 12
 
 
 class Fits(NamedTuple):
@@ -38,38 +38,42 @@ class Fits(NamedTuple):
 class GroupPenalty:
     """A penalty, each column's factor on it, and rising labels that a unit's columns share."""
 
-    penalty: Penalty
+    base: Penalty
     factors: FloatArray
-    labels: IntArray
+    groups: IntArray
 
     @cached_property
-    def bounds(self) -> IntArray:
+    def group_ptr(self) -> IntArray:
         """Where each unit starts, and then the number of columns."""
-        changes = np.flatnonzero(self.labels[1:] != self.labels[:-1]) + 1
-        return np.concatenate([[0], changes, [len(self.labels)]]).astype(np.intp)
+        changes = np.flatnonzero(self.groups[1:] != self.groups[:-1]) + 1
+        return np.concatenate([[0], changes, [len(self.groups)]]).astype(np.intp)
+
+    @property
+    def convex(self) -> bool:
+        return self.base.convex
 
     @property
     def is_ridge(self) -> bool:
-        return type(self.penalty) is Ridge
+        return type(self.base) is Ridge
 
     @cached_property
-    def kink(self) -> float:
+    def l1_strength(self) -> float:
         """The slope at zero of a convex penalty: what a column must gain to enter."""
-        slope = float(self.penalty.value(1e-100)) / 1e-100 if self.penalty.convex else 0.0
+        slope = float(self.base.value(1e-100)) / 1e-100 if self.base.convex else 0.0
         return slope if slope > 1e-3 else 0.0
 
     def take(self, columns: IntArray, links: int = 1) -> "GroupPenalty":
         """The charges on some columns' weights, link after link."""
-        labels = np.add.outer(np.arange(links) * (self.labels[-1] + 1), self.labels[columns])
-        return GroupPenalty(self.penalty, np.tile(self.factors[columns], links), labels.ravel())
+        groups = np.add.outer(np.arange(links) * (self.groups[-1] + 1), self.groups[columns])
+        return GroupPenalty(self.base, np.tile(self.factors[columns], links), groups.ravel())
 
     def pulls(self, gradient: FloatArray, scales: FloatArray) -> FloatArray:
         """For each column, the size of its unit's gradient in the penalized weights."""
         pulls = np.abs(gradient) / np.where(scales > 0, scales, np.inf)
-        if len(self.bounds) > len(self.labels):
+        if len(self.group_ptr) > len(self.groups):
             return pulls
-        sizes = np.diff(self.bounds)
-        squares = np.add.reduceat(pulls**2, self.bounds[:-1], axis=-1)
+        sizes = np.diff(self.group_ptr)
+        squares = np.add.reduceat(pulls**2, self.group_ptr[:-1], axis=-1)
         return np.repeat(np.sqrt(squares / sizes), sizes, axis=-1)
 
     def flattening(self, pulls: FloatArray, scales: FloatArray, curvature: float) -> float:
@@ -78,8 +82,8 @@ class GroupPenalty:
         if not charged.any():
             return 1.0
         pulls, factors = pulls[charged], self.factors[charged]
-        if self.kink:
-            return float((pulls / factors).max() / self.kink * (1 + 1e-6))
+        if self.l1_strength:
+            return float((pulls / factors).max() / self.l1_strength * (1 + 1e-6))
         bends = curvature / scales[charged] ** 2
         if self.is_ridge:
             return float(1e3 * (bends / factors).max())
@@ -91,18 +95,18 @@ class GroupPenalty:
     def _step(self, z: float) -> float:
         """By bisection, the least step at which the prox all but removes z."""
         z = float(z)
-        low, high = z * z / float(self.penalty.value(z)) * np.array([1e-6, 1e30])
+        low, high = z * z / float(self.base.value(z)) * np.array([1e-6, 1e30])
         for _ in range(40):
             middle = float(np.sqrt(low) * np.sqrt(high))
-            low, high = (middle, high) if self.penalty.prox(z, middle) > 1e-3 * z else (low, middle)
+            low, high = (middle, high) if self.base.prox(z, middle) > 1e-3 * z else (low, middle)
         return float(high) * (1 + 1e-6)
 
 
-def rungs(top: float, least: float) -> FloatArray:
+def alpha_grid(alpha_max: float, least: float) -> FloatArray:
     """The alphas by which a nonconvex fit comes down to ``least``.
 
     Its answer depends on where it starts, so each fit starts from the rung above it, whichever
     other alphas are asked for.
     """
-    ladder = top * 10 ** (-np.arange(12 * RUNGS_PER_DECADE + 1) / RUNGS_PER_DECADE)
+    ladder = alpha_max * 10 ** (-np.arange(12 * ALPHAS_PER_DECADE + 1) / ALPHAS_PER_DECADE)
     return ladder[ladder >= least]
