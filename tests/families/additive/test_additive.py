@@ -101,7 +101,7 @@ def test_equals_dense_algebra():
     assert_allclose(path.dof(ONE), np.trace(smoother))
     assert_allclose(path.dof(ONE, squared=True), np.trace(smoother @ smoother))
     assert_allclose(path.train(ONE), Path.train(path, ONE))
-    drift = fit.factors[0].drift @ path.doubt
+    drift = fit.factors[0].sensitivity @ path.rho_root
     covariance = fit.scale * inverse + drift @ drift.T
     assert_allclose(model.variance(x), np.sum(z @ covariance * z, axis=1), rtol=1e-6)
     town = slice(prior.dense, None)
@@ -115,11 +115,11 @@ def test_the_score_has_its_derivatives(classes):
     frame, y = mixed(200)
     y = np.digitize(y, [1.5, 2.5][: classes - 1]) if classes else y
     fit = path_of(frame, y, classify=classes > 0).learned.posterior
-    fit = fit.at(np.random.default_rng(0).uniform(0, 3, len(fit.logs)))
-    slope = approx_fprime(fit.logs, lambda logs: fit.at(logs).score, 1e-6)
-    assert_allclose(fit.gradient, slope, atol=1e-4)
-    curvature = approx_fprime(fit.logs, lambda logs: fit.at(logs).gradient, 1e-6)
-    assert_allclose(fit.hessian, curvature, atol=1e-4)
+    fit = fit.at(np.random.default_rng(0).uniform(0, 3, len(fit.rho)))
+    gradient = approx_fprime(fit.rho, lambda rho: fit.at(rho).score, 1e-6)
+    assert_allclose(fit.gradient, gradient, atol=1e-4)
+    hessian = approx_fprime(fit.rho, lambda rho: fit.at(rho).gradient, 1e-6)
+    assert_allclose(fit.hessian, hessian, atol=1e-4)
 
 
 def test_leave_one_out_equals_refitting():

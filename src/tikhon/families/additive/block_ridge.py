@@ -1,4 +1,4 @@
-"""Ridge regression with one strength for each block of coefficients, from cross-products.
+"""Ridge regression with a smoothing parameter, lambda, for each block of coefficients.
 
 The last block may be the levels of a category. Their products with each other are diagonal, so
 they are eliminated first, and cost in proportion to their number.
@@ -34,22 +34,22 @@ class Equations:
 
 
 class Factor:
-    """The equations, factorized with ``strengths[j]`` on columns ``edges[j] : edges[j + 1]``.
+    """The equations, factorized with ``lambdas[j]`` on columns ``edges[j] : edges[j + 1]``.
 
     Below, V is the inverse of the penalized cross-products, and S_j is block j's penalty.
     """
 
-    def __init__(self, equations: Equations, edges: IntArray, strengths: FloatArray) -> None:
+    def __init__(self, equations: Equations, edges: IntArray, lambdas: FloatArray) -> None:
         from scipy.linalg.lapack import dpotrf
 
-        self.equations, self.edges, self.strengths = equations, edges, strengths
-        self.penalty = np.repeat(strengths, np.diff(edges))
+        self.equations, self.edges, self.lambdas = equations, edges, lambdas
+        self.penalty = np.repeat(lambdas, np.diff(edges))
         self.dense = dense = equations.gram.shape[1]
         self.pivots = equations.counts + self.penalty[dense:]
-        self.spill = equations.gram[dense:] / self.pivots[:, None]
+        self.multipliers = equations.gram[dense:] / self.pivots[:, None]
         matrix = equations.gram[:dense].copy()
         if len(self.pivots):
-            matrix -= equations.gram[dense:].T @ self.spill
+            matrix -= equations.gram[dense:].T @ self.multipliers
         matrix.flat[:: dense + 1] += self.penalty[:dense]
         self.lower, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
         if failed:
@@ -60,8 +60,8 @@ class Factor:
         from scipy.linalg.lapack import dpotrs
 
         head, tail = right[: self.dense], right[self.dense :]
-        head = dpotrs(self.lower, head - self.spill.T @ tail, lower=True)[0]
-        return np.concatenate([head, (tail.T / self.pivots).T - self.spill @ head])
+        head = dpotrs(self.lower, head - self.multipliers.T @ tail, lower=True)[0]
+        return np.concatenate([head, (tail.T / self.pivots).T - self.multipliers @ head])
 
     @cached_property
     def coef(self) -> FloatArray:
@@ -73,7 +73,7 @@ class Factor:
         return self.equations.total - float(self.equations.moment @ self.coef)
 
     @cached_property
-    def volume(self) -> float:
+    def log_det(self) -> float:
         """The log determinant of the posterior precision, less that of the prior's."""
         posterior = 2 * np.log(self.lower.diagonal()).sum() + np.log(self.pivots).sum()
         return float(posterior - np.log(self.penalty).sum())
@@ -84,7 +84,7 @@ class Factor:
         from scipy.linalg.lapack import dtrtri
 
         head = dtrtri(self.lower, lower=True)[0].T
-        return np.concatenate([head, -self.spill @ head]) if len(self.pivots) else head
+        return np.concatenate([head, -self.multipliers @ head]) if len(self.pivots) else head
 
     @cached_property
     def dof(self) -> FloatArray:
@@ -97,31 +97,31 @@ class Factor:
         return np.add.reduceat(values, self.edges[:-1], axis=0)
 
     @cached_property
-    def drift(self) -> FloatArray:
-        """``V @ S_j @ coef`` in column j: how coefficients fall as a log strength rises."""
-        pulls = np.zeros((len(self.penalty), len(self.strengths)))
-        blocks = np.repeat(np.arange(len(self.strengths)), np.diff(self.edges))
-        pulls[np.arange(len(blocks)), blocks] = self.penalty * self.coef
-        return self.solve(pulls)
+    def sensitivity(self) -> FloatArray:
+        """``V @ S_j @ coef`` in column j: how coefficients fall as a log lambda rises."""
+        penalty_gradients = np.zeros((len(self.penalty), len(self.lambdas)))
+        blocks = np.repeat(np.arange(len(self.lambdas)), np.diff(self.edges))
+        penalty_gradients[np.arange(len(blocks)), blocks] = self.penalty * self.coef
+        return self.solve(penalty_gradients)
 
-    def coupling(self) -> FloatArray:
+    def pair_products(self) -> FloatArray:
         """``coef @ S_j @ V @ S_k @ coef`` for all pairs of blocks."""
-        return self.by_block((self.penalty * self.coef)[:, None] * self.drift)
+        return self.by_block((self.penalty * self.coef)[:, None] * self.sensitivity)
 
-    def overlap(self) -> FloatArray:
+    def pair_traces(self) -> FloatArray:
         """``trace(S_j @ V @ S_k @ V)`` for all pairs of blocks."""
-        dense, count = self.dense, len(self.strengths)
+        dense, count = self.dense, len(self.lambdas)
         scaled = self.root * np.sqrt(self.penalty)[:, None]
         head, tail = scaled[:dense], scaled[dense:]
         starts = self.edges[: count - bool(len(tail))]
         squares = np.square(head @ head.T)
-        overlap = np.zeros((count, count))
+        pair_traces = np.zeros((count, count))
         inner = np.add.reduceat(np.add.reduceat(squares, starts, axis=1), starts, axis=0)
-        overlap[: len(starts), : len(starts)] = inner
+        pair_traces[: len(starts), : len(starts)] = inner
         if len(tail):
             shared, own = tail.T @ tail, self.penalty[dense:] / self.pivots
             mixed = np.add.reduceat(np.einsum("ij,ij->i", head @ shared, head), starts)
-            overlap[-1, :-1] = overlap[:-1, -1] = mixed
+            pair_traces[-1, :-1] = pair_traces[:-1, -1] = mixed
             lengths = np.einsum("ij,ij->i", tail, tail)
-            overlap[-1, -1] = np.sum(shared**2) + own @ (own + 2 * lengths)
-        return overlap
+            pair_traces[-1, -1] = np.sum(shared**2) + own @ (own + 2 * lengths)
+        return pair_traces

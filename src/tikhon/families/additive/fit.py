@@ -1,7 +1,13 @@
-"""Fitting an additive model to rows under any loss, as a series of weighted least squares.
+"""Fitting an additive model to rows under any loss, by penalized reweighted least squares.
 
 Links are shaped (outputs, rows) and coefficients (outputs, parts' columns). There is one output,
 or one for each of more than two classes.
+
+References
+----------
+Wood (2017), Generalized Additive Models: An Introduction with R, 2nd edition, chapter 6.
+Wood, Goude and Shaw (2015), Generalized additive models for large data sets, JRSS C 64:
+choosing the lambdas on each working problem.
 """
 
 import warnings
@@ -15,8 +21,8 @@ import numpy as np
 from tikhon.data.sample import Sample
 from tikhon.errors import ConvergenceWarning, require_memory
 from tikhon.families.additive.block_ridge import Equations
-from tikhon.families.additive.prior import Prior, choose_strengths
-from tikhon.families.additive.reml import Posterior
+from tikhon.families.additive.prior import Prior, choose_lambdas
+from tikhon.families.additive.reml import LONGEST_STEP, Posterior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray
@@ -25,11 +31,17 @@ _MAX_ROUNDS = 40
 _STEPS_PER_ROUND = 25
 # What a fit may have left to gain, as a share of one row's deviance. Few rows can afford more.
 _TOLERANCE, _FINE_TOLERANCE, _FEW_ROWS = 1e-7, 1e-17, 100
+_SETTLED_DOF = 0.02  # A round that moves no block's degrees of freedom by more is the last.
+# Two working problems can each prefer the other's lambdas. After some rounds, ever shorter moves
+# settle between them.
+_FREE_ROUNDS, _DAMPING = 5, 0.7
+# A confident mistake has next to no hessian, and would have a vast working residual.
+_MAX_RESIDUAL = 200
 
 
 @dataclass(frozen=True, eq=False)
 class WorkingProblem:
-    """The least-squares problem that has the loss's slope and curvature at a link."""
+    """The least-squares problem that has the loss's gradient and hessian at a link."""
 
     weights: FloatArray
     response: FloatArray
@@ -72,46 +84,44 @@ class AdditiveProblem:
         """What the terms add to the base."""
         return self.design.multiply(self.prior.to_basis(coef.T).T)
 
-    def objective(self, coef: FloatArray, link: FloatArray, guide: Posterior) -> float:
-        """The deviance plus the guide's penalty."""
+    def objective(self, coef: FloatArray, link: FloatArray, posterior: Posterior) -> float:
+        """The deviance plus the posterior's penalty."""
         sample = self.sample
-        deviance = np.sum(sample.weights * sample.loss.deviance(sample.y, self._whole(link)))
-        return float(deviance + np.sum(guide.factors[0].penalty * coef**2))
+        deviance = np.sum(sample.weights * sample.loss.deviance(sample.y, self._predictor(link)))
+        return float(deviance + np.sum(posterior.factors[0].penalty * coef**2))
 
     def derivatives(
         self, link: FloatArray, expected: bool = False
     ) -> tuple[FloatArray, FloatArray]:
         """Of half of each row's weighted deviance."""
-        sample, whole = self.sample, self._whole(link)
-        slope, curvature = sample.loss.derivatives(sample.y, whole)
+        sample, whole = self.sample, self._predictor(link)
+        gradient, hessian = sample.loss.derivatives(sample.y, whole)
         if expected:
-            curvature = sample.loss.information(curvature, whole)
-        return np.atleast_2d(slope.T) * sample.weights, np.atleast_2d(curvature.T) * sample.weights
+            hessian = sample.loss.information(hessian, whole)
+        return np.atleast_2d(gradient.T) * sample.weights, np.atleast_2d(hessian.T) * sample.weights
 
     def learn(self, gcv: bool = False, given: Mapping[int, float] | None = None) -> AdditiveFit:
-        """Choose the strengths on the working problem, refit, and repeat until they settle."""
+        """Choose the lambdas on the working problem, refit, and repeat until they settle."""
         start = self.prior.start(self.first.sums, bool(self.sample.loss.classes), given)
         if self.quadratic:
-            posterior = choose_strengths(start, gcv)
+            posterior = choose_lambdas(start, gcv)
             return AdditiveFit(posterior.coef, self.first, posterior)
         fit = self._rebuilt(self._descend(np.zeros_like(start.coef), start, 1.0, 4)[0], start)
         for turn in range(_MAX_ROUNDS):
             before = fit.posterior
-            after = choose_strengths(before, gcv, 1e-2 if turn < 2 else 1e-4)
-            # Two working problems can each prefer the other's strengths. Ever shorter moves
-            # settle between them.
-            reach = 4 * 0.7 ** max(turn - 5, 0)
-            if np.abs(after.logs - before.logs).max() > reach:
-                after = before.at(np.clip(after.logs, before.logs - reach, before.logs + reach))
+            after = choose_lambdas(before, gcv, 1e-2 if turn < 2 else 1e-4)
+            reach = LONGEST_STEP * _DAMPING ** max(turn - _FREE_ROUNDS, 0)
+            if np.abs(after.rho - before.rho).max() > reach:
+                after = before.at(np.clip(after.rho, before.rho - reach, before.rho + reach))
             with single_threaded():
                 moved = np.abs(after.dof - before.dof).max()
-            if moved < 0.02 * len(self.base):
+            if moved < _SETTLED_DOF * len(self.base):
                 break
             fit = self._rebuilt(self._descend(fit.coef, after, 1e-2, 8)[0], after)
         return AdditiveFit(self.coefficients(fit.coef, after), fit.working, after)
 
     def coefficients(self, start: FloatArray, posterior: Posterior) -> FloatArray:
-        """The best fit at the strengths of ``posterior``, which need only be roughly right."""
+        """The best fit at the lambdas of ``posterior``, which need only be roughly right."""
         if self.quadratic:
             return posterior.coef
         coef, tolerance = start, _TOLERANCE if len(self.sample) > _FEW_ROWS else _FINE_TOLERANCE
@@ -128,34 +138,28 @@ class AdditiveProblem:
         return coef
 
     def fit_at(self, coef: FloatArray, posterior: Posterior) -> AdditiveFit:
-        """Coefficients that are best at the strengths of ``posterior``, with their own."""
-        return (
-            AdditiveFit(coef, self.first, posterior)
-            if self.quadratic
-            else self._rebuilt(coef, posterior)
-        )
+        """Coefficients that are best at the lambdas of ``posterior``, with their own."""
+        if self.quadratic:
+            return AdditiveFit(coef, self.first, posterior)
+        return self._rebuilt(coef, posterior)
 
-    def _whole(self, link: FloatArray) -> FloatArray:
+    def _predictor(self, link: FloatArray) -> FloatArray:
         whole = link.T + self.base if len(link) > 1 else link[0] + self.base
         return whole if self.sample.offset is None else whole + self.sample.offset
 
     def _linearize(self, link: FloatArray) -> WorkingProblem:
-        slope, weights = self.derivatives(link, expected=True)
+        gradient, weights = self.derivatives(link, expected=True)
         if len(link) > 1:
             # Classes are factorized one by one. This makes that exact when they are equally likely.
             weights *= len(link) / (len(link) - 1)
         if self.sample.loss.classes:
-            # A confident mistake has next to no curvature, and would have a vast response.
-            weights = np.maximum(weights, np.abs(slope) / 200)
+            weights = np.maximum(weights, np.abs(gradient) / _MAX_RESIDUAL)
         if not self.quadratic:
             weights = np.maximum(weights, 1e-9 * max(weights.mean(), 1e-9) * self.sample.weights)
-        weights, response = (
-            np.ascontiguousarray(weights),
-            np.ascontiguousarray(link - slope / weights),
-        )
-        return WorkingProblem(
-            weights, response, list(map(self.design.equations, weights, response))
-        )
+        weights = np.ascontiguousarray(weights)
+        response = np.ascontiguousarray(link - gradient / weights)
+        sums = list(map(self.design.equations, weights, response))
+        return WorkingProblem(weights, response, sums)
 
     def _reduced(self, working: WorkingProblem) -> WorkingProblem:
         with single_threaded():
@@ -165,29 +169,31 @@ class AdditiveProblem:
     def _rebuilt(self, coef: FloatArray, like: Posterior) -> AdditiveFit:
         working = self._reduced(self._linearize(self.link(coef)))
         with single_threaded():
-            return AdditiveFit(coef, working, Posterior(working.sums, like.blocks, like.logs))
+            return AdditiveFit(coef, working, Posterior(working.sums, like.blocks, like.rho))
 
     def _descend(
-        self, coef: FloatArray, guide: Posterior, tolerance: float, steps: int
+        self, coef: FloatArray, posterior: Posterior, tolerance: float, steps: int
     ) -> tuple[FloatArray, bool]:
-        """L-BFGS from the guide's Hessian: a step is far cheaper than new cross-products."""
-        penalty, link = guide.factors[0].penalty, self.link(coef)
-        value = self.objective(coef, link, guide)
+        """L-BFGS from the posterior's Hessian: a step is far cheaper than new cross-products."""
+        penalty, link = posterior.factors[0].penalty, self.link(coef)
+        value = self.objective(coef, link, posterior)
         history: deque[tuple[FloatArray, FloatArray]] = deque(maxlen=12)
         last, rounding = None, 1e-14 * (value + len(self.sample))
 
         def solve(right: FloatArray) -> FloatArray:
-            rows = np.stack([one.solve(row) for one, row in zip(guide.factors, right, strict=True)])
+            rows = np.stack(
+                [one.solve(row) for one, row in zip(posterior.factors, right, strict=True)]
+            )
             # Adding the same to every class changes nothing but the penalty.
             return rows - rows.mean(axis=0) if len(rows) > 1 else rows
 
         for _ in range(steps):
             sums = self.design.multiply_transposed(self.derivatives(link)[0])
-            slope = self.prior.to_parts(sums.T).T + penalty * coef
-            if last and np.sum(last[0] * (slope - last[1])) > 0:
-                history.append((last[0], slope - last[1]))
-            step = -_two_loops(slope, history, solve)
-            gain = -np.sum(step * slope)
+            gradient = self.prior.to_parts(sums.T).T + penalty * coef
+            if last and np.sum(last[0] * (gradient - last[1])) > 0:
+                history.append((last[0], gradient - last[1]))
+            step = -_two_loops(gradient, history, solve)
+            gain = -np.sum(step * gradient)
             if gain < tolerance * (value / len(self.sample) + 1e-3):
                 return coef, True
             change = self.link(step)
@@ -195,26 +201,26 @@ class AdditiveProblem:
             longest = min((5 + np.abs(link).max()) / (np.abs(change).max() or 1), 1)
             for length in longest * 0.4 ** np.arange(30):
                 trial, moved = coef + length * step, link + length * change
-                lower = self.objective(trial, moved, guide)
+                lower = self.objective(trial, moved, posterior)
                 if lower < value - 0.2 * length * gain + rounding:
                     break
             else:
                 return coef, True  # Only rounding is left to gain.
-            last, coef, link, value = (trial - coef, slope), trial, moved, lower
+            last, coef, link, value = (trial - coef, gradient), trial, moved, lower
         return coef, bool(gain < rounding)
 
 
 def _two_loops(
-    slope: FloatArray,
+    gradient: FloatArray,
     history: Sequence[tuple[FloatArray, FloatArray]],
     solve: Callable[[FloatArray], FloatArray],
 ) -> FloatArray:
     """The L-BFGS inverse Hessian times the slope, from past steps and changes of slope."""
     amounts = []
     for step, change in reversed(history):
-        amounts.append(np.sum(step * slope) / np.sum(step * change))
-        slope = slope - amounts[-1] * change
-    result = solve(slope)
+        amounts.append(np.sum(step * gradient) / np.sum(step * change))
+        gradient = gradient - amounts[-1] * change
+    result = solve(gradient)
     for (step, change), amount in zip(history, reversed(amounts), strict=True):
         result += (amount - np.sum(change * result) / np.sum(step * change)) * step
     return result

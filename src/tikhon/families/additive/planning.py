@@ -19,6 +19,8 @@ MAX_COLUMNS = 2000
 # The levels that all categories but the largest may have between them.
 MAX_DENSE_LEVELS = 2000
 _MOST_KNOTS = 40
+_QUANTILE_SHARE = 0.6  # Of the knots' spacing. The rest is even steps.
+_OUTLIER_GAP = 8  # A gap of so many times the other values' range cuts off those beyond it.
 _KINDS = dict.fromkeys(("smooth", "linear", "periodic"))
 
 
@@ -30,7 +32,7 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Wishes:
+class TermSpec:
     """The checked ``effects`` and ``keep``, by position."""
 
     singles: dict[int, Request]
@@ -38,7 +40,7 @@ class Wishes:
     kept: frozenset[int]
 
 
-def read_wishes(layout: Layout, effects: Any, keep: Any) -> Wishes:
+def read_spec(layout: Layout, effects: Any, keep: Any) -> TermSpec:
     if layout.width > MAX_COLUMNS:
         raise InputError(
             f"X has {layout.width:,} columns, and an additive model takes up to {MAX_COLUMNS:,}. "
@@ -66,7 +68,7 @@ def read_wishes(layout: Layout, effects: Any, keep: Any) -> Wishes:
             pairs.append(columns)
     kept = set(layout.positions(() if keep is None else keep, "keep"))
     kept |= {flag for flag, source in layout.flags.items() if source in kept}
-    return Wishes(singles, pairs, frozenset(kept))
+    return TermSpec(singles, pairs, frozenset(kept))
 
 
 def _request(key: Any, value: Any) -> Request:
@@ -82,23 +84,23 @@ def _request(key: Any, value: Any) -> Request:
     return Request(value)
 
 
-def plan_terms(sample: Sample, wishes: Wishes, rows: int | None = None) -> list[Term]:
+def plan_terms(sample: Sample, spec: TermSpec, rows: int | None = None) -> list[Term]:
     """The terms for these rows, or for a table of so many ``rows`` that they are drawn from."""
     layout, rows = sample.layout, rows or len(sample)
     weights = None if (sample.weights == 1).all() else sample.weights
-    paired = {j for pair in wishes.pairs for j in pair}
+    paired = {j for pair in spec.pairs for j in pair}
     numeric = [j for j in range(layout.width) if j not in layout.categories]
     count = _knot_count(rows, len(numeric) - len(layout.flags), sample.loss.outputs)
 
     def alone(j: int) -> Term:
-        return _single(layout.names[j], j, *_distinct(sample.x[:, j], weights), wishes, count)
+        return _single(layout.names[j], j, *_distinct(sample.x[:, j], weights), spec, count)
 
-    singles = [j for j in numeric if j not in paired or j in wishes.singles]
+    singles = [j for j in numeric if j not in paired or j in spec.singles]
     terms = map_threads(alone, singles, 200 * len(sample) * len(singles) * (len(sample) > 20_000))
     terms += _categories(layout, 0 if sample.groups is None else len(np.unique(sample.groups)))
     terms.sort(key=lambda term: term.columns)
     side = int(np.clip(1.5 * rows**0.25, 6, 14))
-    return terms + [_surface(sample, pair, weights, wishes, side) for pair in wishes.pairs]
+    return terms + [_surface(sample, pair, weights, spec, side) for pair in spec.pairs]
 
 
 def _knot_count(rows: int, columns: int, outputs: int) -> int:
@@ -111,9 +113,9 @@ def _knot_count(rows: int, columns: int, outputs: int) -> int:
 
 
 def _single(
-    name: str, j: int, values: FloatArray, mass: FloatArray, wishes: Wishes, count: int
+    name: str, j: int, values: FloatArray, mass: FloatArray, spec: TermSpec, count: int
 ) -> Term:
-    request = wishes.singles.get(j)
+    request = spec.singles.get(j)
     if len(values) == 1 or (len(values) == 2 and request is None):
         return Line(name, (j,), float(values[0]), float(values[-1]), 0.0)
     if request and request.kind == "linear":
@@ -126,14 +128,14 @@ def _single(
 
 
 def _surface(
-    sample: Sample, pair: tuple[int, ...], weights: FloatArray | None, wishes: Wishes, count: int
+    sample: Sample, pair: tuple[int, ...], weights: FloatArray | None, spec: TermSpec, count: int
 ) -> Surface:
     sides = []
     for j in pair:
         values, mass = _distinct(sample.x[:, j], weights)
         if len(values) == 1:
             values, mass = values[0] + np.array([0, 1 + abs(values[0])]), np.ones(2)
-        sides.append(_splines(values, mass, wishes.singles.get(j), count))
+        sides.append(_splines(values, mass, spec.singles.get(j), count))
     return Surface(" x ".join(sample.layout.names[j] for j in pair), pair, *sides)
 
 
@@ -150,7 +152,7 @@ def _splines(values: FloatArray, mass: FloatArray, request: Request | None, coun
     if request and request.kind == "periodic":
         period = request.period or np.ptp(values) * len(values) / (len(values) - 1)
         return Splines(values[0] + np.linspace(0, period, count + 1), periodic=True)
-    body = slice(_strays(-values[::-1], mass[::-1]), len(values) - _strays(values, mass))
+    body = slice(_outliers(-values[::-1], mass[::-1]), len(values) - _outliers(values, mass))
     values, mass = values[body], mass[body]
     return Splines(_knots(values, mass, count))
 
@@ -158,7 +160,8 @@ def _splines(values: FloatArray, mass: FloatArray, request: Request | None, coun
 def _knots(values: FloatArray, mass: FloatArray, count: int) -> FloatArray:
     """Between even shares of the rows, which neglect tails, and even steps, which waste knots."""
     span, ranks = values[-1] - values[0], np.cumsum(mass) - (mass + mass[0]) / 2
-    blend = (count - 1) * (ranks * (0.6 / ranks[-1]) + (values - values[0]) * (0.4 / span))
+    steps = (values - values[0]) * ((1 - _QUANTILE_SHARE) / span)
+    blend = (count - 1) * (ranks * (_QUANTILE_SHARE / ranks[-1]) + steps)
     # The nudge keeps rounding from deciding between evenly spaced values.
     wanted = np.searchsorted(blend, np.arange(1, count - 1) - 1e-7)
     chosen = [0]
@@ -171,14 +174,14 @@ def _knots(values: FloatArray, mass: FloatArray, count: int) -> FloatArray:
     return values[[*chosen, -1]]
 
 
-def _strays(values: FloatArray, mass: FloatArray) -> int:
+def _outliers(values: FloatArray, mass: FloatArray) -> int:
     """How many of the highest values are a few rows, cut off from the rest by a vast gap."""
     few = len(values) // 20 + 1
     if len(values) < 2 * few + 3:
         return 0
     tail = values[-few - 1 :]
     beyond = np.cumsum(mass[: -few - 1 : -1])[::-1]
-    far = (np.diff(tail) > 8 * (tail[:-1] - values[few])) & (beyond < 0.051 * mass.sum())
+    far = (np.diff(tail) > _OUTLIER_GAP * (tail[:-1] - values[few])) & (beyond < 0.051 * mass.sum())
     return few - int(np.argmax(far)) if far.any() else 0
 
 

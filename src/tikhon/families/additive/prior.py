@@ -24,32 +24,34 @@ from tikhon.families.additive.terms import Levels, Smooth, Surface, Term
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray
 
-# Strengths, as shares of the total weight. The least keeps every factorization sound.
+# Lambdas, as shares of the total weight. The least keeps every factorization sound.
 _LEAST, _MOST = 1e-10, 1e4
-# Separable classes would send log odds to infinity: these strengths bound them.
+# Separable classes would send log odds to infinity: these lambdas bound them.
 _LEAST_FOR_CLASSES = {"curve": 1e-6, "line": 1e-3, "levels": 1e-2}
-# How hard the strengths of a kind are drawn together, when there are as many as rows.
-_TIE = 2.0
+# How hard the lambdas of a kind are drawn together, when there are as many as rows.
+_POOLING = 2.0
+# A rare class has only as much to teach as this many rows for each of its own.
+_ROWS_PER_RARE_ROW = 4
 
 
 class Part(NamedTuple):
-    """``mixing`` has a column of the term's coefficients for each of the part's own.
+    """``transform`` has a column of the term's coefficients for each of the part's own.
 
     It is None for levels, which stay as they are.
     """
 
     term: Term
     name: str
-    mixing: FloatArray | None
+    transform: FloatArray | None
     kept: bool = False
 
     @property
     def size(self) -> int:
-        return self.term.size if self.mixing is None else self.mixing.shape[1]
+        return self.term.size if self.transform is None else self.transform.shape[1]
 
     @property
     def kind(self) -> str:
-        return "curve" if "curve" in self.name else "levels" if self.mixing is None else "line"
+        return "curve" if "curve" in self.name else "levels" if self.transform is None else "line"
 
 
 class Prior:
@@ -71,20 +73,20 @@ class Prior:
         self.dense = int(self.edges[-1]) - (basis.size - basis.dense)
         spans = map(slice, self.edges[1:], self.edges[2:])
         self._places = [
-            (part.mixing, basis.spans[part.term], span)
+            (part.transform, basis.spans[part.term], span)
             for part, span in zip(self.parts, spans, strict=True)
         ]
         # Parts are centred by moving their means into the intercept.
         self._means = np.zeros(self.edges[-1])
-        for mixing, raw, own in self._places:
-            self._means[own] = 0 if mixing is None else self.shares[raw] @ mixing
+        for transform, raw, own in self._places:
+            self._means[own] = 0 if transform is None else self.shares[raw] @ transform
 
     def to_basis(self, coef: FloatArray) -> FloatArray:
         """The basis functions' coefficients from the parts', along the first axis."""
         out = np.zeros((self.basis.size, *coef.shape[1:]))
         out[0] = coef[0] - self._means @ coef
-        for mixing, raw, own in self._places:
-            out[raw] += coef[own] if mixing is None else mixing @ coef[own]
+        for transform, raw, own in self._places:
+            out[raw] += coef[own] if transform is None else transform @ coef[own]
         return out
 
     def to_parts(self, sums: FloatArray) -> FloatArray:
@@ -92,8 +94,8 @@ class Prior:
         size = self.edges[-1] if len(sums) == self.basis.size else self.dense
         out = np.multiply.outer(-self._means[:size], sums[0])
         out[0] = sums[0]
-        for mixing, raw, own in self._places:
-            out[own] += sums[raw] if mixing is None else mixing.T @ sums[raw]
+        for transform, raw, own in self._places:
+            out[own] += sums[raw] if transform is None else transform.T @ sums[raw]
         return out
 
     def reduce(self, sums: Equations) -> Equations:
@@ -102,7 +104,7 @@ class Prior:
         return replace(sums, gram=gram, moment=self.to_parts(sums.moment))
 
     def least(self, weight: float, classes: bool) -> FloatArray:
-        """The weakest strength of the intercept and of each part, given the total weight."""
+        """The weakest lambda of the intercept and of each part, given the total weight."""
         least = np.full(len(self.kinds), _LEAST * weight)
         if classes:
             least = np.maximum(least, [_LEAST_FOR_CLASSES[kind] for kind in self.kinds])
@@ -115,9 +117,9 @@ class Prior:
             return fit
         weight = np.mean([one.gram[0, 0] for one in fit.equations])
         least = self.least(weight, fit.blocks.known_dispersion)
-        logs = np.log(np.maximum(np.exp(fit.logs) * alpha, least / 2))
+        rho = np.log(np.maximum(np.exp(fit.rho) * alpha, least / 2))
         with single_threaded():
-            return fit.at(np.where(self.kept, fit.logs, logs))
+            return fit.at(np.where(self.kept, fit.rho, rho))
 
     def start(
         self,
@@ -132,63 +134,64 @@ class Prior:
         for position, alpha in (given or {}).items():
             low[1 + position] = high[1 + position] = max(alpha * rows, low[1 + position])
         learned = low < high
-        # Many strengths would overfit few rows, so those of a kind are then drawn together.
+        # Many lambdas would overfit few rows, so those of a kind are then drawn together.
         alike = (kinds[:, None] == kinds) & learned & learned[:, None]
-        ties = np.diag(learned * 1.0) - alike / np.maximum(alike.sum(axis=0), 1)
-        # A rare class has only as much to teach as a few rows for each of its own.
-        evidence = min(rows, 4 * weight * len(equations)) if classes else rows
-        ties *= _TIE * (learned.sum() / evidence) ** 2
-        free = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
-        blocks = PenaltyBlocks(self.edges, np.log(low), np.log(high), ties, free, classes)
+        hyperprior = np.diag(learned * 1.0) - alike / np.maximum(alike.sum(axis=0), 1)
+        evidence = min(rows, _ROWS_PER_RARE_ROW * weight * len(equations)) if classes else rows
+        hyperprior *= _POOLING * (learned.sum() / evidence) ** 2
+        unpenalized = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
+        blocks = PenaltyBlocks(
+            self.edges, np.log(low), np.log(high), hyperprior, unpenalized, classes
+        )
         first = np.clip(weight / rows * max(learned.sum() / 2, 1), low, high)
         return Posterior(equations, blocks, np.log(first))
 
-    def spread(self, factor: Factor) -> tuple[FloatArray, FloatArray]:
+    def covariance(self, factor: Factor) -> tuple[FloatArray, FloatArray]:
         """A root of the basis coefficients' covariance at scale 1, and the levels' own part."""
         return self.to_basis(factor.root), 1 / factor.pivots
 
-    def wobble(self, fit: Posterior, factor: Factor, doubt: FloatArray) -> FloatArray:
-        """A root of what the covariance at scale 1 gains from ``doubt`` about the strengths."""
-        return self.to_basis(factor.drift @ doubt) / np.sqrt(fit.scale)
+    def smoothing_uncertainty(
+        self, fit: Posterior, factor: Factor, rho_root: FloatArray
+    ) -> FloatArray:
+        """A root of what the covariance at scale 1 gains from the uncertainty of rho."""
+        return self.to_basis(factor.sensitivity @ rho_root) / np.sqrt(fit.scale)
 
-    def wobble_dof(self, fit: Posterior, factor: Factor, doubt: FloatArray) -> float:
-        """What ``wobble`` adds to the sum of the leverages."""
-        penalized = np.sum(doubt * (factor.coupling() @ doubt))
-        return (
-            float(penalized - factor.penalty @ np.sum((factor.drift @ doubt) ** 2, 1)) / fit.scale
-        )
+    def smoothing_dof(self, fit: Posterior, factor: Factor, rho_root: FloatArray) -> float:
+        """What ``smoothing_uncertainty`` adds to the sum of the leverages."""
+        penalized = np.sum(rho_root * (factor.pair_products() @ rho_root))
+        variances = np.sum((factor.sensitivity @ rho_root) ** 2, axis=1)
+        return float(penalized - factor.penalty @ variances) / fit.scale
 
     def model(
-        self, fit: Posterior, coef: FloatArray, base: FloatArray, doubt: FloatArray
+        self, fit: Posterior, coef: FloatArray, base: FloatArray, rho_root: FloatArray
     ) -> AdditiveModel:
         """The model with the link ``base`` plus the parts times ``coef``, a row per output."""
         coef, scale, rows = self.to_basis(coef.T).T, fit.scale, fit.equations[0].rows
         roots, own = [], np.zeros_like(coef)
         for output, factor in enumerate(fit.factors):
-            root, own[output, self.basis.dense :] = self.spread(factor)
-            roots.append(np.column_stack([root, self.wobble(fit, factor, doubt)]))
+            root, own[output, self.basis.dense :] = self.covariance(factor)
+            roots.append(np.column_stack([root, self.smoothing_uncertainty(fit, factor, rho_root)]))
         root = np.sqrt(scale) * np.stack(roots)
-        strengths, effects, groups = np.exp(fit.logs[1:]), [], None
+        lambdas, effects, groups = np.exp(fit.rho[1:]), [], None
         for term in self.basis.terms:
             span = self.basis.spans[term]
             mine = [k for k, part in enumerate(self.parts) if part.term is term]
             dof = float(fit.dof[1:][mine].sum())
-            variance = float(scale / strengths[mine[0]]) if isinstance(term, Levels) else 0.0
+            variance = float(scale / lambdas[mine[0]]) if isinstance(term, Levels) else 0.0
             if not term.columns:
                 groups = Groups(term.size, variance**0.5, dof)
                 continue
             if variance and self.parts[mine[0]].kept:
                 variance = float(coef[:, span].var())
-            alphas = {self.parts[k].name: float(strengths[k] / rows) for k in mine}
+            alphas = {self.parts[k].name: float(lambdas[k] / rows) for k in mine}
             arrays = coef[:, span].copy(), root[:, span].copy(), scale * own[:, span]
             effects.append(Effect(term, *arrays, self.shares[span], variance, alphas, dof))
         dispersion = None if fit.blocks.known_dispersion else scale
-        return AdditiveModel(
-            tuple(effects), base + coef[:, 0], root[:, 0].copy(), dispersion, groups
-        )
+        intercept = base + coef[:, 0], root[:, 0].copy()
+        return AdditiveModel(tuple(effects), *intercept, dispersion, groups)
 
 
-def choose_strengths(start: Posterior, gcv: bool = False, tolerance: float = 1e-5) -> Posterior:
+def choose_lambdas(start: Posterior, gcv: bool = False, tolerance: float = 1e-5) -> Posterior:
     """GCV has more false minima than REML, so its search starts from REML's choice."""
     with single_threaded():
         best = maximize_likelihood(start, tolerance)
@@ -209,9 +212,9 @@ def _split(term: Term, gram: FloatArray, means: FloatArray, kept: frozenset[int]
         lines = ["line"]
     free = [name for name, j in zip(lines, term.columns, strict=True) if j in kept]
     return [
-        Part(term, name, mixing, name in free)
+        Part(term, name, transform, name in free)
         for name, shape in shapes.items()
-        if (mixing := _standardized(shape, covariance)).size
+        if (transform := _standardized(shape, covariance)).size
     ]
 
 

@@ -19,7 +19,8 @@ T = TypeVar("T")
 
 # Fewer levels than this are quicker left in the dense matrix.
 _WORTH_ELIMINATING = 40
-_CACHED_VALUES = 2**25
+_WORTH_THREADS = 2e7  # Operations. Fewer cost less than starting threads.
+_CACHED_VALUES = 2**25  # 256 MB.
 
 
 class TermBasis:
@@ -62,16 +63,14 @@ class TermMatrix:
         values = 5 * len(x) * len(basis.terms)
         self.caching = reused or values < _CACHED_VALUES
         if reused:
-            require_memory(
-                values, f"An additive model of {len(x):,} rows", "AdditiveFit a sample of them."
-            )
+            require_memory(values, f"An additive model of {len(x):,} rows", "Fit a sample of them.")
         self._cache: dict[int, RowBlock] = {}
 
     def equations(self, weights: FloatArray, response: FloatArray) -> Equations:
         """The cross-products of these rows, which add to those of any others."""
         basis, weighted = self.basis, weights * response
 
-        def of_share(blocks: Iterator[tuple[slice, RowBlock]]) -> Equations:
+        def of_batch(blocks: Iterator[tuple[slice, RowBlock]]) -> Equations:
             gram, moment = np.zeros((basis.size, basis.dense)), np.zeros(basis.size)
             for rows, block in blocks:
                 loops.add_products(*block, weights[rows], self._dense_runs(block), gram)
@@ -80,7 +79,7 @@ class TermMatrix:
             # An indicator's square is its product with the intercept.
             return Equations(gram, gram[basis.dense :, 0].copy(), moment, 0.0, 0)
 
-        sums = reduce(operator.add, self._in_shares(of_share, len(basis.terms)))
+        sums = reduce(operator.add, self._in_batches(of_batch, len(basis.terms)))
         total = float(np.sum(weighted * response))
         return Equations(sums.gram, sums.counts, sums.moment, total, len(weights))
 
@@ -88,26 +87,26 @@ class TermMatrix:
         """The design times each row of ``coef``: (outputs, rows)."""
         coef, out = np.ascontiguousarray(coef), np.zeros((len(coef), len(self.x)))
 
-        def of_share(blocks: Iterator[tuple[slice, RowBlock]]) -> None:
+        def of_batch(blocks: Iterator[tuple[slice, RowBlock]]) -> None:
             for rows, block in blocks:
                 for one, result in zip(coef, out, strict=True):
                     loops.multiply(*block, one, result[rows])
 
-        self._in_shares(of_share, len(coef))
+        self._in_batches(of_batch, len(coef))
         return out
 
     def multiply_transposed(self, columns: FloatArray) -> FloatArray:
         """Each row of ``columns`` times the design: (outputs, basis functions)."""
         columns = np.ascontiguousarray(columns)
 
-        def of_share(blocks: Iterator[tuple[slice, RowBlock]]) -> FloatArray:
+        def of_batch(blocks: Iterator[tuple[slice, RowBlock]]) -> FloatArray:
             out = np.zeros((len(columns), self.basis.size))
             for rows, block in blocks:
                 for one, result in zip(columns, out, strict=True):
                     loops.multiply_transposed(*block, one[rows], result)
             return out
 
-        return np.sum(self._in_shares(of_share, len(columns)), axis=0)
+        return np.sum(self._in_batches(of_batch, len(columns)), axis=0)
 
     def variances(self, root: FloatArray, own: FloatArray | float = 0.0) -> FloatArray:
         """Each row's variance under the covariance ``root @ root.T``, plus the eliminated
@@ -118,26 +117,26 @@ class TermMatrix:
             matrix = root @ root[:dense].T
         diagonal = np.einsum("ij,ij->i", root[dense:], root[dense:]) + own
 
-        def of_share(blocks: Iterator[tuple[slice, RowBlock]]) -> None:
+        def of_batch(blocks: Iterator[tuple[slice, RowBlock]]) -> None:
             for rows, block in blocks:
                 loops.add_quadratic(*block, matrix, self._dense_runs(block), out[rows])
                 if self.basis.last:
                     out[rows] += diagonal[block.starts[-1] - dense]
 
-        self._in_shares(of_share, len(self.basis.terms))
+        self._in_batches(of_batch, len(self.basis.terms))
         return np.maximum(out, 0)
 
     def _dense_runs(self, block: RowBlock) -> int:
         return len(block.starts) - (self.basis.last is not None)
 
-    def _in_shares(
+    def _in_batches(
         self, work: Callable[[Iterator[tuple[slice, RowBlock]]], T], cost: int
     ) -> list[T]:
         """Share out the blocks among the cores. ``cost`` is the work per row and term."""
         operations = 40 * cost * len(self.x) * len(self.basis.terms)
-        count = min(cores(), len(self.blocks)) if operations > 2e7 else 1
-        shares = [self.blocks[first::count] for first in range(count)]
-        return map_threads(lambda share: work((rows, self._block(rows)) for rows in share), shares)
+        count = min(cores(), len(self.blocks)) if operations > _WORTH_THREADS else 1
+        batches = [self.blocks[first::count] for first in range(count)]
+        return map_threads(lambda own: work((rows, self._block(rows)) for rows in own), batches)
 
     def _block(self, rows: slice) -> RowBlock:
         if rows.start in self._cache:

@@ -9,8 +9,8 @@ import numpy as np
 from tikhon.contracts import Summing
 from tikhon.errors import InputError
 from tikhon.families.additive.block_ridge import Equations
-from tikhon.families.additive.family import AdditivePath
 from tikhon.families.additive.fit import AdditiveProblem, WorkingProblem
+from tikhon.families.additive.path import AdditivePath
 from tikhon.families.additive.planning import plan_terms
 from tikhon.families.additive.prior import Prior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
@@ -27,7 +27,7 @@ class AdditiveSums(Summing):
                 "A streamed additive model can't give each group an intercept. Leave the groups "
                 "out, make them a category column, or use a linear model."
             )
-        self.drawn, self.basis = drawn, TermBasis(plan_terms(sample, drawn.wishes, sample.count))
+        self.drawn, self.basis = drawn, TermBasis(plan_terms(sample, drawn.spec, sample.count))
         self.base = np.atleast_1d(np.average(sample.y, weights=sample.weights))
         self.add_up = partial(_equations, self.basis, self.base)
         self.size = self.basis.size * self.basis.dense
@@ -56,7 +56,7 @@ class _SummedProblem(AdditiveProblem):
 
     def __init__(self, summing: AdditiveSums, sums: Equations) -> None:
         self.sample, self.quadratic, self.base = summing.drawn.sample, True, summing.base
-        self.prior = Prior(summing.basis, sums, summing.drawn.wishes.kept)
+        self.prior = Prior(summing.basis, sums, summing.drawn.spec.kept)
         self.first = self._reduced(WorkingProblem(np.empty(0), np.empty(0), [sums]))
 
 
@@ -64,11 +64,13 @@ class _SummedPath(AdditivePath):
     def basis_weights(self, knobs: Knobs) -> FloatArray:
         """The basis functions' weights, with a column for each candidate."""
         coef = np.concatenate([self._coef(alpha) for alpha in knobs["alpha"]])
-        self._guides.clear()  # Every fold's factorizations together would outgrow the sums.
+        self._posteriors.clear()  # Every fold's factorizations together would outgrow the sums.
         return self.problem.prior.to_basis(coef.T)
 
     def train(self, knobs: Knobs) -> FloatArray:
-        return np.array([self._guide(alpha).error for alpha in knobs["alpha"]]) / self.sample.count
+        return (
+            np.array([self._posterior(alpha).rss for alpha in knobs["alpha"]]) / self.sample.count
+        )
 
 
 def _equations(

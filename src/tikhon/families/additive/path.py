@@ -1,0 +1,299 @@
+"""Additive models. Each term's alphas are learned, and the knob ``alpha`` multiplies them all."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tikhon.contracts import Axis, FamilyWithLoss, KnobValues, Path, Split, Validation, shortcuts
+from tikhon.contracts.shortcuts import Digest
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError, look_up
+from tikhon.families.additive.block_ridge import Factor
+from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
+from tikhon.families.additive.model import AdditiveModel
+from tikhon.families.additive.planning import plan_terms, read_spec
+from tikhon.families.additive.prior import choose_lambdas
+from tikhon.families.additive.reml import Posterior
+from tikhon.families.additive.rows import TermBasis, TermMatrix
+from tikhon.families.additive.terms import Levels
+from tikhon.families.shared.kept_folds import KeptFolds
+from tikhon.numerics.threads import single_threaded
+from tikhon.plain import FloatArray, Knobs, Matrix
+
+T = TypeVar("T")
+
+_GROUP_FOLDS = 10
+# With more groups than this, one fold of them hardly moves the alphas.
+_GROUPS_PER_ALPHA = 50
+# With so many rows, what the alphas add to each leverage is not worth a pass: its mean will do.
+_ROWS_PER_DOF = 300
+# A row that stands alone can't move the alphas as far as a tangent would have it.
+_LEAST_RESIDUAL_SHARE = 0.7
+_RESOLVED_RSS = 1e-4  # Below this share of y'y, cross-products have lost the digits.
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveSettings(FamilyWithLoss):
+    """The arguments of ``Additive``, which is a layer above."""
+
+    alpha: KnobValues = None
+    effects: Any = None
+    keep: Any = None
+    term_alpha: Any = None
+
+
+class AdditivePath(Path):
+    """With ``gcv``, that criterion learns the terms' alphas in place of REML.
+
+    A ``parent`` lends its terms and their alphas.
+    """
+
+    family: AdditiveSettings
+    default_risk: Any = "reml"
+
+    def __init__(
+        self,
+        family: AdditiveSettings,
+        sample: Sample,
+        gcv: bool = False,
+        parent: "AdditivePath | None" = None,
+    ) -> None:
+        if not sample.loss.smooth:
+            raise InputError(
+                f'An additive model needs a likelihood, and loss="{sample.loss.name}" has none. '
+                'Use loss="logistic".'
+            )
+        if sample.groups is not None and parent is None:
+            sample = replace(sample, groups=np.unique(sample.groups, return_inverse=True)[1])
+        super().__init__(family, sample)
+        self.spec = read_spec(sample.layout, family.effects, family.keep)
+        self.gcv, self.parent = gcv, parent
+        self._posteriors: dict[float, Posterior] = {}
+        self._coefs: dict[float, FloatArray] = {}
+        self._links: dict[float, FloatArray] = {}
+        self._fits: dict[float, AdditiveFit] = {}
+        self._left_out: dict[float, FloatArray] = {}
+        self._last_variances: tuple[float, FloatArray] | None = None
+
+    @cached_property
+    def problem(self) -> AdditiveProblem:
+        sample = self.sample
+        if self.parent:
+            prior = self.parent.problem.prior
+            return AdditiveProblem(prior.basis, sample, self.spec.kept, prior)
+        terms = plan_terms(sample, self.spec)
+        if sample.groups is not None:
+            terms.append(Levels("groups", (), (), np.arange(sample.groups.max() + 1)))
+        return AdditiveProblem(TermBasis(terms), sample, self.spec.kept)
+
+    @cached_property
+    def learned(self) -> AdditiveFit:
+        """The fit at the terms' own alphas."""
+        if self.parent:
+            alphas = np.exp(self.parent.learned.posterior.rho[1:]) / len(self.parent.sample)
+            return self.problem.learn(given=dict(enumerate(alphas)))
+        return self.problem.learn(self.gcv, self._given_alphas())
+
+    @cached_property
+    def rho_root(self) -> FloatArray:
+        posterior = self.learned.posterior
+        with single_threaded():
+            return posterior.rho_root()
+
+    @cached_property
+    def grouped(self) -> bool:
+        return self.sample.groups is not None and bool(self.sample.groups.any())
+
+    def axes(self) -> list[Axis]:
+        if self.family.alpha is not None:
+            return [Axis.given("alpha", self.family.alpha)]
+        return [Axis("alpha", 2.0 ** np.arange(24, -13, -1), [18, 21, 23, 24, 25, 27])]
+
+    def model(self, knob: Knobs) -> AdditiveModel:
+        fit, problem = self._fit(float(knob["alpha"])), self.problem
+        with single_threaded():
+            return problem.prior.model(fit.posterior, fit.coef, problem.base, self.rho_root)
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        prior = self.problem.prior
+        groups = None if self.sample.groups is None else np.full(len(x), -1)
+        coef = np.concatenate([self._coef(alpha) for alpha in knobs["alpha"]])
+        links = TermMatrix(prior.basis, x, groups).multiply(prior.to_basis(coef.T).T)
+        return self._shaped(links.reshape(len(knobs), -1, len(x)))
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        sample, problem = self.sample, self.problem
+        if problem.quadratic:
+            errors = np.array([self._posterior(alpha).rss for alpha in knobs["alpha"]])
+            if errors.min() > _RESOLVED_RSS * problem.first.sums[0].total:
+                return errors / len(sample)
+        links = np.stack([self._link(alpha) for alpha in knobs["alpha"]])
+        return sample.total_loss(slice(None), self._shaped(links)) / len(sample)
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        fits = [self._fit(alpha).posterior for alpha in knobs["alpha"]]
+        with single_threaded():
+            if squared:
+                return np.array(
+                    [f.dof.sum() - f.penalty_traces.sum() + f.pair_traces.sum() for f in fits]
+                )
+            return np.array([fit.dof.sum() for fit in fits])
+
+    def rough_dof(self, knobs: Knobs) -> FloatArray:
+        posteriors = [self._posterior(alpha) for alpha in knobs["alpha"]]
+        with single_threaded():
+            return np.array([posterior.dof.sum() for posterior in posteriors])
+
+    def reml(self, knobs: Knobs) -> FloatArray:
+        posteriors = [self._posterior(alpha) for alpha in knobs["alpha"]]
+        if self.problem.quadratic:
+            return np.array([posterior.score for posterior in posteriors]) / len(self.sample)
+        # Laplace's approximation, with the hessian and the dispersion of the learned fit.
+        scores = [
+            self.problem.objective(self._coef(alpha), self._link(alpha), posterior)
+            / self.learned.posterior.scale
+            + posterior.complexity
+            for alpha, posterior in zip(knobs["alpha"], posteriors, strict=True)
+        ]
+        return np.array(scores) / len(self.sample)
+
+    def leverage(self, knob: Knobs) -> FloatArray:
+        return self.sample.weights * self._variances(float(knob["alpha"]))[0]
+
+    def shortcut(self, protocol: type[T]) -> T | None:
+        if protocol is shortcuts.LeavesOneOut and self.sample.groups is not None:
+            return None
+        linear_only = protocol is shortcuts.LeavesOneOut or protocol is shortcuts.HasLeverage
+        valid = self.sample.loss.quadratic or not linear_only
+        return super().shortcut(protocol) if valid else None
+
+    def same_design(self, sample: Sample) -> "AdditivePath":
+        return AdditivePath(self.family, sample, parent=self)
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return KeptFolds(self, splits)
+
+    def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
+        """Exact, at the terms' alphas as they were learned from all rows."""
+        links = [self._without_rows(alpha, relearn=False) for alpha in knobs["alpha"]]
+        return [digest(slice(0, len(self.sample)), self._shaped(np.stack(links)))]
+
+    def approximate_leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
+        """This counts a row's pull on the terms' alphas too. With groups, its group is left out."""
+        leave_out = self._without_groups if self.grouped else self._without_rows
+        for alpha in set(knobs["alpha"]) - set(self._left_out):
+            self._left_out[alpha] = leave_out(alpha)
+        links = np.stack([self._left_out[alpha] for alpha in knobs["alpha"]])
+        return [digest(slice(0, len(self.sample)), self._shaped(links))]
+
+    def _without_rows(self, alpha: float, relearn: bool = True) -> FloatArray:
+        """One Newton step from the fit, for each row."""
+        fit, problem = self._fit(alpha), self.problem
+        link, variances = self._link(alpha), self._variances(alpha)
+        gradient = problem.derivatives(link)[0]
+        residual_share = np.maximum(1 - fit.working.weights * variances, 1e-10)
+        if relearn and self.rho_root.size:
+            extra = map(partial(self._smoothing_uncertainty, fit), fit.posterior.factors, variances)
+            damping = np.maximum(residual_share, _LEAST_RESIDUAL_SHARE)
+            variances = variances + np.stack(list(extra)) / damping
+        return link + gradient * variances / residual_share
+
+    def _smoothing_uncertainty(
+        self, fit: AdditiveFit, factor: Factor, variances: FloatArray
+    ) -> FloatArray:
+        """What learning the alphas adds to the rows' variances."""
+        prior = self.problem.prior
+        with single_threaded():
+            if len(variances) > _ROWS_PER_DOF * factor.dof.sum():
+                added = prior.smoothing_dof(fit.posterior, factor, self.rho_root)
+                return variances * (added / factor.dof.sum())
+            root = prior.smoothing_uncertainty(fit.posterior, factor, self.rho_root)
+        return self.problem.design.variances(root)
+
+    def _without_groups(self, alpha: float) -> FloatArray:
+        """Refit the working problem, alphas included, without each fold of groups."""
+        fit, problem, sample = self._fit(alpha), self.problem, self.sample
+        assert sample.groups is not None
+        prior, working, folds = problem.prior, fit.working, sample.groups % _GROUP_FOLDS
+        start, links = self.learned.posterior, np.empty_like(working.weights)
+        for fold in np.unique(folds):
+            rows = np.flatnonzero(folds == fold)
+            design = TermMatrix(prior.basis, sample.x[rows], sample.groups[rows])
+            parts = map(design.equations, working.weights[:, rows], working.response[:, rows])
+            rest = [
+                whole - prior.reduce(part) for whole, part in zip(working.sums, parts, strict=True)
+            ]
+            with single_threaded():
+                refit = Posterior(rest, start.blocks, start.rho)
+                if sample.groups.max() < _GROUPS_PER_ALPHA * len(start.rho):
+                    refit = choose_lambdas(refit, tolerance=0.05)
+                coef = prior.to_basis(prior.scaled(refit, alpha).coef.T).T
+            links[:, rows] = design.multiply(coef)
+        return links
+
+    def _variances(self, alpha: float) -> FloatArray:
+        """Of each training row's link, at a scale of 1."""
+        if self._last_variances is None or self._last_variances[0] != alpha:
+            problem, factors = self.problem, self._fit(alpha).posterior.factors
+            with single_threaded():
+                covariances = [problem.prior.covariance(factor) for factor in factors]
+            variances = np.stack([problem.design.variances(*each) for each in covariances])
+            self._last_variances = alpha, variances
+        return self._last_variances[1]
+
+    def _posterior(self, alpha: float) -> Posterior:
+        """The learned fit's working problem at another multiplier: exact for squared loss."""
+        if alpha not in self._posteriors:
+            self._posteriors[alpha] = self.problem.prior.scaled(self.learned.posterior, alpha)
+        return self._posteriors[alpha]
+
+    def _coef(self, alpha: float) -> FloatArray:
+        if alpha not in self._coefs:
+            coef = self.learned.coef
+            self._coefs[alpha] = (
+                coef if alpha == 1 else self.problem.coefficients(coef, self._posterior(alpha))
+            )
+        return self._coefs[alpha]
+
+    def _link(self, alpha: float) -> FloatArray:
+        if alpha not in self._links:
+            self._links[alpha] = self.problem.link(self._coef(alpha))
+        return self._links[alpha]
+
+    def _fit(self, alpha: float) -> AdditiveFit:
+        if alpha == 1:
+            return self.learned
+        if alpha not in self._fits:
+            self._fits[alpha] = self.problem.fit_at(self._coef(alpha), self._posterior(alpha))
+        return self._fits[alpha]
+
+    def _shaped(self, links: FloatArray) -> FloatArray:
+        """Links shaped (candidates, outputs, rows), as predictions."""
+        predictions = links.transpose(2, 0, 1) + self.problem.base
+        return predictions if links.shape[1] > 1 else predictions[..., 0]
+
+    def _given_alphas(self) -> dict[int, float]:
+        """``term_alpha`` by the position of each part that it fixes."""
+        given, prior = self.family.term_alpha, self.problem.prior
+        places: dict[str, dict[str, int]] = {term.name: {} for term in prior.basis.terms}
+        for k, part in enumerate(prior.parts):
+            places[part.term.name][part.name] = k
+        alphas = {}
+        for name, value in _by_name(given, places).items():
+            parts = look_up("term called", name, places)
+            for part_name, alpha in _by_name(value, parts).items():
+                if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
+                    raise InputError(f"term_alpha must be a number from 0 up, not {alpha!r}.")
+                alphas[look_up(f"part of {name!r} called", part_name, parts)] = float(alpha)
+        return {k: alpha for k, alpha in alphas.items() if not prior.parts[k].kept}
+
+
+def _by_name(given: Any, names: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A dict as it is, or else the one value under every name."""
+    if isinstance(given, Mapping):
+        return given
+    return {} if given is None else dict.fromkeys(names, given)
