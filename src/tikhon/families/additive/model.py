@@ -17,16 +17,16 @@ class Effect(Plain):
     """A fitted term. Arrays begin with an axis of outputs: one, or one for each of many classes.
 
     The errors of ``coef`` are ``root`` times standard normal variables that all effects share,
-    plus independent ones of variance ``own``. ``shares`` are the basis functions' means over the
-    training rows, and ``unseen`` is the variance of the effect of a new level.
+    plus independent ones of ``own_variance``. ``basis_means`` are over the training rows, and
+    ``unseen_variance`` is that of the effect of a new level.
     """
 
     term: Term
     coef: FloatArray
     root: FloatArray
-    own: FloatArray
-    shares: FloatArray
-    unseen: float
+    own_variance: FloatArray
+    basis_means: FloatArray
+    unseen_variance: float
     alphas: dict[str, float]
     dof: float
 
@@ -36,29 +36,30 @@ class Effect(Plain):
         if not isinstance(self.term, Levels):
             return self.term.matrix(*x) @ root, np.zeros(len(x[0]))
         place, (seen,) = self.term.runs(*x)[0]
-        return root[place] * seen[:, None], np.where(seen, self.own[output, place], self.unseen)
+        own = np.where(seen, self.own_variance[output, place], self.unseen_variance)
+        return root[place] * seen[:, None], own
 
     def table(self) -> Columns:
         """The effect on a grid, measured from its mean over the training rows."""
         shown, x = self.term.grid()
-        effect = self.term.combine(self.coef, *x) - (self.coef @ self.shares)[:, None]
+        effect = self.term.combine(self.coef, *x) - (self.coef @ self.basis_means)[:, None]
         variance = np.empty_like(effect)
         for output, root in enumerate(self.root):
             shared, own = self.errors(output, *x)
-            shared -= self.shares @ root
+            shared -= self.basis_means @ root
             if isinstance(self.term, Levels):
-                own *= 1 - 2 * self.shares[self.term.places]
-                own += self.shares**2 @ self.own[output]
+                own *= 1 - 2 * self.basis_means[self.term.places]
+                own += self.basis_means**2 @ self.own_variance[output]
             variance[output] = np.einsum("ij,ij->i", shared, shared) + np.maximum(own, 0)
         return shown | {"effect": _by_row(effect), "se": _by_row(np.sqrt(variance))}
 
 
 @dataclass(frozen=True, eq=False)
-class Groups(Plain):
-    """A random intercept: the number of groups, the spread of their effects, and its cost."""
+class RandomIntercept(Plain):
+    """The number of groups, the standard deviation of their effects, and what those cost."""
 
     count: int
-    spread: float
+    sd: float
     dof: float
 
 
@@ -73,7 +74,7 @@ class AdditiveModel(Model):
     intercept: FloatArray
     intercept_root: FloatArray
     dispersion: float | None = None
-    groups: Groups | None = None
+    groups: RandomIntercept | None = None
 
     def predict(self, x: Matrix) -> FloatArray:
         def of_block(block: Matrix) -> FloatArray:
@@ -115,12 +116,12 @@ class AdditiveModel(Model):
         """Each term's partial effect for these rows. With the intercept they sum to the link."""
         return {
             part.term.name: _by_row(part.term.combine(part.coef, *part.term.select(x)))
-            - part.coef @ part.shares
+            - part.coef @ part.basis_means
             for part in self.parts
         }
 
     def attributes(self) -> dict[str, Any]:
-        mean = self.intercept + sum(part.coef @ part.shares for part in self.parts)
+        mean = self.intercept + sum(part.coef @ part.basis_means for part in self.parts)
         shown = {
             "intercept": _by_row(mean[:, None])[0],
             "term_dof": {part.term.name: part.dof for part in self.parts},
@@ -128,7 +129,7 @@ class AdditiveModel(Model):
         }
         if self.dispersion is not None:
             shown["dispersion"] = self.dispersion
-        return shown | ({"group_sd": self.groups.spread} if self.groups else {})
+        return shown | ({"group_sd": self.groups.sd} if self.groups else {})
 
     def tables(self) -> dict[str, Columns]:
         effects = self.effects().values()
@@ -150,7 +151,7 @@ class AdditiveModel(Model):
         if groups := self.groups:
             notes.append(
                 f"The {groups.count:,} groups have intercepts with a standard deviation of "
-                f"{groups.spread:.3g}, which take {groups.dof:.1f} degrees of freedom. "
+                f"{groups.sd:.3g}, which take {groups.dof:.1f} degrees of freedom. "
                 "Predictions and the risk are for a new group."
             )
         return notes

@@ -12,7 +12,7 @@ import numpy as np
 
 from tikhon.bases.bsplines import Splines
 from tikhon.families.additive.block_ridge import Equations, Factor
-from tikhon.families.additive.model import AdditiveModel, Effect, Groups
+from tikhon.families.additive.model import AdditiveModel, Effect, RandomIntercept
 from tikhon.families.additive.reml import (
     PenaltyBlocks,
     Posterior,
@@ -179,7 +179,7 @@ class Prior:
             dof = float(fit.dof[1:][mine].sum())
             variance = float(scale / lambdas[mine[0]]) if isinstance(term, Levels) else 0.0
             if not term.columns:
-                groups = Groups(term.size, variance**0.5, dof)
+                groups = RandomIntercept(term.size, variance**0.5, dof)
                 continue
             if variance and self.parts[mine[0]].kept:
                 variance = float(coef[:, span].var())

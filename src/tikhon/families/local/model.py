@@ -37,7 +37,7 @@ class Placement(Plain):
 class LocalModel(Model):
     """The distinct ``points``, with their ``weights`` and the ``means`` of y less ``level``.
 
-    With ``shares``, the ``bandwidth`` is the share of the weight in a window. ``noise`` is the
+    With ``neighbors``, the ``bandwidth`` is the share of the weight in a window. ``noise`` is the
     variance of y at unit weight.
     """
 
@@ -48,19 +48,19 @@ class LocalModel(Model):
     level: float
     degree: int
     window: str
-    shares: bool
+    neighbors: bool
     bandwidth: float
     noise: float
 
     @cached_property
     def cloud(self) -> Cloud:
-        gridded = self.window == "gaussian" and not self.shares
+        gridded = self.window == "gaussian" and not self.neighbors
         kind = {1: Axial, 2: Plane if gridded else Scatter}.get(self.points.shape[1], Scatter)
         return kind(self.points, self.weights, self.means)
 
     @property
     def rule(self) -> Rule:
-        return Rule(WINDOWS[self.window], self.degree, self.shares)
+        return Rule(WINDOWS[self.window], self.degree, self.neighbors)
 
     def predict(self, x: Matrix) -> FloatArray:
         return self.evaluate(self.placement.place(x), np.array([self.bandwidth]))[:, 0] + self.level
@@ -75,7 +75,7 @@ class LocalModel(Model):
         return self.noise * (1 + self.points.shape[1] / (3 + self.degree)) * spread[:, 0]
 
     def attributes(self) -> dict[str, Any]:
-        if self.shares:
+        if self.neighbors:
             return {}
         with np.errstate(divide="ignore"):
             return {"column_bandwidths": self.bandwidth / self.placement.stretch}

@@ -18,7 +18,7 @@ ACTIVATIONS = {"sigmoid": (2.0, 0.5), "tanh": (1.0, 0.0)}
 class NetworkModel(Model):
     """``activation(x @ hidden_coef + hidden_intercept) @ coef + intercept``, in the user's units.
 
-    With no hidden units, ``coef`` weighs the inputs. ``spread`` is each input's standard deviation.
+    With no hidden units, ``coef`` weighs the inputs.
     """
 
     layout: Layout
@@ -27,7 +27,7 @@ class NetworkModel(Model):
     hidden_intercept: FloatArray
     coef: FloatArray
     intercept: FloatArray
-    spread: FloatArray
+    input_sd: FloatArray
 
     def predict(self, x: Matrix) -> FloatArray:
         gain, middle = ACTIVATIONS[self.activation]
@@ -50,7 +50,7 @@ class NetworkModel(Model):
         routes = np.linalg.norm(self.coef.reshape(len(self.coef), -1), axis=1)
         if len(self.hidden_intercept):
             routes = np.abs(self.hidden_coef) @ routes
-        routes = routes * self.spread
+        routes = routes * self.input_sd
         return routes / (routes.sum() or 1)
 
     def attributes(self) -> dict[str, Any]:

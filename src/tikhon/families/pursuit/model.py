@@ -17,12 +17,12 @@ class PursuitModel(Model):
     """``intercept`` plus, for each term, a spline of ``(x - mean) @ direction``.
 
     On the training rows a projection has variance 1, and a term has mean 0 and the standard
-    deviation in ``sizes``, which fall. ``spread`` is each input's standard deviation.
+    deviation in ``sizes``, which fall.
     """
 
     layout: Layout
     mean: FloatArray
-    spread: FloatArray
+    input_sd: FloatArray
     directions: FloatArray
     splines: tuple[Splines, ...]
     coef: tuple[FloatArray, ...]
@@ -46,7 +46,7 @@ class PursuitModel(Model):
 
     def tables(self) -> dict[str, Columns]:
         names = [f"term {j + 1}" for j in range(len(self.coef))]
-        weights = dict(zip(names, self.directions * self.spread, strict=True))
+        weights = dict(zip(names, self.directions * self.input_sd, strict=True))
         tables = {
             "Directions, on standardized inputs": {"input": self.layout.expanded_names, **weights},
             "Terms": {"term": names, "standard deviation": self.sizes},
