@@ -53,7 +53,7 @@ class Roles:
         return found
 
     def single(self, source: Source) -> dict[str, int]:
-        """The position of each column that is not a request, by its option."""
+        """The position of each column that is not a predictor, by its option."""
         found = {
             option: source.find(name, f"--{option}")
             for option in ("target", "weights", "group", "time", "offset")
@@ -166,7 +166,7 @@ def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
         raise InputError(f"--time needs numbers or dates, and {names['time']!r} holds text.")
     for option, j in single.items():
         if option != "target" and j not in predictors:
-            source.note(f"{names[option]!r} gives the {option}, and is not a request.")
+            source.note(f"{names[option]!r} gives the {option}, and is not a predictor.")
     return Plan(readings, len(predictors), where, names, classify, roles.ignore_case)
 
 
