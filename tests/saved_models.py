@@ -2,7 +2,7 @@
 
 Those files stand for what users have saved, so they are never rewritten. Beside each is a .json
 of what it gave when it was written. Add cases freely, but change none, nor the rows: the records
-depend on them. Only public names are used, so that this runs on any release.
+depend on them. Only public names are used, so that the code is free to move.
 """
 
 import io
@@ -57,6 +57,18 @@ class Cauchy(tk.kernels.Kernel):
         return 1 / (1 + distance**2)
 
 
+@dataclass(frozen=True)
+class PseudoHuber(tk.losses.Loss):
+    delta: float = 1.0
+
+    def deviance(self, y, link):
+        return 2 * self.delta * (np.hypot(self.delta, link - y) - self.delta)
+
+    def derivatives(self, y, link):
+        ratio = self.delta / np.hypot(self.delta, link - y)
+        return (link - y) * ratio, ratio**3
+
+
 def hannan_quinn(ratio, n):
     return np.exp(2 * ratio * np.log(np.log(n)))
 
@@ -69,7 +81,7 @@ def low_pass(s):
     return np.exp(-(s**2) / 2)
 
 
-PARTS = [Capped, Hinges, Cauchy, hannan_quinn, squares, low_pass]
+PARTS = [Capped, Hinges, Cauchy, PseudoHuber, hannan_quinn, squares, low_pass]
 
 
 def table(count):
@@ -293,6 +305,7 @@ CASES = {
     "own_penalty_and_basis": Case(linear(penalty=Capped(0.3), basis=Hinges(0.4)), "x z"),
     "own_kernel": Case(tk.KernelRegressor(FEW, kernel=Cauchy()), "x z", rows=16),
     "own_functions": Case(linear(basis=squares, risk=tk.risk.Criterion(hannan_quinn)), "x"),
+    "own_loss": Case(linear(loss=PseudoHuber(0.5)), "x z"),
     "own_criterion": Case(linear(risk=hannan_quinn), "x"),
     # The command line.
     "command_roles": Case(

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from tikhon.contracts import Family
+from tikhon.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,13 @@ MODELS = {
         "families.pursuit.family.ProjectionPursuit", "ProjectionPursuitRegressor"
     ),
 }
+
+ESTIMATORS = {name for e in MODELS.values() for name in (e.regressor, e.classifier) if name}
+
+
+def entry_of(family: Family) -> Entry:
+    home = f"{type(family).__module__}.{type(family).__name__}"
+    for entry in MODELS.values():
+        if home == f"tikhon.{entry.home}":
+            return entry
+    raise InputError(f"A model file can't hold the family {home}. Save it with joblib.dump.")

@@ -1,6 +1,6 @@
 """The whole procedure, from a table to a fitted model. The estimators and the CLI both call it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tikhon.errors import InputError
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.intervals import learn_quantiles
 from tikhon.inference.support import learn_support
-from tikhon.plain import BoolArray, Plain, is_sparse
+from tikhon.plain import BoolArray, is_sparse
 from tikhon.risk import Criterion
 from tikhon.risk.estimates import resampling
 from tikhon.selection import Selection
@@ -43,7 +43,7 @@ class Prepared:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe(Plain):
+class Recipe:
     """A family, and how to choose among its fits."""
 
     family: Family
@@ -51,6 +51,11 @@ class Recipe(Plain):
     risk: Any = "auto"
     rule: str = "min"
     seed: int = 0
+
+    def arguments(self) -> dict[str, Any]:
+        """As the family's estimator takes them."""
+        own = {field.name: getattr(self.family, field.name) for field in fields(self.family)}
+        return own | {"risk": self.risk, "rule": self.rule, "random_state": self.seed}
 
     def fit(self, data: Dataset) -> Fitted:
         prepared = self.prepare(data)

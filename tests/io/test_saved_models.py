@@ -53,7 +53,7 @@ def test_it_can_be_saved_again(path, tmp_path):
 @each(FILES)
 def test_it_can_be_cloned_and_refitted(path):
     model, case = clone(load(path)), CASES[path.stem]
-    if path.stem in ("splitter", "own_criterion"):
+    if path.stem == "splitter" or path.match("format-1/own_criterion.tikhon"):
         with pytest.raises(tk.InputError, match="did not keep risk"):
             case.fit(model)
         model.set_params(risk=case.model.risk)
@@ -75,8 +75,12 @@ def test_the_earliest_records_hold(path):
     assert_allclose(found, np.loadtxt(path), 1e-7, 1e-9)
 
 
-def test_every_kind_of_model_has_a_file():
+def test_every_kind_of_model_has_a_case():
     public = [getattr(tk, name) for name in tk.__all__]
     kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, BaseEstimator)}
     assert kinds - {type(case.model) for case in CASES.values()} == set()
+
+
+@pytest.mark.xfail(not (FOLDER / "format-2").exists(), reason="not pinned yet", strict=True)
+def test_every_case_has_a_file_of_the_current_format():
     assert [path.name for path in saved_models.files() if not path.exists()] == []

@@ -16,7 +16,9 @@ from tikhon.cli.training import Roles, plan_training, read_training
 from tikhon.cli.writing import MODEL_FILE, csv_text
 from tikhon.errors import InputError, look_up
 from tikhon.fitting import Recipe
+from tikhon.inference.fitted import Fitted
 from tikhon.io import model_file
+from tikhon.io.atomic import replacing
 from tikhon.io.tables import Source
 from tikhon.losses import CLASS_LOSSES, LOSSES
 from tikhon.risk.estimates import RISK_NAMES
@@ -101,8 +103,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
         texts = {_REPORT: render(fitted, assessment, dataset, target, name, notes + cautions)}
         if (coefficients := coefficient_table(fitted)) is not None:
             texts[_COEFFICIENTS] = csv_text(coefficients)
-        sections = {"recipe": recipe, "fitted": fitted, "columns": training.columns}
-        _write_folder(out, sections, texts)
+        _write_folder(out, texts, recipe, fitted, training.columns)
     tell(*cautions, *verdict.column_notes(fitted))
     files = [str(out / name) for name in (MODEL_FILE, *texts)]
     if as_json:
@@ -126,12 +127,14 @@ def _check_folder(out: Path) -> None:
             raise InputError(f"{out / name} is a folder, and a file must go there.")
 
 
-def _write_folder(out: Path, sections: dict[str, Any], texts: dict[str, str]) -> None:
+def _write_folder(
+    out: Path, texts: dict[str, str], recipe: Recipe, fitted: Fitted, columns: dict[str, Any]
+) -> None:
     """No earlier file is touched until all the new ones are complete."""
     out.mkdir(parents=True, exist_ok=True)
     stale = _COEFFICIENTS not in texts and (out / MODEL_FILE).exists()
-    with model_file.replacing(*(out / name for name in (MODEL_FILE, *texts))) as [model, *others]:
-        model_file.write(model, sections)
+    with replacing(*(out / name for name in (MODEL_FILE, *texts))) as [model, *others]:
+        model_file.write(model, recipe, fitted, columns)
         for scratch, text in zip(others, texts.values(), strict=True):
             scratch.write_bytes(text.encode(errors="backslashreplace"))
     if stale:

@@ -14,8 +14,9 @@ from tikhon.data.cells import Reading
 from tikhon.data.layout import UNSEEN
 from tikhon.data.table import Table
 from tikhon.errors import InputError
-from tikhon.inference.fitted import Fitted
+from tikhon.inference.predictor import Predictor
 from tikhon.io import model_file
+from tikhon.io.atomic import replacing
 from tikhon.io.tables import Source
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import Columns, FloatArray
@@ -28,17 +29,16 @@ _OUTPUT_CELLS = 2**19
 class Request:
     """A model, the level of its intervals if any are wanted, and the column of its offset."""
 
-    fitted: Fitted
+    fitted: Predictor
     level: float | None
     offset: str | None
 
     @classmethod
     def load(cls, path: Path, level: float | None = None, offset: str | None = None) -> "Request":
-        fitted, columns = model_file.read(
-            model_path(path), {"fitted": Fitted, "columns": dict | None}
-        )
+        with model_file.opened(model_path(path)) as sections:
+            fitted, columns = sections.predictor(), sections.columns()
         if offset is None:
-            offset = (columns or {}).get("offset")
+            offset = columns.get("offset")
         if fitted.needs_offset and offset is None:
             raise InputError("The model was fitted with an offset. Name its column with --offset.")
         if offset is not None and not fitted.needs_offset:
@@ -69,7 +69,7 @@ def predict_source(request: Request, source: Source, out: Path | None) -> None:
         sys.stdout.buffer.writelines(texts)
         sys.stdout.buffer.flush()
     else:
-        with model_file.replacing(out) as [scratch], scratch.open("wb") as file:
+        with replacing(out) as [scratch], scratch.open("wb") as file:
             file.writelines(texts)
     tell(*source.notes)
 
@@ -125,7 +125,7 @@ def _by_target(name: str, values: FloatArray) -> Columns:
 class _Tally:
     """Counts of the cells and rows about which the model had to assume something."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Predictor) -> None:
         self.encoder = fitted.encoder
         self.rows = self.outside = 0
         self.missing: Counter[str] = Counter()

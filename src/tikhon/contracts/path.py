@@ -13,7 +13,7 @@ from tikhon.contracts.model import Choice, HeldOut, Model, Selected
 from tikhon.data.sample import Sample
 from tikhon.losses import Loss, loss_named
 from tikhon.numerics.threads import map_threads
-from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Plain
+from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
 
 S = TypeVar("S")
 
@@ -39,7 +39,7 @@ class Selector(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Family(Plain):
+class Family:
     """A class of models. Its fields are its estimator's own arguments, as the user gave them."""
 
     name: ClassVar[str]

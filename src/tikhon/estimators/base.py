@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
+from inspect import signature
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -55,7 +56,27 @@ class Estimator(BaseEstimator):
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         own = {field.name: getattr(self, field.name) for field in fields(self.family_type)}
-        return Recipe(self.family_type(**own), self._classifies, self.risk, self.rule, int(seed))
+        return self._recipe(self.risk, self.rule, int(seed), **own)
+
+    def _recipe(self, risk: Any, rule: str, random_state: int, **own: Any) -> Recipe:
+        return Recipe(self.family_type(**own), self._classifies, risk, rule, random_state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle names no family, so that families are free to move."""
+        state = super().__getstate__()
+        return state | {"recipe_": self.recipe_.arguments()} if "recipe_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if not isinstance(state.get("recipe_", {}), dict):
+            from tikhon.io.migration import upgraded_state
+
+            state = upgraded_state(state)
+        # An argument that is newer than the pickle takes its default.
+        given = signature(type(self)).parameters.values()
+        own = {field.name for field in fields(self.family_type)}
+        super().__setstate__({p.name: p.default for p in given if p.name in own} | state)
+        if "recipe_" in state:
+            self.recipe_ = self._recipe(**state["recipe_"])
 
     def fit(
         self,

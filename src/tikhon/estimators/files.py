@@ -1,21 +1,17 @@
 """Saving and loading estimators."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
-from importlib import import_module
 from os import PathLike
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from tikhon.catalog import MODELS, Entry
-from tikhon.contracts import Family
+import tikhon
+from tikhon.catalog import ESTIMATORS
 from tikhon.errors import InputError
 from tikhon.estimators.base import Estimator
-from tikhon.fitting import Recipe
-from tikhon.inference.fitted import Fitted
 from tikhon.io import model_file
-from tikhon.plain import Plain
+from tikhon.io.tags import require_known
 
 
 def save(model: Estimator, path: str | PathLike[str]) -> None:
@@ -28,11 +24,7 @@ def save(model: Estimator, path: str | PathLike[str]) -> None:
             "code. Save it with joblib.dump."
         )
     check_is_fitted(model)
-    recipe = model.recipe_
-    _entry(recipe.family)
-    if not isinstance(recipe.risk, str | int | float | Plain):
-        recipe = replace(recipe, risk=model_file.Unsaved(f"risk, a {type(recipe.risk).__name__}"))
-    model_file.write(path, {"recipe": recipe, "fitted": model.fitted_})
+    model_file.write(path, model.recipe_, model.fitted_)
 
 
 def load(path: str | PathLike[str], parts: Sequence[Any] = ()) -> Any:
@@ -41,20 +33,12 @@ def load(path: str | PathLike[str], parts: Sequence[Any] = ()) -> Any:
     Parameters
     ----------
     parts : sequence of classes or functions
-        Your own kernels, bases or penalties that the model uses. The file only names them.
+        Your own losses, kernels, bases, penalties or functions. The file only names them.
     """
-    recipe, fitted = model_file.read(path, {"recipe": Recipe, "fitted": Fitted}, parts)
-    family, entry = recipe.family, _entry(recipe.family)
-    name = entry.classifier if recipe.classify else entry.regressor
-    arguments = {field.name: getattr(family, field.name) for field in fields(family)}
-    kind = getattr(import_module("tikhon"), str(name))
-    model = kind(**arguments, risk=recipe.risk, rule=recipe.rule, random_state=recipe.seed)
-    return model._adopt(recipe, fitted)
-
-
-def _entry(family: Family) -> Entry:
-    home = f"{type(family).__module__}.{type(family).__name__}"
-    for entry in MODELS.values():
-        if home == f"tikhon.{entry.home}":
-            return entry
-    raise InputError(f"A model file can't hold the family {home}. Save it with joblib.dump.")
+    with model_file.opened(path, parts) as sections:
+        name, arguments = sections.estimator()
+        require_known("estimator", [name], ESTIMATORS)
+        kind = getattr(tikhon, name)
+        require_known(f"{name} argument", arguments, kind().get_params())
+        model = kind(**arguments)
+        return model._adopt(model.recipe(), sections.fitted())

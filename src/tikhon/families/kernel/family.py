@@ -33,7 +33,7 @@ from tikhon.families.kernel.widths import (
 )
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.kernels import kernel_named
-from tikhon.plain import FloatArray, IntArray, Knobs
+from tikhon.plain import FloatArray, IntArray, Knobs, former_classes
 
 T = TypeVar("T")
 
@@ -218,3 +218,6 @@ class KernelValidation(KeptFolds):
         if 3 * len(self.splits) * len(path.sample) * path.rank > 2**27:
             path.forget_fits()
         return predictions
+
+
+__getattr__ = former_classes(__name__)

@@ -1,1 +1,5 @@
 """Best subsets."""
+
+from tikhon.plain import former_classes
+
+__getattr__ = former_classes(__name__)

@@ -1,0 +1,130 @@
+"""The names by which files and pickles know tikhon's classes. They can name nothing else.
+
+A tag is for ever. When its class moves or is renamed, only the right-hand side changes.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from importlib import import_module
+from inspect import signature
+from typing import Any
+
+HOMES = {
+    # What every file holds.
+    "predictor": "inference.predictor.Predictor",
+    "fitted": "inference.fitted.Fitted",
+    "choice": "contracts.model.Choice",
+    "curve": "contracts.knobs.Curve",
+    "encoder": "data.encoding.Encoder",
+    "reading": "data.cells.Reading",
+    "layout": "data.layout.Layout",
+    "category": "data.layout.Category",
+    "residual-quantiles": "inference.intervals.ResidualQuantiles",
+    "support": "inference.support.Support",
+    "subspace": "inference.support.Subspace",
+    "unsaved": "io.codec.Unsaved",
+    # Parts.
+    "squared-loss": "losses.squared.Squared",
+    "poisson-loss": "losses.poisson.Poisson",
+    "gamma-loss": "losses.gamma.Gamma",
+    "logistic-loss": "losses.classes.Logistic",
+    "multinomial-loss": "losses.classes.Multinomial",
+    "hinge-loss": "losses.classes.Hinge",
+    "ridge-penalty": "penalties.Ridge",
+    "elastic-net-penalty": "penalties.ElasticNet",
+    "bridge-penalty": "penalties.Bridge",
+    "weight-elimination-penalty": "penalties.WeightElimination",
+    "gaussian-kernel": "kernels.Gaussian",
+    "laplace-kernel": "kernels.Laplace",
+    "matern-kernel": "kernels.Matern",
+    "thin-plate-kernel": "kernels.ThinPlate",
+    "tabulated-kernel": "kernels.Tabulated",
+    "filter-kernel": "kernels.Filter",
+    "function-basis": "bases.basis.Function",
+    "products-basis": "bases.products.Products",
+    "polynomial-basis": "bases.polynomial.Polynomial",
+    "monomials-basis": "bases.polynomial.Monomials",
+    "chebyshev-basis": "bases.polynomial.Chebyshev",
+    "radial-basis": "bases.radial.Radial",
+    "bumps-basis": "bases.radial.Bumps",
+    "trigonometric-basis": "bases.trigonometric.Trigonometric",
+    "waves-basis": "bases.trigonometric.Waves",
+    "b-splines": "bases.bsplines.Splines",
+    "design": "bases.design.Design",
+    "basis-design": "bases.design.BasisDesign",
+    "criterion": "risk.criteria.Criterion",
+    "k-fold": "risk.splits.KFold",
+    "hold-out": "risk.splits.HoldOut",
+    "leave-p-out": "risk.splits.LeavePOut",
+    "hashed-folds": "risk.hashed.HashedFolds",
+    # Models.
+    "linear-model": "families.linear.model.LinearModel",
+    "linear-uncertainty": "families.linear.model.Uncertainty",
+    "subset-model": "families.subset.model.SubsetModel",
+    "series-model": "families.series.model.SeriesModel",
+    "spline-model": "families.spline.model.SplineModel",
+    "with-missing": "families.shared.missing.WithMissing",
+    "local-model": "families.local.model.LocalModel",
+    "local-placement": "families.local.model.Placement",
+    "kernel-model": "families.kernel.model.KernelModel",
+    "kernel-expansion": "families.kernel.model.KernelExpansion",
+    "kernel-metric": "families.kernel.metric.Metric",
+    "low-rank-band": "families.kernel.model.Band",
+    "exact-band": "families.kernel.model.ExactBand",
+    "patches": "families.kernel.model.Patches",
+    "patch": "families.kernel.model.Patch",
+    "patch-cut": "families.kernel.model.Cut",
+    "additive-model": "families.additive.model.AdditiveModel",
+    "additive-effect": "families.additive.model.Effect",
+    "random-intercept": "families.additive.model.RandomIntercept",
+    "line-term": "families.additive.terms.Line",
+    "smooth-term": "families.additive.terms.Smooth",
+    "surface-term": "families.additive.terms.Surface",
+    "levels-term": "families.additive.terms.Levels",
+    "network-model": "families.network.model.NetworkModel",
+    "pursuit-model": "families.pursuit.model.PursuitModel",
+    "blend": "auto.model.Blend",
+    "blend-member": "auto.model.Member",
+    "member-inputs": "auto.transform.Inputs",
+    "averaged": "auto.model.Averaged",
+    "averaged-scale": "auto.model.Scale",
+}
+
+RETIRED: dict[str, Callable[..., Any]] = {}
+"""Tags that are read but no longer written: each takes the old fields and makes the successor."""
+
+_TAGS = {f"tikhon.{home}": tag for tag, home in HOMES.items()}
+
+
+class UnknownName(ValueError):
+    """A tag, field, estimator or argument that this release does not have."""
+
+
+def require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise UnknownName(f"this release does not know the {kind} {name!r:.60}")
+
+
+def tag_of(kind: type) -> str | None:
+    """None for a user's class, even one that extends tikhon's."""
+    return _TAGS.get(f"{kind.__module__}.{kind.__qualname__}")
+
+
+def build(tag: str, fields: dict[str, Any]) -> Any:
+    require_known(f"{tag} field", fields, field_names(tag))
+    return _maker(tag)(**fields)
+
+
+@cache
+def field_names(tag: str) -> frozenset[str]:
+    return frozenset(signature(_maker(tag)).parameters)
+
+
+def _maker(tag: str) -> Callable[..., Any]:
+    """A class is imported only when it is named, so that predicting starts fast."""
+    if tag in RETIRED:
+        return RETIRED[tag]
+    require_known("tag", [tag], HOMES)
+    module, _, name = HOMES[tag].rpartition(".")
+    return getattr(import_module(f"tikhon.{module}"), name)
