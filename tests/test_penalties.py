@@ -49,13 +49,10 @@ def test_prox_is_no_worse_than_a_fine_grid(penalty, seed):
 
 
 @pytest.mark.parametrize("penalty", [Ridge(), WeightElimination(0.7)])
-def test_slope_and_curvature_are_the_derivatives(penalty):
+def test_the_gradient_is_the_derivative(penalty):
     w = np.linspace(-3, 3, 25)
-    for function, derivative in [
-        (penalty.value, penalty.slope),
-        (penalty.slope, penalty.curvature),
-    ]:
-        assert_allclose((function(w + 1e-5) - function(w - 1e-5)) / 2e-5, derivative(w), atol=1e-7)
+    differences = (penalty.value(w + 1e-5) - penalty.value(w - 1e-5)) / 2e-5
+    assert_allclose(differences, penalty.gradient(w), atol=1e-7)
 
 
 @pytest.mark.parametrize("shape", [(60, 8), (30, 90)])

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from math import exp, inf
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 from tikhon.errors import InputError, look_up
 from tikhon.plain import Plain
 
 __all__ = ["Bridge", "ElasticNet", "Penalty", "Ridge", "WeightElimination"]
 
-_NEWTON_STEPS = 200
+_NEWTON_STEPS = 200  # A safeguard: the steps run straight to the root.
 
 
 class Penalty(Plain):
@@ -20,12 +20,18 @@ class Penalty(Plain):
     they may use arithmetic, ``math`` and the numeric fields of ``self``.
     """
 
+    differentiable: ClassVar[bool] = False
+    """Whether it has a ``gradient``, and takes arrays in that and ``value``, as networks need."""
+
     @property
     def convex(self) -> bool:
         """Saying so lets a fit start from anywhere, which is quicker."""
         return False
 
     def value(self, w: Any) -> Any:
+        raise NotImplementedError
+
+    def gradient(self, w: Any) -> Any:
         raise NotImplementedError
 
     def prox(self, z: float, step: float) -> float:
@@ -35,7 +41,9 @@ class Penalty(Plain):
 
 @dataclass(frozen=True)
 class Ridge(Penalty):
-    """``w**2 / 2``."""
+    """``w**2 / 2`` (Hoerl and Kennard, 1970)."""
+
+    differentiable = True
 
     @property
     def convex(self) -> bool:
@@ -44,11 +52,8 @@ class Ridge(Penalty):
     def value(self, w: Any) -> Any:
         return w * w / 2
 
-    def slope(self, w: Any) -> Any:
+    def gradient(self, w: Any) -> Any:
         return w
-
-    def curvature(self, w: Any) -> Any:
-        return 0 * w + 1
 
     def prox(self, z: float, step: float) -> float:
         return z / (1 + step)
@@ -56,7 +61,12 @@ class Ridge(Penalty):
 
 @dataclass(frozen=True)
 class ElasticNet(Penalty):
-    """``l1_ratio * |w| + (1 - l1_ratio) * w**2 / 2``: the lasso at 1, and ridge at 0."""
+    """``l1_ratio * |w| + (1 - l1_ratio) * w**2 / 2``: the lasso at 1, and ridge at 0.
+
+    References
+    ----------
+    Zou and Hastie (2005), Regularization and variable selection via the elastic net, JRSS B 67.
+    """
 
     l1_ratio: float = 0.5
 
@@ -77,7 +87,7 @@ class ElasticNet(Penalty):
 
 @dataclass(frozen=True)
 class Bridge(Penalty):
-    """``|w|**p``: the lasso at 1, twice ridge at 2, and subset selection as p nears 0."""
+    """``|w|**p``: the lasso at 1, twice ridge at 2, subsets near 0 (Frank and Friedman, 1993)."""
 
     p: float = 0.5
 
@@ -101,23 +111,30 @@ class Bridge(Penalty):
             if z <= least * (2 - p) / (2 - 2 * p):
                 return 0.0
         w = z if z >= step * p * z ** (p - 1) or p < 1 else (z / (step * p)) ** (1 / (p - 1))
-        # w + pull is convex in log(w), so Newton's steps there fall straight to the largest root.
+        # w + shrinkage is convex in log(w), so Newton's steps there fall to the largest root.
         for _ in range(_NEWTON_STEPS):
             if w < 1e-300:
                 return 0.0
-            pull = step * p * w ** (p - 1)
-            fall = (w + pull - z) / (w + (p - 1) * pull)
-            w *= exp(-fall)
-            if fall < 1e-9:
+            shrinkage = step * p * w ** (p - 1)
+            newton = (w + shrinkage - z) / (w + (p - 1) * shrinkage)
+            w *= exp(-newton)
+            if newton < 1e-9:
                 break
         return w
 
 
 @dataclass(frozen=True)
 class WeightElimination(Penalty):
-    """``w**2 / (q**2 + w**2)``: like ridge for weights below q, and a count of those above it."""
+    """``w**2 / (q**2 + w**2)``: like ridge for weights below q, and a count of those above it.
+
+    References
+    ----------
+    Weigend, Rumelhart and Huberman (1991), Generalization by weight-elimination with application
+    to forecasting, NIPS 3.
+    """
 
     q: float = 1.0
+    differentiable = True
 
     def __post_init__(self) -> None:
         _require_positive("q", self.q)
@@ -125,31 +142,28 @@ class WeightElimination(Penalty):
     def value(self, w: Any) -> Any:
         return w * w / (self.q**2 + w * w)
 
-    def slope(self, w: Any) -> Any:
+    def gradient(self, w: Any) -> Any:
         return 2 * self.q**2 * w / (self.q**2 + w * w) ** 2
 
-    def curvature(self, w: Any) -> Any:
-        return 2 * self.q**2 * (self.q**2 - 3 * w * w) / (self.q**2 + w * w) ** 3
-
     def prox(self, z: float, step: float) -> float:
-        target, pull = z / self.q, 2 * step / self.q**2
+        target, shrinkage = z / self.q, 2 * step / self.q**2
         best, lowest = 0.0, inf
-        # In units of q the slope is concave below 1 and convex above, so Newton's steps from 0
+        # In units of q the gradient is concave below 1 and convex above, so Newton's steps from 0
         # and from z each run straight to the one minimum on their side, if there is one.
         for start in (0.0, target):
             u = start
             for _ in range(_NEWTON_STEPS):
-                spread = 1 + u * u
-                bend = 1 + pull * (1 - 3 * u * u) / spread**3
-                if bend <= 0 or (u > 1) != (start > 1):
+                denominator = 1 + u * u
+                hessian = 1 + shrinkage * (1 - 3 * u * u) / denominator**3
+                if hessian <= 0 or (u > 1) != (start > 1):
                     break
-                fall = (u - target + pull * u / spread**2) / bend
-                u -= fall
-                if abs(fall) <= 1e-10 * abs(u):
+                newton = (u - target + shrinkage * u / denominator**2) / hessian
+                u -= newton
+                if abs(newton) <= 1e-10 * abs(u):
                     break
-            height = (u - target) ** 2 + pull * u * u / (1 + u * u)
-            if height < lowest:
-                best, lowest = u, height
+            objective = (u - target) ** 2 + shrinkage * u * u / (1 + u * u)
+            if objective < lowest:
+                best, lowest = u, objective
         return best * self.q
 
 

@@ -42,7 +42,7 @@ class PatchKernel(Family):
     It is fitted to the target, to its logarithm, or by one Newton step to what another member's
     leave-one-out links, ``base``, leave. Fits to class indicators become log odds by calibration.
     With ``close_up``, a large table's widths are learned from neighbouring rows. ``variety`` is
-    that of ``Likelihood``.
+    the ``prior_sd`` of ``Likelihood``.
     """
 
     kernel: Kernel

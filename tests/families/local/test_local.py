@@ -12,7 +12,7 @@ import tikhon as tk
 from tikhon.contracts import grid
 from tikhon.contracts.shortcuts import refit_each_row
 from tikhon.data.table import as_table
-from tikhon.families.local.clouds import Pairs, Plane
+from tikhon.families.local.clouds import GridCloud, PairCloud
 from tikhon.families.local.fits import refits
 from tikhon.families.local.windows import WINDOWS
 from tikhon.fitting import Dataset
@@ -223,8 +223,8 @@ def test_the_grid_equals_summing_over_pairs(second, bandwidth):
     x[:, 1] = {"normal": x[:, 1], "tails": x[:, 1] ** 5, "whole": x[:, 1].round()}[second]
     y, w = np.sin(3 * x[:, 0]) + rng.normal(size=len(x)), rng.lognormal(size=len(x))
     model = path_of(tk.LocalRegressor(), x, y, w).smoother
-    assert isinstance(model.cloud, Plane)
-    plain, every = Pairs(model.points, model.weights, model.means), np.arange(len(x))
+    assert isinstance(model.cloud, GridCloud)
+    plain, every = PairCloud(model.points, model.weights, model.means), np.arange(len(x))
     given = np.array([bandwidth]), model.rule
     (quick,) = refits(model.cloud, every, model.weights, model.means, *given)
     (slow,) = refits(plain, every[::10], model.weights[::10], model.means[::10], *given)

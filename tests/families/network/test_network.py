@@ -45,7 +45,7 @@ def test_gradients_match_finite_differences(classes, penalty, units):
     y = rng.integers(classes, size=count) * 1.0 if classes else rng.normal(size=count)
     targets = np.eye(classes)[y.astype(int)] if classes > 2 else y[:, None]
     rows = TrainingRows(x, targets, shares, classes > 0)
-    descent = network.Descent(rows, units, network.Decay(penalty, 2.0), 0)
+    descent = network.Descent(rows, units, network.WeightDecay(penalty, 2.0), 0)
     descent.weights[:] = rng.normal(size=len(descent.weights))
 
     def plain(weights):

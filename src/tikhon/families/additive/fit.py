@@ -11,8 +11,7 @@ choosing the lambdas on each working problem.
 """
 
 import warnings
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,15 +19,17 @@ import numpy as np
 
 from tikhon.data.sample import Sample
 from tikhon.errors import ConvergenceWarning, require_memory
-from tikhon.families.additive.block_ridge import Equations
+from tikhon.families.additive.block_ridge import Equations, Factor
 from tikhon.families.additive.prior import Prior, choose_lambdas
 from tikhon.families.additive.reml import LONGEST_STEP, Posterior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
+from tikhon.numerics import lbfgs
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray
 
 _MAX_ROUNDS = 40
 _STEPS_PER_ROUND = 25
+_MEMORY = 12  # The first guess at the Hessian is good, so a few steps' memory is enough.
 # What a fit may have left to gain, as a share of one row's deviance. Few rows can afford more.
 _TOLERANCE, _FINE_TOLERANCE, _FEW_ROWS = 1e-7, 1e-17, 100
 _SETTLED_DOF = 0.02  # A round that moves no block's degrees of freedom by more is the last.
@@ -177,22 +178,17 @@ class AdditiveProblem:
         """L-BFGS from the posterior's Hessian: a step is far cheaper than new cross-products."""
         penalty, link = posterior.factors[0].penalty, self.link(coef)
         value = self.objective(coef, link, posterior)
-        history: deque[tuple[FloatArray, FloatArray]] = deque(maxlen=12)
-        last, rounding = None, 1e-14 * (value + len(self.sample))
-
-        def solve(right: FloatArray) -> FloatArray:
-            rows = np.stack(
-                [one.solve(row) for one, row in zip(posterior.factors, right, strict=True)]
-            )
-            # Adding the same to every class changes nothing but the penalty.
-            return rows - rows.mean(axis=0) if len(rows) > 1 else rows
+        memory = lbfgs.Memory.empty(_MEMORY, coef.size)
+        last_step, last_gradient = np.zeros(coef.size), np.zeros_like(coef)
+        rounding = 1e-14 * (value + len(self.sample))
 
         for _ in range(steps):
             sums = self.design.multiply_transposed(self.derivatives(link)[0])
             gradient = self.prior.to_parts(sums.T).T + penalty * coef
-            if last and np.sum(last[0] * (gradient - last[1])) > 0:
-                history.append((last[0], gradient - last[1]))
-            step = -_two_loops(gradient, history, solve)
+            difference = (gradient - last_gradient).ravel()
+            if (product := lbfgs.dot(last_step, difference)) > 0:
+                lbfgs.remember(memory, last_step, difference, product)
+            step = _direction(memory, gradient, posterior)
             gain = -np.sum(step * gradient)
             if gain < tolerance * (value / len(self.sample) + 1e-3):
                 return coef, True
@@ -206,21 +202,16 @@ class AdditiveProblem:
                     break
             else:
                 return coef, True  # Only rounding is left to gain.
-            last, coef, link, value = (trial - coef, gradient), trial, moved, lower
+            last_step, last_gradient = (trial - coef).ravel(), gradient
+            coef, link, value = trial, moved, lower
         return coef, bool(gain < rounding)
 
 
-def _two_loops(
-    gradient: FloatArray,
-    history: Sequence[tuple[FloatArray, FloatArray]],
-    solve: Callable[[FloatArray], FloatArray],
-) -> FloatArray:
-    """The L-BFGS inverse Hessian times the slope, from past steps and changes of slope."""
-    amounts = []
-    for step, change in reversed(history):
-        amounts.append(np.sum(step * gradient) / np.sum(step * change))
-        gradient = gradient - amounts[-1] * change
-    result = solve(gradient)
-    for (step, change), amount in zip(history, reversed(amounts), strict=True):
-        result += (amount - np.sum(change * result) / np.sum(step * change)) * step
-    return result
+def _direction(memory: lbfgs.Memory, gradient: FloatArray, posterior: Posterior) -> FloatArray:
+    vector = -gradient.ravel()
+    multipliers = lbfgs.first_loop(memory, vector)
+    step = np.stack(list(map(Factor.solve, posterior.factors, vector.reshape(gradient.shape))))
+    if len(step) > 1:  # Adding the same to every class changes nothing but the penalty.
+        step -= step.mean(axis=0)
+    lbfgs.second_loop(memory, multipliers, step.reshape(-1))
+    return step

@@ -137,11 +137,10 @@ class AdditivePath(Path):
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
         fits = [self._fit(alpha).posterior for alpha in knobs["alpha"]]
         with single_threaded():
+            dof = np.array([fit.dof.sum() for fit in fits])
             if squared:
-                return np.array(
-                    [f.dof.sum() - f.penalty_traces.sum() + f.pair_traces.sum() for f in fits]
-                )
-            return np.array([fit.dof.sum() for fit in fits])
+                dof += [fit.pair_traces.sum() - fit.penalty_traces.sum() for fit in fits]
+        return dof
 
     def rough_dof(self, knobs: Knobs) -> FloatArray:
         posteriors = [self._posterior(alpha) for alpha in knobs["alpha"]]
@@ -224,9 +223,7 @@ class AdditivePath(Path):
             rows = np.flatnonzero(folds == fold)
             design = TermMatrix(prior.basis, sample.x[rows], sample.groups[rows])
             parts = map(design.equations, working.weights[:, rows], working.response[:, rows])
-            rest = [
-                whole - prior.reduce(part) for whole, part in zip(working.sums, parts, strict=True)
-            ]
+            rest = [sums - prior.reduce(own) for sums, own in zip(working.sums, parts, strict=True)]
             with single_threaded():
                 refit = Posterior(rest, start.blocks, start.rho)
                 if sample.groups.max() < _GROUPS_PER_ALPHA * len(start.rho):

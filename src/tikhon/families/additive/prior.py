@@ -140,9 +140,8 @@ class Prior:
         evidence = min(rows, _ROWS_PER_RARE_ROW * weight * len(equations)) if classes else rows
         hyperprior *= _POOLING * (learned.sum() / evidence) ** 2
         unpenalized = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
-        blocks = PenaltyBlocks(
-            self.edges, np.log(low), np.log(high), hyperprior, unpenalized, classes
-        )
+        bounds = np.log(low), np.log(high)
+        blocks = PenaltyBlocks(self.edges, *bounds, hyperprior, unpenalized, classes)
         first = np.clip(weight / rows * max(learned.sum() / 2, 1), low, high)
         return Posterior(equations, blocks, np.log(first))
 

@@ -93,12 +93,9 @@ class Posterior:
     @cached_property
     def score(self) -> float:
         """Minus twice the restricted log likelihood, with the hyperprior's penalty."""
-        fit = (
-            self.objective
-            if self.blocks.known_dispersion
-            else self.residual_dof * np.log(self.objective)
-        )
-        return float(fit) + self.complexity
+        if self.blocks.known_dispersion:
+            return self.objective + self.complexity
+        return float(self.residual_dof * np.log(self.objective)) + self.complexity
 
     @property
     def complexity(self) -> float:
@@ -126,11 +123,8 @@ class Posterior:
     @cached_property
     def hessian(self) -> FloatArray:
         sizes = self.penalties / self.scale
-        hessian = (
-            np.diag(sizes + self.penalty_traces)
-            - self.pair_traces
-            - 2 * self.pair_products / self.scale
-        )
+        hessian = np.diag(sizes + self.penalty_traces) - self.pair_traces
+        hessian -= 2 * self.pair_products / self.scale
         if not self.blocks.known_dispersion:
             hessian -= np.outer(sizes, sizes) / self.residual_dof
         return hessian + 2 * self.blocks.hyperprior
@@ -205,16 +199,14 @@ def minimize_gcv(fit: Posterior) -> Posterior:
         trial = fit.at(rho)
         dof, dof_gradient = trial.dof.sum(), trial.pair_traces.sum(axis=0) - trial.penalty_traces
         rss_gradient = 2 * trial.pair_products.sum(axis=0)
-        prior_gradient = fit.blocks.hyperprior @ rho
         if fit.blocks.known_dispersion:
-            return (
-                trial.rss + 2 * dof + rho @ prior_gradient,
-                rss_gradient + 2 * dof_gradient + 2 * prior_gradient,
-            )
-        residual_dof = max(rows - dof, 1e-6)
-        value = rows * np.log(trial.rss / fit.rss * (rows / residual_dof) ** 2)
-        gradient = rows * (rss_gradient / trial.rss + 2 * dof_gradient / residual_dof)
-        return value + rho @ prior_gradient, gradient + 2 * prior_gradient
+            value, gradient = trial.rss + 2 * dof, rss_gradient + 2 * dof_gradient
+        else:
+            residual_dof = max(rows - dof, 1e-6)
+            value = rows * np.log(trial.rss / fit.rss * (rows / residual_dof) ** 2)
+            gradient = rows * (rss_gradient / trial.rss + 2 * dof_gradient / residual_dof)
+        pooling = fit.blocks.hyperprior @ rho
+        return value + rho @ pooling, gradient + 2 * pooling
 
     bounds = np.column_stack([fit.blocks.low, fit.blocks.high])
     options = {"maxiter": 5 * _MAX_STEPS, "ftol": 1e-10, "gtol": 1e-4}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -25,14 +25,9 @@ from tikhon.errors import InputError
 from tikhon.families.kernel.fits import ExactPath, FeatureFit
 from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.model import KernelExpansion
-from tikhon.families.kernel.widths import (
-    Likelihood,
-    Widths,
-    canonical_order,
-    standard_metric,
-)
+from tikhon.families.kernel.widths import Likelihood, Widths, canonical_order, standard_metric
 from tikhon.families.shared.kept_folds import KeptFolds
-from tikhon.kernels import kernel_named
+from tikhon.kernels import Kernel, kernel_named
 from tikhon.plain import FloatArray, IntArray, Knobs, former_classes
 
 T = TypeVar("T")
@@ -40,13 +35,14 @@ T = TypeVar("T")
 # The most rows that get an exact fit by default. Other losses take many factorizations.
 EXACT_ROWS = 3000
 EXACT_ROWS_ITERATED = 1000
+_KEPT_VALUES = 2**27  # 1 GB of factorizations.
 
 
 @dataclass(frozen=True, eq=False)
 class KernelMachine(FamilyWithLoss):
     alpha: KnobValues = None
     width: KnobValues | Mapping[str | int, float] = None
-    kernel: Any = "gaussian"
+    kernel: str | Kernel = "gaussian"
     rank: int | None = None
 
     name = "kernel"
@@ -103,14 +99,8 @@ class KernelPath(Path):
     @cached_property
     def learned(self) -> Widths:
         sample = self.sample
-        likelihood = Likelihood(
-            self.kernel,
-            sample.x,
-            sample.loss.stabilized(sample.y, sample.offset),
-            sample.weights,
-            self.standard,
-        )
-        return likelihood.learn(self.order)
+        y = sample.loss.stabilized(sample.y, sample.offset)
+        return Likelihood(self.kernel, sample.x, y, sample.weights, self.standard).learn(self.order)
 
     def learned_dof(self) -> float:
         return self.learned.dof if self.learns else 0.0
@@ -137,7 +127,7 @@ class KernelPath(Path):
             centres = metric.place(sample.x if whole else sample.x[self.order[: self.rank]])
             expansion = KernelExpansion(self.kernel, metric, np.asfortranarray(centres))
             # Each factorization is large, so only the latest few are kept.
-            self._fits = dict(list(self._fits.items())[-int(2**27 / 3 / self.rank**2 + 1) :])
+            self._fits = dict(list(self._fits.items())[-int(_KEPT_VALUES / 3 / self.rank**2 + 1) :])
             self._fits[width] = (
                 ExactPath(self.family, sample, expansion)
                 if whole and self.squared
@@ -213,9 +203,9 @@ class KernelValidation(KeptFolds):
     """Each fold learns its own widths, once. Its factorizations are kept while they are small."""
 
     def predict(self, split: int, knobs: Knobs) -> FloatArray:
-        path: Any = self.fold(split)
+        path = cast(KernelPath, self.fold(split))
         predictions = path.predict(knobs, self.sample.x[self.splits[split].test])
-        if 3 * len(self.splits) * len(path.sample) * path.rank > 2**27:
+        if 3 * len(self.splits) * len(path.sample) * path.rank > _KEPT_VALUES:
             path.forget_fits()
         return predictions
 

@@ -16,9 +16,11 @@ from tikhon.families.linear.model import Uncertainty
 from tikhon.families.shared.spectral import Components, SpectralPath
 from tikhon.numerics.spectrum import Spectrum, from_products
 from tikhon.numerics.threads import row_blocks
-from tikhon.plain import FloatArray, Knobs, Rows
+from tikhon.plain import FloatArray, Knobs, Matrix, Rows
 
 _LOWER_RANK = "Give a smaller rank, or leave it at None."
+_BLOCK_VALUES = 2**22  # 32 MB of features at a time.
+_LEAST_KEPT = 0.02  # A band drops components kept less, and overstates them by that share.
 
 
 class ExactPath(SpectralPath):
@@ -26,10 +28,8 @@ class ExactPath(SpectralPath):
 
     def __init__(self, family: Family, sample: Sample, expansion: KernelExpansion) -> None:
         super().__init__(family, sample)
-        require_memory(
-            7 * len(sample) ** 2, f"An exact kernel on {len(sample):,} rows", _LOWER_RANK
-        )
         self.expansion, self.linear, count = expansion, self, len(sample)
+        require_memory(7 * count**2, f"An exact kernel on {count:,} rows", _LOWER_RANK)
         z = expansion.apply(sample.x, lambda block: block)
         self.mean = sample.weights @ z / count
         plane = z[:, count:] - self.mean[count:]
@@ -37,9 +37,8 @@ class ExactPath(SpectralPath):
             z[:, :count], plane, self.targets, sample.weights
         )
         root = np.sqrt(sample.weights)
-        self.trend = (
-            np.linalg.pinv(np.column_stack([root, z[:, count:] * root[:, None]])) * root
-        ).T
+        unpenalized = np.column_stack([root, z[:, count:] * root[:, None]])
+        self.trend = (np.linalg.pinv(unpenalized) * root).T
         self.trend_prior = self.trend.T @ z[:, :count] @ self.trend
 
     def factorized(self, least_alpha: float) -> tuple[Spectrum, Components]:
@@ -55,9 +54,8 @@ class ExactPath(SpectralPath):
     def model(self, knob: Knobs) -> KernelModel:
         coef = self.spectrum.solve(np.atleast_1d(knob["alpha"]))[:, 0, 0]
         intercept = np.asarray(self.target_mean[0] - self.mean @ coef)
-        return KernelModel(
-            self.sample.layout.names, self.expansion, coef, intercept, self._band(knob)
-        )
+        band = self._band(knob)
+        return KernelModel(self.sample.layout.names, self.expansion, coef, intercept, band)
 
     def _band(self, knob: Knobs) -> ExactBand | None:
         alpha, roughness = float(knob["alpha"]), self.spectrum.roughness
@@ -65,8 +63,7 @@ class ExactPath(SpectralPath):
             return None
         noise = self.noise_variance(knob)[0] / len(self.sample)
         kept = 1 / (1 + alpha * roughness)
-        # Leaving out a component overstates its variance by the share ``kept``.
-        used = np.flatnonzero(kept > 0.02)
+        used = np.flatnonzero(kept > _LEAST_KEPT)
         explained = np.divide(-kept, alpha * roughness, out=np.ones_like(kept), where=roughness > 0)
         directions = self.spectrum.coefficients(1.0 * (np.arange(len(kept))[:, None] == used))
         uncertainty = Uncertainty(self.mean, directions, noise * explained[used], noise)
@@ -91,9 +88,13 @@ class _Features:
 
 
 class FeatureFit:
-    """A linear model on features in which the kernel's norm is the ridge penalty (Nyström's).
+    """A linear model on features in which the kernel's norm is the ridge penalty.
 
     This is exact when every row is a centre, which is how other losses than the squared are fit.
+
+    References
+    ----------
+    Williams and Seeger (2001), Using the Nyström method to speed up kernel machines, NIPS 13.
     """
 
     def __init__(self, sample: Sample, expansion: KernelExpansion) -> None:
@@ -123,24 +124,18 @@ class FeatureFit:
     def linear(self) -> Path:
         features = _Features(self.sample.x, self.expansion, self.mixing)
         count, width = features.shape
-        held = not self.sample.loss.quadratic or count <= width + 1
-        if held:
+        x: Matrix = features
+        if not self.sample.loss.quadratic or count <= width + 1:
             require_memory(count * width, f"{count:,} rows of {width:,} features", _LOWER_RANK)
-        sample = replace(
-            self.sample, x=self._all(features) if held else features, layout=Layout(width)
-        )
+            x = np.empty(features.shape)
+            for rows in row_blocks(count, width, _BLOCK_VALUES):
+                x[rows] = features[rows]
+        sample = replace(self.sample, x=x, layout=Layout(width))
         plane = range(width - len(self.expansion.plane), width)
         return Linear(keep=plane, standardize=False).path(sample)
 
-    @staticmethod
-    def _all(features: _Features) -> FloatArray:
-        matrix = np.empty(features.shape)
-        for rows in row_blocks(*features.shape, 2**22):
-            matrix[rows] = features[rows]
-        return matrix
-
     def predict(self, knobs: Knobs, x: FloatArray) -> FloatArray:
-        blocks = row_blocks(len(x), len(self.mixing), 2**22)
+        blocks = row_blocks(len(x), len(self.mixing), _BLOCK_VALUES)
         features = _Features(x, self.expansion, self.mixing)
         return np.concatenate([self.linear.predict(knobs, features[rows]) for rows in blocks])
 

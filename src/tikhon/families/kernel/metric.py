@@ -9,6 +9,7 @@ import numpy as np
 from tikhon.plain import BoolArray, FloatArray, Plain
 
 _COMPILED = "tikhon.families.kernel.distances"
+_MANY_DIFFERENCES = 2**26  # NumPy is through fewer before Numba has loaded.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +30,8 @@ class Metric(Plain):
         return np.ascontiguousarray((x - self.origin) * self.inverse_length_scale)
 
     def expect(self, differences: float) -> None:
-        """Load the compiled loop for a large job. NumPy ends a small one in less time than that."""
-        if differences > 2**26:
+        """Load the compiled loop for a large job."""
+        if differences > _MANY_DIFFERENCES:
             import_module(_COMPILED)
 
     def distances(self, points: FloatArray, others: FloatArray) -> FloatArray:

@@ -1,5 +1,6 @@
 """Weighted sums of kernels: one for all rows, or one for each patch of a large table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +23,7 @@ class KernelExpansion(Plain):
     centres: FloatArray
 
     @property
-    def plane(self) -> Any:
+    def plane(self) -> IntArray:
         return np.flatnonzero(~self.metric.categorical & (not self.kernel.has_width))
 
     def matrix(self, x: FloatArray) -> FloatArray:
@@ -33,14 +34,13 @@ class KernelExpansion(Plain):
     def times(self, x: FloatArray, coef: FloatArray) -> FloatArray:
         return self.apply(x, lambda z: z @ coef)
 
-    def apply(self, x: FloatArray, function: Any) -> FloatArray:
+    def apply(self, x: FloatArray, function: Callable[[FloatArray], FloatArray]) -> FloatArray:
         """``function(matrix(x))``, in blocks of rows on all cores."""
         self.metric.expect(x.size * len(self.centres))
         blocks = row_blocks(len(x), len(self.centres))
         work = len(x) * len(self.centres) * (20 + x.shape[1])
-        return np.concatenate(
-            map_threads(lambda rows: function(self.matrix(x[rows])), blocks, work)
-        )
+        parts = map_threads(lambda rows: function(self.matrix(x[rows])), blocks, work)
+        return np.concatenate(parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +109,8 @@ class KernelModel(Model):
         return {"width": width, "widths": widths, "rank": centres, "intercept": self.intercept[()]}
 
     def tables(self) -> dict[str, Columns]:
-        metric = self.expansion.metric
-        spread = np.where(
-            metric.categorical, metric.inverse_length_scale, self.expansion.centres.std(axis=0)
-        )
+        metric, centres = self.expansion.metric, self.expansion.centres
+        spread = np.where(metric.categorical, metric.inverse_length_scale, centres.std(axis=0))
         return {"Widths": {"column": self.names, "width": self.widths, "spread in widths": spread}}
 
 
@@ -160,8 +158,6 @@ class Patches(Model):
                 pending += [(2 * node, rows[~above]), (2 * node + 1, rows[above])]
                 continue
             patch = self.patches[node]
-            local = KernelExpansion(
-                whole.kernel, whole.metric, whole.centres.T.take(patch.centres, 1).T
-            )
+            local = replace(whole, centres=whole.centres.T.take(patch.centres, 1).T)
             predictions[rows] = local.times(x[rows], patch.coef) + patch.intercept
         return predictions[:, 0] if predictions.shape[1] == 1 else predictions

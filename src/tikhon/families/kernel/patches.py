@@ -2,7 +2,7 @@
 
 The table is cut into cells along the columns that span most widths. Each cell gets an exact fit to
 its own rows and the nearest others, so no seam shows. One Cholesky factorization gives that fit
-and its rows' leave-one-out predictions.
+and its rows' leave-one-out predictions (Rasmussen and Williams, 2006, section 5.4.2).
 """
 
 from collections.abc import Iterator
@@ -66,53 +66,37 @@ class Divider:
         gap = (gap * self.metric.inverse_length_scale[cut.column]) ** self.metric.power + 1e-30
         for side in (False, True):
             inside = int(np.sum(above[:own] == side))
-            yield from self._divide(
-                2 * node + side, rows, away + gap * (above != side), inside, cuts
-            )
+            outside = away + gap * (above != side)
+            yield from self._divide(2 * node + side, rows, outside, inside, cuts)
 
     def _cut(self, rows: IntArray) -> Cut:
         """The cut that puts most distance between the two sides, near the middle."""
         some = rows[:: len(rows) // 2000 + 1]
         # A thinned sample can miss the few rows that differ.
         options = self._options(some) or self._options(rows)
-        return max(options, key=lambda option: option[0])[1]
+        return max(options, key=options.__getitem__)
 
-    def _options(self, rows: IntArray) -> list[tuple[float, Cut]]:
-        options = []
+    def _options(self, rows: IntArray) -> dict[Cut, float]:
+        options = {}
         for j, values in enumerate(self.x[rows].T):
             levels, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
             if len(levels) < 2:
                 continue
             categorical = self.metric.categorical[j]
             # Levels with like targets stay together.
-            order = (
-                np.argsort(np.bincount(codes, self.target[rows]) / counts)
-                if categorical
-                else slice(None)
-            )
+            order = np.arange(len(levels))
+            if categorical:
+                order = np.argsort(np.bincount(codes, self.target[rows]) / counts)
             below = np.cumsum(counts[order])[:-1] / len(rows)
             at = int(np.argmin(np.abs(below - 0.5)))
             if categorical:
                 cut, gap = Cut(j, 0, levels[order][at + 1 :]), 1.0
             else:
-                cut = Cut(
-                    j,
-                    float(
-                        min(
-                            (levels[at] + levels[at + 1]) / 2, np.nextafter(levels[at + 1], -np.inf)
-                        )
-                    ),
-                )
+                low, high = levels[at : at + 2]
+                cut = Cut(j, float(min((low + high) / 2, np.nextafter(high, -np.inf))))
                 gap = values[codes > at].mean() - values[codes <= at].mean()
-            options.append(
-                (
-                    gap
-                    * (self.metric.inverse_length_scale[j] + 1e-30)
-                    * below[at]
-                    * (1 - below[at]),
-                    cut,
-                )
-            )
+            gap *= self.metric.inverse_length_scale[j] + 1e-30
+            options[cut] = gap * below[at] * (1 - below[at])
         return options
 
 
@@ -133,7 +117,7 @@ def fit_patches(
     mean = np.column_stack([np.bincount(which, weights * column) / total for column in y.T])
     points = metric.place(distinct)
     cuts, cells = Divider(distinct, mean[:, 0], metric, size, reach).cells()
-    residual, slack = np.empty_like(mean), np.empty(len(mean))
+    residual, unexplained = np.empty_like(mean), np.empty(len(mean))
 
     def fit(cell: PatchCell) -> Patch:
         rows, own = cell.rows, slice(len(cell.rows) - cell.own, None)
@@ -148,25 +132,24 @@ def fit_patches(
         coef = solved[:, 1:] - np.outer(ones, intercept)
         precision = last_precisions(factor, cell.own) - ones[own] ** 2 / ones.sum()
         residual[rows[own]] = variance[own, None] * coef[own]
-        slack[rows[own]] = variance[own] * precision
+        unexplained[rows[own]] = variance[own] * precision
         return Patch(rows.astype(np.int32), coef, intercept)
 
     patches = dict(zip((cell.node for cell in cells), map_threads(fit, cells), strict=True))
     share = weights / total[which]
-    # A lone row has no slack, and no error either.
-    row_slack = np.maximum(1 - share + share * slack[which], 1e-14)
-    errors = (y - mean[which] + residual[which]) / row_slack[:, None]
+    # A lone row has a leverage of 1, and no error.
+    residual_share = np.maximum(1 - share + share * unexplained[which], 1e-14)
+    errors = (y - mean[which] + residual[which]) / residual_share[:, None]
     model = Patches(KernelExpansion(kernel, metric, np.asfortranarray(points)), cuts, patches)
-    return PatchFit(model, y - errors, 1 - row_slack)
+    return PatchFit(model, y - errors, 1 - residual_share)
 
 
 def _upper_triangle(kernel: Kernel, metric: Metric, points: FloatArray) -> FloatArray:
     matrix = np.zeros((len(points), len(points)))
 
     def fill(rows: slice) -> None:
-        matrix[rows, rows.start :] = kernel.profile(
-            metric.distances(points[rows], points[rows.start :])
-        )
+        distances = metric.distances(points[rows], points[rows.start :])
+        matrix[rows, rows.start :] = kernel.profile(distances)
 
     map_threads(fill, row_blocks(len(points), len(points)), 20 * len(points) ** 2)
     return matrix

@@ -2,7 +2,12 @@
 
 Read as a Gaussian process, a kernel model gives each set of widths a likelihood. Blocks of a few
 hundred rows are taken as independent, so the cost is linear in the rows. Newton's method with the
-average information matrix (Gilmour, Thompson and Cullis, 1995) needs about ten steps.
+average information matrix needs about ten steps.
+
+References
+----------
+Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, section 5.4.
+Gilmour, Thompson and Cullis (1995), Average information REML, Biometrics 51.
 """
 
 from contextlib import nullcontext
@@ -25,6 +30,8 @@ MAX_WIDTHS = 300
 _BLOCK_ROWS = 500
 _LEAST_NOISE = np.log(1e-8)
 _LONGEST_STEP = 1.5
+# Starts from nearly linear to nearly interpolating, and a noise ratio that favours neither.
+_FIRST_SCALES, _FIRST_NOISE = (0.15, 0.5, 1.5, 5, 15), 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +58,7 @@ class _Score(NamedTuple):
 class Likelihood:
     """``y`` has a column per output. ``standard`` measures columns in standard deviations.
 
-    ``variety`` is the prior standard deviation of the log widths about their mean.
+    ``prior_sd`` is the prior standard deviation of the log widths about their mean.
     """
 
     kernel: Kernel
@@ -59,7 +66,7 @@ class Likelihood:
     y: FloatArray
     weights: FloatArray
     standard: Metric
-    variety: float = 1.5
+    prior_sd: float = 1.5
 
     @property
     def tied(self) -> bool:
@@ -72,47 +79,33 @@ class Likelihood:
 
     def start(self, rows: IntArray) -> Widths:
         """The best of a few common widths, since the likelihood can have several peaks."""
-        reach = max(int(np.count_nonzero(self.standard.inverse_length_scale)), 1) ** (
-            1 / self.kernel.power
-        )
-        size = 1 if self.tied else self.x.shape[1]
-        trials = [
-            self._widths(
-                np.append(np.full(size, np.log(inverse_length_scale / reach)), np.log(0.2))
-            )
-            for inverse_length_scale in (0.15, 0.5, 1.5, 5, 15)
-        ]
+        used = max(int(np.count_nonzero(self.standard.inverse_length_scale)), 1)
+        diameter, size = used ** (1 / self.kernel.power), 1 if self.tied else self.x.shape[1]
+        points = (np.append(np.full(size, s / diameter), _FIRST_NOISE) for s in _FIRST_SCALES)
+        trials = [self._widths(np.log(point)) for point in points]
         with single_threaded():
             return min(trials, key=lambda trial: self._score(trial, [rows[:250]], False).value)
 
     def maximize(self, start: Widths, blocks: list[IntArray], steps: int = 15) -> Widths:
-        used = self.standard.inverse_length_scale > 0
-        ratio = np.divide(
-            start.metric.inverse_length_scale,
-            self.standard.inverse_length_scale,
-            out=np.ones(len(used)),
-            where=used,
-        )
+        scales, standard = start.metric.inverse_length_scale, self.standard.inverse_length_scale
+        used = standard > 0
+        ratio = np.divide(scales, standard, out=np.ones(len(used)), where=used)
         logs = np.log(np.where(used, ratio, ratio[used].min(initial=1)))
         point = np.append(logs[:1] if self.tied else logs, np.log(start.noise))
         prior = self._prior(len(point) - 1)
 
         def posterior(point: FloatArray) -> _Score:
             value, gradient, information = self._score(self._widths(point), blocks)
-            return _Score(
-                value + float(point @ prior @ point) / 2,
-                gradient + prior @ point,
-                information + prior,
-            )
+            value += float(point @ prior @ point) / 2
+            return _Score(value, gradient + prior @ point, information + prior)
 
         best, limit = posterior(point), _LONGEST_STEP
+        # A gain below this is well within the likelihood's own sampling error.
+        negligible = 0.3 + 1e-4 * sum(map(len, blocks))
         for _ in range(steps):
             step = _bounded_step(best, limit)
             step[-1] = max(step[-1], _LEAST_NOISE - point[-1])
-            # Less than this is well within the likelihood's own sampling error.
-            if -step @ (best.gradient + best.information @ step / 2) < 0.3 + 1e-4 * sum(
-                map(len, blocks)
-            ):
+            if -step @ (best.gradient + best.information @ step / 2) < negligible:
                 break
             trial = posterior(point + step)
             if trial.value < best.value:
@@ -126,26 +119,23 @@ class Likelihood:
     def _prior(self, size: int) -> FloatArray:
         """Twice the precision: widths are pulled together, and only loosely to any value."""
         precision = np.eye(size + 1) / 1.5**2
-        precision[:size, :size] = (np.eye(size) - 1 / size) / self.variety**2 + 1 / (4 * size) ** 2
+        precision[:size, :size] = (np.eye(size) - 1 / size) / self.prior_sd**2 + 1 / (4 * size) ** 2
         return 2 * precision
 
     def _widths(self, point: FloatArray) -> Widths:
-        inverse_length_scale = self.standard.inverse_length_scale * np.exp(point[:-1])
-        return Widths(
-            replace(self.standard, inverse_length_scale=inverse_length_scale),
-            float(np.exp(point[-1])),
-        )
+        scales = self.standard.inverse_length_scale * np.exp(point[:-1])
+        return Widths(replace(self.standard, inverse_length_scale=scales), float(np.exp(point[-1])))
 
     def _score(self, widths: Widths, blocks: list[IntArray], derivatives: bool = True) -> _Score:
         with single_threaded() if len(blocks) == 1 and len(blocks[0]) < 400 else nullcontext():
             parts = map_threads(lambda rows: self._block(widths, rows, derivatives), blocks)
-        error, volume, trace, pull, curvature = (sum(each) for each in zip(*parts, strict=True))
-        count = (sum(map(len, blocks)) - len(blocks)) * self.y.shape[1]
-        error += 1e-300
+        rss, log_det, traces, quadratics, products = (sum(v) for v in zip(*parts, strict=True))
+        outputs, rss = self.y.shape[1], rss + 1e-300
+        count = (sum(map(len, blocks)) - len(blocks)) * outputs
         return _Score(
-            count * np.log(error) + self.y.shape[1] * volume,
-            self.y.shape[1] * trace - count * pull / error,
-            count * (curvature / error - np.outer(pull / error, pull / error)),
+            count * np.log(rss) + outputs * log_det,
+            outputs * traces - count * quadratics / rss,
+            count * (products / rss - np.outer(quadratics / rss, quadratics / rss)),
         )
 
     def _block(self, widths: Widths, rows: IntArray, derivatives: bool) -> tuple[FloatArray, ...]:
@@ -156,31 +146,32 @@ class Likelihood:
         distance = metric.distances(points, points)
         inverse = self.kernel.profile(distance)
         if derivatives:
-            slope = self.kernel.slope(distance, inverse)
+            derivative = self.kernel.slope(distance, inverse)
             if metric.power == 2:
-                slope /= np.maximum(distance, 1e-9, out=distance)
+                derivative /= np.maximum(distance, 1e-9, out=distance)
         inverse[np.diag_indices(len(rows))] += noise
         try:
-            volume = invert(inverse)
+            log_det = invert(inverse)
         except np.linalg.LinAlgError:
-            volume, inverse = np.inf, np.eye(len(rows))
+            log_det, inverse = np.inf, np.eye(len(rows))
         ones = inverse.sum(axis=0)
         inverse -= np.outer(ones, ones / ones.sum(), out=distance)
         dual = inverse @ y
-        sums = np.array(np.vdot(y, dual)), np.array(volume + np.log(ones.sum()))
+        sums = np.array(np.vdot(y, dual)), np.array(log_det + np.log(ones.sum()))
         if not derivatives:
             return *sums, np.zeros(1), np.zeros(1), np.zeros(1)
-        columns, pull, curvature = np.ascontiguousarray(points.T), np.zeros(1), np.zeros(1)
-        traced = slope * inverse
+        columns, quadratics, products = np.ascontiguousarray(points.T), np.zeros(1), np.zeros(1)
+        traced = derivative * inverse
         for own in dual.T:
-            traces, pushes = column_sums(
-                columns, metric.caps, metric.power, traced, np.multiply(slope, own, out=distance)
-            )
+            weighted = np.multiply(derivative, own, out=distance)
+            traces, variates = column_sums(columns, metric.caps, metric.power, traced, weighted)
             if self.tied:
-                traces, pushes = traces.sum(axis=1, keepdims=True), pushes.sum(axis=1)
-            pushes = np.column_stack([pushes, noise * own])
-            pull, curvature = pull + own @ pushes, curvature + pushes.T @ (inverse @ pushes)
-        return *sums, np.append(traces.sum(axis=0), noise @ inverse.diagonal()), pull, curvature
+                traces, variates = traces.sum(axis=1, keepdims=True), variates.sum(axis=1)
+            variates = np.column_stack([variates, noise * own])
+            quadratics = quadratics + own @ variates
+            products = products + variates.T @ (inverse @ variates)
+        traces = np.append(traces.sum(axis=0), noise @ inverse.diagonal())
+        return *sums, traces, quadratics, products
 
 
 def _bounded_step(score: _Score, limit: float) -> FloatArray:

@@ -4,16 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.families.local.windows import SLACK, Sums, Window
+from tikhon.families.local.windows import EDGE_TOLERANCE, Sums, Window
 from tikhon.plain import FloatArray, IntArray
 
 # The share of a second moment that rounding may have touched.
 _ROUNDING = 1e-12
-_LEAST_RADIUS = 1e-100
+_LEAST_RADIUS = 1e-100  # Its square is still above zero.
+
+
+class Queries(NamedTuple):
+    """``radii`` are shaped (candidates, queries), and ``skips`` are as in ``Cloud.nearest``."""
+
+    points: FloatArray
+    radii: FloatArray
+    skips: IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +48,7 @@ class Cloud(ABC):
         """The least radii that hold the target weights; both are shaped (candidates, queries)."""
 
     @abstractmethod
-    def sums(
-        self,
-        queries: FloatArray,
-        radii: FloatArray,
-        skips: IntArray,
-        window: Window,
-        squared: bool = False,
-    ) -> Iterator[Sums]:
+    def sums(self, at: Queries, window: Window, squared: bool = False) -> Iterator[Sums]:
         """The sums for each row of ``radii``, under the window or its square."""
 
     @cached_property
@@ -65,11 +66,12 @@ class Cloud(ABC):
         at the query."""
         radii = np.broadcast_to(bandwidths[:, None], (len(bandwidths), len(queries)))
         if shares:
-            radii = self.holding(queries, radii * (self.total - without) * (1 - SLACK) + without)
+            targets = radii * (self.total - without) * (1 - EDGE_TOLERANCE) + without
+            radii = self.holding(queries, targets)
         return np.maximum(radii, _LEAST_RADIUS)
 
 
-class Axial(Cloud):
+class LineCloud(Cloud):
     """One column, where windows slide."""
 
     def blocks(self, queries: FloatArray) -> list[IntArray]:
@@ -88,25 +90,18 @@ class Axial(Cloud):
         x = queries[:, 0].copy()
         return np.stack([radii_holding(self._x, self._cumulative, x, row) for row in targets])
 
-    def sums(
-        self,
-        queries: FloatArray,
-        radii: FloatArray,
-        skips: IntArray,
-        window: Window,
-        squared: bool = False,
-    ) -> Iterator[Sums]:
-        from tikhon.families.local.sliding import window_sums
+    def sums(self, at: Queries, window: Window, squared: bool = False) -> Iterator[Sums]:
+        from tikhon.families.local.sliding import Points, Shape, window_sums
 
-        x, shape = queries[:, 0].copy(), (window.inner, window.outer * (1 + squared))
+        x = at.points[:, 0].copy()
+        shape = Shape(window.inner, window.outer * (1 + squared), float(window.reach))
         narrower = np.sqrt(0.5) if squared and not window.inner else 1
         farthest = np.maximum(x - self._x[0], self._x[-1] - x)
-        for row in radii * narrower:
-            one, u, uu, y, uy = window_sums(
-                self._x, self.weights, self.y, x, row, skips, shape, float(window.reach)
-            )
-            blur = _ROUNDING * np.minimum(row, farthest) ** 2 + 1e-300
-            yield Sums(one, u[:, None], uu[:, None, None], y, uy[:, None], blur)
+        points = Points(self._x, self.weights, self.y)
+        for row in at.radii * narrower:
+            one, u, uu, y, uy = window_sums(points, x, row, at.skips, shape)
+            rounding = _ROUNDING * np.minimum(row, farthest) ** 2 + 1e-300
+            yield Sums(one, u[:, None], uu[:, None, None], y, uy[:, None], rounding)
 
     @cached_property
     def _x(self) -> FloatArray:
@@ -117,7 +112,7 @@ class Axial(Cloud):
         return np.append(0, np.cumsum(self.weights))
 
 
-class Scatter(Cloud):
+class BlockCloud(Cloud):
     """Several columns. A block's sums are one matrix product over the points within its reach."""
 
     def blocks(self, queries: FloatArray) -> list[IntArray]:
@@ -135,22 +130,14 @@ class Scatter(Cloud):
         else:
             order = np.argsort(squares, axis=1)
             squares, held = np.take_along_axis(squares, order, 1), self.weights[order].cumsum(1)
-            places = np.array(
-                [np.searchsorted(*pair) for pair in zip(held, targets.T, strict=True)]
-            )
+            places = np.array(list(map(np.searchsorted, held, targets.T)))
         return np.sqrt(np.take_along_axis(squares, places.clip(0, len(self.points) - 1), 1)).T
 
-    def sums(
-        self,
-        queries: FloatArray,
-        radii: FloatArray,
-        skips: IntArray,
-        window: Window,
-        squared: bool = False,
-    ) -> Iterator[Sums]:
+    def sums(self, at: Queries, window: Window, squared: bool = False) -> Iterator[Sums]:
+        queries, radii, skips = at
         low, high = queries.min(axis=0), queries.max(axis=0)
         apart = np.linalg.norm(self.points - self.points.clip(low, high), axis=1)
-        reaches = radii.max(axis=1) * window.reach * (1 + SLACK)
+        reaches = radii.max(axis=1) * window.reach * (1 + EDGE_TOLERANCE)
         near = np.flatnonzero(apart <= reaches.max())
         near = near[np.argsort(apart[near])]
         squares = self._squared_distances(queries, self.points[near])
@@ -183,7 +170,7 @@ class Scatter(Cloud):
         return KDTree(self.points)
 
 
-class Plane(Scatter):
+class GridCloud(BlockCloud):
     """Two columns under a Gaussian window, where most queries share one radius."""
 
     def blocks(self, queries: FloatArray) -> list[IntArray]:
@@ -191,19 +178,12 @@ class Plane(Scatter):
         boxes = _boxes(queries, int(np.clip(len(queries) // 2 + 1, 512, 2**18)))
         return [rows[np.argsort(queries[rows, 1])] for rows in boxes]
 
-    def sums(
-        self,
-        queries: FloatArray,
-        radii: FloatArray,
-        skips: IntArray,
-        window: Window,
-        squared: bool = False,
-    ) -> Iterator[Sums]:
+    def sums(self, at: Queries, window: Window, squared: bool = False) -> Iterator[Sums]:
         from tikhon.families.local.gauss_grid import gaussian_sums
 
-        queries = np.ascontiguousarray(queries)
-        for row in np.ascontiguousarray(radii * np.sqrt(0.5 if squared else 1)):
-            sums = gaussian_sums(self._bands, queries, row, skips, float(window.reach))
+        queries = np.ascontiguousarray(at.points)
+        for row in np.ascontiguousarray(at.radii * np.sqrt(0.5 if squared else 1)):
+            sums = gaussian_sums(self._bands, queries, row, at.skips, float(window.reach))
             uu = sums[:, 3:7].reshape(-1, 2, 2)
             yield Sums(sums[:, 0], sums[:, 1:3], uu, sums[:, 7], sums[:, 8:10], sums[:, 10])
 
@@ -214,27 +194,20 @@ class Plane(Scatter):
         return Bands.of(self.points, self.weights, self.y)
 
 
-class Pairs(Scatter):
+class PairCloud(BlockCloud):
     """Every query against every point, for a job that ends before Numba or SciPy would load."""
 
     def nearest(self, queries: FloatArray, skips: IntArray) -> FloatArray:
         return np.sqrt(self._others(queries, skips).min(axis=1))
 
-    def sums(
-        self,
-        queries: FloatArray,
-        radii: FloatArray,
-        skips: IntArray,
-        window: Window,
-        squared: bool = False,
-    ) -> Iterator[Sums]:
-        u, squares = self.points - queries[:, None], self._others(queries, skips)
-        for row in radii:
+    def sums(self, at: Queries, window: Window, squared: bool = False) -> Iterator[Sums]:
+        u, squares = self.points - at.points[:, None], self._others(at.points, at.skips)
+        for row in at.radii:
             weights = self.weights * window.weigh(squares / row[:, None] ** 2) ** (1 + squared)
-            one, pulls = weights.sum(axis=1), u.swapaxes(1, 2) * weights[:, None]
-            uu = pulls @ u
-            blur = _ROUNDING * np.einsum("ijj->i", uu) / np.maximum(one, 1e-300) + 1e-200
-            yield Sums(one, pulls.sum(axis=2), uu, weights @ self.y, pulls @ self.y, blur)
+            one, weighted = weights.sum(axis=1), u.swapaxes(1, 2) * weights[:, None]
+            uu = weighted @ u
+            rounding = _ROUNDING * np.einsum("ijj->i", uu) / np.maximum(one, 1e-300) + 1e-200
+            yield Sums(one, weighted.sum(axis=2), uu, weights @ self.y, weighted @ self.y, rounding)
 
     def _others(self, queries: FloatArray, skips: IntArray) -> FloatArray:
         skipped = np.arange(len(self.points)) == skips[:, None]

@@ -1,4 +1,9 @@
-"""Local constant and local linear regression."""
+"""Local constant and local linear regression.
+
+References
+----------
+Loader (1999), Local Regression and Likelihood, chapter 2.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +16,7 @@ from tikhon.contracts import Axis, Family, KnobValues, Path, Split, Validation, 
 from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up, require_memory
-from tikhon.families.local.clouds import Scatter
+from tikhon.families.local.clouds import BlockCloud
 from tikhon.families.local.fits import refits
 from tikhon.families.local.model import LocalModel, Placement
 from tikhon.families.local.windows import WINDOWS
@@ -67,7 +72,7 @@ def placement_of(sample: Sample) -> Placement:
     return Placement(layout, mean, common * reciprocal(spread))
 
 
-class Pass(NamedTuple):
+class LeftOut(NamedTuple):
     """Each training row's leave-one-out prediction and leverage.
 
     The first is shaped (rows, bandwidths). The second is kept for a single bandwidth only.
@@ -99,7 +104,7 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
             bandwidth=np.nan,
             noise=np.nan,
         )
-        every_pair = type(self.smoother.cloud) is Scatter
+        every_pair = type(self.smoother.cloud) is BlockCloud
         if every_pair and len(sample) * len(ties.points) * (36 + width**2) > MAX_WORK:
             raise InputError(
                 f"This local regression in {width} columns compares all pairs of rows, and takes "
@@ -107,7 +112,7 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
                 "Use the kernel or the additive model."
             )
         self._sums: dict[float, FloatArray] = {}
-        self._single: dict[float, Pass] = {}
+        self._single: dict[float, LeftOut] = {}
 
     def axes(self) -> list[Axis]:
         if self.family.bandwidth is None:
@@ -143,12 +148,12 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
         bandwidths = np.atleast_1d(knob["bandwidth"])
         # Keeping the rows' values serves the leverages and the intervals, which come next.
         left_out, count = self._pass(bandwidths).left_out, len(self.sample)
-        error, trace = self._totals(bandwidths)[:, 0]
-        # Near interpolation the residuals vanish sooner than the spare degrees of freedom. There a
+        rss, trace = self._totals(bandwidths)[:, 0]
+        # Near interpolation the residuals vanish sooner than their degrees of freedom. There a
         # row is predicted by its neighbour, which errs by twice the noise.
         least = self.sample.total_loss(slice(None), left_out)[0] * trace / count**2 / 2
         # A curve through every row says nothing of the noise.
-        noise = float(max(error / (count - trace), least)) if count - trace > 1e-6 else np.inf
+        noise = float(max(rss / (count - trace), least)) if count - trace > 1e-6 else np.inf
         return replace(self.smoother, bandwidth=bandwidths.item(), noise=noise)
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
@@ -183,7 +188,7 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
             self._run(np.array(fresh), None, None)
         return np.transpose([self._sums[value] for value in bandwidths.tolist()])
 
-    def _pass(self, bandwidths: FloatArray) -> Pass:
+    def _pass(self, bandwidths: FloatArray) -> LeftOut:
         count, single = len(self.sample), len(bandwidths) == 1
         if single and bandwidths[0] in self._single:
             return self._single[bandwidths[0]]
@@ -192,7 +197,7 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
             f"Leaving out each of {count:,} rows at {len(bandwidths):,} bandwidths",
             'Give fewer bandwidths, or use risk="gcv".',
         )
-        found = Pass(np.empty((count, len(bandwidths))), np.empty(count * single))
+        found = LeftOut(np.empty((count, len(bandwidths))), np.empty(count * single))
         self._run(bandwidths, found.left_out, found.leverage if single else None)
         if single:
             self._single = {bandwidths[0]: found}
@@ -206,9 +211,8 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
 
         def of_block(rows: IntArray) -> FloatArray:
             weights, y = self.sample.weights[rows], self.y[rows]
-            fits = refits(
-                smoother.cloud, self.ties.owners[rows], weights, y, bandwidths, smoother.rule
-            )
+            index = self.ties.owners[rows]
+            fits = refits(smoother.cloud, index, weights, y, bandwidths, smoother.smoothing)
             totals, block = np.empty((len(bandwidths), 2)), np.empty((len(bandwidths), len(rows)))
             for k, (fitted, own, block[k]) in enumerate(fits):
                 totals[k] = weights @ (y - fitted) ** 2, own.sum()

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.families.local.clouds import Cloud
-from tikhon.families.local.windows import LocalLine, Window
+from tikhon.families.local.clouds import Cloud, Queries
+from tikhon.families.local.windows import EquivalentKernel, Window
 from tikhon.plain import FloatArray, IntArray
 
 
-class Rule(NamedTuple):
+class Smoothing(NamedTuple):
     """With ``shares``, a bandwidth is the share of the weight that a window holds."""
 
     window: Window
@@ -19,16 +19,17 @@ class Rule(NamedTuple):
 
 
 def fits(
-    cloud: Cloud, queries: FloatArray, bandwidths: FloatArray, rule: Rule, variance: bool
+    cloud: Cloud, queries: FloatArray, bandwidths: FloatArray, smoothing: Smoothing, variance: bool
 ) -> FloatArray:
     """The fit, or its variance for unit noise, shaped (bandwidths, queries)."""
-    window, skips = rule.window, np.full(len(queries), -1)
-    radii = cloud.radii(queries, bandwidths, rule.shares)
+    window, skips = smoothing.window, np.full(len(queries), -1)
+    radii = cloud.radii(queries, bandwidths, smoothing.shares)
     radii = window.widened(radii, cloud.nearest(queries, skips))
-    squares = cloud.sums(queries, radii, skips, window, squared=True)
+    at = Queries(queries, radii, skips)
+    squares = cloud.sums(at, window, squared=True)
     values = np.empty(radii.shape)
-    for k, sums in enumerate(cloud.sums(queries, radii, skips, window)):
-        line = LocalLine.through(sums, rule.degree, window.trust)
+    for k, sums in enumerate(cloud.sums(at, window)):
+        line = EquivalentKernel.through(sums, smoothing.degree, window)
         values[k] = line.variance(next(squares)) if variance else line.value(sums)
     return values
 
@@ -39,27 +40,27 @@ def refits(
     weights: FloatArray,
     y: FloatArray,
     bandwidths: FloatArray,
-    rule: Rule,
+    smoothing: Smoothing,
 ) -> Iterator[tuple[FloatArray, FloatArray, FloatArray]]:
     """For each bandwidth: the fitted values, leverages and leave-one-out predictions of some rows.
 
     ``index`` is each row's point. The sums leave that point out, and get back all of it for the
     fit, or its other rows for the prediction, so that nothing large is ever subtracted.
     """
-    window, queries = rule.window, cloud.points[index]
+    window, queries = smoothing.window, cloud.points[index]
     whole, total = cloud.weights[index], cloud.weights[index] * cloud.y[index]
     alone = whole <= weights
     rest, rest_total = whole - weights, np.where(alone, 0, total - weights * y)
-    with_row = cloud.radii(queries, bandwidths, rule.shares)
-    without = cloud.radii(queries, bandwidths, rule.shares, weights)
+    with_row = cloud.radii(queries, bandwidths, smoothing.shares)
+    without = cloud.radii(queries, bandwidths, smoothing.shares, weights)
     without = window.widened(without, np.where(alone, cloud.nearest(queries, index), 0))
     # Mostly a window is the same with its row as without, and one set of sums serves both.
     differs = with_row != without
     again, moved = differs.any(axis=0), differs.any(axis=1)
-    redone = cloud.sums(queries[again], with_row[moved][:, again], index[again], window)
-    for k, sums in enumerate(cloud.sums(queries, without, index, window)):
+    redone = cloud.sums(Queries(queries[again], with_row[moved][:, again], index[again]), window)
+    for k, sums in enumerate(cloud.sums(Queries(queries, without, index), window)):
         others = sums.plus(rest, rest_total)
         everyone = (sums.put(again, next(redone)) if moved[k] else sums).plus(whole, total)
-        line = LocalLine.through(everyone, rule.degree, window.trust)
-        left_out = LocalLine.through(others, rule.degree, window.trust).value(others)
+        line = EquivalentKernel.through(everyone, smoothing.degree, window)
+        left_out = EquivalentKernel.through(others, smoothing.degree, window).value(others)
         yield line.value(everyone), weights * line.height, left_out

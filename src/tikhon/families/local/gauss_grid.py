@@ -22,6 +22,7 @@ _BELL = np.exp(-((_STEP * np.arange(_SIDE)) ** 2))
 _MOST_NODES = 2**20
 # Spreading or gathering at one place costs as much as summing this many points directly.
 _STENCIL_COST = 50
+_SETUP_COST = 1000  # Of a grid, in the same units.
 # The share of a second moment that the grid, or else rounding, may have touched.
 _GRID_ERROR, _ROUNDING = 3e-11, 1e-12
 # Under a window this many times wider than the data, their spread is lost in the window's own.
@@ -62,7 +63,7 @@ def gaussian_sums(
         rows, near = pending.pop()
         some = queries[rows[:: len(rows) // 32 + 1]]
         saved = len(rows) * (_count(bands, some, reach * radius) / len(some) - _STENCIL_COST)
-        if saved < 1000:
+        if saved < _SETUP_COST:
             continue
         box = columns.take(rows, axis=1)
         low, high = box.min(axis=1), box.max(axis=1)
@@ -74,9 +75,8 @@ def gaussian_sums(
             pending += [(rows[upper], near), (rows[~upper], near)] * bool(upper.any())
         elif saved > _STENCIL_COST * len(near) + shape.prod() / 4:
             grid = np.zeros((int(shape[1]), 2, int(shape[0])))
-            _spread(
-                _places(bands.points[near], low, step), bands.weights[near], bands.y[near], grid
-            )
+            sources = _places(bands.points[near], low, step)
+            _spread(sources, bands.weights[near], bands.y[near], grid)
             own = np.where(skips[rows] < 0, 0, bands.weights[skips[rows]])
             places = _places(queries[rows], low, step)
             _gather(grid, places, own, bands.y[skips[rows]], radius, rows, sums)

@@ -9,8 +9,8 @@ import numpy as np
 
 from tikhon.contracts import Model
 from tikhon.data.layout import Layout
-from tikhon.families.local.clouds import Axial, Cloud, Pairs, Plane, Scatter
-from tikhon.families.local.fits import Rule, fits
+from tikhon.families.local.clouds import BlockCloud, Cloud, GridCloud, LineCloud, PairCloud
+from tikhon.families.local.fits import Smoothing, fits
 from tikhon.families.local.windows import WINDOWS
 from tikhon.numerics.threads import map_threads
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain
@@ -54,13 +54,14 @@ class LocalModel(Model):
 
     @cached_property
     def cloud(self) -> Cloud:
-        gridded = self.window == "gaussian" and not self.neighbors
-        kind = {1: Axial, 2: Plane if gridded else Scatter}.get(self.points.shape[1], Scatter)
+        width = self.points.shape[1]
+        gridded = width == 2 and self.window == "gaussian" and not self.neighbors
+        kind = LineCloud if width == 1 else GridCloud if gridded else BlockCloud
         return kind(self.points, self.weights, self.means)
 
     @property
-    def rule(self) -> Rule:
-        return Rule(WINDOWS[self.window], self.degree, self.neighbors)
+    def smoothing(self) -> Smoothing:
+        return Smoothing(WINDOWS[self.window], self.degree, self.neighbors)
 
     def predict(self, x: Matrix) -> FloatArray:
         return self.evaluate(self.placement.place(x), np.array([self.bandwidth]))[:, 0] + self.level
@@ -87,10 +88,10 @@ class LocalModel(Model):
         values = np.empty((len(queries), len(bandwidths)))
         cloud = self.cloud
         if "numba" not in sys.modules and values.size * self.points.size < _FEW_DIFFERENCES:
-            cloud = Pairs(self.points, self.weights, self.means)
+            cloud = PairCloud(self.points, self.weights, self.means)
 
         def fill(rows: IntArray) -> None:
-            values[rows] = fits(cloud, queries[rows], bandwidths, self.rule, variance).T
+            values[rows] = fits(cloud, queries[rows], bandwidths, self.smoothing, variance).T
 
         if len(queries):
             map_threads(fill, cloud.blocks(queries))

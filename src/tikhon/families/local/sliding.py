@@ -3,16 +3,17 @@
 Neighbouring queries share an anchor. About it, a window is a power series in the scaled position t
 of a point, so its sums are dot products with the points' moments of t. Those are kept up to date as
 the window slides, and made afresh at each anchor, before rounding can build up.
-
-``inner``, ``outer`` and ``reach`` describe the window, as in ``Window``.
+This is the updating of Seifert, Brockmann, Engel and Gasser (1994).
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from tikhon.numerics.jit import inline, jit
 from tikhon.plain import FloatArray, IntArray
 
-_TERMS = 24
+_TERMS = 24  # Of a Gaussian's series, which then has converged to rounding.
 _RECIPROCALS = 1 / np.arange(1.0, _TERMS + 1)
 # An anchor serves queries this many radii to either side, whose radii are within this share.
 _NEAR, _NEAR_GAUSSIAN, _ALIKE = 0.3, 0.8, 0.04
@@ -24,24 +25,38 @@ _CHUNK = 256
 
 Five = tuple[float, float, float, float, float]
 """The sums of 1, u, uu, y and uy."""
-Anchor = tuple[float, float, bool]
-"""The centre and the scale of t, and whether the window is Gaussian."""
+
+
+class Points(NamedTuple):
+    x: FloatArray
+    weights: FloatArray
+    y: FloatArray
+
+
+class Shape(NamedTuple):
+    """As in ``Window``."""
+
+    inner: int
+    outer: int
+    reach: float
+
+
+class Anchor(NamedTuple):
+    """The origin and unit of t."""
+
+    centre: float
+    scale: float
+    gaussian: bool
 
 
 @inline
 def _directly(
-    points: FloatArray,
-    weights: FloatArray,
-    y: FloatArray,
-    query: float,
-    radius: float,
-    span: tuple[int, int, int],
-    window: tuple[int, int],
+    points: Points, query: float, radius: float, low: int, high: int, skip: int, window: Shape
 ) -> Five:
-    (low, high, skip), (inner, outer) = span, window
+    (x, weights, y), (inner, outer, _) = points, window
     one = u = uu = total = uy = 0.0
     for j in range(low, high):
-        step = points[j] - query
+        step = x[j] - query
         weight, distance = weights[j] if j != skip else 0.0, abs(step) / radius
         if inner == 0:
             weight *= np.exp(-0.5 * distance * distance)
@@ -56,47 +71,38 @@ def _directly(
 
 @inline
 def _gather(
-    points: FloatArray,
-    weights: FloatArray,
-    y: FloatArray,
-    low: int,
-    high: int,
-    anchor: Anchor,
-    moments: FloatArray,
-    side: int,
-    scratch: FloatArray,
+    points: Points, low: int, high: int, anchor: Anchor, moments: FloatArray, scratch: FloatArray
 ) -> None:
     """Add the moments of the points from ``low`` up to ``high``; subtract them if that is down.
 
-    Rows ``side`` and ``side + 1`` are those of the weights, and of the weights times y.
+    The first two rows of ``moments`` are those of the weights, and of the weights times y.
     """
-    centre, scale, gaussian = anchor
+    (x, weights, y), (centre, scale, gaussian) = points, anchor
     sign = 1.0 if low <= high else -1.0
     low, high = min(low, high), max(low, high)
     if high - low < 8 and not gaussian:
         for j in range(low, high):
-            t, term = (points[j] - centre) / scale, sign * weights[j]
+            t, term = (x[j] - centre) / scale, sign * weights[j]
             for k in range(moments.shape[1]):
-                moments[side, k] += term
-                moments[side + 1, k] += term * y[j]
+                moments[0, k] += term
+                moments[1, k] += term * y[j]
                 term *= t
         return
     for start in range(low, high, _CHUNK):
         count = min(_CHUNK, high - start)
         for j in range(count):
-            t = (points[start + j] - centre) / scale
+            t = (x[start + j] - centre) / scale
             scratch[j], scratch[_CHUNK + j] = t, y[start + j]
-            scratch[2 * _CHUNK + j] = weights[start + j] * (
-                np.exp(-t * t / 2) if gaussian else sign
-            )
+            factor = np.exp(-t * t / 2) if gaussian else sign
+            scratch[2 * _CHUNK + j] = weights[start + j] * factor
         for k in range(moments.shape[1]):
             plain = with_y = 0.0
             for j in range(count):
                 term = scratch[2 * _CHUNK + j]
                 plain, with_y = plain + term, with_y + term * scratch[_CHUNK + j]
                 scratch[2 * _CHUNK + j] = term * scratch[j]
-            moments[side, k] += plain
-            moments[side + 1, k] += with_y
+            moments[0, k] += plain
+            moments[1, k] += with_y
 
 
 @inline
@@ -125,15 +131,10 @@ def _series(series: FloatArray, at: float, ratio: float, inner: int, outer: int)
 
 @inline
 def _from_moments(
-    series: FloatArray,
-    moments: FloatArray,
-    anchor: Anchor,
-    query: float,
-    radius: float,
-    window: tuple[int, int],
+    series: FloatArray, moments: FloatArray, anchor: Anchor, x: float, radius: float, window: Shape
 ) -> Five:
-    (centre, scale, _), (inner, outer) = anchor, window
-    at = (query - centre) / scale
+    (centre, scale, _), (inner, outer, _) = anchor, window
+    at = (x - centre) / scale
     one = t = tt = total = ty = 0.0
     for side in range(0, 4 if inner == 3 else 2, 2):
         _series(series, at, (1 - side) * scale / radius, inner, outer)
@@ -175,58 +176,53 @@ def _run_end(queries: FloatArray, radii: FloatArray, start: int, near: float) ->
 
 @jit
 def window_sums(
-    points: FloatArray,
-    weights: FloatArray,
-    y: FloatArray,
-    queries: FloatArray,
-    radii: FloatArray,
-    skips: IntArray,
-    window: tuple[int, int],
-    reach: float,
+    points: Points, queries: FloatArray, radii: FloatArray, skips: IntArray, window: Shape
 ) -> FloatArray:
     """The sums of 1, u, uu, y and uy as rows, for sorted queries.
 
     A query's ``skips`` is the point at the same place that it leaves out, or -1.
     """
-    inner, outer = window
+    (x, weights, y), (inner, outer, reach) = points, window
     terms, gaussian, split = inner * outer + 1 if inner else _TERMS, inner == 0, inner == 3
     series, moments, scratch = np.empty(terms), np.empty((4, terms + 2)), np.empty(3 * _CHUNK)
     sums, near = np.empty((5, len(queries))), _NEAR_GAUSSIAN if gaussian else _NEAR
     low = middle = high = stop = 0
-    anchor, held, anchored, shared, peak = (0.0, 1.0, gaussian), (0, 0, 0), False, False, 0.0
+    last_low = last_middle = last_high = 0
+    anchor, anchored, shared, peak = Anchor(0.0, 1.0, gaussian), False, False, 0.0
+    left = moments[2:]
     for i in range(len(queries)):
         query, radius, skip = queries[i], radii[i], skips[i]
         if i == stop:
             stop, anchored = _run_end(queries, radii, i, near), False
-            anchor = (query + queries[stop - 1]) / 2, radius, gaussian
+            anchor = Anchor((query + queries[stop - 1]) / 2, radius, gaussian)
             shared = stop - i >= _FEW_QUERIES
-        low = _seek(points, low, query - reach * radius)
-        high = _seek(points, high, np.nextafter(query + reach * radius, np.inf))
+        low = _seek(x, low, query - reach * radius)
+        high = _seek(x, high, np.nextafter(query + reach * radius, np.inf))
         one = u = uu = total = uy = 0.0
         if shared and high - low > _FEW_POINTS:
             # An odd power of the distance makes a different series on each side of the query.
-            middle = _seek(points, middle, query) if split else low
+            middle = _seek(x, middle, query) if split else low
             if not anchored:
-                moments[:], held, anchored, peak = 0, (middle, middle, middle), True, 0.0
+                moments[:], anchored, peak = 0, True, 0.0
+                last_low = last_middle = last_high = middle
                 if gaussian:
-                    first = _seek(points, low, anchor[0] - (reach + near) * anchor[1])
-                    last = _seek(points, high, anchor[0] + (reach + near) * anchor[1])
-                    _gather(points, weights, y, first, last, anchor, moments, 0, scratch)
+                    first = _seek(x, low, anchor.centre - (reach + near) * anchor.scale)
+                    last = _seek(x, high, anchor.centre + (reach + near) * anchor.scale)
+                    _gather(points, first, last, anchor, moments, scratch)
             if not gaussian:
-                _gather(points, weights, y, held[2], high, anchor, moments, 0, scratch)
+                _gather(points, last_high, high, anchor, moments, scratch)
                 peak = max(peak, moments[0, 0] + moments[2, 0])
-                _gather(points, weights, y, middle, held[1], anchor, moments, 0, scratch)
+                _gather(points, middle, last_middle, anchor, moments, scratch)
                 if split:
-                    _gather(points, weights, y, held[1], middle, anchor, moments, 2, scratch)
-                    _gather(points, weights, y, low, held[0], anchor, moments, 2, scratch)
-                held = low, middle, high
+                    _gather(points, last_middle, middle, anchor, left, scratch)
+                    _gather(points, low, last_low, anchor, left, scratch)
+                last_low, last_middle, last_high = low, middle, high
             peak = max(peak, moments[0, 0] + moments[2, 0])
             one, u, uu, total, uy = _from_moments(series, moments, anchor, query, radius, window)
             if skip >= 0:
                 one, total = one - weights[skip], total - weights[skip] * y[skip]
         if one <= _FAINT * peak:
-            span = low, high, skip
-            one, u, uu, total, uy = _directly(points, weights, y, query, radius, span, window)
+            one, u, uu, total, uy = _directly(points, query, radius, low, high, skip, window)
         sums[0, i], sums[1, i], sums[2, i], sums[3, i], sums[4, i] = one, u, uu, total, uy
     return sums
 

@@ -8,7 +8,7 @@ import numpy as np
 from tikhon.plain import BoolArray, FloatArray
 
 # Distances this near a radius count as equal to it, so that a change of units moves no point.
-SLACK = 1e-9
+EDGE_TOLERANCE = 1e-9
 # A Gaussian window is empty when its nearest point is this many radii away.
 _GAUSSIAN_EMPTY = 2.5
 
@@ -17,14 +17,14 @@ _GAUSSIAN_EMPTY = 2.5
 class Window:
     """``(1 - u**inner) ** outer`` for ``u = distance / radius`` up to 1, or else a Gaussian.
 
-    The Gaussian has ``inner = 0``. Points count up to ``reach`` radii. A local line is trusted up
-    to ``trust`` standard deviations from the centre of the points that it rests on.
+    The Gaussian has ``inner = 0``. Points count up to ``reach`` radii. A local line is followed up
+    to ``extrapolation`` standard deviations from the centre of the points that it rests on.
     """
 
     inner: int
     outer: int
-    reach: float = 1 + SLACK
-    trust: float = 5
+    reach: float = 1 + EDGE_TOLERANCE
+    extrapolation: float = 5
 
     def weigh(self, squares: FloatArray) -> FloatArray:
         """The weights at these values of ``u**2``, which are overwritten."""
@@ -44,12 +44,12 @@ class Window:
         """The radii, where an empty window grows with the distance to the nearest point."""
         if not self.inner:
             return np.maximum(radii, nearest - (_GAUSSIAN_EMPTY - 1) * radii)
-        edge = 1 - SLACK if self.outer else 1 + SLACK / 2
+        edge = 1 - EDGE_TOLERANCE if self.outer else 1 + EDGE_TOLERANCE / 2
         return np.where(nearest < edge * radii, radii, 3 * nearest)
 
 
 WINDOWS = {
-    "gaussian": Window(0, 0, reach=8, trust=15),
+    "gaussian": Window(0, 0, reach=8, extrapolation=15),
     "epanechnikov": Window(2, 1),
     "tricube": Window(3, 3),
     "box": Window(1, 0),
@@ -60,7 +60,7 @@ class Sums(NamedTuple):
     """For each query, sums over the points of weight times window times the named term.
 
     ``u`` is a point less the query, and has a last axis over the columns. A variance of u below
-    ``blur`` may be rounding.
+    ``rounding`` may be rounding.
     """
 
     one: FloatArray
@@ -68,7 +68,7 @@ class Sums(NamedTuple):
     uu: FloatArray
     y: FloatArray
     uy: FloatArray
-    blur: FloatArray
+    rounding: FloatArray
 
     def plus(self, weight: FloatArray, total: FloatArray) -> "Sums":
         """With more weight at each query itself, and the weighted sum of its y."""
@@ -81,29 +81,30 @@ class Sums(NamedTuple):
         return merged
 
 
-class LocalLine(NamedTuple):
+class EquivalentKernel(NamedTuple):
     """A local fit gives each point ``weight * window * (height + slope @ u)`` of its value."""
 
     height: FloatArray
     slope: FloatArray
 
     @classmethod
-    def through(cls, sums: Sums, degree: int, trust: float) -> "LocalLine":
-        """Beyond ``trust``, and where the points fix no line, it fades to the local mean."""
+    def through(cls, sums: Sums, degree: int, window: Window) -> "EquivalentKernel":
+        """Far from the points, and where they fix no line, it fades to the local mean."""
         share = 1 / sums.one
         if not degree:
             return cls(share, np.zeros_like(sums.u))
         centre, width = sums.u * share[:, None], sums.u.shape[1]
         scatter = sums.uu * share[:, None, None] - centre[:, :, None] * centre[:, None, :]
-        lever: FloatArray
+        solved: FloatArray
         if width == 1:
-            lever = centre / np.maximum(scatter[:, 0], sums.blur[:, None])
+            solved = centre / np.maximum(scatter[:, 0], sums.rounding[:, None])
         else:
-            scatter += sums.blur[:, None, None] * np.eye(width)
-            lever = np.linalg.solve(scatter, centre[:, :, None])[:, :, 0]
-        stretch, limit = np.einsum("ij,ij->i", centre, lever), trust**2 + width - 1
-        faded = share * (limit / np.maximum(np.abs(stretch), limit)) ** 2
-        return cls(share + faded * stretch, lever * -faded[:, None])
+            scatter += sums.rounding[:, None, None] * np.eye(width)
+            solved = np.linalg.solve(scatter, centre[:, :, None])[:, :, 0]
+        mahalanobis = np.einsum("ij,ij->i", centre, solved)
+        limit = window.extrapolation**2 + width - 1
+        tapered = share * (limit / np.maximum(np.abs(mahalanobis), limit)) ** 2
+        return cls(share + tapered * mahalanobis, solved * -tapered[:, None])
 
     def value(self, sums: Sums) -> FloatArray:
         return self.height * sums.y + np.einsum("ij,ij->i", self.slope, sums.uy)

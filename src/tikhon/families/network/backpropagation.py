@@ -2,49 +2,30 @@
 
 The weights are one vector: a row for each hidden tanh unit and then a row for each output, every
 row ending in its bias. With no units the outputs read the inputs directly.
-"""
 
-from typing import NamedTuple
+The losses here are half the deviances of ``Squared``, ``Logistic`` and ``Multinomial``, and a test
+holds them to that. A step takes microseconds, and leaving compiled code to call a ``Loss`` in each
+makes a fit up to four times slower.
+"""
 
 import numpy as np
 
 # Numba's products use SciPy's BLAS, whose threads can only be limited once it is loaded.
 import scipy.linalg  # noqa: F401
 
+from tikhon.families.shared.training_rows import Blocks
+from tikhon.numerics import lbfgs
 from tikhon.numerics.jit import jit
-from tikhon.plain import FloatArray, IntArray
+from tikhon.numerics.lbfgs import Memory, axpy, dot
+from tikhon.plain import FloatArray
 
 F = np.float32
 # Progress is judged over this many steps, since single steps vary too much.
 WINDOW = 10
 _LINE_TRIALS = 24
-
-
-class Blocks(NamedTuple):
-    """Training rows in blocks that fit the cache, padded with rows of no weight.
-
-    ``x`` is shaped (blocks, inputs + 1, rows) and ends in ones, ``y`` (blocks, outputs, rows), and
-    ``shares``, which sum to 1, (blocks, rows). ``classify`` asks for cross-entropy.
-    """
-
-    x: FloatArray
-    y: FloatArray
-    shares: FloatArray
-    classify: bool
-
-
-class Memory(NamedTuple):
-    """The last of ``taken[0]`` steps and the changes in gradient that they made, in a ring."""
-
-    steps: FloatArray
-    changes: FloatArray
-    products: FloatArray
-    taken: IntArray
-
-    @classmethod
-    def empty(cls, length: int, size: int) -> "Memory":
-        steps, changes = np.zeros((2, length, size), F)
-        return cls(steps, changes, np.zeros(length), np.zeros(1, np.int64))
+_ARMIJO, _WOLFE = 1e-4, 0.1  # The usual c1 and 1 - c2 of a quasi-Newton line search.
+_LEAST_LOG = F(-30)  # Numbers near underflow are many times slower to multiply.
+_LEAST_WEIGHT = F(1e-12)  # Likewise.
 
 
 @jit
@@ -61,7 +42,7 @@ def _tanh(values: FloatArray) -> None:
 
 @jit
 def _squared(link: FloatArray, y: FloatArray, shares: FloatArray) -> float:
-    """Like the other losses, it returns its total and leaves its slopes in ``link``."""
+    """Like the other losses, it returns its total and leaves its gradient in ``link``."""
     total = F(0)
     for i in range(len(shares)):
         error = link[0, i] - y[0, i]
@@ -76,7 +57,7 @@ def _logistic(link: FloatArray, y: FloatArray, shares: FloatArray) -> float:
     for i in range(len(shares)):
         sign = F(1) - F(2) * y[0, i]
         against = sign * link[0, i]
-        odds = np.exp(max(-abs(against), F(-30)))
+        odds = np.exp(max(-abs(against), _LEAST_LOG))
         total += shares[i] * (max(against, F(0)) + np.log(F(1) + odds))
         link[0, i] = shares[i] * sign * (F(1) if against > 0 else odds) / (F(1) + odds)
     return total
@@ -91,7 +72,7 @@ def _softmax(link: FloatArray, y: FloatArray, shares: FloatArray) -> float:
             most = max(most, link[k, i])
             own += y[k, i] * link[k, i]
         for k in range(len(link)):
-            link[k, i] = np.exp(max(link[k, i] - most, F(-30)))
+            link[k, i] = np.exp(max(link[k, i] - most, _LEAST_LOG))
             odds += link[k, i]
         total += shares[i] * (np.log(odds) + (most - own))
         for k in range(len(link)):
@@ -99,8 +80,8 @@ def _softmax(link: FloatArray, y: FloatArray, shares: FloatArray) -> float:
     return total
 
 
-@jit
-def _product(outer: FloatArray, features: FloatArray, link: FloatArray) -> None:
+@lbfgs.caller
+def _forward(outer: FloatArray, features: FloatArray, link: FloatArray) -> None:
     if len(outer) > 1:
         np.dot(outer, features, link)
         return
@@ -108,43 +89,40 @@ def _product(outer: FloatArray, features: FloatArray, link: FloatArray) -> None:
     for i in range(link.shape[1]):
         link[0, i] = 0
     for j in range(len(features)):
-        _add(link[0], float(outer[0, j]), features[j])
+        axpy(link[0], float(outer[0, j]), features[j])
 
 
-@jit
-def _back(
-    outer: FloatArray, features: FloatArray, link: FloatArray, slopes: FloatArray, back: FloatArray
+@lbfgs.caller
+def _backward(
+    outer: FloatArray, features: FloatArray, link: FloatArray, out: FloatArray, back: FloatArray
 ) -> None:
-    """From the slopes at the outputs, those of the outer weights and of the units' sums."""
+    """From the gradient in the outputs, that in the outer weights and in the units' sums."""
     if len(outer) > 1:
-        np.dot(link, features.T, slopes)
+        np.dot(link, features.T, out)
         np.dot(outer[:, : len(back)].copy().T, link, back)
         for j in range(len(back)):
             for i in range(link.shape[1]):
                 back[j, i] *= F(1) - features[j, i] * features[j, i]
         return
     for j in range(len(features)):
-        slopes[0, j] = _dot(link[0], features[j])
+        out[0, j] = dot(link[0], features[j])
     for j in range(len(back)):
         weight = outer[0, j]
         for i in range(link.shape[1]):
             back[j, i] = weight * link[0, i] * (F(1) - features[j, i] * features[j, i])
 
 
-@jit
+@lbfgs.caller
 def objective(
     rows: Blocks, units: int, ridge: FloatArray, weights: FloatArray, gradient: FloatArray
 ) -> float:
-    """``mean loss + sum(ridge * weights**2) / 2``. Its slopes are written to ``gradient``."""
+    """``mean loss + sum(ridge * weights**2) / 2``. It also fills ``gradient``."""
     _, width, length = rows.x.shape
     outputs, cut = rows.y.shape[1], units * width
     inner = weights[:cut].reshape(units, width)
     outer = weights[cut:].reshape(outputs, -1)
-    slopes = np.empty(len(weights), F)
-    inner_slopes, outer_slopes = (
-        slopes[:cut].reshape(inner.shape),
-        slopes[cut:].reshape(outer.shape),
-    )
+    of_block = np.empty(len(weights), F)
+    by_inner, by_outer = of_block[:cut].reshape(inner.shape), of_block[cut:].reshape(outer.shape)
     work = np.empty((2 * units + 1 + outputs, length), F)
     hidden, back, link = work[: units + 1], work[units + 1 : -outputs], work[-outputs:]
     for i in range(length):
@@ -159,56 +137,19 @@ def objective(
             np.dot(inner, x, hidden[:units])
             _tanh(hidden[:units].reshape(-1))
         features = hidden if units else x
-        _product(outer, features, link)
+        _forward(outer, features, link)
         if not rows.classify:
             total += _squared(link, y, shares)
         else:
             total += _logistic(link, y, shares) if outputs == 1 else _softmax(link, y, shares)
-        _back(outer, features, link, outer_slopes, back)
+        _backward(outer, features, link, by_outer, back)
         if units:
-            np.dot(back, x.T, inner_slopes)
-        _add(gradient, 1.0, slopes)
+            np.dot(back, x.T, by_inner)
+        axpy(gradient, 1.0, of_block)
     return total
 
 
-@jit
-def _dot(a: FloatArray, b: FloatArray) -> float:
-    total = F(0)
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return np.float64(total)
-
-
-@jit
-def _add(target: FloatArray, factor: float, values: FloatArray) -> None:
-    single = F(factor)
-    for i in range(len(target)):
-        target[i] += single * values[i]
-
-
-@jit
-def _ascent(memory: Memory, gradient: FloatArray, result: FloatArray) -> None:
-    """The inverse Hessian times the gradient, by the two loops of limited-memory BFGS."""
-    steps, changes, products, taken = memory
-    kept = min(taken[0], len(steps))
-    parts = np.empty(kept)
-    for p in range(len(result)):
-        result[p] = gradient[p]
-    for age in range(kept):
-        k = (taken[0] - 1 - age) % len(steps)
-        parts[age] = _dot(steps[k], result) / products[k]
-        _add(result, -parts[age], changes[k])
-    if kept:
-        k = (taken[0] - 1) % len(steps)
-        scale = F(products[k] / _dot(changes[k], changes[k]))
-        for p in range(len(result)):
-            result[p] *= scale
-    for age in range(kept - 1, -1, -1):
-        k = (taken[0] - 1 - age) % len(steps)
-        _add(result, parts[age] - _dot(changes[k], result) / products[k], steps[k])
-
-
-@jit
+@lbfgs.caller
 def descend(
     rows: Blocks,
     units: int,
@@ -224,28 +165,30 @@ def descend(
     It stops once ``WINDOW`` steps gain less than ``tolerance * (objective + floor)``, or when
     rounding hides all gain. Two calls take the same steps as one.
     """
-    work = np.empty((4, len(weights)), F)
-    gradient, ascent, trial, trial_gradient = work[0], work[1], work[2], work[3]
+    gradient, ascent, trial, trial_gradient, taken, change = np.empty((6, len(weights)), F)
     value = objective(rows, units, ridge, weights, gradient)
     recent = np.empty(WINDOW)
     for step in range(limit):
         if step >= WINDOW and recent[step % WINDOW] - value < tolerance * (value + floor):
             return step
         recent[step % WINDOW] = value
-        _ascent(memory, gradient, ascent)
-        slope = _dot(gradient, ascent)
+        for p in range(len(weights)):
+            ascent[p] = gradient[p]
+        multipliers = lbfgs.first_loop(memory, ascent)
+        lbfgs.rescale(memory, ascent)
+        lbfgs.second_loop(memory, multipliers, ascent)
+        slope = dot(gradient, ascent)
         # Bisect for a length that gains enough and flattens the slope (the weak Wolfe conditions).
         length, short, long = 1.0, 0.0, np.inf
         for _ in range(_LINE_TRIALS):
             for p in range(len(weights)):
                 moved = weights[p] - F(length) * ascent[p]
-                # Numbers near underflow are many times slower to multiply.
-                trial[p] = moved if abs(moved) > F(1e-12) else F(0)
+                trial[p] = moved if abs(moved) > _LEAST_WEIGHT else F(0)
             reached = objective(rows, units, ridge, trial, trial_gradient)
-            flattening = slope - _dot(trial_gradient, ascent)
-            if not reached < value - 1e-4 * length * slope:
+            flattening = slope - dot(trial_gradient, ascent)
+            if not reached < value - _ARMIJO * length * slope:
                 long = length
-            elif flattening <= 0.1 * slope:
+            elif flattening <= _WOLFE * slope:
                 short = length
             else:
                 break
@@ -254,10 +197,9 @@ def descend(
                 return step
         else:
             return step
-        k = memory.taken[0] % len(memory.steps)
-        memory.taken[0] += 1
-        memory.products[k], value = length * flattening, reached
         for p in range(len(weights)):
-            memory.steps[k, p], weights[p] = trial[p] - weights[p], trial[p]
-            memory.changes[k, p], gradient[p] = trial_gradient[p] - gradient[p], trial_gradient[p]
+            taken[p], weights[p] = trial[p] - weights[p], trial[p]
+            change[p], gradient[p] = trial_gradient[p] - gradient[p], trial_gradient[p]
+        lbfgs.remember(memory, taken, change, length * flattening)
+        value = reached
     return limit

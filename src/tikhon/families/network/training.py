@@ -2,19 +2,21 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.families.network.backpropagation import WINDOW, Blocks, Memory, descend, objective
-from tikhon.families.shared.training_rows import TrainingRows
+from tikhon.families.network.backpropagation import WINDOW, descend, objective
+from tikhon.families.shared.training_rows import Blocks, TrainingRows
+from tikhon.numerics.lbfgs import Memory
+from tikhon.penalties import Penalty
 from tikhon.plain import FloatArray
 
 MAX_STEPS = 20_000
 RUNGS = 10 ** (-np.arange(3, 19) / 2)
 """The strengths of penalty through which every fit is led, down to its own."""
 
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # A share of the objective, well below the risk's sampling error.
 # An objective far below this, of a target with variance 1, is not worth polishing.
 _FLOOR = 1e-4
 _FEWEST_ROWS = 2048
@@ -22,6 +24,8 @@ _REWEIGHTINGS = 30
 # A network of more units escapes poor minima by itself. The smaller it is, the more rivals it has.
 _FEW_UNITS = 12
 _RIVAL_ROWS, _RIVAL_STEPS = 512, 100
+_IDLE = 0.01  # A unit that moves a standardized output by less does nothing.
+_JITTER = 0.03  # Enough for twin units to part, and too little to leave a minimum.
 
 
 class Layers(NamedTuple):
@@ -33,10 +37,10 @@ class Layers(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Decay:
+class WeightDecay:
     """A penalty on ``gain`` times the weights that are not biases."""
 
-    penalty: Any
+    penalty: Penalty
     gain: float
 
     @property
@@ -48,19 +52,19 @@ class Decay:
         return self.penalty.value(self.gain * weights.astype(np.float64))
 
     def ridge(self, weights: FloatArray) -> FloatArray:
-        """The ridge with the penalty's slope at these weights.
+        """The ridge with the penalty's gradient at these weights.
 
         It lies above any penalty that is concave in the squared weight, so descent on it is
         descent on the penalty.
         """
         sizes = np.maximum(np.abs(weights, dtype=np.float64) * self.gain, 1e-6)
-        return self.gain**2 * self.penalty.slope(sizes) / sizes
+        return self.gain**2 * self.penalty.gradient(sizes) / sizes
 
 
 class Descent:
-    """Weights on their way down, and what has been learned of the curvature."""
+    """Weights on their way down, and what has been learned of the Hessian."""
 
-    def __init__(self, rows: TrainingRows, units: int, decay: Decay, seed: int) -> None:
+    def __init__(self, rows: TrainingRows, units: int, decay: WeightDecay, seed: int) -> None:
         self.units, self.decay, self.rng = units, decay, np.random.default_rng(seed)
         self.width, self.outputs = rows.x.shape[1] + 1, rows.y.shape[1]
         size = units * self.width + self.outputs * (units + 1 if units else self.width)
@@ -70,7 +74,8 @@ class Descent:
         for layer in self.split(self.penalized):
             layer[:, -1] = 0
         # A long memory saves steps, and is worth it while it costs less than a pass over the rows.
-        self.memory = Memory.empty(max(min(len(rows) // 8, 100, 2**20 // size), 16), size)
+        length = max(min(len(rows) // 8, 100, 2**20 // size), 16)
+        self.memory = Memory.empty(length, size, np.float32)
 
     def split(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         inner, outer = np.split(weights, [self.units * self.width])
@@ -89,16 +94,16 @@ class Descent:
     def ridge(self, alpha: float) -> FloatArray:
         return (alpha * self.penalized * self.decay.ridge(self.weights)).astype(np.float32)
 
-    def shake(self) -> None:
+    def perturb(self) -> None:
         """Start idle units afresh, and nudge the others so that twins can part."""
         if not self.units:
             return
         inner, outer = self.split(self.weights)
-        reach = np.linalg.norm(inner[:, :-1], axis=1) * np.linalg.norm(outer[:, :-1], axis=0)
+        influence = np.linalg.norm(inner[:, :-1], axis=1) * np.linalg.norm(outer[:, :-1], axis=0)
         draws = self.rng.standard_normal(inner.shape)
         draws[:, :-1] /= np.sqrt(max(self.width - 1 if self.axes is None else len(self.axes), 1))
-        idle = reach < 0.01
-        inner += 0.03 * draws
+        idle = influence < _IDLE
+        inner += _JITTER * draws
         inner[idle], outer[:, :-1][:, idle] = draws[idle], 0
         if idle.any():
             self.memory.taken[0] = 0
@@ -117,11 +122,11 @@ class Descent:
         chosen = self.rng.permutation(self.units)[: max(self.units // 4, 1)]
         rival = self.copy()
         rival.split(rival.weights)[1][:, chosen] = 0
-        rival.shake()
+        rival.perturb()
         rival.step(sample, rival.ridge(alpha), _RIVAL_STEPS, 10 * _TOLERANCE)
         return rival
 
-    def settle(self, blocks: Blocks, alpha: float, tolerance: float = _TOLERANCE) -> Layers:
+    def converge(self, blocks: Blocks, alpha: float, tolerance: float = _TOLERANCE) -> Layers:
         ridge = self.ridge(alpha)
         for _ in range(_REWEIGHTINGS):
             steps = self.step(blocks, ridge, MAX_STEPS, tolerance)
@@ -131,12 +136,11 @@ class Descent:
         return self.layers(steps < MAX_STEPS)
 
 
-class Annealing:
+class Continuation:
     """Fits of one size at any alpha, each reached by way of all the stronger ``RUNGS``.
 
     A strong penalty leaves few minima, so the route forgets the random start, and a small
-    network must also beat rivals at each rung. The route is the same whichever
-    other alphas are asked for.
+    network must also beat rivals at each rung. The route does not depend on the other alphas.
     """
 
     def __init__(self, rows: TrainingRows, start: Descent) -> None:
@@ -157,8 +161,8 @@ class Annealing:
             self._pass_rung()
         if alpha not in self.fits:
             branch = self.descent.copy()
-            branch.shake()
-            self.fits[alpha] = branch.settle(self.rows.whole, alpha)
+            branch.perturb()
+            self.fits[alpha] = branch.converge(self.rows.whole, alpha)
         return self.fits[alpha]
 
     def _pass_rung(self) -> None:
@@ -167,24 +171,24 @@ class Annealing:
         enough = max(int(3 / RUNGS[self.passed]), _FEWEST_ROWS)
         blocks = rows.blocks(enough) if 2 * enough < len(rows) else rows.whole
         tolerance = _TOLERANCE if blocks is rows.whole else _TOLERANCE / 10
-        descent.shake()
-        layers = descent.settle(blocks, alpha, tolerance)
+        descent.perturb()
+        layers = descent.converge(blocks, alpha, tolerance)
         for _ in range(min(_FEW_UNITS // descent.units, 3) if descent.units else 0):
             rival = descent.rival(rows.blocks(min(len(rows), _RIVAL_ROWS)), alpha)
             if rival.value(blocks, alpha) < descent.value(blocks, alpha):
-                descent, layers = rival, rival.settle(blocks, alpha, tolerance)
+                descent, layers = rival, rival.converge(blocks, alpha, tolerance)
         if blocks is rows.whole:
             self.fits[alpha] = layers
         self.descent = descent
         self.passed += 1
 
 
-class Stopping:
+class EarlyStopping:
     """Fits of one size and alpha after any number of steps from one random start."""
 
     def __init__(self, rows: TrainingRows, start: Descent, alpha: float) -> None:
         self.whole, self.start, self.alpha = rows.whole, start, alpha
-        start.shake()
+        start.perturb()
         self.fits: dict[float, Layers] = {}
         self._restart()
 

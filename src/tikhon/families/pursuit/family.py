@@ -10,13 +10,14 @@ from tikhon.errors import InputError
 from tikhon.families.pursuit.model import PursuitModel
 from tikhon.families.pursuit.ridge_functions import Points, PursuitFit
 from tikhon.families.pursuit.search import add_term
-from tikhon.families.shared.trained import TrainedPath, gain
+from tikhon.families.shared.trained import TrainedPath, improvement
 from tikhon.families.shared.training_rows import TrainingRows
 from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray, Knobs
 
 MAX_TERMS = 20
+_ROUNDING = 1e-8  # What is left below this share of the variance is not worth a term.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +50,7 @@ class PursuitPath(TrainedPath):
         return [axis]
 
     def more_candidates(self, axes: list[Axis], scored: Knobs, risk: FloatArray) -> Knobs:
-        # What is left below this share of the variance is rounding.
-        hopeful = gain(risk, axes[0].margin) > 0 and risk.min() > 1e-8 * risk[0]
+        hopeful = improvement(risk, axes[0].margin) > 0 and risk.min() > _ROUNDING * risk[0]
         return grid(terms=axes[0].values[: len(scored) + hopeful])
 
     def memory(self, ends: Knobs) -> float:

@@ -2,6 +2,12 @@
 
 For given directions the splines are a linear fit. All directions then move together by a
 Gauss-Newton step, whose equations also give each penalty's strength by the Fellner-Schall update.
+
+References
+----------
+Friedman and Stuetzle (1981), Projection pursuit regression, JASA 76.
+Wood and Fasiolo (2017), A generalized Fellner-Schall method for smoothing parameter optimization
+with application to Tweedie location, scale and shape models, Biometrics 73.
 """
 
 from collections.abc import Iterator
@@ -17,10 +23,11 @@ from tikhon.numerics.cholesky import invert
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, IntArray
 
-LEAST = 1e-9
+FLOOR = 1e-9
 """Per row: the least strength, which keeps equations sound, and the least variance of the noise."""
-_CURVATURE_ROWS = 16_384
+_HESSIAN_ROWS = 16_384  # The Hessian only shapes the step, so a sample of rows serves.
 _QUARTILE_ROWS = 4096
+_SHIFT = 1e-6  # Of a projection with variance 1, for a spline's derivative by differences.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +48,7 @@ class Points:
 
     @cached_property
     def covariance(self) -> FloatArray:
-        return (self.x * self.weights) @ self.x.T / self.count + LEAST * np.eye(len(self.x))
+        return (self.x * self.weights) @ self.x.T / self.count + FLOOR * np.eye(len(self.x))
 
     def first(self, rows: int) -> "Points":
         if 2 * rows > len(self.y):
@@ -56,45 +63,44 @@ class Points:
 
 
 class RidgeBasis(NamedTuple):
-    """Splines laid along a direction, with the quadratic forms of their bends and mean slope."""
+    """Splines along a direction, with the quadratic forms of roughness and mean squared slope."""
 
     along: FloatArray
     splines: Splines
-    bend: FloatArray
-    slope: FloatArray
+    roughness: FloatArray
+    steepness: FloatArray
 
     @classmethod
-    def lay(cls, points: Points, direction: FloatArray, knots: int) -> "RidgeBasis":
+    def of(cls, points: Points, direction: FloatArray, knots: int) -> "RidgeBasis":
         projection = direction @ points.x
         some = np.sort(projection[:_QUARTILE_ROWS])
         low, middle, high = some[[len(some) // 4, len(some) // 2, 3 * len(some) // 4]]
         # Knots are even in the bulk, and spread out in long tails.
         bulk = max(1.5 * (high - low), 0.1)
-        ends = np.arcsinh(
-            (np.array([projection.min() - 1e-3, projection.max() + 1e-3]) - middle) / bulk
-        )
-        splines = Splines(middle + bulk * np.sinh(np.linspace(ends[0], ends[1], knots)))
+        extremes = np.array([projection.min() - 1e-3, projection.max() + 1e-3])
+        low, high = np.arcsinh((extremes - middle) / bulk)
+        splines = Splines(middle + bulk * np.sinh(np.linspace(low, high, knots)))
         # The coefficients of a straight line are its values at these places.
         gaps = np.diff(np.convolve(splines.padded[1:-1], np.ones(3) / 3, "valid"))[:, None]
         slopes = np.diff(np.eye(splines.size), axis=0) / gaps
         # Wide cells hold few rows, and are made stiffer so that the curve can't swing between them.
         widths = (gaps[1:] + gaps[:-1]) / 2
-        bends = np.diff(slopes, axis=0) * widths * np.minimum(widths / widths.min(), 30) ** 2
-        return cls(direction, splines, bends.T @ bends, slopes.T @ slopes / len(slopes))
+        second = np.diff(slopes, axis=0) * widths * np.minimum(widths / widths.min(), 30) ** 2
+        return cls(direction, splines, second.T @ second, slopes.T @ slopes / len(slopes))
 
 
 @dataclass(frozen=True, eq=False)
 class RidgeTerms:
     """Directions (a row each), their splines, and the strengths of the penalties.
 
-    ``stiffness`` weighs each spline's bends. ``ridge`` weighs the mean square of each term's
+    ``lambdas`` weighs each spline's roughness. ``ridge`` weighs the mean square of each term's
     gradient in x, which for a straight term is the ridge of a linear model. Each term has its own,
     since a shared one would reward splitting a term into twins.
     """
 
     directions: FloatArray
     bases: tuple[RidgeBasis, ...]
-    stiffness: FloatArray
+    lambdas: FloatArray
     ridge: FloatArray
 
     @property
@@ -113,8 +119,7 @@ class RidgeTerms:
 
 
 class SplineMatrix(NamedTuple):
-    """The splines at each row, as ``numerics.runs`` takes them, and their cross-
-    products."""
+    """The splines at each row, as ``numerics.runs`` takes them, and their cross-products."""
 
     starts: IntArray
     values: FloatArray
@@ -144,94 +149,89 @@ class PursuitFit:
         self.points, self.terms = points, terms
         self.design = design = design or SplineMatrix.of(points, terms)
         ridges = terms.ridge * np.sum(terms.directions**2, axis=1)
-        penalty = LEAST * points.count * np.eye(len(design.gram))
+        penalty = FLOOR * points.count * np.eye(len(design.gram))
         for j, basis in enumerate(terms.bases):
             own = terms.span(j)
-            penalty[own, own] += terms.stiffness[j] * basis.bend + ridges[j] * basis.slope
-        self.penalty = _firmed(penalty)
+            penalty[own, own] += terms.lambdas[j] * basis.roughness + ridges[j] * basis.steepness
+        self.penalty = _jittered(penalty)
         coef = np.linalg.solve(design.gram + penalty, design.moment)
         self.coef = coef.reshape(-1, terms.size)
         self.objective = float(points.weights @ points.y**2 - coef @ design.moment)
-        self.error = max(self.objective - float(coef @ penalty @ coef), LEAST * points.count)
+        self.rss = max(self.objective - float(coef @ penalty @ coef), FLOOR * points.count)
 
     def values(self, shift: float = 0.0) -> FloatArray:
         """Each term's value in each row, with the projections moved by ``shift``."""
         values = np.empty(self.design.starts.shape)
         for rows, j, projection in self.terms.projections(self.points):
-            values[j, rows] = self.terms.bases[j].splines.combine(
-                projection + shift, self.coef[[j]]
-            )
+            splines = self.terms.bases[j].splines
+            values[j, rows] = splines.combine(projection + shift, self.coef[[j]])
         return values
 
     def step(self) -> tuple[FloatArray, RidgeTerms, float]:
         """The directions' step, terms with better strengths, and the variance of the noise."""
         points, terms, values = self.points, self.terms, self.values()
         splines, width = self.coef.size, len(points.x)
-        slopes = (self.values(1e-6) - values) / 1e-6
-        matrix = self._curvature(slopes)
+        slopes = (self.values(_SHIFT) - values) / _SHIFT
+        matrix = self._gauss_newton_hessian(slopes)
         matrix[:splines, :splines] += self.penalty
-        steepness = np.array([c @ b.slope @ c for b, c in zip(terms.bases, self.coef, strict=True)])
-        ridges = terms.ridge * steepness + LEAST * points.count
-        for j, lengthening in enumerate(terms.directions @ points.covariance):
+        pairs = zip(terms.bases, self.coef, strict=True)
+        steepness = np.array([coef @ basis.steepness @ coef for basis, coef in pairs])
+        ridges = terms.ridge * steepness + FLOOR * points.count
+        for j, normal in enumerate(terms.directions @ points.covariance):
             own = slice(splines + j * width, splines + (j + 1) * width)
             # The spline can undo a change of length, so the step is held to turning.
-            held = 100 * points.count * (steepness[j] + 1e-3) * np.outer(lengthening, lengthening)
-            matrix[own, own] += ridges[j] * np.eye(width) + held
-        invert(_firmed(matrix))
-        pull = (slopes * (points.weights * (points.y - values.sum(axis=0)))) @ points.x.T
-        turn = matrix[splines:, splines:] @ (pull - ridges[:, None] * terms.directions).ravel()
-        return turn.reshape(-1, width), *self._strengths(matrix, steepness, ridges)
+            constraint = 100 * points.count * (steepness[j] + 1e-3) * np.outer(normal, normal)
+            matrix[own, own] += ridges[j] * np.eye(width) + constraint
+        invert(_jittered(matrix))
+        descent = (slopes * (points.weights * (points.y - values.sum(axis=0)))) @ points.x.T
+        change = matrix[splines:, splines:] @ (descent - ridges[:, None] * terms.directions).ravel()
+        return change.reshape(-1, width), *self._fellner_schall(matrix, steepness, ridges)
 
-    def _curvature(self, slopes: FloatArray) -> FloatArray:
-        """Cross-products of the derivatives by spline coefficients and then by directions.
-
-        They only shape the step, so of many rows a sample serves.
-        """
+    def _gauss_newton_hessian(self, slopes: FloatArray) -> FloatArray:
+        """Cross-products of the derivatives by spline coefficients and then by directions."""
         points, design, splines = self.points, self.design, self.coef.size
         size = splines + self.terms.directions.size
-        some = min(len(points.y), max(_CURVATURE_ROWS, 20 * size))
+        some = min(len(points.y), max(_HESSIAN_ROWS, 20 * size))
         matrix = np.zeros((size, size))
         for rows in row_blocks(some, size, max(2**17, 512 * size)):
             roots = np.sqrt(points.weights[rows])
             block, length = np.zeros((size, len(roots))), len(roots)
-            cells = design.starts[:, None, rows] * np.intp(length) + np.arange(4 * length).reshape(
-                4, -1
-            )
+            within = np.arange(4 * length).reshape(4, -1)
+            cells = design.starts[:, None, rows] * np.intp(length) + within
             block.ravel()[cells] = design.values[:, :, rows] * roots
-            turns = block[splines:].reshape(len(slopes), -1, length)
-            np.multiply((slopes[:, rows] * roots)[:, None], points.x[:, rows], out=turns)
+            by_direction = block[splines:].reshape(len(slopes), -1, length)
+            np.multiply((slopes[:, rows] * roots)[:, None], points.x[:, rows], out=by_direction)
             matrix += block @ block.T
         if some < len(points.y):
             matrix *= points.count / points.weights[:some].sum()
             # What the sample missed, such as a rare level, must not look free to move.
             whole = np.append(design.gram.diagonal(), (slopes**2 * points.weights) @ points.x.T**2)
-            np.fill_diagonal(
-                matrix, matrix.diagonal() + np.maximum(whole - 2 * matrix.diagonal(), 0)
-            )
+            matrix[np.diag_indices(size)] += np.maximum(whole - 2 * matrix.diagonal(), 0)
         return matrix
 
-    def _strengths(
+    def _fellner_schall(
         self, inverse: FloatArray, steepness: FloatArray, ridges: FloatArray
     ) -> tuple[RidgeTerms, float]:
         """Each strength becomes the noise variance over its penalty per degree of freedom."""
         points, terms, splines = self.points, self.terms, self.coef.size
-        bent, bends = np.empty((2, len(self.coef)))
+        spline_dof, roughness = np.empty((2, len(self.coef)))
         for j, (basis, coef) in enumerate(zip(terms.bases, self.coef, strict=True)):
             own = terms.span(j)
-            bent[j] = terms.size - 2 - terms.stiffness[j] * np.vdot(inverse[own, own], basis.bend)
-            bends[j] = max(float(coef @ basis.bend @ coef), 1e-200)
-        turned = np.sum(
-            1 - ridges[:, None] * inverse.diagonal()[splines:].reshape(len(ridges), -1), axis=1
-        )
-        noise = self.error / max(points.count - 1 - bent.sum() - turned.sum(), 0.1 * points.count)
+            trace = terms.lambdas[j] * np.vdot(inverse[own, own], basis.roughness)
+            spline_dof[j] = terms.size - 2 - trace
+            roughness[j] = max(float(coef @ basis.roughness @ coef), 1e-200)
+        variances = inverse.diagonal()[splines:].reshape(len(ridges), -1)
+        direction_dof = np.sum(1 - ridges[:, None] * variances, axis=1)
+        residual_dof = points.count - 1 - spline_dof.sum() - direction_dof.sum()
+        noise = self.rss / max(residual_dof, 0.1 * points.count)
         gradients = np.maximum(steepness * np.sum(terms.directions**2, axis=1), 1e-200)
-        limits = LEAST * points.count, 1e3 * points.count
-        stiffness = np.clip(noise * np.maximum(bent, 1e-6) / bends, *limits)
-        ridge = np.clip(noise * np.maximum(turned, 1e-6) / gradients, *limits)
-        return replace(terms, stiffness=stiffness, ridge=ridge), noise
+        limits = FLOOR * points.count, 1e3 * points.count
+        lambdas = np.clip(noise * np.maximum(spline_dof, 1e-6) / roughness, *limits)
+        ridge = np.clip(noise * np.maximum(direction_dof, 1e-6) / gradients, *limits)
+        return replace(terms, lambdas=lambdas, ridge=ridge), noise
 
 
-def _firmed(matrix: FloatArray) -> FloatArray:
+def _jittered(matrix: FloatArray) -> FloatArray:
     """Raise the diagonal in place by more than rounding, so that the matrix stays definite."""
     np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-13))
     return matrix

@@ -10,16 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import (
-    Axis,
-    Choice,
-    Family,
-    Model,
-    Path,
-    Split,
-    Validation,
-    shortcuts,
-)
+from tikhon.contracts import Axis, Choice, Family, Model, Path, Split, Validation, shortcuts
 from tikhon.contracts.shortcuts import Digest
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample

@@ -5,7 +5,7 @@ One run of training passes through all candidates that differ only in their last
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class TrainedPath(Path):
         self.default_risk = 5 if len(sample) < _HOLD_OUT_ROWS else 0.2
         self.width = len(sample.layout.sources)
         self._arranged: Arranged | None = None
-        self._train: dict[Any, FloatArray] = {}
+        self._train: dict[tuple[float, ...], FloatArray] = {}
 
     @abstractmethod
     def memory(self, ends: Knobs) -> float:
@@ -76,7 +76,7 @@ class TrainedValidation(KeptFolds):
             f"Training the {path.family.name} model on each split",
             "Use smaller candidates or fewer columns, or one split: risk=0.2.",
         )
-        paths: list[Any] = [path, *map(self.fold, range(count))]
+        paths = cast(list[TrainedPath], [path, *map(self.fold, range(count))])
         map_threads(lambda each: each.arranged, paths, 50 * cells * count)
         losses = np.empty((count, len(knobs)))
 
@@ -96,12 +96,12 @@ class TrainedValidation(KeptFolds):
 
 def runs_of(knobs: Knobs) -> list[list[int]]:
     """The positions of each run's candidates."""
-    runs: dict[Any, list[int]] = {}
+    runs: dict[tuple[float, ...], list[int]] = {}
     for position, knob in enumerate(knobs.tolist()):
         runs.setdefault(knob[:-1], []).append(position)
     return list(runs.values())
 
 
-def gain(risk: FloatArray, last: int) -> float:
+def improvement(risk: FloatArray, last: int) -> float:
     """What the last few candidates gained on those before, beyond what is worth following."""
     return float((1 - WORTHWHILE) * risk[:-last].min(initial=np.inf) - risk[-last:].min())

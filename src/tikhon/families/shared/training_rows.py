@@ -11,19 +11,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.families.network.backpropagation import Blocks
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
 from tikhon.plain import FloatArray, IntArray
 
 # Standardized values are rounded to multiples of this, which is near single precision.
 _GRAIN = 2.0**-22
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = 512  # A block's hidden units then stay in cache.
 # Noisy copies of the rows are made until there are this many.
 _NOISY_ROWS = 4096
 
 
+class Blocks(NamedTuple):
+    """Training rows in blocks that fit the cache, padded with rows of no weight.
+
+    ``x`` is shaped (blocks, inputs + 1, rows) and ends in ones, ``y`` (blocks, outputs, rows), and
+    ``shares``, which sum to 1, (blocks, rows). ``classify`` asks for cross-entropy.
+    """
+
+    x: FloatArray
+    y: FloatArray
+    shares: FloatArray
+    classify: bool
+
+
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Scaling:
     """The solver's columns are ``(given[:, order] - mean[order]) * factor[order]``."""
 
     mean: FloatArray
@@ -101,13 +113,13 @@ class TrainingRows:
 
 class Arranged(NamedTuple):
     rows: TrainingRows
-    inputs: Frame
-    outputs: Frame
+    inputs: Scaling
+    outputs: Scaling
 
 
 def arrange(x: FloatArray, y: FloatArray, weights: FloatArray, classify: bool) -> Arranged:
     """``y`` has a column per output."""
-    inputs, outputs = _frames(x, y, weights, classify)
+    inputs, outputs = _scalings(x, y, weights, classify)
     width = len(inputs.order)
     table = np.empty((len(x), width + y.shape[1]))
     inputs.fill(table[:, :width], x)
@@ -124,24 +136,24 @@ def arrange(x: FloatArray, y: FloatArray, weights: FloatArray, classify: bool) -
     return Arranged(rows, inputs, outputs)
 
 
-def _frames(
+def _scalings(
     x: FloatArray, y: FloatArray, weights: FloatArray, classify: bool
-) -> tuple[Frame, Frame]:
+) -> tuple[Scaling, Scaling]:
     table = np.concatenate([x, y], axis=1)
     mean, spread = mean_and_spread(table, weights)
     factor = reciprocal(spread)
     table -= mean
     table *= factor
     # A row's length ignores the columns' order and signs, so its link with a column can set them.
-    mark = np.cos(np.sqrt(np.einsum("ij,ij->i", table, table)))
-    keys = np.round((weights * mark) @ table / weights.sum(), 9)
+    signature = np.cos(np.sqrt(np.einsum("ij,ij->i", table, table)))
+    keys = np.round((weights * signature) @ table / weights.sum(), 9)
     factor[keys < 0] *= -1
     width = x.shape[1]
     order = np.argsort(np.abs(keys[:width]), kind="stable")
-    inputs = Frame(mean[:width], factor[:width], order[factor[order] != 0])
+    inputs = Scaling(mean[:width], factor[:width], order[factor[order] != 0])
     classes = np.argsort(keys[width:], kind="stable")
     if not classify:
-        return inputs, Frame(mean[width:], factor[width:], classes)
+        return inputs, Scaling(mean[width:], factor[width:], classes)
     # The indicator of one class of two may change places with the other's.
     flip = np.array([len(classes) == 1 and keys[-1] < 0] * len(classes), dtype=np.float64)
-    return inputs, Frame(flip, 1 - 2 * flip, classes)
+    return inputs, Scaling(flip, 1 - 2 * flip, classes)

@@ -11,7 +11,7 @@ from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.families.spline.cubic import LANES
 from tikhon.families.spline.flex import Flex, learn_flex
 from tikhon.families.spline.path import SplinePath
-from tikhon.families.spline.smoother import Chain
+from tikhon.families.spline.smoother import StateSpace
 
 
 class AdaptiveSplinePath(SplinePath):
@@ -30,11 +30,11 @@ class AdaptiveSplinePath(SplinePath):
         beside = alphas[max(best - 1, 0) : best + 2]
         alphas = np.geomspace(beside[0], beside[-1], LANES)
         penalty = alphas[np.argmin(even.reml(grid(alpha=alphas)))] * self.scale
-        return learn_flex(even.chain, penalty, self.ties.within, len(self.sample))
+        return learn_flex(even.system, penalty, self.ties.within, len(self.sample))
 
     @cached_property
-    def chain(self) -> Chain:
-        return replace(self.even_chain(), flex=self.flex.values)
+    def system(self) -> StateSpace:
+        return replace(self.even_system(), flex=self.flex.values)
 
     def learned_dof(self) -> float:
         return self.flex.dof

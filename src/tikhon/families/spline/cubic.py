@@ -5,9 +5,11 @@ What the knots on one side say of (value, slope) is the quadratic ``s'Js - 2h's`
 determinant is ever found by subtraction, however close the knots. Knowing nothing is all zeros.
 The filter from the right sees a mirror image, in which slopes change sign.
 
-``gaps[i]`` and ``flex[i]`` belong to the stretch after knot i, and the last gap is 0. ``give`` is
-one over the penalty.
+``gaps[i]`` and ``flex[i]`` belong to the stretch after knot i, and the last gap is 0. ``diffusion``
+is one over the penalty.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,33 +22,40 @@ BLOCK = 128
 """Filters are saved once in so many knots and run again from there, which stays in cache."""
 
 State = tuple[float, float, float, float, float, float, float, float]
-_HUGE = 1e150
+_HUGE = 1e150  # A product is rescaled here, so that one more factor can't overflow.
+
+
+class Knots(NamedTuple):
+    gaps: FloatArray
+    flex: FloatArray
+    weights: FloatArray
+    y: FloatArray
 
 
 @jit
-def _observe(state: State, weight: float, y: float) -> State:
+def _update(state: State, weight: float, y: float) -> State:
     a, b, c, d, h0, h1, g0, g1 = state
     wy = weight * y
     return a + weight, b, c, d + weight * c, h0 + wy, h1, g0 + c * wy, g1 + weight * h1 - b * wy
 
 
 @jit
-def _cross(state: State, gap: float, give: float) -> tuple[State, float]:
+def _predict(state: State, gap: float, diffusion: float) -> tuple[State, float]:
     """The state a gap further on, and the factor by which its determinant fell."""
     a, b, c, d, h0, h1, g0, g1 = state
     b, c = b - gap * a, c - gap * (2 * b - gap * a)
     h1, g0 = h1 - gap * h0, g0 + gap * g1
-    q11 = give * gap
+    q11 = diffusion * gap
     q01, q00 = q11 * (gap / 2), q11 * (gap * gap / 3)
-    fall = 1 + a * q00 + 2 * b * q01 + c * q11 + d * (q01 * q01 / 3)
-    r = 1 / fall
+    det_ratio = 1 + a * q00 + 2 * b * q01 + c * q11 + d * (q01 * q01 / 3)
+    r = 1 / det_ratio
     a, b, c = (a + d * q11) * r, (b - d * q01) * r, (c + d * q00) * r
     h0, h1 = (h0 + q11 * g0 - q01 * g1) * r, (h1 - q01 * g0 + q00 * g1) * r
-    return (a, b, c, d * r, h0, h1, g0 * r, g1 * r), fall
+    return (a, b, c, d * r, h0, h1, g0 * r, g1 * r), det_ratio
 
 
 @jit
-def _join(left: State, right: State) -> tuple[float, float, float, float]:
+def _combine(left: State, right: State) -> tuple[float, float, float, float]:
     """``c``, ``d`` and ``g`` of what both sides say together."""
     a, b, c, d, h0, h1, g0, g1 = left
     ra, rb, rc, rd, rh0, rh1, rg0, rg1 = right
@@ -81,18 +90,14 @@ def _store(table: FloatArray, row: int, at: int, step: int, state: State) -> Non
 
 
 @jit
-def sweep(
-    gaps: FloatArray,
-    flex: FloatArray,
-    weights: FloatArray,
-    y: FloatArray,
-    gives: FloatArray,
-    backward: bool,
+def run_filter(
+    knots: Knots, diffusions: FloatArray, backward: bool
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """One filter's state on entering each block; the least objective; the log determinant."""
+    gaps, flex, weights, y = knots
     count = len(y)
     saved = np.empty(((count - 1) // BLOCK + 1, 8 * LANES))
-    # After the state come the objective, the product of the falls, and its overflows.
+    # After the state come the objective, the product of the determinant ratios, and its overflows.
     now = np.zeros((1, 11 * LANES))
     now[0, 9 * LANES : 10 * LANES] = 1
     for step in range(count):
@@ -100,43 +105,41 @@ def sweep(
         if step == 0 or (i + backward) % BLOCK == 0:
             for k in range(8 * LANES):
                 saved[i // BLOCK, k] = now[0, k]
-        weight, value, gap, bend = weights[i], y[i], gaps[i - backward], flex[i - backward]
+        weight, value, gap, own_flex = weights[i], y[i], gaps[i - backward], flex[i - backward]
         for lane in range(LANES):
             before = _load(now, 0, lane, LANES)
-            after = _observe(before, weight, value)
-            surprise = (before[3] * value - before[6]) ** 2 * weight / (before[3] * after[3])
-            now[0, 8 * LANES + lane] += surprise if before[3] * after[3] > 0 else 0.0
-            after, fall = _cross(after, gap, bend * gives[lane])
+            after = _update(before, weight, value)
+            innovation = (before[3] * value - before[6]) ** 2 * weight / (before[3] * after[3])
+            now[0, 8 * LANES + lane] += innovation if before[3] * after[3] > 0 else 0.0
+            after, det_ratio = _predict(after, gap, own_flex * diffusions[lane])
             _store(now, 0, lane, LANES, after)
-            product = now[0, 9 * LANES + lane] * fall
+            product = now[0, 9 * LANES + lane] * det_ratio
             now[0, 9 * LANES + lane] = product * (1 / _HUGE if product > _HUGE else 1.0)
             now[0, 10 * LANES + lane] += 1.0 if product > _HUGE else 0.0
-    volume = np.empty(LANES)
+    log_det = np.empty(LANES)
     for lane in range(LANES):
         product = now[0, 9 * LANES + lane] * now[0, 3 * LANES + lane]
-        volume[lane] = np.log(product) + np.log(_HUGE) * now[0, 10 * LANES + lane]
-    return saved, now[0, 8 * LANES : 9 * LANES], volume
+        log_det[lane] = np.log(product) + np.log(_HUGE) * now[0, 10 * LANES + lane]
+    return saved, now[0, 8 * LANES : 9 * LANES], log_det
 
 
 @jit
-def meet(
-    gaps: FloatArray,
-    flex: FloatArray,
-    weights: FloatArray,
-    y: FloatArray,
-    gives: FloatArray,
+def smooth(
+    knots: Knots,
+    diffusions: FloatArray,
     from_left: FloatArray,
     from_right: FloatArray,
     first: int,
     last: int,
     slots: IntArray,
-    others: FloatArray,
+    cavity: FloatArray,
 ) -> FloatArray:
     """The squared error and the trace over the blocks from ``first`` up to ``last``.
 
-    Where knot i has a slot, ``others[slots[i]]`` gets the precisions and then the means of its
+    Where knot i has a slot, ``cavity[slots[i]]`` gets the precisions and then the means of its
     value, given the other knots.
     """
+    gaps, flex, weights, y = knots
     lefts, now = np.empty((BLOCK, 8 * LANES)), np.empty((1, 8 * LANES))
     sums = np.zeros(2 * LANES)
     for block in range(first, last):
@@ -144,39 +147,38 @@ def meet(
         for k in range(8 * LANES):
             now[0, k] = from_left[block, k]
         for i in range(start, stop):
-            weight, value, gap, bend = weights[i], y[i], gaps[i], flex[i]
+            weight, value, gap, own_flex = weights[i], y[i], gaps[i], flex[i]
             for lane in range(LANES):
                 left = _load(now, 0, lane, LANES)
                 _store(lefts, i - start, lane, LANES, left)
-                left = _cross(_observe(left, weight, value), gap, bend * gives[lane])[0]
+                left = _predict(_update(left, weight, value), gap, own_flex * diffusions[lane])[0]
                 _store(now, 0, lane, LANES, left)
         for k in range(8 * LANES):
             now[0, k] = from_right[block, k]
         for i in range(stop - 1, start - 1, -1):
-            weight, value, gap, bend = weights[i], y[i], gaps[i - 1], flex[i - 1]
+            weight, value, gap, own_flex = weights[i], y[i], gaps[i - 1], flex[i - 1]
             if len(slots) and slots[i] >= 0:
                 slot = slots[i]
                 for lane in range(LANES):
                     left = _load(lefts, i - start, lane, LANES)
-                    c, d, g0, _ = _join(left, _load(now, 0, lane, LANES))
-                    others[slot, lane], others[slot, LANES + lane] = d / c, g0 / d
+                    c, d, g0, _ = _combine(left, _load(now, 0, lane, LANES))
+                    cavity[slot, lane], cavity[slot, LANES + lane] = d / c, g0 / d
             for lane in range(LANES):
                 right = _load(now, 0, lane, LANES)
-                c, d, g0, _ = _join(_load(lefts, i - start, lane, LANES), right)
+                c, d, g0, _ = _combine(_load(lefts, i - start, lane, LANES), right)
                 share = 1 / (d + weight * c)
                 sums[lane] += weight * ((d * value - g0) * share) ** 2
                 sums[LANES + lane] += weight * c * share
-                right = _cross(_observe(right, weight, value), gap, bend * gives[lane])[0]
+                right = _predict(_update(right, weight, value), gap, own_flex * diffusions[lane])[0]
                 _store(now, 0, lane, LANES, right)
     return sums
 
 
 @jit
-def solve(
-    gaps: FloatArray, flex: FloatArray, weights: FloatArray, y: FloatArray, give: float
-) -> FloatArray:
+def solve(knots: Knots, diffusion: float) -> FloatArray:
     """For each knot: the value and three derivatives just after it, and then the precision and
     the mean of its value given the other knots."""
+    gaps, flex, weights, y = knots
     count = len(y)
     # The table first holds the filter from the left, less g, which goes to a smaller one.
     table, rest = np.empty((count, 6)), np.empty((count, 2))
@@ -186,20 +188,20 @@ def solve(
         for k in range(6):
             table[i, k] = state[k]
         rest[i, 0], rest[i, 1] = state[6], state[7]
-        state = _cross(_observe(state, weights[i], y[i]), gaps[i], flex[i] * give)[0]
+        state = _predict(_update(state, weights[i], y[i]), gaps[i], flex[i] * diffusion)[0]
     for i in range(count - 1, -1, -1):
         left = (
             *(table[i, 0], table[i, 1], table[i, 2], table[i, 3], table[i, 4], table[i, 5]),
             *(rest[i, 0], rest[i, 1]),
         )
-        c, d, g0, _ = _join(left, right)
+        c, d, g0, _ = _combine(left, right)
         table[i, 4], table[i, 5] = d / c, g0 / d
-        _, d, g0, g1 = _join(_observe(left, weights[i], y[i]), right)
+        _, d, g0, g1 = _combine(_update(left, weights[i], y[i]), right)
         value, slope = g0 / d, g1 / d
-        # The pull of the knots to the right is what bends the curve.
+        # The higher derivatives follow from the gradient of the right side's quadratic.
         a, b, c, _, h0, h1, _, _ = right
         table[i, 0], table[i, 1] = value, slope
-        table[i, 2] = flex[i] * give * (b * value - c * slope - h1)
-        table[i, 3] = flex[i] * give * (a * value - b * slope - h0)
-        right = _cross(_observe(right, weights[i], y[i]), gaps[i - 1], flex[i - 1] * give)[0]
+        table[i, 2] = flex[i] * diffusion * (b * value - c * slope - h1)
+        table[i, 3] = flex[i] * diffusion * (a * value - b * slope - h0)
+        right = _predict(_update(right, weights[i], y[i]), gaps[i - 1], flex[i - 1] * diffusion)[0]
     return table

@@ -14,7 +14,7 @@ _NEARLY, _QUITE = 0.1, 0.01
 
 
 @dataclass(frozen=True)
-class Rungs:
+class GeometricGrid:
     """A falling geometric sequence, too long to store."""
 
     top: float
@@ -24,7 +24,7 @@ class Rungs:
         return self.count
 
     def __getitem__(self, positions: IntArray) -> FloatArray:
-        # Python's power gives a rung the same bits every time, wherever it stands in an array.
+        # Python's power gives a value the same bits every time, wherever it stands in an array.
         return np.array([self.top * 0.1 ** (place / PER_DECADE) for place in positions.tolist()])
 
 

@@ -4,9 +4,9 @@ The state is the value and its first ``order - 1`` derivatives. A periodic splin
 the state at the first knot, from which both filters start. What is known of a state s is
 ``sum(d[k] * (u[k] @ [s, 1]) ** 2)``, with u unit upper triangular. One square array holds both, d
 on its diagonal, so that its corner is the least objective. Only rotations without square roots
-change it, and they keep their digits however unequal the weights.
+(Gentleman, 1973) change it, and they keep their digits however unequal the weights.
 
-``gaps[i]`` and ``gives[i]`` (one over the penalty) belong to the stretch after knot i.
+``gaps[i]`` and ``diffusions[i]`` (one over the penalty) belong to the stretch after knot i.
 """
 
 import numpy as np
@@ -19,34 +19,36 @@ _RIGID = 1e80
 
 
 @inline
-def _absorb(known: FloatArray, row: FloatArray, weight: float, first: int) -> None:
+def _rotate_in(known: FloatArray, row: FloatArray, weight: float, first: int) -> None:
     """Add ``weight * (row @ [s, 1]) ** 2``. The row is zero before ``first``, and is used up."""
     for k in range(first, len(row)):
         lead = row[k]
         total = known[k, k] + weight * lead * lead
         if total == 0 or lead == 0:
             continue
-        keep, take = known[k, k] / total, weight * lead / total
-        known[k, k], weight = total, weight * keep
+        cosine, sine = known[k, k] / total, weight * lead / total
+        known[k, k], weight = total, weight * cosine
         for j in range(k + 1, len(row)):
-            known[k, j], row[j] = keep * known[k, j] + take * row[j], row[j] - lead * known[k, j]
+            known[k, j], row[j] = cosine * known[k, j] + sine * row[j], row[j] - lead * known[k, j]
 
 
 @inline
-def _observe(known: FloatArray, row: FloatArray, weight: float, y: float) -> None:
+def _update(known: FloatArray, row: FloatArray, weight: float, y: float) -> None:
     for j in range(len(row)):
         row[j] = 0
     row[0], row[len(row) - 1] = 1, -y
-    _absorb(known, row, weight, 0)
+    _rotate_in(known, row, weight, 0)
 
 
 @inline
-def _cross(known: FloatArray, row: FloatArray, rule: FloatArray, gap: float, give: float) -> float:
+def _predict(
+    known: FloatArray, row: FloatArray, rule: FloatArray, gap: float, diffusion: float
+) -> float:
     """Move by a gap of either sign. Returns the log of the factor by which the determinant fell.
 
-    The noise of the move is a sum of one kick to the top derivative at each node of ``rule``.
+    The noise of the move is a sum of one impulse to the top derivative at each node of ``rule``.
     """
-    order, fall = len(rule), 0.0
+    order, log_ratio = len(rule), 0.0
     for k in range(order - 1):
         for j in range(order - 1, k, -1):
             term = 1.0
@@ -54,25 +56,23 @@ def _cross(known: FloatArray, row: FloatArray, rule: FloatArray, gap: float, giv
                 term *= -gap / (j - i)
                 known[k, j] += term * (known[k, i] if i > k else 1.0)
     for node in range(order):
-        lever, variance = gap * rule[node, 0], abs(gap) * rule[node, 1] * give
+        time, variance = gap * rule[node, 0], abs(gap) * rule[node, 1] * diffusion
         for j in range(len(row)):
             row[j] = 0
         pivot = 1.0
         for k in range(order - 1, -1, -1):
             lead = 1.0
             for j in range(k + 1, order):
-                lead = lead * lever / (order - j) + known[k, j]
-            pull = variance * known[k, k] * lead
-            total = pivot + pull * lead
-            keep, take = pivot / total, pull / total
-            known[k, k], row[k], pivot = known[k, k] * keep, take, total
+                lead = lead * time / (order - j) + known[k, j]
+            term = variance * known[k, k] * lead
+            total = pivot + term * lead
+            cosine, sine = pivot / total, term / total
+            known[k, k], row[k], pivot = known[k, k] * cosine, sine, total
             for j in range(k + 1, len(row)):
-                known[k, j], row[j] = (
-                    known[k, j] - lead * row[j],
-                    keep * row[j] + take * known[k, j],
-                )
-        fall += np.log(pivot)
-    return fall
+                old = known[k, j]
+                known[k, j], row[j] = old - lead * row[j], cosine * row[j] + sine * old
+        log_ratio += np.log(pivot)
+    return log_ratio
 
 
 @inline
@@ -101,24 +101,24 @@ def _precision(known: FloatArray, row: FloatArray) -> float:
 
 
 @inline
-def _derivatives(right: FloatArray, state: FloatArray, give: float, out: FloatArray) -> None:
-    """The lower derivatives are the state; the higher follow from the pull of the right side."""
+def _derivatives(right: FloatArray, state: FloatArray, diffusion: float, out: FloatArray) -> None:
+    """The lower derivatives are the state; the higher follow from the right side's gradient."""
     order = len(out) // 2 - 1
     for k in range(order):
         out[k], out[2 * order - 1 - k] = state[k], 0
     for k in range(order):
-        miss = state[k]
+        residual = state[k]
         for j in range(k + 1, len(state)):
-            miss += right[k, j] * state[j]
+            residual += right[k, j] * state[j]
         for j in range(k, order):
-            pull = give * right[k, k] * miss * (right[k, j] if j > k else 1.0)
-            out[2 * order - 1 - j] += pull if (order - j) % 2 == 0 else -pull
+            term = diffusion * right[k, k] * residual * (right[k, j] if j > k else 1.0)
+            out[2 * order - 1 - j] += term if (order - j) % 2 == 0 else -term
 
 
 @jit
 def smooth(
     gaps: FloatArray,
-    gives: FloatArray,
+    diffusions: FloatArray,
     weights: FloatArray,
     y: FloatArray,
     rule: FloatArray,
@@ -142,22 +142,22 @@ def smooth(
         for k in range(size):
             for j in range(size):
                 lefts[i, k, j] = left[k, j]
-        _observe(left, row, weights[i], y[i])
-        _cross(left, row, rule, gaps[i], gives[i])
-    volume = 0.0
+        _update(left, row, weights[i], y[i])
+        _predict(left, row, rule, gaps[i], diffusions[i])
+    log_det = 0.0
     for i in range(count - 1, -1, -1):
-        volume += _cross(right, row, rule, -gaps[i], gives[i])
+        log_det += _predict(right, row, rule, -gaps[i], diffusions[i])
         both = lefts[i]
         for k in range(size):
             for j in range(k, size):
                 row[j] = right[k, j] if j > k else 1.0
-            _absorb(both, row, right[k, k], k)
+            _rotate_in(both, row, right[k, k], k)
         _solve(both, state)
         table[i, 2 * order], table[i, 2 * order + 1] = _precision(both, row), state[0]
-        _observe(both, row, weights[i], y[i])
+        _update(both, row, weights[i], y[i])
         _solve(both, state)
-        _derivatives(right, state, gives[i], table[i])
-        _observe(right, row, weights[i], y[i])
+        _derivatives(right, state, diffusions[i], table[i])
+        _update(right, row, weights[i], y[i])
     for k in range(size - 1):
-        volume += np.log(lefts[0, k, k])
-    return table, lefts[0, size - 1, size - 1], volume
+        log_det += np.log(lefts[0, k, k])
+    return table, lefts[0, size - 1, size - 1], log_det

@@ -8,7 +8,7 @@ import numpy as np
 
 from tikhon.contracts import Model
 from tikhon.errors import InputError
-from tikhon.families.spline.cubic_precision import give_of, precision_at
+from tikhon.families.spline.cubic_precision import diffusion_of, precision_at
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, Matrix
 
@@ -58,18 +58,18 @@ class SplineModel(Model):
         return values
 
     def variance(self, x: Matrix) -> FloatArray:
-        """The posterior variance, which allows for bias on average over the curve (Wahba)."""
+        """The posterior variance, which allows for bias on average over the curve (Wahba, 1983)."""
         flex = np.ones(len(self.knots)) if self.flex is None else self.flex
         small = len(self.knots) < _FEW_KNOTS and "numba" not in sys.modules
         if small and self.order == 2 and not self.periodic:
-            gives = flex * give_of(self.penalty)
-            return self.noise / precision_at(x[:, 0], self.knots, self.unit, self.weights, gives)
-        from tikhon.families.spline.smoother import Chain
+            given = self.knots, self.unit, self.weights, flex * diffusion_of(self.penalty)
+            return self.noise / precision_at(x[:, 0], *given)
+        from tikhon.families.spline.smoother import StateSpace
 
         y = np.zeros(len(self.knots))
-        chain = Chain(self.knots, flex, self.weights, y, self.order, self.unit, self.periodic)
+        system = StateSpace(self.knots, flex, self.weights, y, self.order, self.unit, self.periodic)
         points = wrapped(x[:, 0], self.unit, self.periodic)
-        return self.noise / chain.at(np.array([self.penalty]), points).precision[:, 0]
+        return self.noise / system.at(np.array([self.penalty]), points).precision[:, 0]
 
     def _evaluate(self, points: FloatArray, order: int) -> FloatArray:
         pieces = np.searchsorted(self.knots, points, side="right") - 1

@@ -4,6 +4,13 @@ The minimizer of ``sum(w * (y - f)**2) + penalty * integral(f^(m)**2 / flex)`` i
 integrated Wiener process that is seen with noise at the knots. One filter runs from each end.
 Where they meet at a knot they give its value as the other knots see it, and so its leverage and
 its leave-one-out prediction. The usual banded equations lose their digits when knots lie close.
+
+References
+----------
+Wahba (1978), Improper priors, spline smoothing and the problem of guarding against model errors in
+regression, JRSS B 40.
+Wecker and Ansley (1983), The signal extraction approach to nonlinear regression and spline
+smoothing, JASA 78.
 """
 
 from dataclasses import dataclass, replace
@@ -14,22 +21,22 @@ import numpy as np
 
 from tikhon.errors import require_memory
 from tikhon.families.spline import cubic, kalman
-from tikhon.families.spline.cubic_precision import give_of
+from tikhon.families.spline.cubic_precision import diffusion_of
 from tikhon.numerics.threads import cores, map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray
 
 
 class Totals(NamedTuple):
-    """One value per penalty. ``error`` is the weighted sum of squared residuals, ``objective``
-    has the penalty added, and ``volume`` is the log determinant in the restricted likelihood."""
+    """One value per penalty. ``rss`` is the weighted sum of squared residuals, ``objective``
+    has the penalty added, and ``log_det`` is the log determinant in the restricted likelihood."""
 
-    error: FloatArray
+    rss: FloatArray
     trace: FloatArray
     objective: FloatArray
-    volume: FloatArray
+    log_det: FloatArray
 
 
-class Others(NamedTuple):
+class Cavity(NamedTuple):
     """The value at a knot, given all other knots. The noise has unit variance at unit weight."""
 
     precision: FloatArray
@@ -37,7 +44,7 @@ class Others(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class StateSpace:
     """Sorted knots. Those of zero weight are only looked at.
 
     Penalties and derivatives are on the scale where ``unit`` is 1. That is the knots' range, or
@@ -70,13 +77,13 @@ class Chain:
         """Whether many penalties cost no more than one."""
         return self.order == 2 and not self.periodic
 
-    def solve(self, penalty: float) -> tuple[FloatArray, Others]:
-        """The value and ``2 * order - 1`` derivatives just after each knot, and its ``Others``."""
+    def solve(self, penalty: float) -> tuple[FloatArray, Cavity]:
+        """The value and ``2 * order - 1`` derivatives just after each knot, and its cavity."""
         if self.in_lanes:
-            table = cubic.solve(self.gaps, self.flex, self.weights, self.y, float(give_of(penalty)))
+            table = cubic.solve(self._arrays, float(diffusion_of(penalty)))
         else:
             table = self._smooth(penalty)[0]
-        return table[:, :-2], self._settled(Others(table[:, -2], table[:, -1]), slice(None))
+        return table[:, :-2], self._settled(Cavity(table[:, -2], table[:, -1]), slice(None))
 
     def totals(self, penalties: FloatArray) -> Totals:
         if self.in_lanes:
@@ -84,16 +91,16 @@ class Chain:
             return Totals(*np.concatenate(parts, axis=1)[:, : len(penalties)])
 
         def at(penalty: float) -> FloatArray:
-            table, objective, volume = self._smooth(penalty)
+            table, objective, log_det = self._smooth(penalty)
             precision, total = table[:, -2], table[:, -2] + self.weights
-            error = self.weights @ ((self.y - table[:, -1]) * (precision / total)) ** 2
+            rss = self.weights @ ((self.y - table[:, -1]) * (precision / total)) ** 2
             # The prior is conditioned on the curve's closing, whose chance depends on the penalty.
-            closing = -np.log(give_of(penalty)) if self.periodic else 0
-            return np.array([error, np.sum(self.weights / total), objective, volume + closing])
+            closing = -np.log(diffusion_of(penalty)) if self.periodic else 0
+            return np.array([rss, np.sum(self.weights / total), objective, log_det + closing])
 
         return Totals(*np.transpose(map_threads(at, penalties, self._work * len(penalties))))
 
-    def others(self, penalties: FloatArray, knots: IntArray) -> Others:
+    def cavity(self, penalties: FloatArray, knots: IntArray) -> Cavity:
         """Arrays shaped (knots, penalties), for distinct knots."""
         require_memory(
             4 * len(knots) * max(len(penalties), cubic.LANES),
@@ -111,9 +118,9 @@ class Chain:
                 self._work * len(penalties),
             )
         both = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
-        return self._settled(Others(*both[..., : len(penalties)].swapaxes(0, 1)), knots)
+        return self._settled(Cavity(*both[..., : len(penalties)].swapaxes(0, 1)), knots)
 
-    def at(self, penalties: FloatArray, x: FloatArray) -> Others:
+    def at(self, penalties: FloatArray, x: FloatArray) -> Cavity:
         """The value at new points, given all knots: arrays shaped (points, penalties)."""
         points, which = np.unique(x, return_inverse=True)
         places = np.searchsorted(self.knots, points)
@@ -125,18 +132,22 @@ class Chain:
             weights=np.insert(self.weights, places, 0),
             y=np.insert(self.y, places, 0),
         )
-        precision, mean = longer.others(penalties, places + np.arange(len(points)))
-        return Others(precision[which], mean[which])
+        precision, mean = longer.cavity(penalties, places + np.arange(len(points)))
+        return Cavity(precision[which], mean[which])
 
-    def _settled(self, others: Others, knots: IntArray | slice) -> Others:
+    def _settled(self, cavity: Cavity, knots: IntArray | slice) -> Cavity:
         """Where the other knots are too few to fix a polynomial, take the one of least degree."""
         if len(self.y) > self.unpenalized:
-            return others
+            return cavity
         mean = self.y
         if len(self.y) > 1:
             mean = replace(self, order=self.order - 1).solve(np.inf)[1].mean
-        nothing = np.zeros(others.mean.shape)
-        return Others(nothing, (nothing.T + mean[knots]).T)
+        nothing = np.zeros(cavity.mean.shape)
+        return Cavity(nothing, (nothing.T + mean[knots]).T)
+
+    @property
+    def _arrays(self) -> cubic.Knots:
+        return cubic.Knots(self.gaps, self.flex, self.weights, self.y)
 
     @property
     def _work(self) -> float:
@@ -148,23 +159,22 @@ class Chain:
             f"A spline of order {self.order} on {len(self.y):,} knots",
             "Round x to fewer distinct values, or use a lower order.",
         )
-        gives, rule = self.flex * give_of(penalty), gauss_rule(self.order)
-        return kalman.smooth(self.gaps, gives, self.weights, self.y, rule, self.periodic)
+        diffusions, rule = self.flex * diffusion_of(penalty), gauss_rule(self.order)
+        return kalman.smooth(self.gaps, diffusions, self.weights, self.y, rule, self.periodic)
 
-    def _lanes(self, gives: FloatArray, slots: IntArray) -> tuple[FloatArray, FloatArray]:
-        given = self.gaps, self.flex, self.weights, self.y, gives
-        work = 400 * len(self.y)
-        (left, objective, volume), (right, _, _) = map_threads(
-            lambda backward: cubic.sweep(*given, backward), (False, True), work
+    def _lanes(self, diffusions: FloatArray, slots: IntArray) -> tuple[FloatArray, FloatArray]:
+        given, work = (self._arrays, diffusions), 400 * len(self.y)
+        (left, objective, log_det), (right, _, _) = map_threads(
+            lambda backward: cubic.run_filter(*given, backward), (False, True), work
         )
-        others = np.empty((slots.max(initial=-1) + 1, 2 * cubic.LANES))
+        cavity = np.empty((slots.max(initial=-1) + 1, 2 * cubic.LANES))
         sums = map_threads(
-            lambda run: cubic.meet(*given, left, right, run.start, run.stop, slots, others),
+            lambda run: cubic.smooth(*given, left, right, run.start, run.stop, slots, cavity),
             row_blocks(len(left), cubic.BLOCK, 2**15),
             work,
         )
-        error, trace = np.sum(sums, axis=0).reshape(2, -1)
-        return np.stack([error, trace, objective, volume]), others.reshape(-1, 2, cubic.LANES)
+        rss, trace = np.sum(sums, axis=0).reshape(2, -1)
+        return np.stack([rss, trace, objective, log_det]), cavity.reshape(-1, 2, cubic.LANES)
 
 
 @cache
@@ -176,4 +186,4 @@ def gauss_rule(count: int) -> FloatArray:
 
 def _batches(penalties: FloatArray) -> FloatArray:
     batches = -(-len(penalties) // cubic.LANES)
-    return np.resize(give_of(penalties), (batches, cubic.LANES))
+    return np.resize(diffusion_of(penalties), (batches, cubic.LANES))
