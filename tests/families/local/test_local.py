@@ -225,7 +225,7 @@ def test_the_grid_equals_summing_over_pairs(second, bandwidth):
     model = path_of(tk.LocalRegressor(), x, y, w).smoother
     assert isinstance(model.cloud, GridCloud)
     plain, every = PairCloud(model.points, model.weights, model.means), np.arange(len(x))
-    given = np.array([bandwidth]), model.rule
+    given = np.array([bandwidth]), model.smoothing
     (quick,) = refits(model.cloud, every, model.weights, model.means, *given)
     (slow,) = refits(plain, every[::10], model.weights[::10], model.means[::10], *given)
     assert_allclose(np.array(quick)[:, ::10], slow, atol=1e-5)

@@ -60,7 +60,7 @@ def test_the_directions_minimize_the_objective():
         return PursuitFit(points, replace(fit.terms, directions=directions)).objective
 
     assert fit.objective < 1.002 * minimize(objective, fit.terms.directions.ravel()).fun
-    assert_allclose(fit.error, np.sum((points.y - fit.values().sum(axis=0)) ** 2), rtol=1e-8)
+    assert_allclose(fit.rss, np.sum((points.y - fit.values().sum(axis=0)) ** 2), rtol=1e-8)
 
 
 def test_the_curve_equals_a_plain_loop_of_refits():

@@ -59,13 +59,13 @@ class Cloud(ABC):
         self,
         queries: FloatArray,
         bandwidths: FloatArray,
-        shares: bool,
+        neighbors: bool,
         without: FloatArray | float = 0.0,
     ) -> FloatArray:
-        """Shaped (bandwidths, queries). ``shares`` are of all weight but ``without``, which lies
-        at the query."""
+        """Shaped (bandwidths, queries). With ``neighbors``, a bandwidth is a share of all weight
+        but ``without``, which lies at the query."""
         radii = np.broadcast_to(bandwidths[:, None], (len(bandwidths), len(queries)))
-        if shares:
+        if neighbors:
             targets = radii * (self.total - without) * (1 - EDGE_TOLERANCE) + without
             radii = self.holding(queries, targets)
         return np.maximum(radii, _LEAST_RADIUS)

@@ -11,11 +11,11 @@ from tikhon.plain import FloatArray, IntArray
 
 
 class Smoothing(NamedTuple):
-    """With ``shares``, a bandwidth is the share of the weight that a window holds."""
+    """With ``neighbors``, a bandwidth is the share of the weight that a window holds."""
 
     window: Window
     degree: int
-    shares: bool
+    neighbors: bool
 
 
 def fits(
@@ -23,7 +23,7 @@ def fits(
 ) -> FloatArray:
     """The fit, or its variance for unit noise, shaped (bandwidths, queries)."""
     window, skips = smoothing.window, np.full(len(queries), -1)
-    radii = cloud.radii(queries, bandwidths, smoothing.shares)
+    radii = cloud.radii(queries, bandwidths, smoothing.neighbors)
     radii = window.widened(radii, cloud.nearest(queries, skips))
     at = Queries(queries, radii, skips)
     squares = cloud.sums(at, window, squared=True)
@@ -51,8 +51,8 @@ def refits(
     whole, total = cloud.weights[index], cloud.weights[index] * cloud.y[index]
     alone = whole <= weights
     rest, rest_total = whole - weights, np.where(alone, 0, total - weights * y)
-    with_row = cloud.radii(queries, bandwidths, smoothing.shares)
-    without = cloud.radii(queries, bandwidths, smoothing.shares, weights)
+    with_row = cloud.radii(queries, bandwidths, smoothing.neighbors)
+    without = cloud.radii(queries, bandwidths, smoothing.neighbors, weights)
     without = window.widened(without, np.where(alone, cloud.nearest(queries, index), 0))
     # Mostly a window is the same with its row as without, and one set of sums serves both.
     differs = with_row != without

@@ -60,7 +60,7 @@ class Sums(NamedTuple):
     """For each query, sums over the points of weight times window times the named term.
 
     ``u`` is a point less the query, and has a last axis over the columns. A variance of u below
-    ``rounding`` may be rounding.
+    ``rounding`` is not to be trusted.
     """
 
     one: FloatArray

@@ -165,7 +165,9 @@ def descend(
     It stops once ``WINDOW`` steps gain less than ``tolerance * (objective + floor)``, or when
     rounding hides all gain. Two calls take the same steps as one.
     """
-    gradient, ascent, trial, trial_gradient, taken, change = np.empty((6, len(weights)), F)
+    work = np.empty((6, len(weights)), F)
+    gradient, ascent, trial, trial_gradient = work[0], work[1], work[2], work[3]
+    taken, change = work[4], work[5]
     value = objective(rows, units, ridge, weights, gradient)
     recent = np.empty(WINDOW)
     for step in range(limit):
