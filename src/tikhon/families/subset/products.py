@@ -1,4 +1,4 @@
-"""CrossProducts of standardized columns and a target, held whole or computed as they are needed."""
+"""Cross-products of standardized columns and a target, held whole or computed when needed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,8 +9,7 @@ from tikhon.numerics.moments import Moments
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
 
-# Reading the data costs as much as the arithmetic for this many more columns at once.
-_BATCH = 23
+_BATCH = 23  # Reading the data costs as much as the arithmetic for this many more columns at once.
 
 
 class CrossProducts(ABC):
@@ -20,8 +19,8 @@ class CrossProducts(ABC):
         self.mean, self.spread, self.scale = mean, spread, reciprocal(spread)
 
     @abstractmethod
-    def row(self, column: int, promise: Callable[[], FloatArray] | None = None) -> FloatArray:
-        """``promise`` tells how likely each column's row is to be wanted next."""
+    def row(self, column: int, priorities: Callable[[], FloatArray] | None = None) -> FloatArray:
+        """``priorities`` tell how likely each column's row is to be wanted next."""
 
     @abstractmethod
     def among(self, columns: IntArray) -> FloatArray: ...
@@ -33,7 +32,7 @@ class HeldProducts(CrossProducts):
         self.matrix = sums.cross * (self.scale / sums.weight)
         self.matrix *= self.scale[:, None]
 
-    def row(self, column: int, promise: Callable[[], FloatArray] | None = None) -> FloatArray:
+    def row(self, column: int, priorities: Callable[[], FloatArray] | None = None) -> FloatArray:
         return self.matrix[column]
 
     def among(self, columns: IntArray) -> FloatArray:
@@ -46,17 +45,17 @@ class LazyProducts(CrossProducts):
     def __init__(self, z: Matrix, y: FloatArray, weights: FloatArray) -> None:
         parts = mean_and_spread(z, weights), mean_and_spread(y[:, None], weights)
         super().__init__(*(np.concatenate(both) for both in zip(*parts, strict=True)))
-        self.z, self.y, self.shares = z, y, weights / weights.sum()
+        self.z, self.y, self.row_weights = z, y, weights / weights.sum()
         self._fetched: dict[int, tuple[FloatArray, float, float]] = {}
 
-    def row(self, column: int, promise: Callable[[], FloatArray] | None = None) -> FloatArray:
+    def row(self, column: int, priorities: Callable[[], FloatArray] | None = None) -> FloatArray:
         if column not in self._fetched:
             columns = np.array([column])
-            if promise is not None:
-                scores = promise()
+            if priorities is not None:
+                scores = priorities()
                 scores[[*self._fetched, column]] = -np.inf
                 columns = np.append(np.argpartition(scores, -_BATCH)[-_BATCH:], column)
-            left = self._standardized(columns).T * self.shares
+            left = self._standardized(columns).T * self.row_weights
             parts = zip(left @ self.z, left @ self.y, left.sum(axis=1), strict=True)
             self._fetched.update(zip(columns.tolist(), parts, strict=True))
         return self._finished(column, slice(None))
@@ -65,7 +64,7 @@ class LazyProducts(CrossProducts):
         if all(column in self._fetched for column in columns.tolist()):
             return np.array([self._finished(column, columns) for column in columns.tolist()])
         block = self._standardized(columns)
-        return block.T * self.shares @ block
+        return block.T * self.row_weights @ block
 
     def _finished(self, column: int, others: IntArray | slice) -> FloatArray:
         """Most fetched rows are never used, so the other side is standardized only now."""

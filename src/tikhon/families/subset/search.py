@@ -13,15 +13,17 @@ from tikhon.plain import BoolArray, FloatArray, IntArray
 
 # Arithmetic operations for proofs: the most up to a number of groups, and ever less beyond it,
 # where few sizes can be proven at any price.
-_MOST_WORK, _FULL_GROUPS, _LEAST_WORK = 4e9, 42, 4e7
-_ALL_AT_ONCE = 72
-_TREE_VALUES = 2**24
+_MAX_FLOPS, _FULL_GROUPS, _MIN_FLOPS = 4e9, 42, 4e7
+_ALL_AT_ONCE = 72  # Up to this many groups, one tree for all sizes may finish, and is tried first.
+_TREE_VALUES = 2**24  # Limits a tree's matrices to 128 MB.
+# Of the budget: for all sizes at once, from the smallest up, and from the largest down.
+_TOGETHER, _UPWARD, _DOWNWARD = 0.5, 0.45, 0.05
 
 
 class SubsetFit(NamedTuple):
-    """Least squares on some groups, in standardized terms. ``error`` is a share of the variance.
+    """Least squares on some groups, in standardized terms. ``error`` is a fraction of the variance.
 
-    ``accurate`` tells whether cross-products have left ten digits in both weights and error.
+    ``accurate`` tells whether cross-products have left ten digits in both ``coef`` and ``error``.
     """
 
     members: BoolArray
@@ -40,12 +42,12 @@ class Subsets:
     ) -> None:
         self.products, self.group_ptr, self.kept = products, group_ptr, kept
         self.n_kept, self._widths = int(kept.sum()), np.diff(group_ptr)
-        share = min(_FULL_GROUPS / max(len(kept) - self.n_kept, 1), 1) ** 5
-        self._budget = effort * max(_MOST_WORK * share, _LEAST_WORK)
+        fraction = min(_FULL_GROUPS / max(len(kept) - self.n_kept, 1), 1) ** 5
+        self._budget = effort * max(_MAX_FLOPS * fraction, _MIN_FLOPS)
         self.proven = {self.n_kept, len(kept)}
         self._fits: dict[int, SubsetFit] = {}
         self._swapped: dict[int, BoolArray] = {}
-        self._hopeless = len(kept)
+        self._least_unproven = len(kept)
 
     def fits(self, sizes: IntArray) -> list[SubsetFit]:
         new = sorted(set(sizes.tolist()) - self._fits.keys())
@@ -56,12 +58,12 @@ class Subsets:
         return [self._fits[size] for size in sizes.tolist()]
 
     def unstandardize(self, fit: SubsetFit) -> FloatArray:
-        """A fit's weights for its columns as they were given."""
+        """A fit's coefficients for its columns as they were given."""
         return fit.coef * self.products.scale[fit.columns] * self.products.spread[-1]
 
     def _search(self, sizes: list[int]) -> None:
         if len(self.kept) - self.n_kept <= _ALL_AT_ONCE:
-            self._prove(sizes, self._budget / 2)
+            self._prove(sizes, self._budget * _TOGETHER)
         sizes = [size for size in sizes if size not in self.proven]
         for size in sizes:
             while size not in self._swapped:
@@ -70,10 +72,11 @@ class Subsets:
             self._offer(size, self._swapped[size])
         # Adding the best group has tried every subset of the first size.
         self.proven.update({self.n_kept + 1}.intersection(sizes))
-        self._prove_in_turn([size for size in sizes if size < self._hopeless], self._budget * 0.45)
-        self._hopeless = min([self._hopeless, *(set(sizes) - self.proven)])
+        hopeful = [size for size in sizes if size < self._least_unproven]
+        self._prove_in_turn(hopeful, self._budget * _UPWARD)
+        self._least_unproven = min([self._least_unproven, *(set(sizes) - self.proven)])
         nearly_all = [size for size in sizes[::-1] if size > 0.75 * len(self.kept)]
-        self._prove_in_turn(nearly_all, self._budget * 0.05)
+        self._prove_in_turn(nearly_all, self._budget * _DOWNWARD)
 
     def _prove_in_turn(self, sizes: list[int], budget: float) -> None:
         for size in sizes:
@@ -122,23 +125,22 @@ class Subsets:
         return matrix[np.ix_(~kept, ~kept)] if kept.any() else matrix
 
     def _fit(self, members: BoolArray) -> SubsetFit:
-        """Dependent columns share their weight, in the way of least norm."""
+        """Dependent columns share their coefficient, in the way of least norm."""
         varying = np.repeat(members, self._widths) & (self.products.spread[:-1] > 0)
         columns = np.flatnonzero(varying)
         products = self.products.among(np.append(columns, len(varying)))
-        own, shared = products[:-1, :-1], products[-1, :-1]
+        gram, xty = products[:-1, :-1], products[-1, :-1]
         try:
-            least = np.linalg.cholesky(own).diagonal().min(initial=1) ** 2
+            least = np.linalg.cholesky(gram).diagonal().min(initial=1) ** 2
         except np.linalg.LinAlgError:
             least = 0
-        if least > 1e-3:
-            coef, rank = np.linalg.solve(own, shared), len(own)
+        if least > 1e-3:  # Far from singular, so the quick way is safe.
+            coef, rank = np.linalg.solve(gram, xty), len(gram)
         else:
-            values, axes = np.linalg.eigh(own)
-            clear = values > 1e-14 * len(own)
-            coef = axes[:, clear] @ (shared @ axes[:, clear] / values[clear])
+            values, axes = np.linalg.eigh(gram)
+            clear = values > 1e-14 * len(gram)
+            coef = axes[:, clear] @ (xty @ axes[:, clear] / values[clear])
             least, rank = values[clear][0], int(clear.sum())
-        error = max(float(products[-1, -1] - shared @ coef), 0.0)
-        return SubsetFit(
-            members, columns, coef, error, rank, min(least, error) * GRAM_CONDITION > 1
-        )
+        error = max(float(products[-1, -1] - xty @ coef), 0.0)
+        accurate = min(least, error) * GRAM_CONDITION > 1
+        return SubsetFit(members, columns, coef, error, rank, accurate)

@@ -17,17 +17,11 @@ from tikhon.errors import InputError
 from tikhon.numerics.jit import cached
 from tikhon.penalties import Penalty
 
-Addresses = tuple[int, int, int]
-"""Where ``value``, ``prox`` and the record that stands for ``self`` lie in memory."""
 
-
-def addresses(penalty: Penalty) -> Addresses:
-    state = (
-        {field.name: getattr(penalty, field.name) for field in fields(penalty)}
-        if is_dataclass(penalty)
-        else vars(penalty)
-    )
-    numbers = {name: value for name, value in state.items() if isinstance(value, Real)}
+def addresses(penalty: Penalty) -> tuple[int, int, int]:
+    """Where ``value``, ``prox`` and the record that stands for ``self`` lie in memory."""
+    names = [field.name for field in fields(penalty)] if is_dataclass(penalty) else vars(penalty)
+    numbers = {name: value for name in names if isinstance(value := getattr(penalty, name), Real)}
     kind: Any = type(penalty)
     value, prox = _compile(kind, tuple(numbers))
     return value.address, prox.address, _record(*map(float, numbers.values())).ctypes.data
@@ -44,10 +38,8 @@ def _compile(kind: type[Penalty], names: tuple[str, ...]) -> tuple[Any, Any]:
     own = numba.from_dtype(np.dtype([(name, np.float64) for name in names or ("_",)]))
     number = numba.float64
     try:
-        return (
-            cached(partial(numba.cfunc, number(own, number)), kind.value),
-            cached(partial(numba.cfunc, number(own, number, number)), kind.prox),
-        )
+        value = cached(partial(numba.cfunc, number(own, number)), kind.value)
+        return value, cached(partial(numba.cfunc, number(own, number, number)), kind.prox)
     except (numba.core.errors.NumbaError, TypeError) as error:
         raise InputError(
             f"Numba can't compile the penalty {kind.__name__}. Its value(self, w) and "

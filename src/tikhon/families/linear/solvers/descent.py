@@ -1,24 +1,29 @@
-"""Coordinate descent on a quadratic plus a penalty, with extrapolation and Newton's method
-where it crawls. It is one file, since Numba's cache would miss an edit to a second.
+"""Coordinate descent on a quadratic plus a penalty, with Anderson extrapolation and Newton's
+method where it crawls. It is one file, since Numba's cache would miss an edit to a second.
 
-The penalty of a unit (one weight, or a category's) is ``size * factor * value(r)``, where r is the
-root mean square of ``scale * weight``. A weight whose scale is 0 stays at zero.
+References
+----------
+Friedman, Hastie and Tibshirani (2010), Regularization paths for GLMs via coordinate descent.
+Bertrand and Massias (2021), Anderson acceleration of coordinate descent.
 """
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.families.linear.solvers.compiled_penalty import Addresses, addresses, call
-from tikhon.families.linear.solvers.warm_starts import GroupPenalty
+from tikhon.families.linear.solvers.compiled_penalty import call
 from tikhon.numerics.jit import allocating_inner, inner, jit
 from tikhon.plain import FloatArray, IntArray
 
 GRAM, DENSE, SPARSE = range(3)
-MAX_SWEEPS = 20_000
-# The sweeps that an extrapolation looks back on.
-_DEPTH = 4
+MAX_SWEEPS = 20_000  # A backstop: Newton steps end a fit long before.
+_ANDERSON_DEPTH = 4  # The sweeps that an extrapolation looks back on.
+_MAX_BACKTRACKS, _GROWTH = 60, 1.5  # Lets a Lipschitz constant grow by ten decades.
+_MIN_ENTERING = 8  # A sweep may double the active set, and add this many.
+_H = 1e-4  # The relative step of a second difference: the fourth root of the rounding error.
+_ROUNDING = 1e-14  # A smaller relative change of a sum is noise.
+_JITTER_64, _JITTER_32, _JITTER_ANDERSON = 1e-12, 2e-6, 1e-8  # Each above its matrix's rounding.
+_REFRESH = 16  # A path's gradient is summed afresh this often, so that rounding can't build up.
 
 
 class Columns(NamedTuple):
@@ -26,175 +31,219 @@ class Columns(NamedTuple):
 
     kind: int
     matrix: FloatArray
-    starts: IntArray = np.zeros(0, np.uint64)
-    rows: IntArray = np.zeros(0, np.uint32)
+    indptr: IntArray = np.zeros(0, np.uint64)
+    indices: IntArray = np.zeros(0, np.uint32)
 
 
 class Quadratic(NamedTuple):
-    """A quadratic in the weights, whose ``slope`` follows them as they move.
+    """A quadratic in the coefficients, whose ``gradient`` follows them as they move.
 
-    With a Gram matrix, ``slope[0]`` is the gradient. With a design, ``slope[k]`` is the gradient
-    in each row's link k, and a row's Hessian is ``diag(curvature) - outer(coupling, coupling)``.
-    The second part of that is summed in ``shared``, which is empty if there is only one link.
+    With a Gram matrix, that is ``gradient[0]``. With a design, ``gradient[k]`` is in each row's
+    output k, and a row's Hessian is ``diag(hessian) - outer(coupling, coupling)``. The second part
+    of that is summed in ``coupled``, which is empty if there is only one output.
     """
 
     columns: Columns
     width: int
-    slope: FloatArray
-    curvature: FloatArray
+    gradient: FloatArray
+    hessian: FloatArray
     coupling: FloatArray
-    shared: FloatArray
+    coupled: FloatArray
 
 
-class Units(NamedTuple):
-    """Unit u has the weights from ``bounds[u]`` to ``bounds[u + 1]``."""
+class Groups(NamedTuple):
+    """Group g has the coefficients ``ptr[g]:ptr[g + 1]``. Its penalty is ``size * factors[g] *
+    value(norm)``, where the norm is the root mean square of ``scales * beta``. The last three
+    are the penalty's addresses in memory."""
 
-    bounds: IntArray
+    ptr: IntArray
     factors: FloatArray
-    penalty: Addresses
+    value: int
+    prox: int
+    record: int
 
 
-@lru_cache(maxsize=1)  # Every fold asks for the same.
-def units_of(penalty: GroupPenalty) -> Units:
-    return Units(
-        penalty.group_ptr, penalty.factors[penalty.group_ptr[:-1]], addresses(penalty.base)
-    )
+class _Iterate(NamedTuple):
+    """One fit on its way. A coefficient whose scale is 0 stays 0. The last two are scratch."""
+
+    alpha: float
+    scales: FloatArray
+    beta: FloatArray
+    lipschitz: FloatArray
+    old_gradient: FloatArray
+    proposal: FloatArray
+
+
+class WarmStarts(NamedTuple):
+    """Fit m starts at ``betas[near[m]] + beyond[m] * (betas[near[m]] - betas[far[m]])``."""
+
+    near: IntArray
+    far: IntArray
+    beyond: FloatArray
+
+
+class Expansion(NamedTuple):
+    """The penalty's derivatives in the ``active`` coefficients, the Hessian as a lower triangle."""
+
+    active: IntArray
+    gradient: FloatArray
+    hessian: FloatArray
+    nonsmooth: IntArray
 
 
 @inner
-def _slope(q: Quadratic, j: int) -> float:
-    kind, matrix, starts, rows = q.columns
+def _gradient(q: Quadratic, j: int) -> float:
+    kind, matrix, indptr, indices = q.columns
     if kind == GRAM:
-        return float(q.slope[0, j])
+        return float(q.gradient[0, j])
     k, j = j // q.width, j % q.width
     total = matrix.dtype.type(0)
     if kind == SPARSE:
-        for at in range(starts[j], starts[j + 1]):
-            i = rows[at]
-            tied = q.coupling[k, i] * q.shared[i] if len(q.shared) else matrix.dtype.type(0)
-            total += matrix[0, at] * (q.slope[k, i] - tied)
+        for at in range(indptr[j], indptr[j + 1]):
+            i = indices[at]
+            cross = q.coupling[k, i] * q.coupled[i] if len(q.coupled) else matrix.dtype.type(0)
+            total += matrix[0, at] * (q.gradient[k, i] - cross)
     else:
         for i in range(matrix.shape[1]):
-            total += matrix[j, i] * q.slope[k, i]
-        for i in range(len(q.shared)):
-            total -= matrix[j, i] * q.coupling[k, i] * q.shared[i]
+            total += matrix[j, i] * q.gradient[k, i]
+        for i in range(len(q.coupled)):
+            total -= matrix[j, i] * q.coupling[k, i] * q.coupled[i]
     return float(total)
 
 
 @inner
-def _move(q: Quadratic, j: int, distance: float) -> None:
-    kind, matrix, starts, rows = q.columns
-    by = matrix.dtype.type(distance)
+def _hessian_diagonal(q: Quadratic, j: int) -> float:
+    kind, matrix, indptr, indices = q.columns
     if kind == GRAM:
-        for i in range(matrix.shape[1]):
-            q.slope[0, i] += by * matrix[j, i]
-        return
+        return float(matrix[j, j])
     k, j = j // q.width, j % q.width
+    total = matrix.dtype.type(0)
     if kind == SPARSE:
-        for at in range(starts[j], starts[j + 1]):
-            i = rows[at]
-            q.slope[k, i] += by * matrix[0, at] * q.curvature[k, i]
-            if len(q.shared):
-                q.shared[i] += by * matrix[0, at] * q.coupling[k, i]
+        for at in range(indptr[j], indptr[j + 1]):
+            cross = q.coupling[k, indices[at]] ** 2 if len(q.coupled) else matrix.dtype.type(0)
+            total += matrix[0, at] ** 2 * (q.hessian[k, indices[at]] - cross)
+    elif len(q.coupled):
+        for i in range(matrix.shape[1]):
+            total += matrix[j, i] ** 2 * (q.hessian[k, i] - q.coupling[k, i] ** 2)
     else:
         for i in range(matrix.shape[1]):
-            q.slope[k, i] += by * matrix[j, i] * q.curvature[k, i]
-        for i in range(len(q.shared)):
-            q.shared[i] += by * matrix[j, i] * q.coupling[k, i]
+            total += matrix[j, i] * matrix[j, i] * q.hessian[k, i]
+    return float(total)
 
 
 @inner
-def _radius(scales: FloatArray, b: FloatArray, first: int, end: int) -> float:
+def _move(q: Quadratic, j: int, step: float) -> None:
+    kind, matrix, indptr, indices = q.columns
+    delta = matrix.dtype.type(step)
+    if kind == GRAM:
+        for i in range(matrix.shape[1]):
+            q.gradient[0, i] += delta * matrix[j, i]
+        return
+    k, j = j // q.width, j % q.width
+    if kind == SPARSE:
+        for at in range(indptr[j], indptr[j + 1]):
+            i = indices[at]
+            q.gradient[k, i] += delta * matrix[0, at] * q.hessian[k, i]
+            if len(q.coupled):
+                q.coupled[i] += delta * matrix[0, at] * q.coupling[k, i]
+    else:
+        for i in range(matrix.shape[1]):
+            q.gradient[k, i] += delta * matrix[j, i] * q.hessian[k, i]
+        for i in range(len(q.coupled)):
+            q.coupled[i] += delta * matrix[j, i] * q.coupling[k, i]
+
+
+@inner
+def _norm(scales: FloatArray, beta: FloatArray, first: int, end: int) -> float:
     total = 0.0
     for j in range(first, end):
-        total += (scales[j] * b[j]) ** 2
+        total += (scales[j] * beta[j]) ** 2
     return np.sqrt(total / (end - first))
 
 
 @inner
-def _penalty(units: Units, scales: FloatArray, b: FloatArray) -> float:
-    value, _, own = units.penalty
+def _penalty(groups: Groups, scales: FloatArray, beta: FloatArray) -> float:
     total = 0.0
-    for u in range(len(units.bounds) - 1):
-        first, end = units.bounds[u], units.bounds[u + 1]
-        radius = _radius(scales, b, first, end) if end > first + 1 or b[first] else 0.0
-        if radius:
-            total += (end - first) * units.factors[u] * call(value, own, (radius,))
+    for g in range(len(groups.ptr) - 1):
+        first, end = groups.ptr[g], groups.ptr[g + 1]
+        norm = _norm(scales, beta, first, end) if end > first + 1 or beta[first] else 0.0
+        if norm:
+            total += (end - first) * groups.factors[g] * call(groups.value, groups.record, (norm,))
     return total
 
 
 @inner
-def _shrunk(units: Units, z: float, step: float) -> float:
-    return call(units.penalty[1], units.penalty[2], (z, step)) if z and step else z
+def _prox(groups: Groups, z: float, step: float) -> float:
+    return call(groups.prox, groups.record, (z, step)) if z and step else z
 
 
 @inner
-def _step_category(q: Any, units: Any, u: int, alpha: float, scales: Any, b: Any, work: Any) -> Any:
-    """A proximal gradient step for one unit. Its bound on the curvature grows until it holds."""
-    first, end = units.bounds[u], units.bounds[u + 1]
-    diagonal, before, moves = work
-    bound = 0.0
+def _block_step(q: Quadratic, groups: Groups, fit: _Iterate, g: int) -> float:
+    """A proximal gradient step for one group, backtracking on its Lipschitz constant."""
+    alpha, scales, beta, diagonal, old_gradient, step = fit
+    first, end, lipschitz = groups.ptr[g], groups.ptr[g + 1], 0.0
     for j in range(first, end):
         if scales[j]:
-            before[j] = _slope(q, j)
-            bound = max(bound, diagonal[j] / scales[j] ** 2)
-    for _ in range(60 if bound else 0):
+            old_gradient[j] = _gradient(q, j)
+            lipschitz = max(lipschitz, diagonal[j] / scales[j] ** 2)
+    for _ in range(_MAX_BACKTRACKS if lipschitz else 0):
         for j in range(first, end):
-            moves[j] = b[j] - before[j] / (bound * scales[j] ** 2) if scales[j] else 0.0
-        radius = _radius(scales, moves, first, end)
-        kept = _shrunk(units, radius, alpha * units.factors[u] / bound) / radius if radius else 0.0
-        length = bend = 0.0
+            step[j] = beta[j] - old_gradient[j] / (lipschitz * scales[j] ** 2) if scales[j] else 0.0
+        norm, threshold = _norm(scales, step, first, end), alpha * groups.factors[g] / lipschitz
+        shrinkage = _prox(groups, norm, threshold) / norm if norm else 0.0
+        squared_length = curvature = 0.0
         for j in range(first, end):
-            moves[j] = kept * moves[j] - b[j]
-            if moves[j]:
-                _move(q, j, moves[j])
+            step[j] = shrinkage * step[j] - beta[j]
+            if step[j]:
+                _move(q, j, step[j])
         for j in range(first, end):
-            if moves[j]:
-                length += (scales[j] * moves[j]) ** 2
-                bend += moves[j] * (_slope(q, j) - before[j])
-        if bend <= 1.001 * bound * length:
+            if step[j]:
+                squared_length += (scales[j] * step[j]) ** 2
+                curvature += step[j] * (_gradient(q, j) - old_gradient[j])
+        if curvature <= 1.001 * lipschitz * squared_length:  # With slack for single precision.
             for j in range(first, end):
-                b[j] += moves[j]
-            return bound * length
+                beta[j] += step[j]
+            return lipschitz * squared_length
         for j in range(first, end):
-            _move(q, j, -moves[j])
-        bound *= 1.5
+            _move(q, j, -step[j])
+        lipschitz *= _GROWTH
     return 0.0
 
 
 @inner
-def _sweep(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, every: bool) -> Any:
-    """Step each unit (or each nonzero one). Gives twice the least gain, and the nonzero weights."""
-    gain, active, room = 0.0, 0, len(b)
-    if every and q.columns.kind == DENSE:
+def _sweep(q: Quadratic, groups: Groups, fit: _Iterate, full: bool) -> tuple[float, int]:
+    """Step all groups, or the active ones. Gives twice the least decrease, and the active count."""
+    alpha, scales, beta, lipschitz, _, _ = fit
+    decrease, n_active, may_enter = 0.0, 0, len(beta)
+    if full and q.columns.kind == DENSE:
         # Near-collinear columns would all enter at once, only for a costly step to remove them.
-        room = 8
-        for j in range(len(b)):
-            room += b[j] != 0
-    for u in range(len(units.bounds) - 1):
-        j, end = units.bounds[u], units.bounds[u + 1]
+        may_enter = _MIN_ENTERING
+        for j in range(len(beta)):
+            may_enter += beta[j] != 0
+    for g in range(len(groups.ptr) - 1):
+        j, end = groups.ptr[g], groups.ptr[g + 1]
         if end > j + 1:
-            if every or _radius(scales, b, j, end):
-                gain += _step_category(q, units, u, alpha, scales, b, work)
-                active += (end - j) * (_radius(scales, b, j, end) > 0)
-        elif (b[j] or (every and room)) and scales[j] and work[0][j] > 0:
-            reach, scale = 1 / work[0][j], scales[j]
-            z = b[j] - _slope(q, j) * reach
-            size = _shrunk(units, abs(z) * scale, alpha * units.factors[u] * scale**2 * reach)
-            new = np.copysign(size / scale, z)
-            if new != b[j]:
-                _move(q, j, new - b[j])
-                gain += work[0][j] * (new - b[j]) ** 2
-                room, b[j] = room - (b[j] == 0), new
-            active += new != 0
-    return gain if room else np.inf, active
+            if full or _norm(scales, beta, j, end):
+                decrease += _block_step(q, groups, fit, g)
+                n_active += (end - j) * (_norm(scales, beta, j, end) > 0)
+        elif (beta[j] or (full and may_enter)) and scales[j] and lipschitz[j] > 0:
+            stepsize, scale = 1 / lipschitz[j], scales[j]
+            z = beta[j] - _gradient(q, j) * stepsize
+            threshold = alpha * groups.factors[g] * scale**2 * stepsize
+            new = np.copysign(_prox(groups, abs(z) * scale, threshold) / scale, z)
+            if new != beta[j]:
+                _move(q, j, new - beta[j])
+                decrease += lipschitz[j] * (new - beta[j]) ** 2
+                may_enter, beta[j] = may_enter - (beta[j] == 0), new
+            n_active += new != 0
+    return decrease if may_enter else np.inf, n_active
 
 
 @inner
-def _factorize(matrix: FloatArray, rounding: float) -> None:
-    """Cholesky in place, in the lower triangle. A singular matrix gets a tiny ridge."""
+def _cholesky(matrix: FloatArray, jitter: float) -> None:
+    """In place, in the lower triangle, with the diagonal raised by the fraction ``jitter``."""
     for i in range(len(matrix)):
-        least = rounding * matrix[i, i]
+        least = jitter * matrix[i, i]
         for j in range(i + 1):
             total = matrix[i, j]
             for k in range(j):
@@ -203,7 +252,7 @@ def _factorize(matrix: FloatArray, rounding: float) -> None:
 
 
 @inner
-def _solve(lower: FloatArray, x: FloatArray) -> None:
+def _cho_solve(lower: FloatArray, x: FloatArray) -> None:
     for i in range(len(x)):
         total = x[i]
         for k in range(i):
@@ -215,108 +264,104 @@ def _solve(lower: FloatArray, x: FloatArray) -> None:
             x[k] -= lower[i, k] * known
 
 
-@inner
-def _expand_penalty(units: Any, alpha: float, scales: Any, b: Any, newton: Any) -> int:
-    """List the nonzero weights, with the penalty's slope and Hessian in them. Gives the count."""
-    which, hessian, slope, kinked = newton
-    value, _, own = units.penalty
-    count = 0
-    for u in range(len(units.bounds) - 1):
-        first, end = units.bounds[u], units.bounds[u + 1]
-        r, start, strength = _radius(scales, b, first, end), count, alpha * units.factors[u]
+@allocating_inner
+def _expand_penalty(
+    groups: Groups, alpha: float, scales: FloatArray, beta: FloatArray, most: int
+) -> Expansion:
+    """By finite differences, in the coefficients of the nonzero groups (``most`` at most)."""
+    active, nonsmooth = np.empty(most, np.intp), np.empty(most, np.intp)
+    hessian = np.zeros((most + 1, most))
+    count, gradient, value, record = 0, hessian[most], groups.value, groups.record
+    for g in range(len(groups.ptr) - 1):
+        first, end = groups.ptr[g], groups.ptr[g + 1]
+        r, start, strength = _norm(scales, beta, first, end), count, alpha * groups.factors[g]
         if not r:
             continue
-        below, above = call(value, own, (0.9999 * r,)), call(value, own, (1.0001 * r,))
-        second = below + above - 2 * call(value, own, (r,))
-        across = strength * (above - below) / (2e-4 * r * r)
-        # Ignoring a concave bend, or one within rounding, leaves an upper bound.
-        along = strength * second / (1e-4 * r) ** 2 if second > 1e-14 * above else 0.0
+        below, above = call(value, record, ((1 - _H) * r,)), call(value, record, ((1 + _H) * r,))
+        second = below + above - 2 * call(value, record, (r,))
+        tangential = strength * (above - below) / (2 * _H * r * r)
+        # Ignoring a negative curvature, or one within rounding, leaves an upper bound.
+        radial = strength * second / (_H * r) ** 2 if second > _ROUNDING * above else 0.0
         for j in range(first, end):
             if scales[j]:
-                which[count], slope[count] = j, across * scales[j] ** 2 * b[j]
-                kinked[count] = end == first + 1 and along < 0.99 * across
+                active[count], gradient[count] = j, tangential * scales[j] ** 2 * beta[j]
+                nonsmooth[count] = end == first + 1 and radial < 0.99 * tangential  # Not a ridge.
                 for i in range(start, count + 1):
-                    pair = scales[j] ** 2 * b[j] * scales[which[i]] ** 2 * b[which[i]]
-                    hessian[count, i] = (along - across) * pair / (r * r * (end - first))
-                hessian[count, count] += across * scales[j] ** 2
+                    pair = scales[j] ** 2 * beta[j] * scales[active[i]] ** 2 * beta[active[i]]
+                    hessian[count, i] = (radial - tangential) * pair / (r * r * (end - first))
+                hessian[count, count] += tangential * scales[j] ** 2
                 if end == first + 1:
-                    hessian[count, count] = along * scales[j] ** 2
+                    hessian[count, count] = radial * scales[j] ** 2
                 count += 1
-    return count
+    return Expansion(active[:count], gradient[:count], hessian[:count], nonsmooth)
 
 
 @inner
-def _walk(lower: Any, step: Any, kinked: Any, at: Any, pins: Any) -> None:
-    """Take a Newton step from ``at``. A weight that meets its kink at zero is pinned there, and
-    the others go on towards their own optimum, with no new factorization."""
-    for pinned in range(len(pins)):
-        share, first = 1.0, -1
-        for i in range(len(at)):
-            if kinked[i] and at[i] * (at[i] + share * step[i]) < 0:
-                share, first = -at[i] / step[i], i
-        pin = pins[pinned]
-        for i in range(len(at)):
-            if at[i] or not kinked[i]:
-                at[i] += share * step[i]
-            pin[i] = i == first
-        if first < 0:
+def _project(newton: Expansion, step: FloatArray, x: FloatArray, basis: FloatArray) -> None:
+    """Take a Newton step from x, given a factorized Hessian. A nonsmooth coefficient that meets
+    zero stays there, and the others go on to their own optimum, with no new factorization."""
+    for fixed in range(len(basis)):
+        length, blocking, direction = 1.0, -1, basis[fixed]
+        for i in range(len(x)):
+            if newton.nonsmooth[i] and x[i] * (x[i] + length * step[i]) < 0:
+                length, blocking = -x[i] / step[i], i
+        for i in range(len(x)):
+            if x[i] or not newton.nonsmooth[i]:
+                x[i] += length * step[i]
+            direction[i] = i == blocking
+        if blocking < 0:
             return
-        at[first] = 0.0
-        _solve(lower, pin)
-        for earlier in range(pinned):
-            overlap = pins[earlier, first]
-            for i in range(len(at)):
-                pin[i] -= overlap * pins[earlier, i]
-        if not pin[first] > 0:
+        x[blocking] = 0.0
+        _cho_solve(newton.hessian, direction)
+        for earlier in range(fixed):
+            overlap = basis[earlier, blocking]
+            for i in range(len(x)):
+                direction[i] -= overlap * basis[earlier, i]
+        if not direction[blocking] > 0:
             return
-        norm, pull = np.sqrt(pin[first]), step[first] / pin[first]
-        for i in range(len(at)):
-            step[i] = (1 - share) * (step[i] - pull * pin[i])
-            pin[i] /= norm
+        norm, multiplier = np.sqrt(direction[blocking]), step[blocking] / direction[blocking]
+        for i in range(len(x)):
+            step[i] = (1 - length) * (step[i] - multiplier * direction[i])
+            direction[i] /= norm
 
 
 @inner
-def _add_hessian(probe: Quadratic, which: IntArray, hessian: FloatArray) -> None:
-    """Add the quadratic's own Hessian, as the slopes after a unit move from none."""
-    for i in range(len(which)):
-        for k in range(len(probe.slope)):
-            for row in range(probe.slope.shape[1]):
-                probe.slope[k, row] = 0
-        for row in range(len(probe.shared)):
-            probe.shared[row] = 0
-        _move(probe, which[i], 1.0)
+def _add_hessian(probe: Quadratic, active: IntArray, hessian: FloatArray) -> None:
+    """Add the quadratic's own Hessian, as the gradients after a unit move from none."""
+    for i in range(len(active)):
+        for k in range(len(probe.gradient)):
+            for row in range(probe.gradient.shape[1]):
+                probe.gradient[k, row] = 0
+        for row in range(len(probe.coupled)):
+            probe.coupled[row] = 0
+        _move(probe, active[i], 1.0)
         for j in range(i + 1):
-            hessian[i, j] += _slope(probe, which[j])
+            hessian[i, j] += _gradient(probe, active[j])
+
+
+@allocating_inner
+def _newton(q: Quadratic, groups: Groups, fit: _Iterate, most: int) -> IntArray:
+    """Propose the end of a Newton step in the active coefficients, and list those."""
+    newton = _expand_penalty(groups, fit.alpha, fit.scales, fit.beta, most)
+    active, step, hessian, _ = newton
+    count, gradient, coupled = len(active), np.empty_like(q.gradient), np.empty_like(q.coupled)
+    probe = Quadratic(q.columns, q.width, gradient, q.hessian, q.coupling, coupled)
+    _add_hessian(probe, active, hessian)
+    for i in range(count):
+        fit.proposal[i], step[i] = fit.beta[active[i]], -step[i] - _gradient(q, active[i])
+    _cholesky(hessian, _JITTER_64 if q.gradient.itemsize == 8 else _JITTER_32)
+    _cho_solve(hessian, step)
+    _project(newton, step, fit.proposal[:count], np.empty((count + 1, count)))
+    return active
 
 
 @inner
-def _try(q: Any, units: Any, alpha: float, scales: Any, b: Any, trial: Any, attempts: int) -> None:
-    """Move some weights to ``at``, or part of the way, unless that raises the objective."""
-    which, at, before, start = trial
-    for i in range(len(which)):
-        if not abs(at[i]) < 1e30:
-            return
-        before[i], start[i] = _slope(q, which[i]), b[which[i]]
-    old = alpha * _penalty(units, scales, b)
-    for attempt in range(attempts + 1):
-        for i in range(len(which)):
-            _move(q, which[i], at[i] - b[which[i]])
-            b[which[i]] = at[i]
-        rise = alpha * _penalty(units, scales, b) - old
-        for i in range(len(which) if attempt < attempts else 0):
-            rise += (at[i] - start[i]) * (before[i] + _slope(q, which[i])) / 2
-            at[i] = start[i] + (at[i] - start[i]) * (0.25 if attempt < attempts - 1 else 0.0)
-        if rise <= 1e-14 * old:
-            return
-
-
-@inner
-def _extrapolate(history: FloatArray, which: IntArray, at: FloatArray, small: FloatArray) -> int:
-    """Anderson's guess at where the sweeps are taking the nonzero weights. Gives their count."""
-    count, depth, mix = 0, len(history) - 1, small[-1]
+def _anderson(history: FloatArray, active: IntArray, out: FloatArray, gram: FloatArray) -> int:
+    """List the active coefficients, and extrapolate where the sweeps take them. Gives the count."""
+    count, depth, mix = 0, len(history) - 1, gram[-1]
     for j in range(history.shape[1]):
         if history[depth, j]:
-            which[count] = j
+            active[count] = j
             count += 1
     for k in range(depth):
         mix[k] = 1.0
@@ -325,183 +370,150 @@ def _extrapolate(history: FloatArray, which: IntArray, at: FloatArray, small: Fl
             for j in range(history.shape[1]):
                 last = history[other + 1, j] - history[other, j]
                 total += (history[k + 1, j] - history[k, j]) * last
-            small[k, other] = total
-    _factorize(small[:depth], 1e-8)
-    _solve(small, mix)
+            gram[k, other] = total
+    _cholesky(gram[:depth], _JITTER_ANDERSON)
+    _cho_solve(gram, mix)
     for i in range(count):
-        total = weight = 0.0
+        total = mass = 0.0
         for k in range(depth):
-            total, weight = total + mix[k] * history[k + 1, which[i]], weight + mix[k]
-        at[i] = total / weight if total * weight * history[depth, which[i]] > 0 else 0.0
+            total, mass = total + mix[k] * history[k + 1, active[i]], mass + mix[k]
+        out[i] = total / mass if total * mass * history[depth, active[i]] > 0 else 0.0
     return count
 
 
-@allocating_inner
-def _newton(q: Any, units: Any, alpha: float, scales: Any, b: Any, which: Any, at: Any) -> int:
-    """A Newton step's end, for the nonzero weights (``len(which)`` at most). Gives the count."""
-    most = len(which)
-    kinked, store = np.empty(most, np.intp), np.zeros((most + 1, most))
-    count = _expand_penalty(units, alpha, scales, b, (which, store, store[most], kinked))
-    lower, step = store[:count], store[most, :count]
-    spare = np.empty_like(q.slope), np.empty_like(q.shared)
-    probe = Quadratic(q.columns, q.width, spare[0], q.curvature, q.coupling, spare[1])
-    _add_hessian(probe, which[:count], lower)
-    for i in range(count):
-        at[i], step[i] = b[which[i]], -step[i] - _slope(q, which[i])
-    _factorize(lower, 1e-12 if q.slope.itemsize == 8 else 2e-6)
-    _solve(lower, step)
-    _walk(lower, step, kinked, at[:count], np.empty((count + 1, count)))
-    return count
+@inner
+def _line_search(
+    q: Quadratic, groups: Groups, fit: _Iterate, active: IntArray, start: FloatArray, trials: int
+) -> None:
+    """Move to the proposal, or a quarter as far at each trial, unless the objective rises."""
+    alpha, scales, beta, _, old_gradient, x = fit
+    for i in range(len(active)):
+        if not abs(x[i]) < 1e30:  # It would overflow single precision.
+            return
+        old_gradient[i], start[i] = _gradient(q, active[i]), beta[active[i]]
+    old_penalty = alpha * _penalty(groups, scales, beta)
+    for trial in range(trials + 1):
+        for i in range(len(active)):
+            _move(q, active[i], x[i] - beta[active[i]])
+            beta[active[i]] = x[i]
+        rise = alpha * _penalty(groups, scales, beta) - old_penalty
+        for i in range(len(active) if trial < trials else 0):
+            rise += (x[i] - start[i]) * (old_gradient[i] + _gradient(q, active[i])) / 2
+            x[i] = start[i] + (x[i] - start[i]) * (0.25 if trial < trials - 1 else 0.0)
+        if rise <= _ROUNDING * old_penalty:
+            return
 
 
 @allocating_inner
-def _minimize(q: Any, units: Any, alpha: float, scales: Any, b: Any, work: Any, until: Any) -> bool:
-    """``until`` is the gain of a sweep over all units that ends it, and the most Newton steps.
-    ``work`` has the Hessian's diagonal and two spare vectors."""
-    kind, matrix, (tol, steps) = q.columns.kind, q.columns.matrix, until
-    length = matrix.shape[1] * (4 / q.width if kind == SPARSE else 1) + 100.0
-    history, small = np.empty((_DEPTH + 1, len(b))), np.empty((_DEPTH + 1, _DEPTH))
-    every, spent, which = len(b) > 0, 0, np.empty(len(b), np.intp)
+def _minimize(q: Quadratic, groups: Groups, fit: _Iterate, tol: float, max_newton: int) -> bool:
+    """Whether a full sweep came to gain no more than ``tol``."""
+    kind, size, period = q.columns.kind, len(fit.beta), _ANDERSON_DEPTH + 1
+    # In dense multiplications: a sparse one costs about 4, and a coordinate's overhead 100.
+    move_cost = q.columns.matrix.shape[1] * (4 / q.width if kind == SPARSE else 1) + 100.0
+    history, gram = np.empty((period, size)), np.empty((period, _ANDERSON_DEPTH))
+    full, sweeps, nonzero = size > 0, 0, np.empty(size, np.intp)
     for _ in range(MAX_SWEEPS):
-        gain, active = _sweep(q, units, alpha, scales, b, work, every)
-        if every and not gain > tol:
-            return gain <= tol
-        every = kind == GRAM or gain <= tol
-        if gain <= tol:
+        decrease, n_active = _sweep(q, groups, fit, full)
+        if full and not decrease > tol:
+            return decrease <= tol
+        full = kind == GRAM or decrease <= tol
+        if decrease <= tol:
             continue
-        for j in range(len(b)):
-            history[spent % (_DEPTH + 1), j] = b[j]
-        spent += 1
-        at = work[2]
-        # Once the sweeps have cost as much as a Newton step, one is taken.
-        if spent > 2 + active * (0.4 * (kind != GRAM) + active / (4 * length)):
-            count, attempts = _newton(q, units, alpha, scales, b, which[:active], at), 8
-            every, spent, steps = True, 0, steps - 1
-        elif spent % (_DEPTH + 1) == 0:
-            count, attempts = _extrapolate(history, which, at, small), 1
+        for j in range(size):
+            history[sweeps % period, j] = fit.beta[j]
+        sweeps += 1
+        # Once the sweeps have cost as much as forming and factorizing a Hessian, that is done.
+        if sweeps > 2 + n_active * (0.4 * (kind != GRAM) + n_active / (4 * move_cost)):
+            active, trials = _newton(q, groups, fit, n_active), 8
+            full, sweeps, max_newton = True, 0, max_newton - 1
+        elif sweeps % period == 0:
+            active, trials = nonzero[: _anderson(history, nonzero, fit.proposal, gram)], 1
         else:
             continue
-        _try(q, units, alpha, scales, b, (which[:count], at, work[1], history[0]), attempts)
-        if not steps:
+        _line_search(q, groups, fit, active, history[0], trials)
+        if not max_newton:
             break
     return False
 
 
-@inner
-def _diagonal(q: Quadratic, j: int) -> float:
-    kind, matrix, starts, rows = q.columns
-    if kind == GRAM:
-        return float(matrix[j, j])
-    k, j = j // q.width, j % q.width
-    total = matrix.dtype.type(0)
-    if kind == SPARSE:
-        for at in range(starts[j], starts[j + 1]):
-            tied = q.coupling[k, rows[at]] ** 2 if len(q.shared) else matrix.dtype.type(0)
-            total += matrix[0, at] ** 2 * (q.curvature[k, rows[at]] - tied)
-    elif len(q.shared):
-        for i in range(matrix.shape[1]):
-            total += matrix[j, i] ** 2 * (q.curvature[k, i] - q.coupling[k, i] ** 2)
-    else:
-        for i in range(matrix.shape[1]):
-            total += matrix[j, i] * matrix[j, i] * q.curvature[k, i]
-    return float(total)
-
-
 @jit
-def descend(
-    columns: Columns,
-    units: Units,
-    quadratics: tuple[FloatArray, FloatArray, FloatArray],
+def solve_batch(
+    batch: Quadratic,
+    groups: Groups,
     alphas: FloatArray,
     scales: FloatArray,
-    weights: FloatArray,
-    caution: FloatArray,
-    tolerances: FloatArray,
-    width: int,
-    steps: int,
+    betas: FloatArray,
+    lipschitz_factors: FloatArray,
+    tols: FloatArray,
+    max_newton: int,
 ) -> bool:
-    """Minimize several problems in place, each a row of every array. Did all converge?
-
-    ``quadratics`` are the slopes, curvatures and couplings at the given ``weights``. A
-    coordinate steps as if its curvature were ``caution`` times as large.
-    """
-    slopes, curvatures, couplings = quadratics
-    store, converged = np.zeros((3, weights.shape[1])), True
-    work = store[0], store[1], store[2]
+    """Minimize in place several problems, which lie along a first axis. Did all converge?"""
+    columns, width, gradients, hessians, couplings, coupled = batch
+    store, converged = np.zeros((3, betas.shape[1])), True
     for m in range(len(alphas)):
-        shared = np.zeros(couplings.shape[2], slopes.dtype)
-        q = Quadratic(columns, width, slopes[m], curvatures[m], couplings[m], shared)
-        for j in range(weights.shape[1]):
-            store[0, j] = caution[m] * _diagonal(q, j) if scales[m, j] else 0.0
-        until = tolerances[m], steps
-        converged &= _minimize(q, units, alphas[m], scales[m], weights[m], work, until)
+        q = Quadratic(columns, width, gradients[m], hessians[m], couplings[m], coupled[m])
+        fit = _Iterate(alphas[m], scales[m], betas[m], store[0], store[1], store[2])
+        for j in range(betas.shape[1]):
+            fit.lipschitz[j] = lipschitz_factors[m] * _hessian_diagonal(q, j) if scales[m, j] else 0
+        converged &= _minimize(q, groups, fit, tols[m], max_newton)
     return converged
 
 
 @jit
-def follow(
-    columns: Columns,
-    units: Units,
-    target: FloatArray,
-    variance: float,
+def solve_path(
+    gram: Columns,
+    groups: Groups,
+    xty: FloatArray,
+    yty: float,
     scales: FloatArray,
     alphas: FloatArray,
-    weights: FloatArray,
-    plan: tuple[IntArray, IntArray, FloatArray],
-    tolerance: float,
+    betas: FloatArray,
+    starts: WarmStarts,
+    relative_tol: float,
 ) -> bool:
-    """Least squares on a Gram matrix, for the last rows of ``weights`` in turn.
-
-    Each starts on the line through the two earlier rows that ``plan`` names. ``target`` holds the
-    columns' covariances with y, and ``tolerance`` is relative to the objective.
-    """
-    near, far, beyond = plan
-    width, gram = len(target), columns.matrix
-    store, slope = np.zeros((3, width)), np.empty((1, width), gram.dtype)
-    work, converged = (store[0], store[1], store[2]), True
-    q = Quadratic(columns, width, slope, slope, slope, np.empty(0, gram.dtype))
-    earlier = np.empty(width, gram.dtype)
+    """Least squares from covariances, for the last rows of ``betas`` in turn. Did all converge?"""
+    (near, far, beyond), width, dtype = starts, len(xty), gram.matrix.dtype
+    store, gradient, converged = np.zeros((3, width)), np.empty((1, width), dtype), True
+    q = Quadratic(gram, width, gradient, gradient, gradient, np.empty(0, dtype))
+    earlier = np.empty(width, dtype)
     for j in range(width):
-        store[0, j] = gram[j, j]
+        store[0, j] = gram.matrix[j, j]
     for m in range(len(alphas)):
-        row = len(weights) - len(alphas) + m
-        b = weights[row]
-        # Slopes lie on the same line as the weights. Now and then they are summed afresh, so that
-        # rounding does not build up.
-        carried = m % 16 > 1 and near[m] == row - 1 and far[m] == row - 2
+        row = len(betas) - len(alphas) + m
+        beta = betas[row]
+        fit = _Iterate(alphas[m], scales, beta, store[0], store[1], store[2])
+        # Gradients lie on the same line as the coefficients.
+        carried = m % _REFRESH > 1 and near[m] == row - 1 and far[m] == row - 2
         for j in range(width):
-            now = slope[0, j]
-            slope[0, j] = now + beyond[m] * (now - earlier[j]) if carried else -target[j]
+            now = gradient[0, j]
+            gradient[0, j] = now + beyond[m] * (now - earlier[j]) if carried else -xty[j]
             earlier[j] = now
         for j in range(width):
-            last = weights[near[m], j]
-            ahead = last + beyond[m] * (last - weights[far[m], j])
-            b[j] = ahead if ahead * last > 0 else 0.0
+            last = betas[near[m], j]
+            ahead = last + beyond[m] * (last - betas[far[m], j])
+            beta[j] = ahead if ahead * last > 0 else 0.0
             counted = ahead if carried else 0.0
-            if b[j] != counted:
-                _move(q, j, b[j] - counted)
-        error = variance
+            if beta[j] != counted:
+                _move(q, j, beta[j] - counted)
+        error = yty
         for j in range(width):
-            error += b[j] * (slope[0, j] - target[j])
-        level = max(error, 1e-5 * variance) / 2 + alphas[m] * _penalty(units, scales, b)
-        until = tolerance * level, MAX_SWEEPS
-        # Between a lasso's kinks the start is already the answer, and one sweep shows it.
-        if not _sweep(q, units, alphas[m], scales, b, work, width > 0)[0] <= until[0]:
-            converged &= _minimize(q, units, alphas[m], scales, b, work, until)
+            error += beta[j] * (gradient[0, j] - xty[j])
+        # An error below this floor is the rounding of single precision.
+        objective = max(error, 1e-5 * yty) / 2 + fit.alpha * _penalty(groups, scales, beta)
+        # Between a lasso's knots the start is already the answer, and one sweep shows it.
+        if not _sweep(q, groups, fit, width > 0)[0] <= relative_tol * objective:
+            converged &= _minimize(q, groups, fit, relative_tol * objective, MAX_SWEEPS)
     return converged
 
 
 @jit
-def penalties(units: Units, scales: FloatArray, weights: FloatArray) -> FloatArray:
-    totals = np.empty(len(weights))
-    for m in range(len(weights)):
-        totals[m] = _penalty(units, scales[m], weights[m])
+def penalties(groups: Groups, scales: FloatArray, betas: FloatArray) -> FloatArray:
+    totals = np.empty(len(betas))
+    for m in range(len(betas)):
+        totals[m] = _penalty(groups, scales[m], betas[m])
     return totals
 
 
 @jit
-def penalty_hessian(units: Units, scales: FloatArray, b: FloatArray, most: int) -> Any:
-    """The weights of the nonzero units (``most`` at most), and the lower triangle in them."""
-    which, store = np.empty(most, np.intp), np.zeros((most + 1, most))
-    count = _expand_penalty(units, 1.0, scales, b, (which, store, store[most], which.copy()))
-    return which[:count], store[:count, :count]
+def penalty_expansion(groups: Groups, scales: FloatArray, beta: FloatArray, most: int) -> Expansion:
+    return _expand_penalty(groups, 1.0, scales, beta, most)

@@ -6,28 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.families.linear.solvers import descent
-from tikhon.families.linear.solvers.precision import (
-    DOUBLE,
-    FINAL,
-    QUICK,
-    TIGHT,
-    Precision,
-    collinear,
-    unconverged,
-)
+from tikhon.families.linear.solvers import descent, precision
+from tikhon.families.linear.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision
+from tikhon.families.linear.solvers.proximal_steps import compiled
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty, alpha_grid
 from tikhon.numerics.jit import jit
 from tikhon.numerics.moments import Moments
 from tikhon.numerics.scaling import reciprocal
 from tikhon.plain import FloatArray, IntArray
 
-# Up to this many columns a tight tolerance costs next to nothing.
-_FEW_COLUMNS = 64
-# With more rows than columns, a small gain leaves less error in the held-out rows.
-_TALL = QUICK._replace(inner=2e-6)
-# The plan for one fit that starts from the first row.
-_FROM_FIRST = np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1)
+_FEW_COLUMNS = 64  # Up to this many, a tight tolerance costs next to nothing.
+_TALL = QUICK._replace(inner=2e-6)  # With more rows than columns, the held-out error settles early.
+_FROM_FIRST = descent.WarmStarts(np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1))
+_MAX_EXTRAPOLATION = 1.5  # In lengths of the last step. Further on, the path has likely turned.
 
 
 class GramPath:
@@ -40,21 +31,22 @@ class GramPath:
         self, read: Callable[[], Moments], penalty: GroupPenalty, scale: FloatArray | None
     ) -> None:
         sums, width = read(), len(penalty.factors)
-        self.read, self.penalty, self.units = read, penalty, descent.units_of(penalty)
+        self.read, self.penalty, self.groups = read, penalty, compiled(penalty)
         self.mean, spread = sums.mean, sums.spread
         self.inverse_spread = reciprocal(spread[:width])
         self.scales = (spread[:width] if scale is None else scale) * self.inverse_spread
-        self.target = sums.cross[width, :width] * self.inverse_spread / sums.weight
-        self.variance = float(spread[width] ** 2)
+        self.xty = sums.cross[width, :width] * self.inverse_spread / sums.weight
+        self.yty = float(spread[width] ** 2)
         self.grams: dict[Any, FloatArray] = {}
         self.alphas = np.array([np.inf])
-        self.weights: FloatArray = np.zeros((1, width))
-        self.tight = width <= _FEW_COLUMNS or collinear(self.gram(np.float32, sums)[:: width // 64])
+        self.betas: FloatArray = np.zeros((1, width))
+        few, stride = width <= _FEW_COLUMNS, width // _FEW_COLUMNS
+        self.tight = few or precision.collinear(self.gram(np.float32, sums)[::stride])
         if self.tight or not penalty.factors.all():
             self.gram(np.float64, sums)
         if not penalty.factors.all():
             free = self.scales * (penalty.factors == 0)
-            self.weights = self._follow(np.zeros(1), self.weights, _FROM_FIRST, FINAL, free)[1:]
+            self.betas = self._solve(np.zeros(1), self.betas, _FROM_FIRST, FINAL, free)[1:]
 
     def gram(self, dtype: Any = np.float64, sums: Moments | None = None) -> FloatArray:
         """The columns' correlations."""
@@ -66,43 +58,42 @@ class GramPath:
 
     @cached_property
     def alpha_max(self) -> float:
-        explained = self.gram() @ self.weights[0] if self.weights[0].any() else 0
-        pulls = self.penalty.pulls(explained - self.target, self.scales)
-        return self.penalty.flattening(pulls, self.scales, 1)
+        explained = self.gram() @ self.betas[0] if self.betas[0].any() else 0
+        norms = self.penalty.group_norms(explained - self.xty, self.scales)
+        return self.penalty.alpha_max(norms, self.scales, 1)
 
     def fits(self, alphas: FloatArray) -> Fits:
         return self._unstandardize(self._at(alphas))
 
     def final(self, alpha: float) -> Fits:
         alphas = np.array([alpha])
-        return self._unstandardize(self._follow(alphas, self._at(alphas), _FROM_FIRST, FINAL)[1:])
+        return self._unstandardize(self._solve(alphas, self._at(alphas), _FROM_FIRST, FINAL)[1:])
 
     def _at(self, alphas: FloatArray) -> FloatArray:
         rows = self._rows(alphas)
         if len(fresh := alphas[self.alphas[rows] != alphas]):
             self._extend(fresh if (fresh[1:] < fresh[:-1]).all() else np.unique(fresh)[::-1])
             rows = self._rows(alphas)
-        return self.weights[rows]
+        return self.betas[rows]
 
     def _rows(self, alphas: FloatArray) -> IntArray:
         """For each alpha, the row of the least known one that is no less. They are kept falling."""
         return (-self.alphas).searchsorted(-alphas, side="right") - 1
 
     def _extend(self, fresh: FloatArray) -> None:
-        if not self.penalty.convex:
-            fresh = np.setdiff1d(
-                np.append(fresh, alpha_grid(self.alpha_max, fresh[-1])), self.alphas
-            )[::-1]
+        if not self.penalty.base.convex:
+            grid = alpha_grid(self.alpha_max, fresh[-1])
+            fresh = np.setdiff1d(np.append(fresh, grid), self.alphas)[::-1]
         if self.tight:
             return self._add(fresh, TIGHT)
-        if self.penalty.convex and len(self.alphas) == 1:
-            # Coming down in steps keeps few weights moving, which beats one leap.
+        if self.penalty.base.convex and len(self.alphas) == 1:
+            # Coming down in steps keeps few coefficients moving, which beats one leap.
             fresh = np.append(alpha_grid(self.alpha_max, fresh[0] * 2)[4:48:4], fresh)
-        single = QUICK.suits(fresh, self.alpha_max, self.variance)
+        single = QUICK.suits(fresh, self.alpha_max, self.yty)
         self._add(fresh[single], _TALL)
         return self._add(fresh[~single], DOUBLE)
 
-    def _add(self, fresh: FloatArray, precision: Precision) -> None:
+    def _add(self, fresh: FloatArray, tols: Precision) -> None:
         if not len(fresh):
             return
         alphas = np.concatenate([self.alphas, fresh])
@@ -110,35 +101,35 @@ class GramPath:
         places = np.flatnonzero(order >= len(self.alphas))
         near, far = order[places - 1], order[np.maximum(places - 2, 0)]
         beyond = np.zeros(len(fresh))
-        if self.penalty.convex:
+        if self.penalty.base.convex:
             # A lasso's path is made of straight pieces.
             line = far > 0
             gaps = alphas[near[line]] - fresh[line], alphas[far[line]] - alphas[near[line]]
-            beyond[line] = np.minimum(gaps[0] / gaps[1], 1.5)
+            beyond[line] = np.minimum(gaps[0] / gaps[1], _MAX_EXTRAPOLATION)
         else:
-            steps = order[np.isin(alphas[order], [np.inf, *alpha_grid(self.alpha_max, 0)])]
-            near = steps[np.searchsorted(-alphas[steps], -fresh) - 1]
-        weights = self._follow(fresh, self.weights, (near, far, beyond), precision)
-        self.alphas, self.weights = alphas[order], weights[order]
+            grid = order[np.isin(alphas[order], [np.inf, *alpha_grid(self.alpha_max, 0)])]
+            near = grid[np.searchsorted(-alphas[grid], -fresh) - 1]
+        betas = self._solve(fresh, self.betas, descent.WarmStarts(near, far, beyond), tols)
+        self.alphas, self.betas = alphas[order], betas[order]
 
-    def _follow(
+    def _solve(
         self,
         alphas: FloatArray,
         known: FloatArray,
-        plan: tuple[IntArray, IntArray, FloatArray],
-        precision: Precision,
+        starts: descent.WarmStarts,
+        tols: Precision,
         scales: FloatArray | None = None,
     ) -> FloatArray:
-        weights = np.concatenate([known, np.empty((len(alphas), len(self.inverse_spread)))])
-        columns = descent.Columns(descent.GRAM, self.gram(precision.dtype))
+        betas = np.concatenate([known, np.empty((len(alphas), len(self.inverse_spread)))])
+        columns = descent.Columns(descent.GRAM, self.gram(tols.dtype))
         scales = self.scales if scales is None else scales
-        problem = columns, self.units, self.target, self.variance, scales
-        if not descent.follow(*problem, np.array(alphas), weights, plan, precision.inner):
-            unconverged()
-        return weights
+        problem = columns, self.groups, self.xty, self.yty, scales
+        if not descent.solve_path(*problem, np.array(alphas), betas, starts, tols.inner):
+            precision.unconverged()
+        return betas
 
-    def _unstandardize(self, weights: FloatArray) -> Fits:
-        coef = weights * self.inverse_spread
+    def _unstandardize(self, betas: FloatArray) -> Fits:
+        coef = betas * self.inverse_spread
         intercept = self.mean[-1] - np.einsum("kj,j->k", coef, self.mean[:-1])
         return Fits(np.arange(len(self.inverse_spread)), coef.T[:, :, None], intercept[:, None])
 

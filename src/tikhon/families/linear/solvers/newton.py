@@ -1,7 +1,11 @@
 """Damped Newton's method for a batch of penalized fits to one design.
 
-The fits differ in alpha and in their rows' shares (a held-out row has none). Advancing them
+The fits differ in alpha and in their rows' weights (a held-out row has none). Advancing them
 together turns their matrix-vector products into one matrix product.
+
+References
+----------
+Lee, Sun and Saunders (2014), Proximal Newton-type methods for minimizing composite functions.
 """
 
 from abc import ABC, abstractmethod
@@ -17,139 +21,135 @@ from tikhon.losses import Loss
 from tikhon.plain import FloatArray
 
 MAX_ROUNDS = 200
+_DAMPING_UP, _DAMPING_DOWN, _MAX_DAMPING = 4, 2, 1e30  # It rises faster, so that it can't cycle.
+_LIPSCHITZ_UP, _MAX_LIPSCHITZ = 16, 1e12  # The factors must outgrow the damping to take effect.
 
 
 class Batch(NamedTuple):
-    """A row per fit. The penalty falls on ``scales * weights``; a zero scale pins its weight.
-
-    ``caution`` shortens each coordinate's own step, which keeps it from jumping to another minimum.
-    """
+    """A row per fit. The penalty falls on ``scales * beta``; a zero scale holds it at 0.
+    ``lipschitz_factors`` shorten a coordinate's step, so that it can't jump to a far minimum."""
 
     alphas: FloatArray
-    shares: FloatArray
+    row_weights: FloatArray
     scales: FloatArray
-    weights: FloatArray
-    caution: FloatArray
+    beta: FloatArray
+    lipschitz_factors: FloatArray
 
     def take(self, fits: Any) -> "Batch":
         return Batch(*(field[fits] for field in self))
 
 
 class Derivatives(NamedTuple):
-    """A loss to second order in the links: a row's Hessian is diag(curvature) - outer(coupling)."""
+    """A loss's derivatives at ``link``. A row's Hessian is diag(hessian) - outer(coupling)."""
 
+    link: FloatArray
     gradient: FloatArray
-    curvature: FloatArray
+    hessian: FloatArray
     coupling: FloatArray
+
+    def intercept_hessian(self) -> FloatArray:
+        return self.hessian.sum(axis=2) - np.square(self.coupling).sum(axis=2)
 
 
 @dataclass(frozen=True, eq=False)
 class Datafit:
-    """A loss on given rows. Links are shaped (fits, links, rows), and shares (fits, rows)."""
+    """A loss on given rows. A link is shaped (fits, outputs, rows), and weights (fits, rows)."""
 
     loss: Loss
     y: FloatArray
     offset: FloatArray | None
 
-    @property
-    def links(self) -> int:
-        return self.loss.outputs
-
-    def mean_loss(self, link: FloatArray, shares: FloatArray) -> FloatArray:
-        deviance = self.loss.deviance(self.y.astype(link.dtype)[None], self._as_loss_takes(link))
+    def mean_loss(self, link: FloatArray, row_weights: FloatArray) -> FloatArray:
+        predictor = link.swapaxes(1, 2) if self.loss.outputs > 1 else self._shifted(link[:, 0])
+        deviance = self.loss.deviance(self.y.astype(link.dtype)[None], predictor)
         # Summing in pairs keeps the digits of single precision.
-        return np.multiply(deviance, shares, out=deviance).sum(axis=1).astype(np.float64) / 2
+        return np.multiply(deviance, row_weights, out=deviance).sum(axis=1).astype(np.float64) / 2
 
-    def derivatives(self, link: FloatArray, shares: FloatArray) -> Derivatives:
-        shares, tiny = shares[:, None], max(float(np.finfo(link.dtype).eps), 1e-13)
-        if self.links > 1:
-            joint = self.loss.joint_derivatives(self.y.astype(link.dtype), link.swapaxes(1, 2))
-            gradient, chances = (np.ascontiguousarray(part.swapaxes(1, 2)) for part in joint)
+    def derivatives(self, link: FloatArray, row_weights: FloatArray) -> Derivatives:
+        y, w = self.y.astype(link.dtype), row_weights[:, None]
+        tiny = max(float(np.finfo(link.dtype).eps), 1e-13)
+        if self.loss.outputs > 1:
+            joint = self.loss.joint_derivatives(y, link.swapaxes(1, 2))
+            gradient, coupling = (np.ascontiguousarray(part.swapaxes(1, 2)) for part in joint)
             # The excess keeps the Hessian positive through rounding.
-            curvature = chances * (1 + 4 * tiny) + tiny
-            return Derivatives(gradient * shares, curvature * shares, chances * np.sqrt(shares))
-        gradient, curvature = self.loss.derivatives(self.y.astype(link.dtype), self._shifted(link))
+            hessian = coupling * (1 + 4 * tiny) + tiny
+            return Derivatives(link, gradient * w, hessian * w, coupling * np.sqrt(w))
+        gradient, hessian = self.loss.derivatives(y, self._shifted(link))
         if self.loss.classes:
-            curvature += tiny
-        return Derivatives(
-            gradient * shares, curvature * shares, np.empty((len(link), 1, 0), link.dtype)
-        )
+            hessian += tiny
+        return Derivatives(link, gradient * w, hessian * w, np.empty((len(link), 1, 0), link.dtype))
 
     def _shifted(self, link: FloatArray) -> FloatArray:
         return link if self.offset is None else link + self.offset
-
-    def _as_loss_takes(self, link: FloatArray) -> FloatArray:
-        return link.swapaxes(1, 2) if self.links > 1 else self._shifted(link[:, 0])
 
 
 class Stepper(ABC):
     """A way to minimize the loss's quadratic expansion plus the penalty."""
 
-    in_one_step = False
-    """Whether a step solves the whole problem."""
+    in_one_step = False  # Whether a step solves the whole problem.
 
     def __init__(self, design: Standardized, datafit: Datafit, penalty: GroupPenalty) -> None:
         self.design, self.datafit, self.penalty = design, datafit, penalty
+        self.outputs = datafit.loss.outputs
 
     @abstractmethod
     def penalties(self, batch: Batch) -> FloatArray: ...
 
     @abstractmethod
-    def step(
-        self, batch: Batch, link: FloatArray, local: Derivatives, tolerances: FloatArray, tries: int
-    ) -> FloatArray:
-        """The new weights. ``tries`` counts the steps that this batch has had."""
+    def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
+        """The new beta. ``n_iter`` counts the steps that this batch has had."""
 
-    def typical(self, batch: Batch, link: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """A curvature and a coupling that stand for the whole batch."""
-        local = self.datafit.derivatives(link.mean(axis=0)[None], batch.shares.mean(axis=0)[None])
-        return local.curvature[0], local.coupling[0]
+    def mean_hessian(self, batch: Batch, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The rows' hessian and coupling that stand for the whole batch."""
+        row_weights = batch.row_weights.mean(axis=0)[None]
+        local = self.datafit.derivatives(link.mean(axis=0)[None], row_weights)
+        return local.hessian[0], local.coupling[0]
 
 
 def minimize(stepper: Stepper, batch: Batch, precision: Precision, floor: float) -> FloatArray:
-    """The optimal weights, from the batch's own. ``floor`` is an objective that counts as small."""
-    design, datafit = stepper.design, stepper.datafit
-    solved, open_fits = batch.weights.copy(), np.arange(len(batch.alphas))
-    link, charge = design.link(batch.weights), batch.alphas * stepper.penalties(batch)
-    value = datafit.mean_loss(link, batch.shares) + charge
-    damping = np.ones(len(value))
-    for tries in range(MAX_ROUNDS):
-        level = np.abs(value) + floor
-        local = datafit.derivatives(link, batch.shares)
-        damped, milder = batch, local
+    """The optimal beta, from the batch's own. ``floor`` is an objective that counts as small."""
+    design, datafit, convex = stepper.design, stepper.datafit, stepper.penalty.base.convex
+    solved, unsolved = batch.beta.copy(), np.arange(len(batch.alphas))
+    link, penalty = design.link(batch.beta), batch.alphas * stepper.penalties(batch)
+    objective = datafit.mean_loss(link, batch.row_weights) + penalty
+    damping = np.ones(len(objective))
+    for n_iter in range(MAX_ROUNDS):
+        magnitude = np.abs(objective) + floor
+        local = datafit.derivatives(link, batch.row_weights)
+        damped, model = batch, local
         if (damping > 1).any():
-            # Unlike a shorter step, a stiffer model leaves zeros exact and suits any penalty.
-            damped = batch._replace(alphas=batch.alphas / damping)
-            milder = local._replace(
-                gradient=local.gradient / damping.astype(link.dtype)[:, None, None]
-            )
-        moved = stepper.step(damped, link, milder, precision.inner * level / damping**2, tries)
+            # Unlike a shorter step, a damped model leaves zeros exact and suits any penalty.
+            damped, divisor = batch._replace(alphas=batch.alphas / damping), damping[:, None, None]
+            model = local._replace(gradient=local.gradient / divisor.astype(link.dtype))
+        proposal = stepper.step(damped, model, precision.inner * magnitude / damping**2, n_iter)
         if stepper.in_one_step:
-            return moved
-        change = design.link(moved - batch.weights)
-        new_charge = batch.alphas * stepper.penalties(batch._replace(weights=moved))
-        flat = (len(link), -1)
-        gain = charge - new_charge - np.vecdot(local.gradient.reshape(flat), change.reshape(flat))
-        done = np.abs(gain) * damping <= precision.outer * level
-        solved[open_fits[done]] = moved[done]
+            return proposal
+        change = design.link(proposal - batch.beta)
+        new_penalty = batch.alphas * stepper.penalties(batch._replace(beta=proposal))
+        linear = np.vecdot(local.gradient.reshape(len(link), -1), change.reshape(len(link), -1))
+        decrease = penalty - new_penalty - linear
+        done = np.abs(decrease) * damping <= precision.outer * magnitude
+        solved[unsolved[done]] = proposal[done]
         if done.all():
             return solved
         left: Any = ~done if done.any() else slice(None)
-        batch, open_fits, link = batch.take(left), open_fits[left], link[left]
-        value, charge, damping = value[left], charge[left], damping[left]
-        moved, new_link, new_charge = moved[left], link + change[left], new_charge[left]
+        batch, unsolved, link = batch.take(left), unsolved[left], link[left]
+        objective, penalty, damping = objective[left], penalty[left], damping[left]
+        proposal, new_link, new_penalty = proposal[left], link + change[left], new_penalty[left]
         with np.errstate(over="ignore", invalid="ignore"):
-            new_value = datafit.mean_loss(new_link, batch.shares) + new_charge
-        # A gain too small to tell from rounding is made where the model is true.
-        noise = 1e-8 * level + 8 * np.finfo(link.dtype).eps * (level + bool(datafit.loss.classes))
-        better = (new_value <= value) | (np.abs(gain[left]) * damping < noise[left])
-        weights = np.where(better[:, None], moved, batch.weights)
-        caution = batch.caution * np.where(better | stepper.penalty.convex, 1, 16)
-        batch = batch._replace(weights=weights, caution=np.minimum(caution, 1e12))
+            new_objective = datafit.mean_loss(new_link, batch.row_weights) + new_penalty
+        # A decrease too small to tell from rounding is made where the model is true.
+        rounding = 8 * np.finfo(link.dtype).eps * (magnitude + bool(datafit.loss.classes))
+        noise = (1e-8 * magnitude + rounding)[left]
+        better = (new_objective <= objective) | (np.abs(decrease[left]) * damping < noise)
+        beta = np.where(better[:, None], proposal, batch.beta)
+        up = np.where(better | convex, 1, _LIPSCHITZ_UP) * batch.lipschitz_factors
+        batch = batch._replace(beta=beta, lipschitz_factors=np.minimum(up, _MAX_LIPSCHITZ))
         new_link[~better] = link[~better]
-        link, value = new_link, np.where(better, new_value, value)
-        charge = np.where(better, new_charge, charge)
-        damping = np.where(better, np.maximum(damping / 2, 1), np.minimum(damping * 4, 1e30))
+        link, objective = new_link, np.where(better, new_objective, objective)
+        penalty = np.where(better, new_penalty, penalty)
+        raised = np.minimum(damping * _DAMPING_UP, _MAX_DAMPING)
+        damping = np.where(better, np.maximum(damping / _DAMPING_DOWN, 1), raised)
     unconverged()
-    solved[open_fits] = batch.weights
+    solved[unsolved] = batch.beta
     return solved

@@ -1,43 +1,45 @@
 """Newton steps under any penalty, by coordinate descent."""
 
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from tikhon.families.linear.solvers import descent
+from tikhon.families.linear.solvers.compiled_penalty import addresses
 from tikhon.families.linear.solvers.newton import Batch, Derivatives, Stepper
 from tikhon.families.linear.solvers.precision import unconverged
+from tikhon.families.linear.solvers.warm_starts import GroupPenalty
 from tikhon.plain import FloatArray, is_sparse
 
-# A shared Hessian is renewed once the rows' curvatures have moved by this share.
-_STALE = 0.2
-# Fits that are still open after so many steps with it get their own.
-_PATIENCE = 8
-# An expansion that takes more Newton steps than this is better renewed than solved.
-_INNER_STEPS = 12
+_STALE = 0.2  # A shared Hessian is renewed once the rows' own have moved by this fraction.
+_PATIENCE = 8  # Fits that are still unsolved after so many steps with it get their own.
+_INNER_STEPS = 12  # An expansion that takes more Newton steps is better renewed than solved.
+
+
+@lru_cache(maxsize=1)  # Every fold asks for the same.
+def compiled(penalty: GroupPenalty) -> descent.Groups:
+    ptr = penalty.group_ptr
+    return descent.Groups(ptr, penalty.factors[ptr[:-1]], *addresses(penalty.base))
 
 
 class ProximalStepper(Stepper):
     @cached_property
-    def units(self) -> descent.Units:
-        return descent.units_of(self.penalty)
+    def groups(self) -> descent.Groups:
+        return compiled(self.penalty)
 
     def penalties(self, batch: Batch) -> FloatArray:
-        return descent.penalties(self.units, batch.scales, batch.weights)
+        return descent.penalties(self.groups, batch.scales, batch.beta)
 
-    def descend(self, columns: Any, local: Any, batch: Batch, tolerances: FloatArray) -> FloatArray:
-        weights = batch.weights.copy()
-        fits = batch.alphas, batch.scales, weights, batch.caution, tolerances
-        steps = descent.MAX_SWEEPS if self.in_one_step else _INNER_STEPS
-        converged = descent.descend(columns, self.units, local, *fits, self.design.width, steps)
-        if self.in_one_step and not converged:
+    def descend(self, q: descent.Quadratic, batch: Batch, tols: FloatArray) -> FloatArray:
+        beta, limit = batch.beta.copy(), descent.MAX_SWEEPS if self.in_one_step else _INNER_STEPS
+        fits = batch.alphas, batch.scales, beta, batch.lipschitz_factors, tols
+        if not descent.solve_batch(q, self.groups, *fits, limit) and self.in_one_step:
             unconverged()
-        return weights
+        return beta
 
 
 class OnColumns(ProximalStepper):
-    """Descends on the columns themselves. It forms no Hessian, so it suits wide or sparse data."""
+    """glmnet's naive updates. They form no Hessian, so they suit wide or sparse data."""
 
     @property
     def in_one_step(self) -> bool:  # type: ignore[override]
@@ -48,54 +50,45 @@ class OnColumns(ProximalStepper):
         matrix = self.design.take(np.arange(self.design.width)).matrix
         if not is_sparse(matrix):
             return descent.Columns(descent.DENSE, np.ascontiguousarray(matrix))
-        starts, rows = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32)
-        return descent.Columns(descent.SPARSE, matrix.data[None], starts, rows)
+        indptr, indices = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32)
+        return descent.Columns(descent.SPARSE, matrix.data[None], indptr, indices)
 
-    def step(
-        self, batch: Batch, link: FloatArray, local: Derivatives, tolerances: FloatArray, tries: int
-    ) -> FloatArray:
-        return self.descend(self.columns, (local.gradient.copy(), *local[1:]), batch, tolerances)
+    def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
+        coupled = np.zeros(local.coupling.shape[::2], local.gradient.dtype)
+        parts = local.gradient.copy(), local.hessian, local.coupling, coupled
+        return self.descend(descent.Quadratic(self.columns, self.design.width, *parts), batch, tols)
 
 
 class OnSharedHessian(ProximalStepper):
-    """With many rows per weight, one Hessian serves all folds and nearby alphas.
+    """glmnet's covariance updates. With many rows per coefficient, one Hessian serves all folds
+    and nearby alphas. The gradients are exact, so the answer is too."""
 
-    The gradients are exact, so the answer is too.
-    """
+    gram: FloatArray
+    hessian: FloatArray | None = None
 
-    hessian: FloatArray
-    curvature: FloatArray | None = None
-
-    def step(
-        self, batch: Batch, link: FloatArray, local: Derivatives, tolerances: FloatArray, tries: int
-    ) -> FloatArray:
+    def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
         gradients = np.ascontiguousarray(self.design.gradient(local.gradient))[:, None]
-        if tries < _PATIENCE:
-            curvature, coupling = self.typical(batch, link)
-            if tries == _PATIENCE // 2 or (
-                tries < _PATIENCE // 2 and self._stale(curvature, tries)
-            ):
-                self.curvature, self.hessian = curvature, self._hessian(curvature, coupling)
-            return self._with(self.hessian, gradients, batch, tolerances)
+        if n_iter < _PATIENCE:
+            hessian, coupling = self.mean_hessian(batch, local.link)
+            if n_iter == _PATIENCE // 2 or (not n_iter and self._stale(hessian)):
+                self.hessian, self.gram = hessian, self._gram(hessian, coupling)
+            return self.descend(self._quadratic(self.gram, gradients), batch, tols)
         steps = []
-        for fit in range(len(link)):
-            hessian, one = self._hessian(local.curvature[fit], local.coupling[fit]), [fit]
-            steps.append(self._with(hessian, gradients[one], batch.take(one), tolerances[one]))
+        for m in range(len(gradients)):
+            q = self._quadratic(self._gram(local.hessian[m], local.coupling[m]), gradients[[m]])
+            steps.append(self.descend(q, batch.take([m]), tols[[m]]))
         return np.concatenate(steps)
 
-    def _stale(self, curvature: FloatArray, tries: int) -> bool:
-        if self.curvature is None:
-            return True
-        return not tries and np.abs(curvature - self.curvature).sum() > _STALE * curvature.sum()
+    def _stale(self, hessian: FloatArray) -> bool:
+        return self.hessian is None or np.abs(hessian - self.hessian).sum() > _STALE * hessian.sum()
 
-    def _hessian(self, curvature: FloatArray, coupling: FloatArray) -> FloatArray:
-        everything = np.arange(len(self.penalty.factors))
-        hessian = self.design.hessian(everything, curvature, coupling).astype(self.design.dtype)
+    def _gram(self, hessian: FloatArray, coupling: FloatArray) -> FloatArray:
+        every = np.arange(len(self.penalty.factors))
+        gram = self.design.gram(every, hessian, coupling).astype(self.design.dtype)
         # Rounding must not leave a direction of negative curvature.
-        hessian[everything, everything] *= 1 + 32 * np.finfo(hessian.dtype).eps
-        return hessian
+        gram[every, every] *= 1 + 32 * np.finfo(gram.dtype).eps
+        return gram
 
-    def _with(self, hessian: Any, gradients: Any, batch: Batch, tolerances: Any) -> FloatArray:
-        unused = np.empty((len(gradients), 1, 0), hessian.dtype)
-        columns = descent.Columns(descent.GRAM, hessian)
-        return self.descend(columns, (gradients, unused, unused), batch, tolerances)
+    def _quadratic(self, gram: FloatArray, gradients: FloatArray) -> descent.Quadratic:
+        columns, none = descent.Columns(descent.GRAM, gram), gradients[:, :, :0].copy()
+        return descent.Quadratic(columns, self.design.width, gradients, none, none, none[:, 0])

@@ -1,4 +1,9 @@
-"""Newton steps under a ridge penalty, by preconditioned conjugate gradients."""
+"""Newton steps under a ridge penalty, by preconditioned conjugate gradients.
+
+References
+----------
+Nocedal and Wright (2006), Numerical Optimization, 2nd edition, algorithms 5.3 and 7.1.
+"""
 
 import numpy as np
 
@@ -6,14 +11,18 @@ from tikhon.families.linear.solvers.newton import Batch, Derivatives, Stepper
 from tikhon.plain import FloatArray
 
 _MAX_ITERATIONS = 500
-MAX_FACTORIZED = 4000
-"""The most weights whose Hessian is formed."""
+_MIN_ITERATIONS = 20  # A step gets so many before it is cut short for a better preconditioner.
+# An inexact Newton step cuts the squared residual by this. A diagonal preconditioner can understate
+# the error by far, so with one it has to cut more.
+_FORCING, _DIAGONAL_FORCING = 1e-2, 1e-3
+_CALL_OVERHEAD_FLOPS = 5e6
+MAX_FACTORIZED = 4000  # The most coefficients whose Hessian is formed: 128 MB of it.
 
 
-def inverse_root(matrix: FloatArray, rounding: float) -> FloatArray:
+def inverse_root(matrix: FloatArray, jitter: float) -> FloatArray:
     """R with ``R.T @ R`` the inverse of a positive semidefinite matrix, given a tiny ridge."""
     diagonal = matrix.diagonal()
-    ridge = np.diag(np.where(diagonal > 0, rounding * diagonal, 1))
+    ridge = np.diag(np.where(diagonal > 0, jitter * diagonal, 1))
     for boost in (1, 1e2, 1e4):
         try:
             return _invert_lower(np.linalg.cholesky(matrix + boost * ridge))
@@ -25,7 +34,7 @@ def inverse_root(matrix: FloatArray, rounding: float) -> FloatArray:
 def _invert_lower(lower: FloatArray) -> FloatArray:
     """In place, by halves. NumPy has no triangular solver, and SciPy's BLAS would fight its own."""
     half = len(lower) // 2
-    if half < 24:
+    if half < 24:  # Smaller halves cost more in calls than they save.
         lower[:] = np.linalg.inv(lower)
     else:
         first, second = _invert_lower(lower[:half, :half]), _invert_lower(lower[half:, half:])
@@ -38,64 +47,61 @@ class ByConjugateGradients(Stepper):
     factorizing a Hessian would, one that stands for the whole batch takes its place."""
 
     root: FloatArray | None = None
-    spent = 0.0
+    spent_flops = 0.0
 
     def penalties(self, batch: Batch) -> FloatArray:
-        return (batch.scales * batch.weights) ** 2 @ self.penalty.factors / 2
+        return (batch.scales * batch.beta) ** 2 @ self.penalty.factors / 2
 
-    def step(
-        self, batch: Batch, link: FloatArray, local: Derivatives, tolerances: FloatArray, tries: int
-    ) -> FloatArray:
+    def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
         ridge = batch.alphas[:, None] * self.penalty.factors * batch.scales**2
-        moving = batch.scales > 0
-        iteration, factorization = self._costs(len(link))
-        if self.spent + iteration > factorization:
-            self._factorize(batch, link, ridge)
+        free = batch.scales > 0
+        iteration_flops, factor_flops = self._flops(len(ridge))
+        if self.spent_flops + iteration_flops > factor_flops:
+            self._factorize(batch, local.link, ridge)
         diagonal = self._diagonal(local) + ridge
-        residual = -(self.design.gradient(local.gradient) + ridge * batch.weights) * moving
-        direction = self._precondition(residual, diagonal) * moving
-        size = np.vecdot(residual, direction)
-        # A diagonal can understate the error by far, so it has to cut the residual by more.
-        enough = 1e-3 * size if self.root is None else np.maximum(1e-2 * size, tolerances)
-        weights, going = batch.weights.copy(), size > 0
+        residual = -(self.design.gradient(local.gradient) + ridge * batch.beta) * free
+        direction = self._precondition(residual, diagonal) * free
+        rz = np.vecdot(residual, direction)
+        goal = _DIAGONAL_FORCING * rz if self.root is None else np.maximum(_FORCING * rz, tols)
+        beta, unsolved = batch.beta.copy(), rz > 0
         for count in range(_MAX_ITERATIONS):
-            bent = (self._times_hessian(local, direction) + ridge * direction) * moving
-            bend = np.vecdot(direction, bent)
-            length = np.divide(size, bend, out=np.zeros_like(size), where=going & (bend > 0))
-            weights += length[:, None] * direction
-            residual -= length[:, None] * bent
-            steepest = self._precondition(residual, diagonal) * moving
-            last, size = size, np.vecdot(residual, steepest)
-            going &= (size > enough) & (bend > 0)
-            self.spent += iteration * (count > 0)
-            if not going.any() or (self.spent > factorization and count > 20):
+            product = (self._times_hessian(local, direction) + ridge * direction) * free
+            curvature = np.vecdot(direction, product)
+            unsolved &= curvature > 0
+            length = np.divide(rz, curvature, out=np.zeros_like(rz), where=unsolved)
+            beta += length[:, None] * direction
+            residual -= length[:, None] * product
+            preconditioned = self._precondition(residual, diagonal) * free
+            last_rz, rz = rz, np.vecdot(residual, preconditioned)
+            unsolved &= rz > goal
+            self.spent_flops += iteration_flops * (count > 0)
+            if not unsolved.any() or (self.spent_flops > factor_flops and count > _MIN_ITERATIONS):
                 break
-            turn = np.divide(size, last, out=np.zeros_like(size), where=going)
-            direction = steepest + turn[:, None] * direction
-        return weights
+            momentum = np.divide(rz, last_rz, out=np.zeros_like(rz), where=unsolved)
+            direction = preconditioned + momentum[:, None] * direction
+        return beta
 
-    def _costs(self, fits: int) -> tuple[float, float]:
+    def _flops(self, fits: int) -> tuple[float, float]:
         """Rough operation counts of one iteration and of one factorization."""
         design, count = self.design, len(self.penalty.factors)
-        iteration = 4 * design.cost * max(fits * self.datafit.links, 16) + 5e6
-        factorization = (design.rows + 3 * count) * count**2 + 5e6
-        return iteration, factorization if count <= MAX_FACTORIZED else np.inf
+        iteration = 4 * design.cost * max(fits * self.outputs, 16)
+        factor = (design.rows + 3 * count) * count**2 if count <= MAX_FACTORIZED else np.inf
+        return iteration + _CALL_OVERHEAD_FLOPS, factor + _CALL_OVERHEAD_FLOPS
 
     def _factorize(self, batch: Batch, link: FloatArray, ridge: FloatArray) -> None:
-        everything = np.arange(ridge.shape[1])
-        hessian = self.design.hessian(everything, *self.typical(batch, link))
-        hessian[everything, everything] += ridge.mean(axis=0)
-        if self.datafit.links > 1:
-            # No step adds one amount to all classes, so that direction may be made stiff.
-            same = everything.reshape(self.datafit.links, -1)
-            hessian[same[:, None], same] += hessian.diagonal()[same].mean(axis=0)
-        rounding = 1e4 * np.finfo(np.float64).eps + 8 * np.finfo(link.dtype).eps
-        self.root, self.spent = inverse_root(hessian, float(rounding)).astype(link.dtype), 0.0
+        every = np.arange(ridge.shape[1])
+        gram = self.design.gram(every, *self.mean_hessian(batch, link))
+        gram[every, every] += ridge.mean(axis=0)
+        if self.outputs > 1:
+            # No step adds one amount to all classes, so that direction may be given any curvature.
+            by_output = every.reshape(self.outputs, -1)
+            gram[by_output[:, None], by_output] += gram.diagonal()[by_output].mean(axis=0)
+        jitter = 1e4 * np.finfo(np.float64).eps + 8 * np.finfo(link.dtype).eps
+        self.root, self.spent_flops = inverse_root(gram, float(jitter)).astype(link.dtype), 0.0
 
     def _diagonal(self, local: Derivatives) -> FloatArray:
-        """What it would be if the rows' curvature had nothing to do with the columns."""
-        bend = local.curvature.sum(axis=2) - np.square(local.coupling).sum(axis=2)
-        return np.maximum(bend.mean(axis=1, keepdims=True), 1e-30)
+        """What it would be if the rows' Hessians had nothing to do with the columns."""
+        return np.maximum(local.intercept_hessian().mean(axis=1, keepdims=True), 1e-30)
 
     def _precondition(self, residual: FloatArray, diagonal: FloatArray) -> FloatArray:
         if self.root is None:
@@ -103,14 +109,14 @@ class ByConjugateGradients(Stepper):
         else:
             half = self.root @ residual.T.astype(self.root.dtype)
             step = (half.T @ self.root).astype(np.float64)
-        if self.datafit.links > 1:
-            by_class = step.reshape(len(step), self.datafit.links, -1)
+        if self.outputs > 1:
+            by_class = step.reshape(len(step), self.outputs, -1)
             by_class -= by_class.mean(axis=1, keepdims=True)
         return step
 
     def _times_hessian(self, local: Derivatives, direction: FloatArray) -> FloatArray:
         change = self.design.link(direction)
-        bent = change * local.curvature
+        product = change * local.hessian
         if local.coupling.size:
-            bent -= local.coupling * (change * local.coupling).sum(axis=1, keepdims=True)
-        return self.design.gradient(bent)
+            product -= local.coupling * (change * local.coupling).sum(axis=1, keepdims=True)
+        return self.design.gradient(product)

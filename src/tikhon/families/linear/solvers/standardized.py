@@ -1,6 +1,6 @@
 """A design's standardized columns, after a column of ones, as the products that solvers need.
 
-Weights are shaped (fits, links * columns) and anything per row (fits, links, rows).
+Coefficients are shaped (fits, outputs * columns) and anything per row (fits, outputs, rows).
 """
 
 from abc import ABC, abstractmethod
@@ -14,22 +14,22 @@ from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
 
-# Subtracting a mean of more spreads than this after a product would cost too many digits.
-_FAR = 1e3
+_MAX_SHIFT = 1e3  # Subtracting a mean of more spreads after a product would cost too many digits.
+_MAX_COPIED = 2**18  # A design of no more cells is copied, since its products are then quicker.
+_SPARSE_COST = 20  # The dense cells that BLAS multiplies in the time of one sparse entry.
 
 
 class Standardized(ABC):
     width: int
     rows: int
-    dtype: Any
-    cost: float
-    """The cells of a dense design whose products would take as long."""
+    dtype: np.dtype[Any]
+    cost: float  # The cells of a dense design whose products would take as long.
 
     @abstractmethod
-    def link(self, weights: FloatArray) -> FloatArray: ...
+    def link(self, beta: FloatArray) -> FloatArray: ...
 
     @abstractmethod
-    def gradient(self, slopes: FloatArray) -> FloatArray: ...
+    def gradient(self, row_gradients: FloatArray) -> FloatArray: ...
 
     @abstractmethod
     def block(self, columns: IntArray, rows: slice) -> FloatArray:
@@ -39,28 +39,28 @@ class Standardized(ABC):
     def take(self, columns: IntArray) -> "Stored":
         """Some of the columns, in order, of which the first is the column of ones."""
 
-    def blocks(self, which: IntArray) -> Iterator[tuple[slice, FloatArray]]:
-        """For each block of rows, the column that each of some weights multiplies."""
-        for rows in row_blocks(self.rows, len(which), max(2**17, 512 * len(which))):
-            yield rows, self.block(which % self.width, rows)
+    def blocks(self, active: IntArray) -> Iterator[tuple[slice, FloatArray]]:
+        """For each block of rows, the column that each of some coefficients multiplies."""
+        for rows in row_blocks(self.rows, len(active), max(2**17, 512 * len(active))):
+            yield rows, self.block(active % self.width, rows)
 
-    def by_link(self, which: IntArray, links: int) -> list[slice]:
-        """Where each link's weights lie among these."""
-        edges = np.searchsorted(which, self.width * np.arange(links + 1))
+    def by_output(self, active: IntArray, outputs: int) -> list[slice]:
+        """Where each output's coefficients lie among these."""
+        edges = np.searchsorted(active, self.width * np.arange(outputs + 1))
         return list(map(slice, edges, edges[1:]))
 
-    def hessian(self, which: IntArray, curvature: FloatArray, coupling: FloatArray) -> FloatArray:
-        """One fit's Hessian in some weights. A row's is ``diag(curvature) - outer(coupling)``."""
-        hessian = np.zeros((len(which), len(which)))
-        root, parts = np.sqrt(curvature), self.by_link(which, len(curvature))
-        for rows, block in self.blocks(which):
+    def gram(self, active: IntArray, hessian: FloatArray, coupling: FloatArray) -> FloatArray:
+        """The Hessian in some coefficients. A row's is ``diag(hessian) - outer(coupling)``."""
+        gram = np.zeros((len(active), len(active)))
+        root, parts = np.sqrt(hessian), self.by_output(active, len(hessian))
+        for rows, block in self.blocks(active):
             if coupling.size:
-                tied = block * coupling[which // self.width, rows]
-                hessian -= tied @ tied.T
+                coupled = block * coupling[active // self.width, rows]
+                gram -= coupled @ coupled.T
             for k, part in enumerate(parts):
                 block[part] *= root[k, rows]
-                hessian[part, part] += block[part] @ block[part].T
-        return hessian
+                gram[part, part] += block[part] @ block[part].T
+        return gram
 
 
 class Stored(Standardized):
@@ -69,14 +69,15 @@ class Stored(Standardized):
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.dtype = matrix, matrix.dtype
         self.width, self.rows = matrix.shape
-        self.cost = matrix.size * (20 if is_sparse(matrix) else 1)
+        self.cost = matrix.size * (_SPARSE_COST if is_sparse(matrix) else 1)
 
-    def link(self, weights: FloatArray) -> FloatArray:
-        flat = weights.reshape(-1, self.width).astype(self.dtype) @ self.matrix
-        return np.ascontiguousarray(flat).reshape(len(weights), -1, self.rows)
+    def link(self, beta: FloatArray) -> FloatArray:
+        flat = beta.reshape(-1, self.width).astype(self.dtype) @ self.matrix
+        return np.ascontiguousarray(flat).reshape(len(beta), -1, self.rows)
 
-    def gradient(self, slopes: FloatArray) -> FloatArray:
-        return (self.matrix @ slopes.reshape(-1, self.rows).T).T.reshape(len(slopes), -1)
+    def gradient(self, row_gradients: FloatArray) -> FloatArray:
+        flat = row_gradients.reshape(-1, self.rows)
+        return (self.matrix @ flat.T).T.reshape(len(row_gradients), -1)
 
     def block(self, columns: IntArray, rows: slice) -> FloatArray:
         if is_sparse(self.matrix):
@@ -96,18 +97,18 @@ class Implicit(Standardized):
         self.z, self.shift, self.inverse_spread = z, shift, reciprocal(spread)
         self.rows, self.width, self.cost = len(z), z.shape[1] + 1, z.size
 
-    def link(self, weights: FloatArray) -> FloatArray:
-        flat = weights.reshape(-1, self.width)
+    def link(self, beta: FloatArray) -> FloatArray:
+        flat = beta.reshape(-1, self.width)
         raw = flat[:, 1:] * self.inverse_spread
         link = raw @ self.z.T
         link += (flat[:, 0] - raw @ self.shift)[:, None]
-        return link.reshape(len(weights), -1, self.rows)
+        return link.reshape(len(beta), -1, self.rows)
 
-    def gradient(self, slopes: FloatArray) -> FloatArray:
-        flat = slopes.reshape(-1, self.rows)
+    def gradient(self, row_gradients: FloatArray) -> FloatArray:
+        flat = row_gradients.reshape(-1, self.rows)
         total = flat.sum(axis=1, keepdims=True)
         rest = (flat @ self.z - total * self.shift) * self.inverse_spread
-        return np.concatenate([total, rest], axis=1).reshape(len(slopes), -1)
+        return np.concatenate([total, rest], axis=1).reshape(len(row_gradients), -1)
 
     def block(self, columns: IntArray, rows: slice) -> FloatArray:
         block = self.z[rows, columns - 1]
@@ -118,9 +119,8 @@ class Implicit(Standardized):
 
     def take(self, columns: IntArray, dtype: Any = np.float64) -> Stored:
         size = len(columns) * self.rows
-        require_memory(
-            size * np.dtype(dtype).itemsize / 8, "A working copy of X", "Use fewer rows."
-        )
+        doubles = size * np.dtype(dtype).itemsize / 8
+        require_memory(doubles, "A working copy of X", "Use fewer rows.")
         matrix = np.empty((len(columns), self.rows), dtype)
 
         def fill(rows: slice) -> None:
@@ -146,8 +146,8 @@ def standardize(z: Matrix, shift: FloatArray, spread: FloatArray, dtype: Any) ->
         return Stored(_of_sparse(z, shift, reciprocal(spread)).astype(dtype, copy=False))
     implicit = Implicit(z, shift, spread)
     in_place = z.flags.c_contiguous or z.flags.f_contiguous
-    near = (np.abs(shift) * implicit.inverse_spread).max() < _FAR
-    if dtype == np.float64 and z.size > 2**18 and in_place and near:
+    near = (np.abs(shift) * implicit.inverse_spread).max() < _MAX_SHIFT
+    if dtype == np.float64 and z.size > _MAX_COPIED and in_place and near:
         return implicit
     return implicit.take(np.arange(implicit.width), dtype)
 

@@ -10,17 +10,19 @@ from tikhon.penalties import Penalty, Ridge
 from tikhon.plain import FloatArray, IntArray, Matrix, Rows
 
 ALPHAS_PER_DECADE = 12
+NEGLIGIBLE = 1e-3  # A coefficient that is shrunk to this fraction counts as gone.
+_MARGIN = 1 + 1e-6  # Keeps rounding from letting a coefficient in at alpha_max itself.
 
 
 class Fits(NamedTuple):
-    """``coef`` is shaped (columns, alphas, links), in the design's units. Other columns have 0."""
+    """``coef`` is shaped (columns, alphas, outputs), in the design's units. The others are 0."""
 
     columns: IntArray
     coef: FloatArray
     intercept: FloatArray
 
     def link(self, z: Matrix, rows: Rows = slice(None)) -> FloatArray:
-        """Shaped (rows, alphas, links)."""
+        """Shaped (rows, alphas, outputs)."""
         flat = self.coef.reshape(len(self.coef), self.intercept.size)
         if len(self.columns) == z.shape[1]:
             used = z[rows]
@@ -36,7 +38,7 @@ class Fits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupPenalty:
-    """A penalty, each column's factor on it, and rising labels that a unit's columns share."""
+    """A penalty, each column's factor on it, and rising labels that a group's columns share."""
 
     base: Penalty
     factors: FloatArray
@@ -44,13 +46,9 @@ class GroupPenalty:
 
     @cached_property
     def group_ptr(self) -> IntArray:
-        """Where each unit starts, and then the number of columns."""
+        """Where each group starts, and then the number of columns."""
         changes = np.flatnonzero(self.groups[1:] != self.groups[:-1]) + 1
         return np.concatenate([[0], changes, [len(self.groups)]]).astype(np.intp)
-
-    @property
-    def convex(self) -> bool:
-        return self.base.convex
 
     @property
     def is_ridge(self) -> bool:
@@ -58,55 +56,57 @@ class GroupPenalty:
 
     @cached_property
     def l1_strength(self) -> float:
-        """The slope at zero of a convex penalty: what a column must gain to enter."""
-        slope = float(self.base.value(1e-100)) / 1e-100 if self.base.convex else 0.0
-        return slope if slope > 1e-3 else 0.0
+        """A convex penalty's right derivative at zero, which a gradient must exceed to enter."""
+        derivative = float(self.base.value(1e-100)) / 1e-100 if self.base.convex else 0.0
+        return derivative if derivative > NEGLIGIBLE else 0.0
 
-    def take(self, columns: IntArray, links: int = 1) -> "GroupPenalty":
-        """The charges on some columns' weights, link after link."""
-        groups = np.add.outer(np.arange(links) * (self.groups[-1] + 1), self.groups[columns])
-        return GroupPenalty(self.base, np.tile(self.factors[columns], links), groups.ravel())
+    def take(self, columns: IntArray, outputs: int = 1) -> "GroupPenalty":
+        """The penalty on some columns' coefficients, output after output."""
+        groups = np.add.outer(np.arange(outputs) * (self.groups[-1] + 1), self.groups[columns])
+        return GroupPenalty(self.base, np.tile(self.factors[columns], outputs), groups.ravel())
 
-    def pulls(self, gradient: FloatArray, scales: FloatArray) -> FloatArray:
-        """For each column, the size of its unit's gradient in the penalized weights."""
-        pulls = np.abs(gradient) / np.where(scales > 0, scales, np.inf)
+    def group_norms(self, gradient: FloatArray, scales: FloatArray) -> FloatArray:
+        """For each column, the root mean square of its group's ``gradient / scales``."""
+        norms = np.abs(gradient) / np.where(scales > 0, scales, np.inf)
         if len(self.group_ptr) > len(self.groups):
-            return pulls
+            return norms
         sizes = np.diff(self.group_ptr)
-        squares = np.add.reduceat(pulls**2, self.group_ptr[:-1], axis=-1)
+        squares = np.add.reduceat(norms**2, self.group_ptr[:-1], axis=-1)
         return np.repeat(np.sqrt(squares / sizes), sizes, axis=-1)
 
-    def flattening(self, pulls: FloatArray, scales: FloatArray, curvature: float) -> float:
-        """The alpha that leaves the penalized weights at zero, or a thousandth of their size."""
-        charged = (self.factors > 0) & (scales > 0) & (pulls > 0)
-        if not charged.any():
+    def alpha_max(self, norms: FloatArray, scales: FloatArray, hessian: float) -> float:
+        """The alpha that leaves the penalized coefficients at zero, or negligible."""
+        penalized = (self.factors > 0) & (scales > 0) & (norms > 0)
+        if not penalized.any():
             return 1.0
-        pulls, factors = pulls[charged], self.factors[charged]
+        norms, factors = norms[penalized], self.factors[penalized]
         if self.l1_strength:
-            return float((pulls / factors).max() / self.l1_strength * (1 + 1e-6))
-        bends = curvature / scales[charged] ** 2
+            return float((norms / factors).max() / self.l1_strength * _MARGIN)
+        lipschitz = hessian / scales[penalized] ** 2
         if self.is_ridge:
-            return float(1e3 * (bends / factors).max())
-        # A weight's reach, and its gain, are what a penalty of any shape is weighed against.
-        leaders = {np.argmax(pulls**power / bends / factors) for power in (0, 1, 2)}
-        leaders.add(np.argmax(pulls / factors))
-        return max(self._step(pulls[j] / bends[j]) * bends[j] / factors[j] for j in leaders)
+            return float(1 / NEGLIGIBLE * (lipschitz / factors).max())
+        # The last to go has the largest step or decrease, depending on the penalty's shape.
+        candidates = {np.argmax(norms**power / lipschitz / factors) for power in (0, 1, 2)}
+        candidates.add(np.argmax(norms / factors))
+        steps = norms / lipschitz
+        return max(self._vanishing_step(steps[j]) * lipschitz[j] / factors[j] for j in candidates)
 
-    def _step(self, z: float) -> float:
+    def _vanishing_step(self, z: float) -> float:
         """By bisection, the least step at which the prox all but removes z."""
         z = float(z)
         low, high = z * z / float(self.base.value(z)) * np.array([1e-6, 1e30])
         for _ in range(40):
             middle = float(np.sqrt(low) * np.sqrt(high))
-            low, high = (middle, high) if self.base.prox(z, middle) > 1e-3 * z else (low, middle)
-        return float(high) * (1 + 1e-6)
+            survives = self.base.prox(z, middle) > NEGLIGIBLE * z
+            low, high = (middle, high) if survives else (low, middle)
+        return float(high) * _MARGIN
 
 
-def alpha_grid(alpha_max: float, least: float) -> FloatArray:
-    """The alphas by which a nonconvex fit comes down to ``least``.
+def alpha_grid(alpha_max: float, alpha_min: float) -> FloatArray:
+    """The alphas by which a nonconvex fit comes down to ``alpha_min``.
 
-    Its answer depends on where it starts, so each fit starts from the rung above it, whichever
+    Its answer depends on where it starts, so each fit starts from the one above it, whichever
     other alphas are asked for.
     """
-    ladder = alpha_max * 10 ** (-np.arange(12 * ALPHAS_PER_DECADE + 1) / ALPHAS_PER_DECADE)
-    return ladder[ladder >= least]
+    grid = alpha_max * 10 ** (-np.arange(12 * ALPHAS_PER_DECADE + 1) / ALPHAS_PER_DECADE)
+    return grid[grid >= alpha_min]
