@@ -10,6 +10,8 @@ from numba.extending import get_cython_function_address
 from tikhon.numerics.jit import jit
 from tikhon.plain import FloatArray
 
+_TILE = 32  # The columns that are mirrored at a time, so that the rows read stay in the cache.
+
 
 @cache
 def _routine(name: str, arguments: int) -> Any:
@@ -49,7 +51,7 @@ def invert(matrix: FloatArray) -> float:
 
 @jit
 def _mirror(matrix: FloatArray) -> None:
-    for start in range(0, len(matrix), 32):
+    for start in range(0, len(matrix), _TILE):
         for i in range(start, len(matrix)):
-            for j in range(start, min(start + 32, i)):
+            for j in range(start, min(start + _TILE, i)):
                 matrix[i, j] = matrix[j, i]
