@@ -7,6 +7,7 @@ import numpy as np
 
 from tikhon.contracts import Family, Selected
 from tikhon.data import targets
+from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder, learn_encoding
 from tikhon.data.sample import Sample
 from tikhon.data.table import Table
@@ -62,9 +63,10 @@ class Recipe:
         sample, risk = prepared.sample, self.risk
         if not (isinstance(risk, str | Criterion) or callable(risk)):
             risk = resampling(risk, prepared.kept)
-        return self.fitted(prepared, self.family.choose(sample, Selection(risk, self.rule)))
+        selected = self.family.choose(sample, Selection(risk, self.rule))
+        return self.fitted(prepared, selected, Drawn.whole(sample))
 
-    def fitted(self, prepared: Prepared, selected: Selected) -> Fitted:
+    def fitted(self, prepared: Prepared, selected: Selected, drawn: Drawn) -> Fitted:
         """The chosen model, with all else that it takes to serve users' tables."""
         sample, (model, choice, held_out) = prepared.sample, selected
         if prepared.kept is not None and "leverage" in choice.attributes:
@@ -74,15 +76,15 @@ class Recipe:
             choice = choice.with_attributes(leverage=leverage)
         return Fitted(
             family=self.family.name,
-            rows=sample.count,
+            rows=drawn.count,
             encoder=prepared.encoder,
             loss=sample.loss,
             classes=prepared.classes,
             needs_offset=sample.offset is not None,
             model=model,
             dof=choice.dof,
-            quantiles=None if self.classify else learn_quantiles(sample, choice, held_out),
-            support=learn_support(sample),
+            quantiles=None if self.classify else learn_quantiles(drawn, choice, held_out),
+            support=learn_support(drawn),
             choice=choice,
         )
 

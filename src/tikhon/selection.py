@@ -7,22 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Axis, Choice, Curve, Path, Selected, grid, shortcuts
+from tikhon.contracts import Axis, BasePath, Choice, Curve, Path, Selected, grid, shortcuts
 from tikhon.errors import InputError, look_up
 from tikhon.plain import FloatArray, Knobs
-from tikhon.risk.estimates import Estimate, Scores, estimate
+from tikhon.risk.estimates import BaseEstimate, Scores, estimate
 
 progress = logging.getLogger("tikhon")
+
+# Risks that differ by this share, some dozens of units in the last place, are tied.
+_ROUNDING = 1e-14
 
 
 def lowest(risk: FloatArray, se: FloatArray) -> Any:
     """The candidate of least risk; of several that differ only by rounding, the simplest."""
     least = risk.min(axis=0)
-    return np.argmax(risk <= least + 1e-14 * np.abs(least), axis=0)
+    return np.argmax(risk <= least + _ROUNDING * np.abs(least), axis=0)
 
 
 def one_standard_error(risk: FloatArray, se: FloatArray) -> Any:
-    """The simplest candidate within one standard error of the best."""
+    """The simplest candidate within one standard error of the best (Breiman et al., 1984)."""
     return np.argmax(risk <= _at(risk + np.nan_to_num(se), lowest(risk, se)), axis=0)
 
 
@@ -40,8 +43,10 @@ class Selection:
     rule: str = "min"
 
     def select(self, path: Path) -> Selected:
+        return self.select_by(path, estimate(self.risk, path, needs_se=self.rule == "1se"))
+
+    def select_by(self, path: BasePath, method: BaseEstimate) -> Selected:
         rule = look_up("rule", self.rule, RULES)
-        method = estimate(self.risk, path, needs_se=self.rule == "1se")
         if self.rule == "1se" and not method.has_se:
             raise InputError(
                 f'rule="1se" needs a standard error, and {method.name} gives none. '
@@ -51,7 +56,7 @@ class Selection:
         if len(knobs) > 1 and not (scores.risk < np.inf).any(axis=0).all():
             raise InputError(
                 f"No candidate has a finite risk by {method.name}: all are too complex for "
-                f"{len(path.sample)} rows. Try simpler candidates, or risk=10."
+                f"{path.count} rows. Try simpler candidates, or risk=10."
             )
         index = rule(scores.risk, scores.se)
         knob = knobs[index]
@@ -76,7 +81,7 @@ class Selection:
         return Selected(model, path.describe(choice), method.held_out(knob))
 
 
-def search(path: Path, method: Estimate) -> tuple[Knobs, Scores]:
+def search(path: BasePath, method: BaseEstimate) -> tuple[Knobs, Scores]:
     """Score candidates until the path asks for no more. They come back simplest first."""
     axes = path.axes()
     knobs = fresh = grid(**{axis.name: axis.first for axis in axes})

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import tikhon as tk
+from tikhon.data.drawn import Drawn
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
 from tikhon.inference.support import learn_support
@@ -17,7 +18,8 @@ from tikhon.losses import Squared
 
 def support_of(x):
     rows, width = x.shape
-    return learn_support(Sample(x, np.zeros(rows), np.ones(rows), Layout(width), Squared()))
+    sample = Sample(x, np.zeros(rows), np.ones(rows), Layout(width), Squared())
+    return learn_support(Drawn.whole(sample))
 
 
 def spectra(rng, shape):

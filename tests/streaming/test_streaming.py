@@ -20,7 +20,6 @@ from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.families.additive.fit import AdditiveProblem
 from tikhon.families.additive.rows import TermMatrix
-from tikhon.families.shared.least_squares_sums import equivalent_rows
 from tikhon.fitting import Dataset
 from tikhon.io.tables import delimited, parquet
 from tikhon.numerics.moments import moments
@@ -65,6 +64,20 @@ def test_linear_models_agree_with_memory(name, table, risk, few_drawn):
     agree(LINEAR[name], x, y, risk, weights=weights)
 
 
+@pytest.mark.parametrize("risk", [FOLDS, "gcv"])
+def test_an_elastic_net_on_raw_weights_agrees_with_memory(risk):
+    agree(tk.LinearRegressor(penalty="elastic-net", standardize=False), *numbers(), risk)
+
+
+def test_only_real_rows_are_drawn_and_the_ends_are_the_tables(few_drawn):
+    x, y = numbers()
+    sums, _ = in_chunks(LINEAR["ridge"], x, y)
+    rows, drawn = np.column_stack([x, y]), sums.drawn
+    assert len(drawn.sample) < drawn.count == len(y)
+    assert_array_equal(np.column_stack([drawn.sample.x, drawn.sample.y]), rows[sums.raw.numbers])
+    assert_array_equal(drawn.ends, [rows.min(axis=0), rows.max(axis=0)])
+
+
 @pytest.mark.parametrize("name", SERIES)
 def test_series_agree_with_memory(name):
     x, y = numbers()
@@ -102,13 +115,14 @@ def test_additive_folds_equal_refitting_rows_on_the_same_knots():
     x, y = mixed()
     x["many"] = pd.Categorical(np.arange(len(y)) % 50)
     sums, _ = in_chunks(tk.AdditiveRegressor(alpha=1, risk=FOLDS), x, y)
-    sample, basis, expected = sums.sample, sums.summing.basis, []
+    fitted, path = sums.fit()
+    sample, basis, expected = sums.drawn.sample, path.prior.basis, []
     for train, test in FOLDS.splits(sample):
         problem = AdditiveProblem(basis, sample.take(train), frozenset())
         coef = problem.prior.to_basis(problem.learn().coef.T).T
         predictions = problem.base + TermMatrix(basis, sample.x[test]).multiply(coef)[0]
         expected.append(np.mean((y[test] - predictions) ** 2))
-    assert_allclose(sums.fit()[0].choice.curve.folds[0], expected, rtol=1e-8)
+    assert_allclose(fitted.choice.curve.folds[0], expected, rtol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -144,25 +158,21 @@ def test_nothing_depends_on_the_size_of_chunks(size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(survey, "DRAWN_ROWS", 50)
         one, other = (in_chunks(LINEAR["ridge"], x, y, rows)[0] for rows in (size, 700))
-    assert_array_equal(one.sample.x, other.sample.x)
+    assert_array_equal(one.drawn.sample.x, other.drawn.sample.x)
     for number, cell in other.cells.items():
         assert one.cells[number].rows == cell.rows
         assert_allclose(one.cells[number].sums.cross, cell.sums.cross, rtol=1e-9, atol=1e-9)
 
 
 @given(st.integers(1, 12), st.integers(0, 100))
-def test_equivalent_rows_have_the_moments_and_rank_of_the_real_ones(rows, seed):
+def test_a_root_has_the_covariance_and_rank_of_the_rows(rows, seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, 4)) * [1e-6, 1, 1e6, 0] + [0, 3, 0, 7]
     sums = moments(x, x[:, 0] * 1e6 - x[:, 1], rng.uniform(1, 2, rows))
-    made = equivalent_rows(sums)
     scale = np.where(sums.spread > 0, sums.spread, 1)
-    centred = (made - sums.mean) / scale
-    assert_allclose(centred.mean(axis=0), 0, atol=1e-12)
-    assert_allclose(
-        centred.T @ centred / 10, sums.cross / sums.weight / np.outer(scale, scale), atol=1e-12
-    )
-    assert np.linalg.matrix_rank(centred, tol=1e-11) == min(rows - 1, 3)
+    root = sums.root() / scale
+    assert_allclose(root.T @ root, sums.cross / sums.weight / np.outer(scale, scale), atol=1e-12)
+    assert np.linalg.matrix_rank(root, tol=1e-11) == min(rows - 1, 3)
 
 
 def test_hashed_folds_are_even_keep_groups_whole_and_follow_the_seed():

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,6 @@ from tikhon.plain import FloatArray, IntArray, Matrix, Plain, is_sparse
 
 # Raw monomials that cancel by more than this leave a spreadsheet under eleven digits.
 _CANCELLATION = 1e4
-
-
-class Evaluated(np.ndarray[Any, Any]):
-    """Rows that hold a design's own columns already, in place of encoded ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +50,7 @@ class Design(Plain):
         return self.layout.sources
 
     def matrix(self, x: Matrix) -> Matrix:
-        return np.asarray(x) if isinstance(x, Evaluated) else self.layout.expand(x)
+        return self.layout.expand(x)
 
     def factors(self, encoded: FloatArray) -> FloatArray:
         """A penalty factor for each design column, from one for each encoded column."""
@@ -95,6 +90,10 @@ class BasisDesign(Design):
         return np.flatnonzero(~np.isin(self.layout.sources, self.numeric))
 
     @property
+    def width(self) -> int:
+        return len(self.indicators) + self.count
+
+    @property
     def depends_on_rows(self) -> bool:
         return self.learned
 
@@ -118,17 +117,15 @@ class BasisDesign(Design):
 
     def matrix(self, x: Matrix) -> Matrix:
         rows, lead = x.shape[0], len(self.indicators)
-        if isinstance(x, Evaluated):
-            return np.asarray(x)[:, : lead + self.count]
         blocks = row_blocks(rows, self.count)
         if len(blocks) == 1 and not lead:
             return terms_at(self.basis, x)
         require_memory(
-            rows * (lead + self.count),
+            rows * self.width,
             f"A basis of {self.count:,} terms on {rows:,} rows",
             "Use fewer terms or columns.",
         )
-        z = np.empty((rows, lead + self.count), dtype=x.dtype)
+        z = np.empty((rows, self.width), dtype=x.dtype)
         for block in blocks:
             z[block, lead:] = terms_at(self.basis, x[block][:, self.numeric] if lead else x[block])
             if lead:

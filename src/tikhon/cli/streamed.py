@@ -69,9 +69,9 @@ def read_streamed(
             cluster.enter_context(connected(scheduler))
             stream = _spread(source, plan, pieces)
         sums = summed(recipe, stream)
-    drawn = sums.drawn
+    drawn = sums.raw
     with_alike_levels(source, drawn.table, merge=False)
-    source.note(f"Streamed {sums.sample.count:,} rows. Plots and intervals use {len(drawn):,}.")
+    source.note(f"Streamed {sums.drawn.count:,} rows. Plots and intervals use {len(drawn):,}.")
     return Streamed(Dataset(drawn.table, drawn.y, drawn.weights), False, plan.names, sums)
 
 

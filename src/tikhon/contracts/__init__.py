@@ -8,11 +8,20 @@ Predictions are on the link scale, without any offset. For several candidates th
 
 from tikhon.contracts.knobs import Axis, Curve, KnobValues, grid, ladder
 from tikhon.contracts.model import Choice, Equation, HeldOut, Model, Selected
-from tikhon.contracts.path import Family, FamilyWithLoss, Path, Selector, Split, Validation
-from tikhon.contracts.summing import Summable, Summing
+from tikhon.contracts.path import (
+    BasePath,
+    Family,
+    FamilyWithLoss,
+    Path,
+    Selector,
+    Split,
+    Validation,
+)
+from tikhon.contracts.summing import Summable, SummedPath, Summing
 
 __all__ = [
     "Axis",
+    "BasePath",
     "Choice",
     "Curve",
     "Equation",
@@ -26,6 +35,7 @@ __all__ = [
     "Selector",
     "Split",
     "Summable",
+    "SummedPath",
     "Summing",
     "Validation",
     "grid",

@@ -1,7 +1,7 @@
 """A family's fits to one sample. Each default refits plainly, and is the oracle for shortcuts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -72,19 +72,15 @@ class FamilyWithLoss(Family):
         return loss_named(self.loss, classes)
 
 
-class Path(ABC):
-    """Only ``axes`` and ``model`` must be written. See ``shortcuts`` for what makes it fast.
+class BasePath(ABC):
+    """A family's fits to ``count`` observations. This much needs no rows, and serves a search.
 
     A method that takes ``knobs`` gets them simplest first, and accepts values that are not on
     the path's own axes: a fold is fitted at the candidates of the whole sample.
     """
 
-    default_risk: Any = 10
-    """The cheapest reliable estimate for independent rows."""
-
-    def __init__(self, family: Family, sample: Sample) -> None:
-        self.family = family
-        self.sample = sample
+    def __init__(self, family: Family, count: int) -> None:
+        self.family, self.count = family, count
 
     @abstractmethod
     def axes(self) -> list[Axis]:
@@ -93,6 +89,10 @@ class Path(ABC):
     @abstractmethod
     def model(self, knob: Knobs) -> Model:
         """The fit at one candidate. With many targets, each field has a value per target."""
+
+    @abstractmethod
+    def train(self, knobs: Knobs) -> FloatArray:
+        """Each candidate's mean loss on the training rows."""
 
     def more_candidates(self, axes: list[Axis], scored: Knobs, risk: FloatArray) -> Knobs:
         """What to score next. The search ends when all of these have been scored."""
@@ -105,14 +105,28 @@ class Path(ABC):
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
         return np.stack([self.model(knob).predict(x) for knob in knobs], axis=1)
 
-    def train(self, knobs: Knobs) -> FloatArray:
-        """Each candidate's mean loss on the training rows."""
-        predictions = self.predict(knobs, self.sample.x)
-        return self.sample.total_loss(slice(None), predictions) / len(self.sample)
-
     def describe(self, choice: Choice) -> Choice:
         """The choice, with what the whole path adds to it, such as ``coef_path``."""
         return choice
+
+    def shortcut(self, protocol: type[S]) -> S | None:
+        """This path, if it has that shortcut. Override it where that depends on the arguments."""
+        return self if isinstance(self, protocol) else None
+
+
+class Path(BasePath):
+    """The fits to a sample. Only ``axes`` and ``model`` must be written; see ``shortcuts`` too."""
+
+    default_risk: Any = 10
+    """The cheapest reliable estimate for independent rows."""
+
+    def __init__(self, family: Family, sample: Sample) -> None:
+        super().__init__(family, sample.count)
+        self.sample = sample
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        predictions = self.predict(knobs, self.sample.x)
+        return self.sample.total_loss(slice(None), predictions) / len(self.sample)
 
     def validation(self, splits: Sequence[Split]) -> "Validation":
         return Validation(self, splits)
@@ -120,10 +134,6 @@ class Path(ABC):
     def same_design(self, sample: Sample) -> "Path":
         """The path for other rows, with this one's scaling, knots and centres."""
         return self.family.path(sample)
-
-    def shortcut(self, protocol: type[S]) -> S | None:
-        """This path, if it has that shortcut. Override it where that depends on the arguments."""
-        return self if isinstance(self, protocol) else None
 
 
 class Validation:
@@ -170,14 +180,20 @@ class Validation:
         return np.array([self.sample.weights[test].sum() for _, test in self.splits])
 
     def held_out(self, knob: Knobs, enough: int) -> HeldOut:
-        """Predictions at one candidate, from the last splits back until there are enough."""
-        rows: list[IntArray] = []
-        blocks = []
-        for split in reversed(range(len(self.splits))):
-            block = self.recall(split, np.atleast_1d(knob))
-            # With many targets, candidate t was chosen for target t.
-            blocks.append(block.diagonal(axis1=1, axis2=2) if knob.ndim else block[:, 0])
-            rows.append(self.splits[split].test)
-            if sum(map(len, rows)) >= min(enough, len(self.sample)):
-                break
-        return HeldOut(np.concatenate(rows), np.concatenate(blocks))
+        tests = [test for _, test in self.splits]
+        return gather_held_out(self.recall, tests, knob, min(enough, len(self.sample)))
+
+
+def gather_held_out(
+    predict: Callable[[int, Knobs], FloatArray], tests: Sequence[IntArray], knob: Knobs, enough: int
+) -> HeldOut:
+    """Predictions at one candidate, from the last splits back until there are enough."""
+    rows, blocks = [], []
+    for split in reversed([split for split, test in enumerate(tests) if len(test)]):
+        block = predict(split, np.atleast_1d(knob))
+        # With many targets, candidate t was chosen for target t.
+        blocks.append(block.diagonal(axis1=1, axis2=2) if knob.ndim else block[:, 0])
+        rows.append(tests[split])
+        if sum(map(len, rows)) >= enough:
+            break
+    return HeldOut(np.concatenate(rows), np.concatenate(blocks))

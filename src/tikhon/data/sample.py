@@ -16,8 +16,7 @@ class Sample:
 
     ``y`` holds numbers, class codes (as floats), or a column per target. ``weights`` are positive
     with mean 1. ``groups`` and ``time`` are integer codes, the latter in order of time.
-    ``group_labels`` are the groups as they were given. In a streamed fit, these rows only stand in
-    for a table of ``stands_for`` rows.
+    ``group_labels`` are the groups as they were given.
     """
 
     x: Matrix
@@ -30,7 +29,6 @@ class Sample:
     time: IntArray | None = None
     seed: int = 0
     group_labels: np.ndarray[Any, Any] | None = None
-    stands_for: int | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -38,7 +36,7 @@ class Sample:
     @property
     def count(self) -> int:
         """The number of observations, on which criteria and standard errors depend."""
-        return self.stands_for or len(self)
+        return len(self)
 
     def take(self, rows: Rows) -> "Sample":
         weights = self.weights[rows]
@@ -51,7 +49,6 @@ class Sample:
             groups=None if self.groups is None else self.groups[rows],
             time=None if self.time is None else self.time[rows],
             group_labels=None if self.group_labels is None else self.group_labels[rows],
-            stands_for=None,
         )
 
     def row_losses(self, rows: Rows, predictions: FloatArray) -> FloatArray:

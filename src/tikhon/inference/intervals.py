@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import Choice, HeldOut
-from tikhon.data.sample import Sample
+from tikhon.data.drawn import Drawn
 from tikhon.losses import Loss
 from tikhon.plain import BoolArray, FloatArray, Plain
 
@@ -61,8 +61,9 @@ class ResidualQuantiles(Plain):
         return lower.reshape(link.shape), upper.reshape(link.shape)
 
 
-def learn_quantiles(sample: Sample, choice: Choice, held_out: HeldOut) -> ResidualQuantiles:
-    count, y = sample.count, sample.y.reshape(len(sample), -1)
+def learn_quantiles(drawn: Drawn, choice: Choice, held_out: HeldOut) -> ResidualQuantiles:
+    sample, count, signed = drawn.sample, drawn.count, drawn.lowest_targets() < 0
+    y = sample.y.reshape(len(sample), -1)
     rows, link = held_out
     if len(rows) > (most := max(_MOST_RESIDUALS // y.shape[1], 1000)):
         chosen = np.random.default_rng(0).choice(len(rows), most, replace=False)
@@ -75,7 +76,7 @@ def learn_quantiles(sample: Sample, choice: Choice, held_out: HeldOut) -> Residu
     noise = np.maximum(1 - dof / count * (sample.groups is None), 0.5)
     power, residual_dof = sample.loss.variance_power / 2, np.maximum(count - dof, 1)
     return ResidualQuantiles(
-        fitted, y[rows], sample.weights[rows], power, y.min(axis=0) < 0, residual_dof, noise
+        fitted, y[rows], sample.weights[rows], power, signed, residual_dof, noise
     )
 
 

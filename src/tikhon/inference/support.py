@@ -10,8 +10,8 @@ from math import log
 
 import numpy as np
 
+from tikhon.data.drawn import Drawn
 from tikhon.data.layout import UNSEEN
-from tikhon.data.sample import Sample
 from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_sparse
@@ -81,8 +81,8 @@ class Support(Plain):
         return flagged
 
 
-def learn_support(sample: Sample) -> Support:
-    x, categories = sample.x, list(sample.layout.categories)
+def learn_support(drawn: Drawn) -> Support:
+    x, categories = drawn.points()[0], list(drawn.sample.layout.categories)
     if is_sparse(x):
         return _of_sparse(x)
     rows, width = x.shape

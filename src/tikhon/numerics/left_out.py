@@ -2,6 +2,11 @@
 
 Both are summed from what the penalty removes, so that neither cancels as the fit nears
 interpolation.
+
+References
+----------
+Allen (1974), The relationship between variable selection and data augmentation and a method for
+prediction.
 """
 
 from collections.abc import Iterator
@@ -11,6 +16,11 @@ import numpy as np
 
 from tikhon.numerics.spectrum import Spectrum
 from tikhon.plain import FloatArray
+
+# An unpenalized slack below this is rounding: the row has a component to itself.
+_LONE = 1e-11
+# A pattern this share of the first needs only single precision to add thirteen good digits.
+_FAINT = 1e-6
 
 
 class LeftOut:
@@ -35,7 +45,7 @@ class LeftOut:
         """The unpenalized fit's residuals of centred y, and the slack at each alpha."""
         residuals, squares = y - basis @ self.scores, np.square(basis)
         floor = 1 - share * (1 + squares @ np.ones(len(self.scores)))
-        lone = floor < 1e-11
+        lone = floor < _LONE
         floor[lone], residuals[lone] = 0, 0
         slack = squares @ self.patterns * share[:, None]
         slack = slack if self.mixing is None else slack @ self.mixing
@@ -70,11 +80,10 @@ class LeftOut:
 
     @cached_property
     def _by_precision(self) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """``removed`` in two parts, and their mixing. A pattern that is a millionth of the first
-        needs only single precision to add thirteen good digits."""
+        """``removed`` in two parts, for double and single precision, and their mixing."""
         assert self.mixing is not None
         sizes = np.linalg.norm(self.patterns, axis=0)
-        cut = int(np.sum(sizes > 1e-6 * sizes[0])) * self.scores.shape[1]
+        cut = int(np.sum(sizes > _FAINT * sizes[0])) * self.scores.shape[1]
         unit = np.abs(self.removed[:, cut:]).max(initial=1e-300)
-        mixing = self.mixing * np.where(sizes > 1e-6 * sizes[0], 1, unit)[:, None]
+        mixing = self.mixing * np.where(sizes > _FAINT * sizes[0], 1, unit)[:, None]
         return self.removed[:, :cut], (self.removed[:, cut:] / unit).astype(np.float32), mixing

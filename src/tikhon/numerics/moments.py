@@ -1,4 +1,9 @@
-"""Centred cross-products, which are all that least squares needs, and which merge exactly."""
+"""Centred cross-products, which are all that least squares needs, and which merge exactly.
+
+References
+----------
+Chan, Golub and LeVeque (1983), Algorithms for computing the sample variance.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +16,8 @@ from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
 
 # A block this tall makes the product, and not adding up its result, the main cost.
 _BLOCK_ROWS = 1024
+# What is left of a correlation matrix's diagonal below this is rounding.
+_LEAST_PIVOT = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +60,20 @@ class Moments:
         slope -= 2 * self.cross[:width, None, width:]
         spread = self.cross.diagonal()[width:] + np.einsum("jkt,jkt->kt", coef, slope)
         return spread + self.weight * bias**2
+
+    def root(self) -> FloatArray:
+        """A square matrix whose cross-product is the covariance, by pivoted Cholesky.
+
+        Pivoting stops where only rounding is left, so dependent columns stay dependent.
+        """
+        from scipy.linalg.lapack import dpstrf
+
+        scale = 1 / np.where(self.spread > 0, self.spread, np.inf)
+        correlation = self.cross / self.weight * scale * scale[:, None]
+        upper, order, rank, _ = dpstrf(correlation, tol=_LEAST_PIVOT)
+        root = np.zeros(self.cross.shape)
+        root[:rank, order - 1] = np.triu(upper[:rank])
+        return root * self.spread
 
 
 def merge(parts: Sequence[Moments]) -> Moments:

@@ -1,7 +1,11 @@
 """One factorization of a ridge problem, which then serves every alpha.
 
-The problem is ``mean((y - x b)**2) + alpha * sum((b / reach)**2)`` on centred columns, where the
-columns marked ``free`` have no penalty and a column of zero ``reach`` is left out.
+The problem is ``mean((y - x b)**2) + alpha * sum((b / multipliers)**2)`` on centred columns,
+where those marked ``free`` have no penalty and one whose multiplier is zero is left out.
+
+References
+----------
+Demmler and Reinsch (1975), Oscillation matrices with spline smoothing.
 """
 
 from collections.abc import Callable
@@ -16,11 +20,17 @@ from tikhon.plain import BoolArray, FloatArray, Matrix, is_sparse
 # Cross-products square the condition number. Past this one they keep fewer than ten digits.
 GRAM_CONDITION = 1e6
 _EPSILON = float(np.finfo(np.float64).eps)
+# Keeps the logarithms and ratios of a perfect fit finite.
+_TINY = 1e-300
+# Alphas act in about this many patterns while the roughness spans no more than this factor.
+_PATTERNS, _NARROW = 12, 1e4
+# A product of fewer operations is quicker than finding the patterns.
+_WORTH_COMPRESSING = 1e8
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """The problem in uncorrelated components of unit variance (Demmler and Reinsch's form).
+    """The problem in uncorrelated components of unit variance.
 
     At a given alpha, component j has the weight ``scores[j] / (1 + alpha * roughness[j])``.
     ``scores`` has a column per target, and ``rest`` is the mean squared error that remains with
@@ -42,15 +52,42 @@ class Spectrum:
     def kept(self, alphas: FloatArray) -> FloatArray:
         return 1 / (1 + np.multiply.outer(self.roughness, alphas))
 
+    def directions(self) -> FloatArray:
+        """Each component (columns) as a combination of the design's columns."""
+        return self.coefficients(np.eye(len(self.roughness)))
+
+    def errors(self, alphas: FloatArray) -> FloatArray:
+        """Mean squared training errors, shaped (alphas, targets)."""
+        return self.rest + self.shrinkage(alphas).T ** 2 @ self.scores**2
+
+    def dof(self, alphas: FloatArray, squared: bool = False) -> FloatArray:
+        return 1 + np.sum(self.kept(alphas) ** (1 + squared), axis=0)
+
+    def reml(self, alphas: FloatArray, count: int) -> FloatArray:
+        """Minus twice the restricted log likelihood per row, shaped (alphas, targets)."""
+        shrinkage, penalized = self.shrinkage(alphas), self.roughness > 0
+        objective = np.maximum(self.rest + shrinkage.T @ self.scores**2, _TINY)
+        with np.errstate(divide="ignore"):
+            log_determinant = -np.log(shrinkage[penalized]).sum(axis=0)
+        residual_dof = count - 1 - np.sum(~penalized)
+        return (residual_dof * np.log(objective) + log_determinant[:, None]) / count
+
+    def noise_variance(self, alphas: FloatArray, count: int) -> FloatArray:
+        """The unbiased estimate for each target, given its own alpha."""
+        shrinkage = self.shrinkage(alphas)
+        error = self.rest + np.sum((shrinkage * self.scores) ** 2, axis=0)
+        residual_dof = count - 1 - len(shrinkage) + np.sum(shrinkage**2, axis=0)
+        return count * error / np.maximum(residual_dof, _TINY)
+
     def compress(self, shares: FloatArray, rows: float) -> tuple[FloatArray, FloatArray | None]:
         """``kept`` or ``shrinkage`` as ``patterns @ mixing``, to multiply by so many rows.
 
         To within rounding, any number of alphas act on a narrow spectrum in about a dozen
         patterns. There is no mixing where that would lose digits or not repay its cost.
         """
-        penalized = self.roughness[self.roughness > 0]
-        costly = shares.shape[1] > 12 and rows * self.scores.size * shares.shape[1] > 1e8
-        if not (costly and len(penalized) and penalized.max() < 1e4 * penalized.min()):
+        penalized, alphas = self.roughness[self.roughness > 0], shares.shape[1]
+        costly = alphas > _PATTERNS and rows * self.scores.size * alphas > _WORTH_COMPRESSING
+        if not (costly and len(penalized) and penalized.max() < _NARROW * penalized.min()):
             return shares, None
         sizes = shares.max(axis=0)
         left, values, right = np.linalg.svd(shares / sizes, full_matrices=False)
@@ -68,11 +105,11 @@ class Spectrum:
         return (coef[..., 0] @ mixing)[..., None] if len(self.rest) == 1 else mixing.T @ coef
 
 
-def from_gram(gram: FloatArray, reach: FloatArray, free: BoolArray) -> Spectrum:
+def from_gram(gram: FloatArray, multipliers: FloatArray, free: BoolArray) -> Spectrum:
     """Factorize the covariance matrix of the columns and, after them, the targets."""
-    width = len(reach)
-    loose, held = np.flatnonzero(free & (reach > 0)), np.flatnonzero(~free & (reach > 0))
-    scale = np.append(reach, np.ones(len(gram) - width))
+    width = len(multipliers)
+    loose, held = (np.flatnonzero(kind & (multipliers > 0)) for kind in (free, ~free))
+    scale = np.append(multipliers, np.ones(len(gram) - width))
     gram = gram * scale * scale[:, None]
     own, axes = _eigen(gram[np.ix_(loose, loose)])
     whiten = axes / np.sqrt(own)
@@ -84,7 +121,7 @@ def from_gram(gram: FloatArray, reach: FloatArray, free: BoolArray) -> Spectrum:
         width, loose, held, whiten, overlap[:, held], axes / np.sqrt(variances)
     )
     scores = directions.T @ gram[:width, width:]
-    directions *= reach[:, None]
+    directions *= multipliers[:, None]
 
     total = gram.diagonal()[width:]
     rest = np.maximum(total - np.sum(scores**2, axis=0), 0)
@@ -95,17 +132,18 @@ def from_gram(gram: FloatArray, reach: FloatArray, free: BoolArray) -> Spectrum:
     return Spectrum(roughness, scores, rest, directions.__matmul__, least)
 
 
-def from_root(root: FloatArray, reach: FloatArray, free: BoolArray) -> Spectrum:
+def from_root(root: FloatArray, multipliers: FloatArray, free: BoolArray) -> Spectrum:
     """Factorize any matrix whose cross-product is that covariance, keeping twice the digits."""
-    width = len(reach)
-    loose, held = np.flatnonzero(free & (reach > 0)), np.flatnonzero(~free & (reach > 0))
-    first, own, axes = _singular(root[:, loose] * reach[loose])
+    width = len(multipliers)
+    loose, held = (np.flatnonzero(kind & (multipliers > 0)) for kind in (free, ~free))
+    first, own, axes = _singular(root[:, loose] * multipliers[loose])
     whiten = axes / own
-    penalized = root[:, held] * reach[held]
+    penalized = root[:, held] * multipliers[held]
     size = np.linalg.norm(penalized, axis=0).max(initial=0)
     overlap = first.T @ penalized
     second, spreads, axes = _singular(penalized - first @ overlap, size)
-    directions = _directions(width, loose, held, whiten, overlap, axes / spreads) * reach[:, None]
+    directions = _directions(width, loose, held, whiten, overlap, axes / spreads)
+    directions *= multipliers[:, None]
     components = np.concatenate([first, second], axis=1)
     scores = components.T @ root[:, width:]
     rest = np.sum((root[:, width:] - components @ scores) ** 2, axis=0)
@@ -154,22 +192,23 @@ def from_rows(
     y: FloatArray,
     weights: FloatArray,
     mean: FloatArray,
-    reach: FloatArray,
+    multipliers: FloatArray,
     free: BoolArray,
 ) -> tuple[Spectrum, FloatArray]:
     """Factorize wide data through its rows' products. The rows' components come too."""
-    loose = np.flatnonzero(free & (reach > 0))
+    loose = np.flatnonzero(free & (multipliers > 0))
     columns = x[:, loose].toarray() if is_sparse(x) else x[:, loose]
-    scaled = _standardized(x, mean, np.where(free, 0, reach))
+    scaled = _standardized(x, mean, np.where(free, 0, multipliers))
     products = scaled @ scaled.T
     products = products.toarray() if is_sparse(x) else products
-    dual, components = from_products(products, (columns - mean[loose]) * reach[loose], y, weights)
+    columns = (columns - mean[loose]) * multipliers[loose]
+    dual, components = from_products(products, columns, y, weights)
 
     def coefficients(shares: FloatArray) -> FloatArray:
         weights = dual.coefficients(shares)
         coef = (weights[: len(y)].T @ scaled).T
         coef[loose] = weights[len(y) :]
-        coef *= reach[:, None]
+        coef *= multipliers[:, None]
         return coef
 
     return replace(dual, coefficients=coefficients), components
@@ -187,14 +226,14 @@ def triangular_root(x: Matrix, y: FloatArray, weights: FloatArray, mean: FloatAr
     return root
 
 
-def _standardized(x: Matrix, mean: FloatArray, reach: FloatArray) -> Matrix:
+def _standardized(x: Matrix, mean: FloatArray, multipliers: FloatArray) -> Matrix:
     if is_sparse(x):
-        return x.multiply(reach).tocsr()
+        return x.multiply(multipliers).tocsr()
     scaled = np.empty_like(x)
 
     def fill(rows: slice) -> None:
         np.subtract(x[rows], mean, out=scaled[rows])
-        scaled[rows] *= reach
+        scaled[rows] *= multipliers
 
     map_threads(fill, row_blocks(*x.shape), 20 * x.size)
     return scaled

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import HeldOut, Path, shortcuts
+from tikhon.contracts import BasePath, HeldOut, Path, shortcuts
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
+from tikhon.losses import Loss
 from tikhon.plain import BoolArray, FloatArray, Knobs, Rows
 from tikhon.risk.criteria import CRITERIA, Criterion
 from tikhon.risk.splits import Given, HoldOut, KFold, LeavePOut, Resampling
@@ -33,17 +34,28 @@ class Scores(NamedTuple):
         return cls(risk, se, np.empty((len(risk), 0, *risk.shape[1:])))
 
 
-class Estimate(ABC):
+class BaseEstimate(ABC):
     """A way to estimate risk, bound to a path."""
 
     name: str
     has_se = False
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
     @abstractmethod
     def score(self, knobs: Knobs) -> Scores: ...
+
+    @abstractmethod
+    def held_out(self, knob: Knobs) -> HeldOut: ...
+
+    def final_risk(self, score: FloatArray, knob: Knobs) -> FloatArray:
+        """The risk to report for the chosen candidate."""
+        return score
+
+
+class Estimate(BaseEstimate):
+    """An estimate from a path's own rows."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     def held_out(self, knob: Knobs) -> HeldOut:
         if (held := shortcuts.held_out(self.path, knob)) is None:
@@ -53,28 +65,30 @@ class Estimate(ABC):
         )
         return HeldOut(held.rows, charged[:, 0])
 
-    def final_risk(self, score: FloatArray, knob: Knobs) -> FloatArray:
-        """The risk to report for the chosen candidate."""
-        return score
-
 
 class Analytic(Estimate):
     def __init__(self, path: Path, criterion: Criterion) -> None:
         super().__init__(path)
         self.criterion, self.name = criterion, criterion.name
-        if not (counter := path.shortcut(shortcuts.CountsDof)) or path.sample.groups is not None:
-            raise InputError(
-                f'risk="{self.name}" needs degrees of freedom, and this {path.family.name} model '
-                f"has no reliable count of them. {_USE_FOLDS}"
-            )
-        criterion.check(path.sample.loss)
-        self.dof = counter.dof
+        check_criterion(criterion, path, path.sample)
 
     def score(self, knobs: Knobs) -> Scores:
-        path = self.path
-        dof = self.dof(knobs, self.criterion.dof == "squared") + shortcuts.learned_dof(path)
-        risk = self.criterion.risk(path.train(knobs), dof, path.sample.count, path.sample.loss)
-        return Scores.without_folds(risk)
+        return criterion_scores(self.criterion, self.path, self.path.sample.loss, knobs)
+
+
+def check_criterion(criterion: Criterion, path: BasePath, sample: Sample) -> None:
+    _require_independent(criterion.name, sample, path.family.models_groups)
+    if not path.shortcut(shortcuts.CountsDof) or sample.groups is not None:
+        raise InputError(
+            f'risk="{criterion.name}" needs degrees of freedom, and this {path.family.name} model '
+            f"has no reliable count of them. {_USE_FOLDS}"
+        )
+    criterion.check(sample.loss)
+
+
+def criterion_scores(criterion: Criterion, path: BasePath, loss: Loss, knobs: Knobs) -> Scores:
+    dof = shortcuts.dof(path, knobs, criterion.dof == "squared") + shortcuts.learned_dof(path)
+    return Scores.without_folds(criterion.risk(path.train(knobs), dof, path.count, loss))
 
 
 class LeaveOneOut(Estimate):
@@ -195,7 +209,6 @@ def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
     """Bind what the user gave as ``risk`` to a path, or refuse it if it is not valid there."""
     dependence = _dependence(path.sample, path.family.models_groups)
     if isinstance(risk, str):
-        look_up("risk estimate", risk, dict.fromkeys(RISK_NAMES))
         if risk == "auto":
             risk = path.family.default_folds if dependence else path.default_risk
             if isinstance(risk, type):  # An estimate that the family brings along.
@@ -205,22 +218,32 @@ def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
                 risk = "alo" if quick and path.sample.groups is None else 10
         if risk == "loo" and path.sample.groups is not None:
             risk = LeavePOut(1)
-        elif risk in CRITERIA:
-            risk = Criterion(risk)
-    elif callable(risk) and not hasattr(risk, "split"):
-        risk = Criterion(risk)
-    if not isinstance(risk, str | Criterion):
+    if criterion := criterion_of(risk):
+        return Analytic(path, criterion)
+    if not isinstance(risk, str):
         return Resampled(path, resampling(risk))
-    if dependence:
-        raise InputError(
-            f'risk="{getattr(risk, "name", risk)}" takes rows to be independent, so it can\'t '
-            f"respect {dependence}. {_USE_FOLDS}"
-        )
-    if isinstance(risk, Criterion):
-        return Analytic(path, risk)
+    _require_independent(risk, path.sample, path.family.models_groups)
     if risk == "reml":
         return Reml(path)
     return LeaveOneOut(path) if risk == "loo" else ApproximateLeaveOneOut(path)
+
+
+def criterion_of(risk: Any) -> Criterion | None:
+    """The criterion that a name or a function stands for, if any."""
+    if isinstance(risk, str):
+        look_up("risk estimate", risk, dict.fromkeys(RISK_NAMES))
+        return Criterion(risk) if risk in CRITERIA else None
+    if callable(risk) and not hasattr(risk, "split"):
+        return Criterion(risk)
+    return risk if isinstance(risk, Criterion) else None
+
+
+def _require_independent(name: str, sample: Sample, models_groups: bool) -> None:
+    if dependence := _dependence(sample, models_groups):
+        raise InputError(
+            f'risk="{name}" takes rows to be independent, so it can\'t respect {dependence}. '
+            f"{_USE_FOLDS}"
+        )
 
 
 def _dependence(sample: Sample, models_groups: bool) -> str | None:

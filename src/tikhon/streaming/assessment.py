@@ -19,7 +19,7 @@ _PLENTY = 100_000
 
 def assess_summed(summed: Summed) -> Assessment:
     """Each held-out cell is predicted by a model that was tuned and fitted on the others."""
-    sample, cells = summed.sample, list(summed.cells)
+    sample, cells = summed.drawn.sample, list(summed.cells)
     forward = sample.time is not None
     outer = list(turns(cells, forward))
     if len(cells) < 3:
@@ -27,7 +27,7 @@ def assess_summed(summed: Summed) -> Assessment:
     if forward:
         # A fit to the first few rows says little about one to all.
         outer = outer[len(outer) // 2 :]
-    elif sample.count >= _PLENTY and sample.groups is None:
+    elif summed.drawn.count >= _PLENTY and sample.groups is None:
         outer = outer[-2:]
     folds: list[Fold] = []
     for train, held in outer:
@@ -45,16 +45,16 @@ def _fold(summed: Summed, train: list[int], held: int) -> Fold:
     """The losses cover all rows of the cell. The predictions to show are of its drawn rows."""
     fitted, path = summed.fit(train)
     trained, cell = summed.cells.union(train), summed.cells[held]
-    loss = summed.summing.loss(path, fitted.choice.curve.knob[[fitted.choice.index]], cell.sums)[0]
+    loss = path.loss_on(fitted.choice.curve.knob[[fitted.choice.index]], cell.sums)[0]
     bias = (cell.target.mean - trained.target.mean).item()
     baseline = cell.target.cross.item() + cell.target.weight * bias**2
-    sample, drawn = summed.sample, summed.drawn
+    sample, raw = summed.drawn.sample, summed.raw
     split = Split(
         np.flatnonzero(np.isin(summed.labels, train)), np.flatnonzero(summed.labels == held)
     )
     forecast = Forecast(fitted.model.predict(sample.x[split.test]))
     checked = Prepared(sample, summed.encoder, None, None)
-    selected = columns_in_use(fitted, drawn.table)
-    shown = scored(checked, split, drawn.numbers[split.test], forecast, selected).predicted
-    shown = shown._replace(weights=drawn.weights[split.test])
+    selected = columns_in_use(fitted, raw.table)
+    shown = scored(checked, split, raw.numbers[split.test], forecast, selected).predicted
+    shown = shown._replace(weights=raw.weights[split.test])
     return Fold(loss, baseline, cell.target.weight, shown, selected)

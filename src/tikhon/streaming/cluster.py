@@ -111,9 +111,9 @@ def _no_predictions(fitted: Fitted) -> Any:
 
 def _blocks(collection: Any) -> tuple[list[Any], list[int]]:
     """A collection as delayed runs of whole rows, and their lengths."""
-    from dask import compute, delayed
+    from dask import array, compute, delayed
 
-    if not hasattr(collection, "chunks") or is_frame(collection):
+    if not isinstance(collection, array.Array):
         blocks = collection.to_delayed()
     else:
         collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -102,8 +102,15 @@ def _checked(part: Dataset, first: int) -> Chunk:
     return chunk if weights.all() else chunk.take(np.flatnonzero(weights))
 
 
+@runtime_checkable
+class _Series(Protocol):
+    """A column of pandas or Polars, whose frame keeps its type."""
+
+    def to_frame(self) -> Any: ...
+
+
 def _times(time: Any, rows: int) -> FloatArray:
-    table = as_table(time.to_frame() if hasattr(time, "to_frame") else time)
+    table = as_table(time.to_frame() if isinstance(time, _Series) else time)
     if table.texts:
         raise InputError("In a streamed fit, time must hold numbers or dates, and not text.")
     return targets.numbers("time", table.values[:, 0], rows)

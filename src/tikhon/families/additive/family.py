@@ -1,9 +1,10 @@
 """The additive family, on rows in memory or on their sums."""
 
 from tikhon.contracts import Selected, Selector, Summing
+from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
-from tikhon.families.additive.sums import AdditiveSums
+from tikhon.families.additive.sums import additive_summing
 from tikhon.risk.criteria import Criterion
 
 
@@ -15,11 +16,12 @@ class Additive(AdditiveSettings):
         return AdditivePath(self, sample)
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:
-        return selector.select(self._path_for(sample, selector))
+        return selector.select(AdditivePath(self, sample, _by_gcv(selector)))
 
-    def summing(self, sample: Sample, selector: Selector) -> Summing:
-        return AdditiveSums(self._path_for(sample, selector))
+    def summing(self, drawn: Drawn, selector: Selector) -> Summing:
+        return additive_summing(self, drawn, _by_gcv(selector))
 
-    def _path_for(self, sample: Sample, selector: Selector) -> AdditivePath:
-        name = selector.risk.factor if isinstance(selector.risk, Criterion) else selector.risk
-        return AdditivePath(self, sample, gcv=isinstance(name, str) and name == "gcv")
+
+def _by_gcv(selector: Selector) -> bool:
+    name = selector.risk.factor if isinstance(selector.risk, Criterion) else selector.risk
+    return isinstance(name, str) and name == "gcv"

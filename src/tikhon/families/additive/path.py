@@ -10,13 +10,14 @@ import numpy as np
 
 from tikhon.contracts import Axis, FamilyWithLoss, KnobValues, Path, Split, Validation, shortcuts
 from tikhon.contracts.shortcuts import Digest
+from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
 from tikhon.families.additive.block_ridge import Factor
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.planning import plan_terms, read_spec
-from tikhon.families.additive.prior import choose_lambdas
+from tikhon.families.additive.prior import Prior, choose_lambdas
 from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
 from tikhon.families.additive.terms import Levels
@@ -44,6 +45,25 @@ class AdditiveSettings(FamilyWithLoss):
     effects: Any = None
     keep: Any = None
     term_alpha: Any = None
+
+    def axes(self) -> list[Axis]:
+        if self.alpha is not None:
+            return [Axis.given("alpha", self.alpha)]
+        return [Axis("alpha", 2.0 ** np.arange(24, -13, -1), [18, 21, 23, 24, 25, 27])]
+
+    def given_alphas(self, prior: Prior) -> dict[int, float]:
+        """``term_alpha`` by the position of each part that it fixes."""
+        places: dict[str, dict[str, int]] = {term.name: {} for term in prior.basis.terms}
+        for k, part in enumerate(prior.parts):
+            places[part.term.name][part.name] = k
+        alphas = {}
+        for name, value in _by_name(self.term_alpha, places).items():
+            parts = look_up("term called", name, places)
+            for part_name, alpha in _by_name(value, parts).items():
+                if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
+                    raise InputError(f"term_alpha must be a number from 0 up, not {alpha!r}.")
+                alphas[look_up(f"part of {name!r} called", part_name, parts)] = float(alpha)
+        return {k: alpha for k, alpha in alphas.items() if not prior.parts[k].kept}
 
 
 class AdditivePath(Path):
@@ -85,7 +105,7 @@ class AdditivePath(Path):
         if self.parent:
             prior = self.parent.problem.prior
             return AdditiveProblem(prior.basis, sample, self.spec.kept, prior)
-        terms = plan_terms(sample, self.spec)
+        terms = plan_terms(Drawn.whole(sample), self.spec)
         if sample.groups is not None:
             terms.append(Levels("groups", (), (), np.arange(sample.groups.max() + 1)))
         return AdditiveProblem(TermBasis(terms), sample, self.spec.kept)
@@ -96,7 +116,7 @@ class AdditivePath(Path):
         if self.parent:
             alphas = np.exp(self.parent.learned.posterior.rho[1:]) / len(self.parent.sample)
             return self.problem.learn(given=dict(enumerate(alphas)))
-        return self.problem.learn(self.gcv, self._given_alphas())
+        return self.problem.learn(self.gcv, self.family.given_alphas(self.problem.prior))
 
     @cached_property
     def rho_root(self) -> FloatArray:
@@ -109,9 +129,7 @@ class AdditivePath(Path):
         return self.sample.groups is not None and bool(self.sample.groups.any())
 
     def axes(self) -> list[Axis]:
-        if self.family.alpha is not None:
-            return [Axis.given("alpha", self.family.alpha)]
-        return [Axis("alpha", 2.0 ** np.arange(24, -13, -1), [18, 21, 23, 24, 25, 27])]
+        return self.family.axes()
 
     def model(self, knob: Knobs) -> AdditiveModel:
         fit, problem = self._fit(float(knob["alpha"])), self.problem
@@ -135,17 +153,10 @@ class AdditivePath(Path):
         return sample.total_loss(slice(None), self._shaped(links)) / len(sample)
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
-        fits = [self._fit(alpha).posterior for alpha in knobs["alpha"]]
-        with single_threaded():
-            dof = np.array([fit.dof.sum() for fit in fits])
-            if squared:
-                dof += [fit.pair_traces.sum() - fit.penalty_traces.sum() for fit in fits]
-        return dof
+        return total_dof([self._fit(alpha).posterior for alpha in knobs["alpha"]], squared)
 
     def rough_dof(self, knobs: Knobs) -> FloatArray:
-        posteriors = [self._posterior(alpha) for alpha in knobs["alpha"]]
-        with single_threaded():
-            return np.array([posterior.dof.sum() for posterior in posteriors])
+        return total_dof([self._posterior(alpha) for alpha in knobs["alpha"]])
 
     def reml(self, knobs: Knobs) -> FloatArray:
         posteriors = [self._posterior(alpha) for alpha in knobs["alpha"]]
@@ -273,20 +284,13 @@ class AdditivePath(Path):
         predictions = links.transpose(2, 0, 1) + self.problem.base
         return predictions if links.shape[1] > 1 else predictions[..., 0]
 
-    def _given_alphas(self) -> dict[int, float]:
-        """``term_alpha`` by the position of each part that it fixes."""
-        given, prior = self.family.term_alpha, self.problem.prior
-        places: dict[str, dict[str, int]] = {term.name: {} for term in prior.basis.terms}
-        for k, part in enumerate(prior.parts):
-            places[part.term.name][part.name] = k
-        alphas = {}
-        for name, value in _by_name(given, places).items():
-            parts = look_up("term called", name, places)
-            for part_name, alpha in _by_name(value, parts).items():
-                if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
-                    raise InputError(f"term_alpha must be a number from 0 up, not {alpha!r}.")
-                alphas[look_up(f"part of {name!r} called", part_name, parts)] = float(alpha)
-        return {k: alpha for k, alpha in alphas.items() if not prior.parts[k].kept}
+
+def total_dof(fits: Sequence[Posterior], squared: bool = False) -> FloatArray:
+    with single_threaded():
+        dof = np.array([fit.dof.sum() for fit in fits])
+        if squared:
+            dof += [fit.pair_traces.sum() - fit.penalty_traces.sum() for fit in fits]
+    return dof
 
 
 def _by_name(given: Any, names: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tikhon.bases.bsplines import Splines
+from tikhon.data.drawn import Drawn
 from tikhon.data.layout import Category, Layout
-from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
 from tikhon.families.additive.terms import Levels, Line, Smooth, Surface, Term
 from tikhon.numerics.threads import map_threads
@@ -84,23 +84,23 @@ def _request(key: Any, value: Any) -> Request:
     return Request(value)
 
 
-def plan_terms(sample: Sample, spec: TermSpec, rows: int | None = None) -> list[Term]:
-    """The terms for these rows, or for a table of so many ``rows`` that they are drawn from."""
-    layout, rows = sample.layout, rows or len(sample)
-    weights = None if (sample.weights == 1).all() else sample.weights
+def plan_terms(drawn: Drawn, spec: TermSpec) -> list[Term]:
+    sample, layout, rows = drawn.sample, drawn.sample.layout, drawn.count
+    x, weights = drawn.points()
+    unequal = None if (weights == 1).all() else weights
     paired = {j for pair in spec.pairs for j in pair}
     numeric = [j for j in range(layout.width) if j not in layout.categories]
     count = _knot_count(rows, len(numeric) - len(layout.flags), sample.loss.outputs)
 
     def alone(j: int) -> Term:
-        return _single(layout.names[j], j, *_distinct(sample.x[:, j], weights), spec, count)
+        return _single(layout.names[j], j, *_distinct(x[:, j], unequal), spec, count)
 
     singles = [j for j in numeric if j not in paired or j in spec.singles]
     terms = map_threads(alone, singles, 200 * len(sample) * len(singles) * (len(sample) > 20_000))
     terms += _categories(layout, 0 if sample.groups is None else len(np.unique(sample.groups)))
     terms.sort(key=lambda term: term.columns)
     side = int(np.clip(1.5 * rows**0.25, 6, 14))
-    return terms + [_surface(sample, pair, weights, spec, side) for pair in spec.pairs]
+    return terms + [_surface(layout, x, unequal, pair, spec, side) for pair in spec.pairs]
 
 
 def _knot_count(rows: int, columns: int, outputs: int) -> int:
@@ -128,15 +128,20 @@ def _single(
 
 
 def _surface(
-    sample: Sample, pair: tuple[int, ...], weights: FloatArray | None, spec: TermSpec, count: int
+    layout: Layout,
+    x: FloatArray,
+    weights: FloatArray | None,
+    pair: tuple[int, ...],
+    spec: TermSpec,
+    count: int,
 ) -> Surface:
     sides = []
     for j in pair:
-        values, mass = _distinct(sample.x[:, j], weights)
+        values, mass = _distinct(x[:, j], weights)
         if len(values) == 1:
             values, mass = values[0] + np.array([0, 1 + abs(values[0])]), np.ones(2)
         sides.append(_splines(values, mass, spec.singles.get(j), count))
-    return Surface(" x ".join(sample.layout.names[j] for j in pair), pair, *sides)
+    return Surface(" x ".join(layout.names[j] for j in pair), pair, *sides)
 
 
 def _distinct(x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:

@@ -1,76 +1,96 @@
 """A Gaussian additive model from the cross-products of its basis alone."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Summing
+from tikhon.contracts import Axis, SummedPath, Summing
+from tikhon.data.drawn import Drawn
 from tikhon.errors import InputError
 from tikhon.families.additive.block_ridge import Equations
-from tikhon.families.additive.fit import AdditiveProblem, WorkingProblem
-from tikhon.families.additive.path import AdditivePath
-from tikhon.families.additive.planning import plan_terms
-from tikhon.families.additive.prior import Prior
+from tikhon.families.additive.model import AdditiveModel
+from tikhon.families.additive.path import AdditiveSettings, total_dof
+from tikhon.families.additive.planning import plan_terms, read_spec
+from tikhon.families.additive.prior import Prior, choose_lambdas
+from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
+from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
 
 
-class AdditiveSums(Summing):
-    """The knots are those of a path on drawn rows. Every fit learns its own alphas."""
-
-    def __init__(self, drawn: AdditivePath) -> None:
-        sample = drawn.sample
-        if sample.groups is not None:
-            raise InputError(
-                "A streamed additive model can't give each group an intercept. Leave the groups "
-                "out, make them a category column, or use a linear model."
-            )
-        self.drawn, self.basis = drawn, TermBasis(plan_terms(sample, drawn.spec, sample.count))
-        self.base = np.atleast_1d(np.average(sample.y, weights=sample.weights))
-        self.add_up = partial(_equations, self.basis, self.base)
-        self.size = self.basis.size * self.basis.dense
-
-    def path(self, sums: Equations, rows: int) -> "_SummedPath":
-        # The prior takes weights to have a mean of 1.
-        scale = rows / sums.gram[0, 0]
-        sums = Equations(
-            sums.gram * scale, sums.counts * scale, sums.moment * scale, sums.total * scale, rows
+def additive_summing(family: AdditiveSettings, drawn: Drawn, gcv: bool) -> Summing:
+    """The knots are placed on the drawn rows. Every fit learns its own alphas."""
+    sample = drawn.sample
+    spec = read_spec(sample.layout, family.effects, family.keep)
+    if sample.groups is not None:
+        raise InputError(
+            "A streamed additive model can't give each group an intercept. Leave the groups "
+            "out, make them a category column, or use a linear model."
         )
-        drawn = self.drawn
-        path = _SummedPath(drawn.family, replace(drawn.sample, stands_for=rows), drawn.gcv)
-        path.problem = _SummedProblem(self, sums)
-        return path
+    basis = TermBasis(plan_terms(drawn, spec))
+    base = np.atleast_1d(np.average(sample.y, weights=sample.weights))
 
-    def loss(self, path: Any, knobs: Knobs, sums: Equations) -> FloatArray:
-        coef, dense = path.basis_weights(knobs), self.basis.dense
+    def path(sums: Equations, count: int) -> SummedAdditive:
+        # The prior takes weights to have a mean of 1.
+        scale = count / sums.gram[0, 0]
+        sums = Equations(
+            sums.gram * scale, sums.counts * scale, sums.moment * scale, sums.total * scale, count
+        )
+        return SummedAdditive(family, Prior(basis, sums, spec.kept), base, sums, gcv)
+
+    return Summing(partial(_equations, basis, base), basis.size * basis.dense, path)
+
+
+class SummedAdditive(SummedPath):
+    """The ``sums`` are those of y less ``base``."""
+
+    family: AdditiveSettings
+
+    def __init__(
+        self, family: AdditiveSettings, prior: Prior, base: FloatArray, sums: Equations, gcv: bool
+    ) -> None:
+        super().__init__(family, sums.rows)
+        with single_threaded():
+            reduced = prior.reduce(sums)
+        self.prior, self.base = prior, base
+        self.learned = choose_lambdas(prior.start([reduced], given=family.given_alphas(prior)), gcv)
+        self._posteriors: dict[float, Posterior] = {}
+        self._coefs: dict[float, FloatArray] = {}
+
+    def axes(self) -> list[Axis]:
+        return self.family.axes()
+
+    def model(self, knob: Knobs) -> AdditiveModel:
+        fit = self._posterior(float(knob["alpha"]))
+        with single_threaded():
+            return self.prior.model(fit, fit.coef, self.base, self.learned.rho_root())
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        return TermMatrix(self.prior.basis, x).multiply(self._basis_weights(knobs).T).T + self.base
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        return np.array([self._posterior(alpha).rss for alpha in knobs["alpha"]]) / self.count
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        return total_dof([self._posterior(alpha) for alpha in knobs["alpha"]], squared)
+
+    def loss_on(self, knobs: Knobs, sums: Equations) -> FloatArray:
+        coef, dense = self._basis_weights(knobs), self.prior.basis.dense
         head, tail = coef[:dense], coef[dense:]
         mixed = sums.gram @ head
         squares = np.sum(head * mixed[:dense], axis=0) + 2 * np.sum(tail * mixed[dense:], axis=0)
         return np.maximum(sums.total - 2 * sums.moment @ coef + squares + sums.counts @ tail**2, 0)
 
+    def _posterior(self, alpha: float) -> Posterior:
+        if alpha not in self._posteriors:
+            self._posteriors[alpha] = self.prior.scaled(self.learned, alpha)
+        return self._posteriors[alpha]
 
-class _SummedProblem(AdditiveProblem):
-    """Under squared loss, nothing after the first cross-products reads a row."""
-
-    def __init__(self, summing: AdditiveSums, sums: Equations) -> None:
-        self.sample, self.quadratic, self.base = summing.drawn.sample, True, summing.base
-        self.prior = Prior(summing.basis, sums, summing.drawn.spec.kept)
-        self.first = self._reduced(WorkingProblem(np.empty(0), np.empty(0), [sums]))
-
-
-class _SummedPath(AdditivePath):
-    def basis_weights(self, knobs: Knobs) -> FloatArray:
-        """The basis functions' weights, with a column for each candidate."""
-        coef = np.concatenate([self._coef(alpha) for alpha in knobs["alpha"]])
-        self._posteriors.clear()  # Every fold's factorizations together would outgrow the sums.
-        return self.problem.prior.to_basis(coef.T)
-
-    def train(self, knobs: Knobs) -> FloatArray:
-        return (
-            np.array([self._posterior(alpha).rss for alpha in knobs["alpha"]]) / self.sample.count
-        )
+    def _basis_weights(self, knobs: Knobs) -> FloatArray:
+        """A column for each candidate. Every fold's factorizations would outgrow the sums."""
+        for alpha in set(knobs["alpha"]) - self._coefs.keys():
+            self._coefs[alpha] = self.prior.scaled(self.learned, alpha).coef[0]
+        return self.prior.to_basis(np.array([self._coefs[alpha] for alpha in knobs["alpha"]]).T)
 
 
 def _equations(

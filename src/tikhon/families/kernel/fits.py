@@ -61,7 +61,7 @@ class ExactPath(SpectralPath):
         alpha, roughness = float(knob["alpha"]), self.spectrum.roughness
         if not alpha:
             return None
-        noise = self.noise_variance(knob)[0] / len(self.sample)
+        noise = self.spectrum.noise_variance(np.array([alpha]), self.count)[0] / len(self.sample)
         kept = 1 / (1 + alpha * roughness)
         used = np.flatnonzero(kept > _LEAST_KEPT)
         explained = np.divide(-kept, alpha * roughness, out=np.ones_like(kept), where=roughness > 0)

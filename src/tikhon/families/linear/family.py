@@ -2,23 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tikhon.bases.design import Design
 from tikhon.contracts import FamilyWithLoss, KnobValues, Selector, Summing
+from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.families.linear.path import LinearPath, PenalizedDesign
-from tikhon.families.linear.ridge import RidgePath
+from tikhon.families.linear.ridge import RidgePath, SummedRidge
 from tikhon.families.shared.designs import design_for
-from tikhon.families.shared.least_squares_sums import LeastSquaresSums
+from tikhon.families.shared.least_squares_sums import summing_moments
 from tikhon.penalties import ElasticNet, Ridge, penalty_named
 from tikhon.plain import FloatArray, is_sparse
 
 # Sparse ridge is factorized exactly while its rows or its columns number no more than this.
 _MAX_SPARSE_SIDE = 3000
+# Products of the rows, or of the columns, are dense: they pay up to so many, and less if x is not.
+_ROTATED_ROWS, _ROTATED_SPARSE_ROWS = 3000, 500
+_GRAM_COLUMNS, _GRAM_SPARSE_COLUMNS = 2000, 300
+# Below these counts, rotating or a Gram matrix costs next to nothing.
+_FEW_ROWS, _FEW_COLUMNS = 500, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,19 +42,30 @@ class Linear(FamilyWithLoss):
     many_targets = True
 
     def path(self, sample: Sample) -> LinearPath:
-        penalty = penalty_named(self.penalty)
-        penalty = Ridge() if penalty == ElasticNet(0) else penalty
-        design = design_for(sample, self.basis, self.standardize)
-        factors = self._factors(design)
-        scale = None if self.standardize else np.ones_like(factors)
-        terms = PenalizedDesign(design, factors, self.alpha, scale, penalty)
+        terms = self._terms(Drawn.whole(sample))
         return _path_type(sample, terms)(self, sample, terms)
 
-    def summing(self, sample: Sample, selector: Selector) -> Summing:
-        terms = self.path(sample).terms
-        return LeastSquaresSums(
-            sample, terms.design, lambda rows: _path_type(rows, terms)(self, rows, terms)
-        )
+    def summing(self, drawn: Drawn, selector: Selector) -> Summing:
+        terms, y = self._terms(drawn), drawn.sample.y
+        if terms.penalty == Ridge():
+            ridge = partial(SummedRidge, self, terms, y.ndim == 2)
+            return summing_moments(terms.design, ridge, y[0].size)
+        from tikhon.families.linear.lasso import SummedLasso
+
+        return summing_moments(terms.design, partial(SummedLasso, self, terms))
+
+    def _terms(self, drawn: Drawn) -> PenalizedDesign:
+        penalty = penalty_named(self.penalty)
+        penalty = Ridge() if penalty == ElasticNet(0) else penalty
+        design = design_for(drawn, self.basis, self.standardize)
+        factors = self._factors(design)
+        if drawn.sample.y.ndim == 2 and not (penalty == Ridge() and drawn.sample.loss.quadratic):
+            raise InputError(
+                "Only ridge with squared loss fits many targets at once. Give y one column, or "
+                "wrap the estimator in scikit-learn's MultiOutputRegressor."
+            )
+        scale = None if self.standardize else np.ones_like(factors)
+        return PenalizedDesign(design, factors, self.alpha, scale, penalty)
 
     def _factors(self, design: Design) -> FloatArray:
         """One per design column, summing to their number as in glmnet."""
@@ -80,16 +98,12 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     many = sample.y.ndim == 2
     if ridge and squared and (many or not sparse or min(rows, columns) <= _MAX_SPARSE_SIDE):
         return RidgePath
-    if many:
-        raise InputError(
-            "Only ridge with squared loss fits many targets at once. Give y one column, or wrap "
-            "the estimator in scikit-learn's MultiOutputRegressor."
-        )
     if not sample.loss.smooth and not ridge:
         raise InputError(
             'loss="hinge" goes with penalty="ridge" only. For other penalties use loss="logistic".'
         )
-    if ridge and rows <= (500 if sparse else 3000) and columns > rows * (1 if rows < 500 else 2):
+    wide = columns > rows * (1 if rows < _FEW_ROWS else 2)
+    if ridge and wide and rows <= (_ROTATED_SPARSE_ROWS if sparse else _ROTATED_ROWS):
         from tikhon.families.linear.rotated import RotatedPath
 
         return RotatedPath
@@ -97,10 +111,11 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
         from tikhon.families.linear.hinge import HingePath
 
         return HingePath
-    if squared and not ridge and columns <= (300 if sparse else min(max(rows, 64), 2000)):
-        from tikhon.families.linear.lasso import MomentPath
+    most = _GRAM_SPARSE_COLUMNS if sparse else min(max(rows, _FEW_COLUMNS), _GRAM_COLUMNS)
+    if squared and not ridge and columns <= most:
+        from tikhon.families.linear.lasso import LassoPath
 
-        return MomentPath
+        return LassoPath
     from tikhon.families.linear.glm import GlmPath
 
     return GlmPath

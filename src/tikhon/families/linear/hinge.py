@@ -1,4 +1,9 @@
-"""The linear support vector machine."""
+"""The linear support vector machine.
+
+References
+----------
+Cortes and Vapnik (1995), Support-vector networks.
+"""
 
 from functools import cached_property
 

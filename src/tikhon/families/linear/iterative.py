@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from tikhon.contracts import Axis, Choice, Split, Validation, ladder
 from tikhon.families.linear.model import LinearModel, Uncertainty
-from tikhon.families.linear.path import LinearPath
+from tikhon.families.linear.path import LinearBase, LinearPath
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.standardized import shifts
@@ -21,9 +22,11 @@ from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
 # The folds' own paths are kept between rounds of a search up to this many numbers.
 _KEPT_VALUES = 2**26
 _RIDGE_PER_DECADE = 8
+# Smaller designs spend their time in Python, where threads only queue.
+_THREADED_CELLS = 50_000
 
 
-class IterativePath(LinearPath):
+class IterativeBase(LinearBase):
     @abstractmethod
     def fits(self, alphas: FloatArray) -> Fits:
         """Fits to all rows that are exact enough to score."""
@@ -40,35 +43,18 @@ class IterativePath(LinearPath):
 
     @cached_property
     def group_penalty(self) -> GroupPenalty:
-        factors, groups = self.terms.factors, self.terms.design.groups
-        group_penalty = GroupPenalty(self.terms.penalty, factors, groups)
+        factors = self.terms.factors
+        penalty = GroupPenalty(self.terms.penalty, factors, self.terms.design.groups)
         # Under ridge a group's penalty is the sum of its columns' own.
-        return (
-            GroupPenalty(group_penalty.base, factors, np.arange(len(groups)))
-            if group_penalty.is_ridge
-            else group_penalty
-        )
+        return replace(penalty, groups=np.arange(len(factors))) if penalty.is_ridge else penalty
 
     @cached_property
-    def problem(self) -> GlmProblem:
-        sample, (mean, spread) = self.sample, self.scaling
-        origin = float(self.shares @ sample.y) if sample.loss.quadratic else 0.0
-        datafit = Datafit(sample.loss, sample.y - origin, sample.offset)
-        factors, groups = (
-            np.append(0.0, self.group_penalty.factors),
-            np.append(0, self.group_penalty.groups + 1),
-        )
-        group_penalty = GroupPenalty(self.terms.penalty, factors, groups)
-        return GlmProblem(
-            self.z, shifts(self.z, mean), spread, self.shares, datafit, origin, group_penalty
-        )
-
-    @cached_property
-    def shares(self) -> FloatArray:
-        return self.sample.weights / len(self.sample)
+    def penalty_with_intercept(self) -> GroupPenalty:
+        own = self.group_penalty
+        return GroupPenalty(own.base, np.append(0.0, own.factors), np.append(0, own.groups + 1))
 
     def scales(self, relative_spread: FloatArray | float = 1.0) -> FloatArray:
-        """What the penalty multiplies each of ``problem``'s weights by, in some of the rows."""
+        """What the penalty multiplies the intercept and standardized weights by, in some rows."""
         spread = self.scaling[1]
         if self.terms.scale is None:
             return np.append(1, relative_spread * (spread > 0))
@@ -100,7 +86,41 @@ class IterativePath(LinearPath):
 
     def per_link(self, values: FloatArray) -> FloatArray:
         """Drop the last axis unless there is a link per class."""
-        return values if self.sample.loss.classes > 2 else values[..., 0]
+        return values if self.loss.classes > 2 else values[..., 0]
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        return self.per_link(self.fits(knobs["alpha"]).link(self.terms.design.matrix(x)))
+
+    def model(self, knob: Knobs) -> LinearModel:
+        fit = self.final(alpha := float(knob["alpha"]))
+        return LinearModel(
+            self.terms.design,
+            self.per_link(fit.dense(len(self.terms.factors))[:, 0]),
+            np.asarray(self.per_link(fit.intercept[0])),
+            self.uncertainty(alpha),
+            odds=bool(self.loss.classes) and self.loss.has_mean,
+        )
+
+    def describe(self, choice: Choice) -> Choice:
+        width, alphas, knob = len(self.terms.factors), choice.curve.knob["alpha"], choice.chosen
+        path = self.fits(alphas).dense(width)
+        path[:, alphas == knob["alpha"]] = self.final(float(knob["alpha"])).dense(width)
+        path = self.terms.design.restate_coef(self.per_link(path))
+        return choice.with_attributes(coef_path=np.moveaxis(path, 0, -1))
+
+
+class IterativePath(IterativeBase, LinearPath):
+    @cached_property
+    def problem(self) -> GlmProblem:
+        sample, (mean, spread) = self.sample, self.scaling
+        origin = float(self.shares @ sample.y) if sample.loss.quadratic else 0.0
+        datafit = Datafit(sample.loss, sample.y - origin, sample.offset)
+        shift, penalty = shifts(self.z, mean), self.penalty_with_intercept
+        return GlmProblem(self.z, shift, spread, self.shares, datafit, origin, penalty)
+
+    @cached_property
+    def shares(self) -> FloatArray:
+        return self.sample.weights / len(self.sample)
 
     def total_loss(self, fits: Fits, rows: IntArray | None = None) -> FloatArray:
         """Each fit's weighted loss, summed over some rows (by default all)."""
@@ -111,28 +131,8 @@ class IterativePath(LinearPath):
             total += self.sample.total_loss(part, self.per_link(fits.link(self.z, part)))
         return total
 
-    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
-        return self.per_link(self.fits(knobs["alpha"]).link(self.terms.design.matrix(x)))
-
     def train(self, knobs: Knobs) -> FloatArray:
         return self.total_loss(self.fits(knobs["alpha"])) / len(self.sample)
-
-    def model(self, knob: Knobs) -> LinearModel:
-        fit = self.final(alpha := float(knob["alpha"]))
-        return LinearModel(
-            self.terms.design,
-            self.per_link(fit.dense(len(self.terms.factors))[:, 0]),
-            np.asarray(self.per_link(fit.intercept[0])),
-            self.uncertainty(alpha),
-            odds=bool(self.sample.loss.classes) and self.sample.loss.has_mean,
-        )
-
-    def describe(self, choice: Choice) -> Choice:
-        width, alphas, knob = len(self.terms.factors), choice.curve.knob["alpha"], choice.chosen
-        path = self.fits(alphas).dense(width)
-        path[:, alphas == knob["alpha"]] = self.final(float(knob["alpha"])).dense(width)
-        path = self.terms.design.restate_coef(self.per_link(path))
-        return choice.with_attributes(coef_path=np.moveaxis(path, 0, -1))
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return SeparateFolds(self, splits)
@@ -149,5 +149,4 @@ class SeparateFolds(KeptFolds):
         return 3 * self.cells * len(self.splits) <= _KEPT_VALUES
 
     def work(self, knobs: Knobs) -> float:
-        # Small fits spend their time in Python, where threads only queue.
-        return np.inf if self.cells > 50_000 else 0
+        return np.inf if self.cells > _THREADED_CELLS else 0

@@ -1,4 +1,9 @@
-"""Squared loss with the lasso or any other penalty, on tall data: the rows are read once."""
+"""Squared loss with the lasso or any other penalty, on tall data: the rows are read once.
+
+References
+----------
+Tibshirani (1996), Regression shrinkage and selection via the lasso.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -8,29 +13,24 @@ import numpy as np
 from tikhon.contracts import Split, Validation
 from tikhon.families.linear.glm import GlmPath
 from tikhon.families.linear.iterative import SeparateFolds
+from tikhon.families.linear.path import SummedLinear
+from tikhon.families.linear.smooth import SmoothBase
 from tikhon.families.linear.solvers.gram_path import GramPath
+from tikhon.families.linear.solvers.influence import PenalizedHessian
 from tikhon.families.linear.solvers.warm_starts import Fits
-from tikhon.families.shared.fold_moments import FoldMoments, MomentValidation
+from tikhon.families.shared.fold_moments import LEAST_ERROR_SHARE, FoldMoments, MomentValidation
 from tikhon.numerics.moments import Moments, moments
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, is_sparse
 
 # The folds' Gram matrices are kept between rounds of a search up to this many numbers.
 _KEPT_VALUES = 2**27
+# Up to this many columns, every fold's own moments are small whatever the rows.
+_NARROW = 128
+# Subtraction that leaves less than this share of a column's squares has lost too many digits.
+_LEAST_REMAINDER = 1e-3
 
 
-class MomentPath(GlmPath):
-    _folds: "MomentFolds | None" = None
-
-    @cached_property
-    def moments(self) -> Moments:
-        if self._folds:
-            return self._folds.folds.whole()
-        return moments(self.z, self.sample.y, self.sample.weights)
-
-    @cached_property
-    def scaling(self) -> tuple[FloatArray, FloatArray]:
-        return self.moments.mean[:-1], self.moments.spread[:-1]
-
+class GramBase(SmoothBase):
     @cached_property
     def solver(self) -> GramPath:
         return GramPath(lambda: self.moments, self.group_penalty, self.terms.scale)
@@ -45,45 +45,67 @@ class MomentPath(GlmPath):
     def solve_finally(self, alpha: float) -> Fits:
         return self.solver.final(alpha)
 
-    def train(self, knobs: Knobs) -> FloatArray:
-        fits = self.fits(knobs["alpha"])
-        errors = self.moments.squared_error(fits.coef, fits.intercept)[:, 0]
-        if errors.min() < 1e-7 * self.moments.cross[-1, -1]:
-            return super().train(knobs)
-        return errors / len(self.sample)
-
-    def known_hessian(self, which: IntArray) -> FloatArray:
-        used = which[1:] - 1
-        centres = (self.scaling[0] - self.problem.shift) * self.solver.inverse_spread
-        means = np.append(1, centres[used])
+    def gram_with_intercept(self, active: IntArray, shift: FloatArray) -> FloatArray:
+        """The loss's Hessian, if ``shift`` is what standardizing subtracts from the columns."""
+        used = active[1:] - 1
+        means = np.append(1, ((self.scaling[0] - shift) * self.solver.inverse_spread)[used])
         hessian = np.outer(means, means)
         hessian[1:, 1:] += self.solver.gram()[np.ix_(used, used)]
         return hessian
 
+
+class SummedLasso(GramBase, SummedLinear):
+    def solve(self, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
+        fits = self.fits(knobs["alpha"])
+        return fits.coef[..., 0], fits.intercept[:, 0]
+
+    def known_hessian(self, active: IntArray) -> FloatArray:
+        return self.gram_with_intercept(active, self.scaling[0])
+
+    def hessian(self, alpha: float) -> PenalizedHessian:
+        weights = np.append(0, self.fit_at(alpha).coef[:, 0, 0] * self.scaling[1])
+        penalty = self.penalty_with_intercept
+        return PenalizedHessian(penalty, self.scales(), weights, alpha, self.known_hessian)
+
+
+class LassoPath(GramBase, GlmPath):
+    def reads_moments(self) -> bool:
+        return True
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        fits = self.fits(knobs["alpha"])
+        errors = self.moments.squared_error(fits.coef, fits.intercept)[:, 0]
+        if errors.min() < LEAST_ERROR_SHARE * self.moments.cross[-1, -1]:
+            return super().train(knobs)
+        return errors / len(self.sample)
+
+    def known_hessian(self, active: IntArray) -> FloatArray:
+        return self.gram_with_intercept(active, self.problem.shift)
+
     def validation(self, splits: Sequence[Split]) -> Validation:
         if self.terms.design.depends_on_rows:
             return SeparateFolds(self, splits)
-        self._folds = MomentFolds(self, splits)
-        return self._folds
+        self.folds = LassoValidation(self, splits)
+        return self.folds
 
 
-class MomentFolds(MomentValidation):
-    def __init__(self, path: MomentPath, splits: Sequence[Split]) -> None:
+class LassoValidation(MomentValidation):
+    def __init__(self, path: LassoPath, splits: Sequence[Split]) -> None:
         super().__init__(path, splits, path.z)
         self.group_penalty, self.scale = path.group_penalty, path.terms.scale
         self.solvers: dict[int, GramPath] = {}
 
     @cached_property
-    def folds(self) -> FoldMoments:
+    def moments(self) -> FoldMoments:
         rows, width = self.z.shape
-        square = width > 128 and 3 * len(self.splits) * width > rows
+        square = width > _NARROW and 3 * len(self.splits) * width > rows
         kind = MomentsByDifference if square else FoldMoments
         return kind(self.z, self.sample.y, self.sample.weights, self.splits)
 
     def solve(self, split: int, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
-        read = partial(self.folds.train, split)
+        read = partial(self.moments.train, split)
         solver = self.solvers.get(split) or GramPath(read, self.group_penalty, self.scale)
-        if self.folds.small:
+        if self.moments.small:
             self.solvers[split] = solver
         fits = solver.fits(knobs["alpha"])
         return fits.coef, fits.intercept
@@ -115,7 +137,6 @@ class MomentsByDifference(FoldMoments):
         block = np.vstack([block * np.sqrt(weights)[:, None], shift * np.sqrt(weight)])
         cross = block.T @ block
         np.subtract(total.cross, cross, out=cross)
-        # Where the other rows hold nearly all of a column's spread, the digits are gone.
-        if (cross.diagonal() < 1e-3 * total.cross.diagonal()).any():
+        if (cross.diagonal() < _LEAST_REMAINDER * total.cross.diagonal()).any():
             return super().train(split)
         return Moments(weight, total.mean + shift, cross)

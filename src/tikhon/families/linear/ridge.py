@@ -1,4 +1,9 @@
-"""Ridge regression, for any shape and any number of targets."""
+"""Ridge regression, for any shape and any number of targets.
+
+References
+----------
+Hoerl and Kennard (1970), Ridge regression: biased estimation for nonorthogonal problems.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,38 +11,98 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Axis, Choice, Split, Validation
+from tikhon.bases.design import Design
+from tikhon.contracts import Axis, Choice, Family, Split, Validation
 from tikhon.errors import require_memory
 from tikhon.families.linear.model import LinearModel, Uncertainty
-from tikhon.families.linear.path import LinearPath, PenalizedDesign
+from tikhon.families.linear.path import LinearBase, LinearPath, PenalizedDesign, SummedLinear
 from tikhon.families.shared.fold_moments import MomentValidation
-from tikhon.families.shared.spectral import Components, SpectralPath
-from tikhon.numerics.moments import Moments, moments
-from tikhon.numerics.scaling import reciprocal
+from tikhon.families.shared.spectral import Components, SpectralBase, SpectralPath, components_of
+from tikhon.numerics.moments import Moments
 from tikhon.numerics.spectrum import Spectrum, from_gram, from_root, from_rows, triangular_root
 from tikhon.numerics.threads import blas_for
-from tikhon.plain import BoolArray, FloatArray, Knobs, Matrix, Rows, is_sparse
+from tikhon.plain import FloatArray, Knobs, Matrix, is_sparse
 
-
-def reach(terms: PenalizedDesign, spread: FloatArray) -> tuple[FloatArray, BoolArray]:
-    """The penalty in the form that the factorizations take."""
-    free = terms.factors == 0
-    penalized = terms.multipliers(spread) / np.sqrt(np.where(free, 1, terms.factors))
-    return np.where(free, reciprocal(spread), penalized), free
+# Leave-one-out is trusted while up to this share of the sparse columns have one or two cells.
+_RARE_SHARE = 0.1
 
 
 def spectrum_of(terms: PenalizedDesign, sums: Moments) -> Spectrum:
-    return from_gram(sums.cross / sums.weight, *reach(terms, sums.spread[: len(terms.factors)]))
+    return from_gram(sums.cross / sums.weight, *terms.as_ridge(sums.spread[: len(terms.factors)]))
 
 
-class RidgePath(SpectralPath, LinearPath):
+def ridge_model(
+    design: Design,
+    spectrum: Spectrum,
+    alphas: FloatArray,
+    means: tuple[FloatArray, FloatArray],
+    count: int,
+    tall: bool,
+) -> LinearModel:
+    """The fit at an alpha per target. ``means`` are those of a row of the design and of y."""
+    (mean, target_mean), kept = means, spectrum.kept(alphas)
+    targets = slice(None) if target_mean.ndim else 0
+    coef, uncertainty = spectrum.coefficients(kept * spectrum.scores), None
+    # On wide data the band would be mostly prior, and as large to store as the data.
+    if tall:
+        noise = spectrum.noise_variance(alphas, count) / count
+        exact = bool(len(kept) == len(mean) < count - 1 and (kept == 1).all())
+        variances = (kept * noise)[..., targets], noise[..., targets]
+        uncertainty = Uncertainty(mean, spectrum.directions(), *variances, exact)
+    intercept = target_mean - mean @ coef
+    return LinearModel(design, coef[..., targets], intercept[..., targets], uncertainty)
+
+
+class RidgeBase(SpectralBase, LinearBase):
+    def axes(self) -> list[Axis]:
+        alpha = self.terms.alpha
+        return [self.automatic_alphas() if alpha is None else Axis.given("alpha", alpha)]
+
+    def solve(self, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
+        coef = self.spectrum_for(knobs["alpha"]).solve(knobs["alpha"])
+        intercept = self.target_mean - np.tensordot(self.scaling[0], coef, 1)
+        return self.per_target(coef), self.per_target(intercept)
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        coef, intercept = self.solve(knobs)
+        flat = self.terms.design.matrix(x) @ coef.reshape(len(coef), -1)
+        return flat.reshape(-1, *intercept.shape) + intercept
+
+    def model(self, knob: Knobs) -> LinearModel:
+        alphas = np.atleast_1d(knob["alpha"])
+        spectrum = self.spectrum_for(alphas)
+        means = self.scaling[0], self.per_target(self.target_mean)
+        return ridge_model(self.terms.design, spectrum, alphas, means, self.count, self.tall)
+
+    def describe(self, choice: Choice) -> Choice:
+        alphas = choice.curve.knob["alpha"]
+        path = self.per_target(self.spectrum_for(alphas).solve(alphas, len(self.terms.factors)))
+        path = self.terms.design.restate_coef(path)
+        return choice.with_attributes(coef_path=np.moveaxis(path, 0, -1))
+
+
+class SummedRidge(RidgeBase, SummedLinear):
+    def __init__(
+        self, family: Family, terms: PenalizedDesign, y_is_matrix: bool, sums: Moments, count: int
+    ) -> None:
+        super().__init__(family, terms, sums, count)
+        self.y_is_matrix, self.target_mean = y_is_matrix, sums.mean[len(terms.factors) :]
+        with blas_for(10 * len(terms.factors) ** 3):
+            self._quick = spectrum_of(terms, sums)
+
+    def spectrum_for(self, alphas: FloatArray) -> Spectrum:
+        return self._quick if alphas.min() >= self._quick.least_alpha else self._careful
+
+    @cached_property
+    def _careful(self) -> Spectrum:
+        return from_root(self.root, *self.terms.as_ridge(self.scaling[1]))
+
+
+class RidgePath(LinearPath, SpectralPath, RidgeBase):
     """One eigendecomposition, of the columns' or the rows' products, whichever is smaller."""
 
-    _folds: "RidgeValidation | None" = None
-
-    @property
-    def tall(self) -> bool:
-        return len(self.terms.factors) < len(self.sample)
+    def reads_moments(self) -> bool:
+        return self.tall
 
     @property
     def default_risk(self) -> Any:
@@ -46,20 +111,7 @@ class RidgePath(SpectralPath, LinearPath):
         if not is_sparse(self.z) or self.terms.scale is not None:
             return "loo"
         cells = np.bincount(self.z.indices)
-        return 10 if np.sum((cells > 0) & (cells <= 2)) > 0.1 * np.sum(cells > 0) else "loo"
-
-    @cached_property
-    def moments(self) -> Moments:
-        if self._folds:
-            return self._folds.folds.whole()
-        return moments(self.z, self.sample.y, self.sample.weights)
-
-    @cached_property
-    def scaling(self) -> tuple[FloatArray, FloatArray]:
-        if not self.tall:
-            return super().scaling
-        width = len(self.terms.factors)
-        return self.moments.mean[:width], self.moments.spread[:width]
+        return 10 if np.sum((cells > 0) & (cells <= 2)) > _RARE_SHARE * np.sum(cells > 0) else "loo"
 
     def factorized(self, least_alpha: float) -> tuple[Spectrum, Components]:
         accurate = least_alpha >= self._quick[0].least_alpha
@@ -71,13 +123,13 @@ class RidgePath(SpectralPath, LinearPath):
     def _quick(self) -> tuple[Spectrum, Components]:
         side = min(len(self.sample), len(self.terms.factors))
         require_memory(6 * side**2, f"Ridge on {side:,} columns and rows", 'Use penalty="lasso".')
-        if self.tall:
-            sums = self.moments
-            with blas_for(10 * side**3):
-                return self._with_components(spectrum_of(self.terms, sums))
         mean, spread = self.scaling
+        if self.tall:
+            with blas_for(10 * side**3):
+                spectrum = spectrum_of(self.terms, self.moments)
+                return spectrum, components_of(spectrum, self.z, mean)
         spectrum, components = from_rows(
-            self.z, self.targets, self.sample.weights, mean, *reach(self.terms, spread)
+            self.z, self.targets, self.sample.weights, mean, *self.terms.as_ridge(spread)
         )
         return spectrum, lambda rows: components[rows]
 
@@ -87,62 +139,14 @@ class RidgePath(SpectralPath, LinearPath):
         root = triangular_root(
             self.z, self.targets, self.sample.weights, np.append(mean, self.target_mean)
         )
-        return self._with_components(from_root(root, *reach(self.terms, spread)))
-
-    def _with_components(self, spectrum: Spectrum) -> tuple[Spectrum, Components]:
-        z, mean = self.z, self.scaling[0]
-        directions = spectrum.coefficients(np.eye(len(spectrum.roughness)))
-
-        def components(rows: Rows) -> FloatArray:
-            if is_sparse(z):
-                return z[rows] @ directions - mean @ directions
-            return (z[rows] - mean) @ directions
-
-        return spectrum, components
-
-    def axes(self) -> list[Axis]:
-        alpha = self.terms.alpha
-        return [self.automatic_alphas() if alpha is None else Axis.given("alpha", alpha)]
-
-    def solve(self, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
-        coef = self._spectrum(knobs).solve(knobs["alpha"])
-        return coef, self.target_mean - np.tensordot(self.scaling[0], coef, 1)
-
-    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
-        coef, intercept = self.solve(knobs)
-        flat = self.terms.design.matrix(x) @ coef.reshape(len(coef), -1)
-        return self.per_target(flat.reshape(-1, *intercept.shape) + intercept)
-
-    def model(self, knob: Knobs) -> LinearModel:
-        alphas, mean = np.atleast_1d(knob["alpha"]), self.scaling[0]
-        spectrum = self.factorized(alphas.min())[0]
-        kept = spectrum.kept(alphas)
-        coef = spectrum.coefficients(kept * spectrum.scores)
-        uncertainty = None
-        # On wide data the band would be mostly prior, and as large to store as the data.
-        if self.tall:
-            noise = self.noise_variance(knob) / self.sample.count
-            uncertainty = Uncertainty(
-                mean,
-                spectrum.coefficients(np.eye(len(kept))),
-                self.per_target(kept * noise),
-                self.per_target(noise),
-                exact=bool(len(kept) == len(mean) < self.sample.count - 1 and (kept == 1).all()),
-            )
-        intercept = self.per_target(self.target_mean - mean @ coef)
-        return LinearModel(self.terms.design, self.per_target(coef), intercept, uncertainty)
-
-    def describe(self, choice: Choice) -> Choice:
-        knobs = choice.curve.knob
-        path = self.per_target(self._spectrum(knobs).solve(knobs["alpha"], len(self.terms.factors)))
-        path = self.terms.design.restate_coef(path)
-        return choice.with_attributes(coef_path=np.moveaxis(path, 0, -1))
+        spectrum = from_root(root, *self.terms.as_ridge(spread))
+        return spectrum, components_of(spectrum, self.z, mean)
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         if not self.tall or self.terms.design.depends_on_rows:
             return super().validation(splits)
-        self._folds = RidgeValidation(self, splits)
-        return self._folds
+        self.folds = RidgeValidation(self, splits)
+        return self.folds
 
 
 class RidgeValidation(MomentValidation):
@@ -155,13 +159,13 @@ class RidgeValidation(MomentValidation):
         if split in self.known:
             spectrum, mean = self.known[split]
         else:
-            sums = self.folds.train(split)
+            sums = self.moments.train(split)
             spectrum, mean = spectrum_of(self.terms, sums), sums.mean
         width = len(self.terms.factors)
         if knobs["alpha"].min() < spectrum.least_alpha:
             rows = self.sample.take(self.splits[split].train)
             spectrum = RidgePath(self.path.family, rows, self.terms).factorized(0)[0]
-        if self.folds.small:
+        if self.moments.small:
             self.known[split] = spectrum, mean
         coef = spectrum.solve(knobs["alpha"])
         return coef, mean[width:] - np.tensordot(mean[:width], coef, 1)

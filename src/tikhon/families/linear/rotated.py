@@ -14,7 +14,6 @@ from tikhon.families.linear.glm import GlmPath, alo_is_reliable
 from tikhon.families.linear.hinge import HingePath
 from tikhon.families.linear.iterative import IterativePath
 from tikhon.families.linear.path import PenalizedDesign
-from tikhon.families.linear.ridge import reach
 from tikhon.families.linear.solvers.warm_starts import Fits
 from tikhon.numerics.spectrum import Spectrum, from_rows
 from tikhon.plain import FloatArray, Knobs
@@ -29,7 +28,7 @@ class RotatedPath(IterativePath):
     @cached_property
     def rotation(self) -> tuple[Spectrum, FloatArray]:
         (mean, spread), unused = self.scaling, np.zeros((len(self.sample), 1))
-        return from_rows(self.z, unused, self.sample.weights, mean, *reach(self.terms, spread))
+        return from_rows(self.z, unused, self.sample.weights, mean, *self.terms.as_ridge(spread))
 
     @cached_property
     def inner(self) -> IterativePath:

@@ -1,4 +1,10 @@
-"""Least squares on the first k columns, for every k, from one triangular factor."""
+"""Least squares on the first k columns, for every k, from one triangular factor.
+
+References
+----------
+Giraud, Langou and Rozložník (2005), The loss of orthogonality in the Gram-Schmidt
+orthogonalization process.
+"""
 
 from dataclasses import dataclass
 
@@ -47,7 +53,7 @@ class Nested:
         if len(mixed) > count + 1:
             mixed = np.linalg.qr(mixed, mode="r")
         inner = from_root(mixed, np.ones(count), np.zeros(count, dtype=bool))
-        directions = mixing @ inner.coefficients(np.eye(len(inner.roughness)))
+        directions = mixing @ inner.directions()
         return Spectrum(inner.roughness, inner.scores, inner.rest, directions.__matmul__)
 
     def graded_ridge(self, mixing: FloatArray) -> Spectrum:

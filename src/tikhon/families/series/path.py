@@ -1,36 +1,36 @@
-"""The shortcuts of a series: one factorization for each width, shared by all its candidates."""
+"""What a series gains from its rows: leaving each out, merged folds, and more digits."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import numpy as np
 
 from tikhon.bases.design import BasisDesign
 from tikhon.bases.polynomial import Chebyshev
-from tikhon.contracts import Choice, Family, HeldOut, Path, Split, Validation
-from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
+from tikhon.contracts import Family, HeldOut, Path, Split, Validation
+from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest, HasReml
 from tikhon.data.sample import Sample
-from tikhon.families.linear.path import PenalizedDesign
-from tikhon.families.linear.ridge import RidgePath
-from tikhon.families.series import sequences
-from tikhon.families.series.model import SeriesModel
+from tikhon.families.linear.model import LinearModel
+from tikhon.families.series.fits import SeriesBase, SeriesTerms
 from tikhon.families.series.nested import from_any_root, from_covariance
 from tikhon.families.series.truncations import Truncations
 from tikhon.families.shared.fold_moments import MomentValidation
 from tikhon.families.shared.kept_folds import KeptFolds
-from tikhon.families.shared.spectral import Components
+from tikhon.families.shared.spectral import components_of, leverages
 from tikhon.numerics.moments import moments
-from tikhon.numerics.spectrum import Spectrum, triangular_root
+from tikhon.numerics.spectrum import triangular_root
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
-from tikhon.risk.estimates import ENOUGH_RESIDUALS
+from tikhon.risk.estimates import ENOUGH_RESIDUALS, LeaveOneOut, Scores
 
 T = TypeVar("T")
 
 # Up to this many numbers in a design, taking the most accurate route costs next to nothing.
 _SMALL = 20_000
+# A step of refinement is trusted while the fit magnifies rounding by no more than this.
+_MAX_REFINED_GROWTH = 1e6
+# With more splits than this, their factorizations together could outgrow the memory.
 _KEPT_FOLDS = 32
 
 
@@ -43,95 +43,97 @@ class Unrolled:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.x), len(self.design.indicators) + self.design.count
+        return len(self.x), self.design.width
 
     def __getitem__(self, rows: Rows) -> FloatArray:
         return self.design.matrix(self.x[rows])
 
 
-class SeriesPath(ClosedFormLeaveOneOut, Path):
-    """Candidates have ``terms`` and ``alpha``, and a ``width`` if the terms are local."""
+class GuardedLeaveOneOut(LeaveOneOut):
+    """Leave-one-out, but never below what it is expected to be if the model is right.
+
+    A series is least steady at the rows of greatest leverage, where one lucky residual would
+    otherwise pass a wild fit.
+    """
+
+    name = "guarded leave-one-out"
+    path: "SeriesPath"
+
+    def blocks(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
+        self.inflations: dict[int, FloatArray] = {}
+
+        def both(rows: slice, predictions: FloatArray, slack: FloatArray) -> T:
+            self.inflations[rows.start] = (1 / slack).sum(axis=0)
+            return digest(rows, predictions)
+
+        return self.path.left_out_blocks(knobs, both)
+
+    def score(self, knobs: Knobs) -> Scores:
+        path, count = self.path, len(self.path.sample)
+        scores = super().score(knobs)
+        inflation = sum(self.inflations[start] for start in sorted(self.inflations))
+        expected = path.train(knobs) * inflation / np.maximum(count - path.dof(knobs), 1e-9)
+        return scores._replace(risk=np.maximum(scores.risk, expected))
+
+
+class SeriesPath(SeriesBase, ClosedFormLeaveOneOut, Path):
+    default_risk = GuardedLeaveOneOut
 
     def __init__(
-        self,
-        family: Family,
-        sample: Sample,
-        sequence: sequences.Sequence,
-        standardize: bool,
-        scaled_like: "SeriesPath | None" = None,
+        self, family: Family, sample: Sample, terms: SeriesTerms, scaled_like: Self | None = None
     ) -> None:
         super().__init__(family, sample)
-        self.sequence, self.standardize, self.scaled_like = sequence, standardize, scaled_like
-        self._known: dict[float | None, Truncations] = {}
+        self.terms, self.scaled_like, self.known = terms, scaled_like, {}
 
-    def design(self, knobs: Knobs) -> BasisDesign:
-        """The design that holds all of these candidates, which share a width."""
-        terms = self.sequence.available(int(knobs["terms"].max()))
-        return BasisDesign(self.sample.layout, self.sequence.basis(terms, _width(knobs)), terms - 1)
+    def shortcut(self, protocol: type[T]) -> T | None:
+        # Restricted likelihoods compare only among fits with the same unpenalized terms.
+        penalized = self.terms.alphas is None or self.terms.alphas.values.all()
+        return super().shortcut(protocol) if penalized or protocol is not HasReml else None
 
-    def fits(self, knobs: Knobs) -> Truncations:
-        """The factorization for candidates that share a width."""
-        known = self._known.get(_width(knobs))
-        if known is None or known.design.count < self.sequence.available(knobs["terms"].max()) - 1:
-            known = self._known[_width(knobs)] = self._factorize(knobs)
-        return known
+    def is_tall(self, design: BasisDesign) -> bool:
+        return design.width < len(self.sample)
 
-    def _factorize(self, knobs: Knobs) -> Truncations:
-        design = self.design(knobs)
+    def factorize(self, knobs: Knobs) -> Truncations:
+        design = self.terms.design(knobs)
         z, y, weights = Unrolled(design, self.sample.x), self.sample.y, self.sample.weights
         sums, nested = moments(z, y, weights), None
         if np.prod(z.shape) > _SMALL:
             nested = from_covariance(sums.cross / sums.weight, sums.mean[-1])
         if nested is None:
             root = triangular_root(z, y, weights, sums.mean)
-            nested = from_any_root(root, sums.mean[-1], self.sequence.max_growth)
-        scaling = self.scaled_like.fits(knobs).nested if self.scaled_like else nested
-        return Truncations(design, sums.mean, nested, scaling.root if self.standardize else None)
+            nested = from_any_root(root, sums.mean[-1], self.terms.sequence.max_growth)
+        scaling = self.scaled_like.fits(knobs).nested.root if self.scaled_like else nested.root
+        return Truncations(design, sums.mean, nested, scaling if self.terms.standardize else None)
 
-    def model(self, knob: Knobs) -> SeriesModel:
-        member = _Member(self, np.atleast_1d(knob))
-        plain, design = member.model(knob), member.design
-        weights = np.append(plain.intercept, plain.coef)
-        dependent = 0
-        if not member.penalized:
-            dependent = len(plain.coef) - len(member.factorized(0)[0].roughness)
-            if isinstance(design.basis, Chebyshev) and len(self.sample) * len(weights) <= _SMALL:
-                weights = member.refined(weights)
-        with np.errstate(over="ignore"):
-            reported = design.restate(weights).astype(np.float64)
-        shared = {field.name: getattr(plain, field.name) for field in fields(plain)}
-        return SeriesModel(**shared, reported=reported, dependent=dependent)
+    def precise_weights(self, knob: Knobs, fit: LinearModel) -> FloatArray:
+        """An unpenalized polynomial is corrected by its residuals in extended precision.
 
-    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
-        predictions = np.empty((len(x), len(knobs)))
-        for which, fits in self._by_width(knobs):
-            coef, intercept = fits.solve(knobs[which])
-            for rows in row_blocks(len(x), len(coef)):
-                predictions[rows, which] = fits.design.matrix(x[rows]) @ coef + intercept
-        return predictions
-
-    def train(self, knobs: Knobs) -> FloatArray:
-        return self._of_members(knobs, RidgePath.train)
-
-    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
-        return self._of_members(knobs, lambda member, own: member.dof(own, squared))
+        Monomial weights are small differences of its weights, and need the extra digits.
+        """
+        weights, sample = super().precise_weights(knob, fit), self.sample
+        fits, (spectrum, mean) = self.fits(np.atleast_1d(knob)), self.spectrum(knob)
+        wanted = isinstance(fits.design.basis, Chebyshev) and len(sample) * len(weights) <= _SMALL
+        if knob["alpha"] or not wanted:
+            return weights
+        if fits.nested.growth[len(spectrum.roughness)] > _MAX_REFINED_GROWTH:
+            return weights
+        z, directions = fit.design.matrix(sample.x.astype(np.longdouble)), spectrum.directions()
+        weights = weights.astype(np.longdouble)
+        residuals = (sample.y - weights[0] - z @ weights[1:]) * sample.weights / len(sample)
+        step = directions @ (residuals @ (z - mean) @ directions)
+        return weights + np.append(residuals.sum() - mean @ step, step)
 
     def reml(self, knobs: Knobs) -> FloatArray:
-        return self._of_members(knobs, RidgePath.reml)
-
-    def describe(self, choice: Choice) -> Choice:
-        knobs = choice.curve.knob
-        path = np.zeros((Unrolled(self.design(knobs), self.sample.x).shape[1], len(knobs)))
-        for which, fits in self._by_width(knobs):
-            coef = fits.design.restate_coef(fits.solve(knobs[which])[0])[: len(path)]
-            path[: len(coef), which] = coef
-        return choice.with_attributes(coef_path=path.T)
+        return self.of_spectra(knobs, lambda spectrum, alphas: spectrum.reml(alphas, self.count))
 
     def leverage(self, knob: Knobs) -> FloatArray:
-        return _Member(self, np.atleast_1d(knob)).leverage(knob)
+        knobs, (spectrum, mean) = np.atleast_1d(knob), self.spectrum(knob)
+        z = Unrolled(self.terms.design(knobs), self.sample.x)
+        components = components_of(spectrum, z, mean)
+        return leverages(spectrum, components, knobs["alpha"], self.sample)[:, 0]
 
     def same_design(self, sample: Sample) -> Self:
-        return type(self)(self.family, sample, self.sequence, self.standardize, self)
+        return type(self)(self.family, sample, self.terms, self)
 
     def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         return self.left_out_blocks(knobs, lambda rows, predictions, _: digest(rows, predictions))
@@ -140,7 +142,7 @@ class SeriesPath(ClosedFormLeaveOneOut, Path):
         self, knobs: Knobs, digest: Callable[[slice, FloatArray, FloatArray], T]
     ) -> list[T]:
         """``leave_one_out``, whose digest also gets one minus the leverages."""
-        groups, count = list(self._by_width(knobs)), len(self.sample)
+        groups, count = list(self.by_width(knobs)), len(self.sample)
         for which, fits in groups:
             fits.solve(knobs[which])  # The threads then find every spectrum made.
         terms = int(knobs["terms"].max())
@@ -153,7 +155,7 @@ class SeriesPath(ClosedFormLeaveOneOut, Path):
     def held_out(self, knob: Knobs) -> HeldOut | None:
         knobs, count = np.atleast_1d(knob), len(self.sample)
         rows = np.random.default_rng(0).choice(count, min(count, ENOUGH_RESIDUALS), replace=False)
-        predictions = self._left_out(knobs, list(self._by_width(knobs)), rows)[0][:, 0]
+        predictions = self._left_out(knobs, list(self.by_width(knobs)), rows)[0][:, 0]
         finite = np.isfinite(predictions)
         return HeldOut(rows[finite], predictions[finite]) if 2 * finite.sum() > len(rows) else None
 
@@ -174,59 +176,6 @@ class SeriesPath(ClosedFormLeaveOneOut, Path):
         predictions, slack = (np.hstack(each)[:, order] for each in zip(*parts, strict=True))
         return predictions, slack
 
-    def _by_width(self, knobs: Knobs) -> Iterator[tuple[IntArray, Truncations]]:
-        groups = _groups(knobs["width"]) if _width(knobs) else [np.arange(len(knobs))]
-        work = len(self.sample) * float(knobs["terms"].max()) ** 2 * len(groups)
-        self.design(knobs)  # Centres are placed before any thread asks for them.
-        return zip(groups, map_threads(self.fits, [knobs[g] for g in groups], work), strict=True)
-
-    def _of_members(
-        self, knobs: Knobs, measure: Callable[[RidgePath, Knobs], FloatArray]
-    ) -> FloatArray:
-        values = np.empty(len(knobs))
-        for same, _ in self._by_width(knobs):
-            for group in _groups(2 * knobs["terms"][same] + (knobs["alpha"][same] > 0)):
-                own = knobs[same[group]]
-                values[same[group]] = measure(_Member(self, own), own)
-        return values
-
-
-class _Member(RidgePath):
-    """The ridge path of candidates that differ only in alpha, on the shared factorization."""
-
-    def __init__(self, path: SeriesPath, knobs: Knobs) -> None:
-        self.fits, self.design = path.fits(knobs), path.design(knobs)
-        self.knob, self.penalized = knobs[0], bool(knobs["alpha"][0])
-        count = self.fits.counts(self.knob["terms"])
-        super().__init__(path.family, path.sample, PenalizedDesign(self.design, np.ones(count)))
-        self.z, self.target_mean = Unrolled(self.design, path.sample.x), self.fits.mean[-1:]
-
-    @cached_property
-    def scaling(self) -> tuple[FloatArray, FloatArray]:
-        count = len(self.terms.factors)
-        return self.fits.mean[:count], np.linalg.norm(self.fits.nested.root[:, :count], axis=0)
-
-    def factorized(self, least_alpha: float) -> tuple[Spectrum, Components]:
-        spectrum = self.fits.spectrum(self.knob["terms"], self.penalized)
-        return spectrum, lambda rows: self._with_components(spectrum)[1](rows)
-
-    def refined(self, weights: FloatArray) -> FloatArray:
-        """An unpenalized fit's intercept and weights, corrected by residuals in extended precision.
-
-        Monomial weights are small differences of these, and need the extra digits.
-        """
-        spectrum, sample, mean = self.factorized(0)[0], self.sample, self.scaling[0]
-        if self.fits.nested.growth[len(spectrum.roughness)] > 1e6:
-            return weights
-        directions = spectrum.coefficients(np.eye(len(spectrum.roughness)))
-        z, weights = (
-            self.design.matrix(sample.x.astype(np.longdouble)),
-            weights.astype(np.longdouble),
-        )
-        residuals = (sample.y - weights[0] - z @ weights[1:]) * sample.weights / len(sample)
-        step = directions @ (residuals @ (z - mean) @ directions)
-        return weights + np.append(residuals.sum() - mean @ step, step)
-
 
 class _Refitting(KeptFolds):
     """Each fold places its own terms, unless that could not change its fits."""
@@ -237,9 +186,9 @@ class _Refitting(KeptFolds):
         return len(self.splits) <= _KEPT_FOLDS
 
     def losses(self, knobs: Knobs) -> FloatArray:
-        shared = self.path.sequence.same_on_any_rows(penalized=knobs["alpha"].any())
+        shared = self.path.terms.sequence.same_on_any_rows(penalized=knobs["alpha"].any())
         if shared and knobs["terms"].max() > 1:
-            return _Merging(self, self.path.design(knobs)).losses(knobs)
+            return _Merging(self, self.path.terms.design(knobs)).losses(knobs)
         return super().losses(knobs)
 
     def work(self, knobs: Knobs) -> float:
@@ -255,22 +204,14 @@ class _Merging(MomentValidation):
         self._fits: dict[int, Truncations] = {}
 
     def split_loss(self, split: int, knobs: Knobs) -> FloatArray:
-        sums = self.folds.train(split)
+        sums = self.moments.train(split)
         nested = from_covariance(sums.cross / sums.weight, sums.mean[-1])
         if nested is None:
             return self.refitting.split_loss(split, knobs)
-        scaling = nested.root if self.refitting.path.standardize else None
+        scaling = nested.root if self.refitting.path.terms.standardize else None
         self._fits[split] = Truncations(self.design, sums.mean, nested, scaling)
         return super().split_loss(split, knobs)
 
     def solve(self, split: int, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
         coef, intercept = self._fits.pop(split).solve(knobs)
         return coef[..., None], intercept[:, None]
-
-
-def _width(knobs: Knobs) -> float | None:
-    return float(knobs["width"][0]) if "width" in knobs.dtype.names else None
-
-
-def _groups(labels: Any) -> list[IntArray]:
-    return [np.flatnonzero(labels == label) for label in np.unique(labels)]

@@ -70,30 +70,30 @@ class Truncations:
         is infinite where the other rows can't tell.
         """
         nested, z = self.nested, z - self.mean[:-1]
-        fitted, reach = np.empty((2, len(knobs), len(y)))
+        fitted, slack = np.empty((2, len(knobs), len(y)))
         resolution = np.full(len(knobs), _RESOLUTION)
         if (free := knobs["alpha"] == 0).any():
             ranks = nested.ranks[self.counts(knobs["terms"][free])]
             kept = (np.arange(len(nested.scores)) < ranks[:, None]).astype(np.float64)
             basis = nested.directions.T @ z.T
-            fitted[free], reach[free] = kept * nested.scores @ basis, kept @ np.square(basis)
+            fitted[free], slack[free] = kept * nested.scores @ basis, kept @ np.square(basis)
             resolution[free] += 100 * _EPSILON * nested.growth[ranks]
         for which, spectrum in self._penalized(knobs):
             kept = spectrum.kept(knobs["alpha"][which]).T
-            directions = spectrum.coefficients(np.eye(kept.shape[1]))
+            directions = spectrum.directions()
             basis = directions.T @ z.T[: len(directions)]
-            fitted[which], reach[which] = kept * spectrum.scores.T @ basis, kept @ np.square(basis)
-        reach *= -shares
-        reach += 1 - shares
+            fitted[which], slack[which] = kept * spectrum.scores.T @ basis, kept @ np.square(basis)
+        slack *= -shares
+        slack += 1 - shares
         fitted -= y - self.mean[-1]
-        lone = reach < resolution[:, None]
-        reach[lone], fitted[lone] = 1, np.inf
-        fitted /= reach
+        lone = slack < resolution[:, None]
+        slack[lone], fitted[lone] = 1, np.inf
+        fitted /= slack
         fitted += y
         if free.any() and len(self.design.indicators):
             rows, effects = self._own_effects(knobs[free], z, shares)
             fitted[np.ix_(free, rows)] = y[rows] - effects.T
-        return fitted.T, reach.T
+        return fitted.T, slack.T
 
     def _own_effects(
         self, knobs: Knobs, centred: FloatArray, shares: FloatArray

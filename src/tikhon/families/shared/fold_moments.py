@@ -16,6 +16,8 @@ from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
 _KEPT_VALUES = 2**27
 # So few held-out rows are quicker to predict than to score from their moments.
 _FEW_ROWS = 100
+LEAST_ERROR_SHARE = 1e-7
+"""A squared error below this share of the moments that it comes from has under nine digits."""
 
 
 class FoldMoments:
@@ -84,7 +86,7 @@ class MomentValidation(Validation):
         self.z = z
 
     @cached_property
-    def folds(self) -> FoldMoments:
+    def moments(self) -> FoldMoments:
         return FoldMoments(self.z, self.sample.y, self.sample.weights, self.splits)
 
     @abstractmethod
@@ -98,7 +100,7 @@ class MomentValidation(Validation):
         return self._predict(split, *self.solve(split, knobs))
 
     def losses(self, knobs: Knobs) -> FloatArray:
-        self.folds  # noqa: B018  (built here, where it has all cores to itself)
+        self.moments  # noqa: B018  (built here, where it has all cores to itself)
         return super().losses(knobs)
 
     def work(self, knobs: Knobs) -> float:
@@ -106,14 +108,14 @@ class MomentValidation(Validation):
 
     def split_loss(self, split: int, knobs: Knobs) -> FloatArray:
         rows = self.splits[split].test
-        if not self.folds.cells or len(rows) <= max(self.z.shape[1], _FEW_ROWS):
+        if not self.moments.cells or len(rows) <= max(self.z.shape[1], _FEW_ROWS):
             return super().split_loss(split, knobs)
         coef, intercept = self.solve(split, knobs)
-        held = self.folds.test(split)
+        held = self.moments.test(split)
         errors = held.squared_error(coef, intercept)
         # What was summed to get there tells how many digits are left.
         size = np.tensordot(np.sqrt(held.cross.diagonal()[: len(coef)]), np.abs(coef), 1) ** 2
-        if (errors >= 1e-7 * size).all():
+        if (errors >= LEAST_ERROR_SHARE * size).all():
             return errors if self.sample.y.ndim == 2 else errors[:, 0]
         return self.sample.total_loss(rows, self._predict(split, coef, intercept))
 

@@ -1,18 +1,24 @@
-"""Every shortcut of a linear smoother with one quadratic penalty, from its spectrum."""
+"""Every shortcut of a linear smoother with one quadratic penalty, from its spectrum.
+
+References
+----------
+Golub, Heath and Wahba (1979), Generalized cross-validation as a method for choosing a good ridge
+parameter.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Axis, HeldOut, Path, ladder
+from tikhon.contracts import Axis, BasePath, Family, HeldOut, Path, ladder
 from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
+from tikhon.data.sample import Sample
 from tikhon.numerics.left_out import LeftOut
 from tikhon.numerics.spectrum import GRAM_CONDITION, Spectrum
 from tikhon.numerics.threads import blas_for, map_threads, row_blocks
-from tikhon.plain import FloatArray, Knobs, Rows
+from tikhon.plain import FloatArray, Knobs, Matrix, Rows, is_sparse
 from tikhon.risk.estimates import ENOUGH_RESIDUALS
 
 T = TypeVar("T")
@@ -21,47 +27,38 @@ Components = Callable[[Rows], FloatArray]
 """Training rows' values of a spectrum's components, in a new array."""
 
 _PER_DECADE = 10
+# The alphas run from this many times the largest variance to this share of the least, or less.
+_FLATTENING, _SPARING = 1e4, 1e-3
+# Scores of GCV within this factor of the least count as the least.
+_GCV_TIE = 1.001
+# However many targets share the held-out residuals, each gets this many.
+_LEAST_RESIDUALS = 1000
 
 
-class SpectralPath(ClosedFormLeaveOneOut, Path):
+class SpectralBase(BasePath):
     """Squared loss, an unpenalized intercept, and the knob ``alpha``."""
 
-    default_risk: Any = "loo"
-    _slacks: tuple[FloatArray, FloatArray] | None = None
+    target_mean: FloatArray
+    y_is_matrix: bool
 
     @abstractmethod
-    def factorized(self, least_alpha: float) -> tuple[Spectrum, Components]:
-        """A factorization that is accurate down to this alpha. It should be cached."""
-
-    @cached_property
-    def targets(self) -> FloatArray:
-        return self.sample.y.reshape(len(self.sample), -1)
-
-    @property
-    def stored_width(self) -> int:
-        """How many numbers of each row are held in memory anyway."""
-        x = self.sample.x
-        return x.shape[1] if isinstance(x, np.ndarray) else 0
-
-    @cached_property
-    def target_mean(self) -> FloatArray:
-        return np.einsum("i,it->t", self.sample.weights, self.targets) / len(self.sample)
+    def spectrum_for(self, alphas: FloatArray) -> Spectrum:
+        """A factorization that is accurate at these alphas."""
 
     def automatic_alphas(self) -> Axis:
         """From flattening the strongest component to sparing the weakest."""
-        spectrum, count = self.factorized(np.inf)[0], self.sample.count
+        spectrum, count = self.spectrum_for(np.array([np.inf])), self.count
         roughness = spectrum.roughness
         if not roughness.any():
             return Axis("alpha", np.ones(1))
         strongest, weakest = 1 / roughness[roughness > 0].min(), 1 / roughness.max()
-        fine = ladder(1e4 * strongest, weakest / max(count, 1e3), _PER_DECADE)
+        fine = ladder(_FLATTENING * strongest, weakest * min(1 / count, _SPARING), _PER_DECADE)
         # Only data with next to no noise goes on from there.
         values = np.append(fine, fine[-1] * 0.1 ** np.arange(1, 11))
         cheap = int(np.sum(fine > 1.01 * strongest / GRAM_CONDITION))
-        errors = spectrum.rest + spectrum.shrinkage(fine).T ** 2 @ spectrum.scores**2
-        gcv = errors / np.maximum(count - 2 - spectrum.kept(fine).sum(axis=0), 1e-9)[:, None] ** 2
+        gcv = spectrum.errors(fine) / np.maximum(count - 1 - spectrum.dof(fine), 1e-9)[:, None] ** 2
         # Smaller alphas cost a slower factorization, so they wait unless GCV sees a signal there.
-        cheap = max(cheap, int(np.argmax(gcv <= 1.001 * gcv.min(axis=0), axis=0).max()) + 1)
+        cheap = max(cheap, int(np.argmax(gcv <= _GCV_TIE * gcv.min(axis=0), axis=0).max()) + 1)
         start = np.arange(cheap)
         if len(spectrum.rest) > 1:
             # Each candidate costs as much again for each target, so most go where GCV points.
@@ -70,21 +67,36 @@ class SpectralPath(ClosedFormLeaveOneOut, Path):
         return Axis("alpha", values, start.tolist(), margin=3)
 
     def train(self, knobs: Knobs) -> FloatArray:
-        spectrum = self._spectrum(knobs)
-        errors = spectrum.rest + spectrum.shrinkage(knobs["alpha"]).T ** 2 @ spectrum.scores**2
-        return self.per_target(errors)
+        return self.per_target(self.spectrum_for(knobs["alpha"]).errors(knobs["alpha"]))
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
-        return 1 + np.sum(self._spectrum(knobs).kept(knobs["alpha"]) ** (1 + squared), axis=0)
+        return self.spectrum_for(knobs["alpha"]).dof(knobs["alpha"], squared)
 
     def reml(self, knobs: Knobs) -> FloatArray:
-        spectrum, count = self._spectrum(knobs), self.sample.count
-        shrinkage, penalized = spectrum.shrinkage(knobs["alpha"]), spectrum.roughness > 0
-        objective = np.maximum(spectrum.rest + shrinkage.T @ spectrum.scores**2, 1e-300)
-        with np.errstate(divide="ignore"):
-            volume = -np.log(shrinkage[penalized]).sum(axis=0)
-        spare = count - 1 - np.sum(~penalized)
-        return self.per_target((spare * np.log(objective) + volume[:, None]) / count)
+        return self.per_target(self.spectrum_for(knobs["alpha"]).reml(knobs["alpha"], self.count))
+
+    def per_target(self, values: FloatArray) -> FloatArray:
+        """Drop the last axis if y has none."""
+        return values if self.y_is_matrix else values[..., 0]
+
+
+class SpectralPath(SpectralBase, ClosedFormLeaveOneOut, Path):
+    """With the rows' components come their leverages and leave-one-out errors."""
+
+    default_risk: Any = "loo"
+    _slacks: tuple[FloatArray, FloatArray] | None = None
+
+    def __init__(self, family: Family, sample: Sample) -> None:
+        super().__init__(family, sample)
+        self.targets, self.y_is_matrix = sample.y.reshape(len(sample), -1), sample.y.ndim == 2
+        self.target_mean = np.einsum("i,it->t", sample.weights, self.targets) / len(sample)
+
+    @abstractmethod
+    def factorized(self, least_alpha: float) -> tuple[Spectrum, Components]:
+        """A factorization that is accurate down to this alpha. It should be cached."""
+
+    def spectrum_for(self, alphas: FloatArray) -> Spectrum:
+        return self.factorized(alphas.min())[0]
 
     def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         alphas, count = knobs["alpha"], len(self.sample)
@@ -92,7 +104,8 @@ class SpectralPath(ClosedFormLeaveOneOut, Path):
         with blas_for(spectrum.scores.size * len(alphas) ** 2):
             left_out = LeftOut(spectrum, alphas, count)
         # Keeping the slacks saves a pass for the leverages, if they are small beside the data.
-        small = len(alphas) <= max(self.stored_width // 2, 1)
+        stored = self.sample.x.shape[1] if isinstance(self.sample.x, np.ndarray) else 0
+        small = len(alphas) <= max(stored // 2, 1)
         slacks = np.empty((len(alphas), count)) if small else None
 
         def of_block(rows: slice) -> list[T]:
@@ -119,7 +132,7 @@ class SpectralPath(ClosedFormLeaveOneOut, Path):
     def held_out(self, knob: Knobs) -> HeldOut:
         alphas, count = np.atleast_1d(knob["alpha"]), len(self.sample)
         spectrum, components = self.factorized(alphas.min())
-        enough = max(ENOUGH_RESIDUALS // len(alphas), 1000)
+        enough = max(ENOUGH_RESIDUALS // len(alphas), _LEAST_RESIDUALS)
         rows = np.random.default_rng(0).choice(count, min(count, enough), replace=False)
         left_out, basis, y = LeftOut(spectrum, alphas, rows=0), components(rows), self.targets[rows]
         residuals, slack = left_out.start(
@@ -134,28 +147,21 @@ class SpectralPath(ClosedFormLeaveOneOut, Path):
         if self._slacks is not None and np.isin(alphas, self._slacks[0]).all():
             scored, slacks = self._slacks
             return 1 - slacks[np.argmax(scored[:, None] == alphas, axis=0)[which]].T
-        spectrum, components = self.factorized(alphas.min())
-        kept, count = spectrum.kept(alphas), len(self.sample)
-        blocks = row_blocks(count, len(kept))
-        parts = map_threads(
-            lambda rows: components(rows) ** 2 @ kept, blocks, count * len(kept) ** 2
-        )
-        return ((1 + np.concatenate(parts)) * self.sample.weights[:, None] / count).take(
-            which, axis=1
-        )
+        return leverages(*self.factorized(alphas.min()), alphas, self.sample).take(which, axis=1)
 
-    def noise_variance(self, knob: Knobs) -> FloatArray:
-        """The unbiased estimate for each target, given its own alpha."""
-        alphas, count = np.atleast_1d(knob["alpha"]), self.sample.count
-        spectrum = self.factorized(alphas.min())[0]
-        shrinkage = spectrum.shrinkage(alphas)
-        error = spectrum.rest + np.sum((shrinkage * spectrum.scores) ** 2, axis=0)
-        spare = count - 1 - len(shrinkage) + np.sum(shrinkage**2, axis=0)
-        return count * error / np.maximum(spare, 1e-300)
 
-    def per_target(self, values: FloatArray) -> FloatArray:
-        """Drop the last axis if y has none."""
-        return values if self.sample.y.ndim == 2 else values[..., 0]
+def components_of(spectrum: Spectrum, z: Matrix, mean: FloatArray) -> Components:
+    directions = spectrum.directions()
+    if is_sparse(z):
+        return lambda rows: z[rows] @ directions - mean @ directions
+    return lambda rows: (z[rows] - mean) @ directions
 
-    def _spectrum(self, knobs: Knobs) -> Spectrum:
-        return self.factorized(knobs["alpha"].min())[0]
+
+def leverages(
+    spectrum: Spectrum, components: Components, alphas: FloatArray, sample: Sample
+) -> FloatArray:
+    """Shaped (rows, alphas)."""
+    kept, count = spectrum.kept(alphas), len(sample)
+    blocks = row_blocks(count, len(kept))
+    parts = map_threads(lambda rows: components(rows) ** 2 @ kept, blocks, count * len(kept) ** 2)
+    return (1 + np.concatenate(parts)) * sample.weights[:, None] / count

@@ -14,17 +14,50 @@ import numpy as np
 from tikhon.errors import require_memory
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.ridge_steps import inverse_root
-from tikhon.families.linear.solvers.warm_starts import Fits
+from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.plain import FloatArray, IntArray
 
 _LONE_LEVERAGE = 0.9  # In a small model, a row of more leverage has a column to itself.
 _JITTER = 1e-11  # Lets the Hessian of dependent columns be factorized.
 
 
-class Influence:
-    """The objective's Hessian at one fit, in the coefficients that are not held at zero.
+class PenalizedHessian:
+    """The objective's Hessian at one fit, in the coefficients that are not held at zero."""
 
-    ``known`` may supply the loss's Hessian in some of them, to save reading the rows.
+    def __init__(
+        self,
+        penalty: GroupPenalty,
+        scales: FloatArray,
+        beta: FloatArray,
+        alpha: float,
+        loss_hessian: Callable[[IntArray], FloatArray],
+    ) -> None:
+        if penalty.is_ridge:
+            self.active: IntArray = np.flatnonzero(scales)
+            penalty_hessian = np.diag((penalty.factors * scales**2)[self.active])
+        else:
+            from tikhon.families.linear.solvers import descent, proximal_steps
+
+            # An unpenalized coefficient counts even if it happens to be zero.
+            marks = np.where(penalty.factors == 0, 1.0, beta)
+            most = int(np.count_nonzero(penalty.group_norms(marks, np.ones(1))))
+            require_memory(4 * most**2, f"The Hessian of {most:,} weights", "Use risk=10.")
+            groups = proximal_steps.compiled(penalty)
+            self.active, _, lower, _ = descent.penalty_expansion(groups, scales, marks, most)
+            penalty_hessian = lower[:, : len(lower)] + np.tril(lower[:, : len(lower)], -1).T
+        self.hessian = loss_hessian(self.active)
+        self.root = inverse_root(self.hessian + alpha * penalty_hessian, _JITTER)
+
+    def dof(self, squared: bool = False) -> float:
+        if squared:
+            return float(np.square(self.root @ self.hessian @ self.root.T).sum())
+        return float(np.vdot(self.root @ self.hessian, self.root))
+
+
+class Influence(PenalizedHessian):
+    """How the rows bear on one fit.
+
+    ``known`` may supply the loss's Hessian in some coefficients, to save reading the rows.
     """
 
     def __init__(
@@ -42,34 +75,15 @@ class Influence:
         self.beta = np.column_stack([intercept[0], coef[0] * problem.spread]).ravel()
         penalty = problem.penalty.take(np.arange(len(scales)), problem.datafit.loss.outputs)
         scales = np.tile(scales, problem.datafit.loss.outputs)
-        if penalty.is_ridge:
-            self.active: IntArray = np.flatnonzero(scales)
-            penalty_hessian = np.diag((penalty.factors * scales**2)[self.active])
-        else:
-            from tikhon.families.linear.solvers import descent, proximal_steps
-
-            # An unpenalized coefficient counts even if it happens to be zero.
-            marks = np.where(penalty.factors == 0, 1.0, self.beta)
-            most = int(np.count_nonzero(penalty.group_norms(marks, np.ones(1))))
-            require_memory(4 * most**2, f"The Hessian of {most:,} weights", "Use risk=10.")
-            groups = proximal_steps.compiled(penalty)
-            self.active, _, lower, _ = descent.penalty_expansion(groups, scales, marks, most)
-            penalty_hessian = lower[:, : len(lower)] + np.tril(lower[:, : len(lower)], -1).T
-        if known:
-            self.hessian = known(self.active)
-        else:
-            _, _, hessian, coupling = problem.datafit.derivatives(self.link, row_weights[None])
-            self.hessian = problem.design(np.float64).gram(self.active, hessian[0], coupling[0])
-        self.root = inverse_root(self.hessian + alpha * penalty_hessian, _JITTER)
+        super().__init__(penalty, scales, self.beta, alpha, known or self._from_rows)
 
     @cached_property
     def link(self) -> FloatArray:
         return self.problem.design(np.float64).link(self.beta[None])
 
-    def dof(self, squared: bool = False) -> float:
-        if squared:
-            return float(np.square(self.root @ self.hessian @ self.root.T).sum())
-        return float(np.vdot(self.root @ self.hessian, self.root))
+    def _from_rows(self, active: IntArray) -> FloatArray:
+        local = self.problem.datafit.derivatives(self.link, self.row_weights[None])
+        return self.problem.design(np.float64).gram(active, local.hessian[0], local.coupling[0])
 
     def leave_one_out(self) -> tuple[FloatArray, float]:
         """Each row's link after one Newton step without it, and the degrees of freedom."""
