@@ -27,3 +27,29 @@ def test_this_numba_takes_the_private_options():
 def test_code_compiles_under_a_numba_that_has_lost_them(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", WITHOUT_PRIVATE_OPTIONS], env=environment, check=True)
+
+
+def test_an_edit_two_files_away_renews_the_cache(tmp_path):
+    files = {
+        "inner": "@jit\ndef first():\n    return 1",
+        "middle": "from tikhon.inner import first\n@jit\ndef second():\n    return first()",
+        "outer": "from tikhon import middle\n@jit\ndef third():\n    return middle.second()",
+    }
+    script = (
+        f"import tikhon; tikhon.__path__.append({str(tmp_path)!r})\n"
+        "from tikhon.outer import third\n"
+        "print(third(), len(third.stats.cache_hits))"
+    )
+
+    def write(name, text):
+        (tmp_path / f"{name}.py").write_text(f"from tikhon.numerics.jit import jit\n{text}\n")
+
+    def answer_and_cache_hits():
+        return subprocess.check_output([sys.executable, "-B", "-c", script], text=True).split()
+
+    for name, text in files.items():
+        write(name, text)
+    assert answer_and_cache_hits() == ["1", "0"]
+    assert answer_and_cache_hits() == ["1", "1"]
+    write("inner", files["inner"].replace("1", "2"))
+    assert answer_and_cache_hits() == ["2", "0"]

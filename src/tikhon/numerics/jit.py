@@ -1,7 +1,11 @@
 """Compiling loops with Numba."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from inspect import getmodule
+from pathlib import Path
 from typing import Any, TypeVar, cast
+from zlib import crc32
 
 import numba
 
@@ -10,6 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Lets sums vectorize, while infinities and NaNs keep their meaning.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
 _INNER_FAST = {"reassoc", "contract"}
+_checksums: dict[str, int] = {}  # By the name of each module that has compiled functions.
 
 
 def _private(**options: bool) -> dict[str, bool]:
@@ -33,26 +38,45 @@ def cached(compiler: Callable[..., Any], function: Callable[..., Any], **options
         return compiler(error_model="numpy", **options)(function)
 
 
+def _checksum(namespace: dict[str, Any]) -> int:
+    """Of the tikhon files that a module imports from, and of what compiled ones import in turn."""
+    total, sources = 0, {getmodule(value) for value in namespace.values()}
+    for source in sorted(filter(None, sources), key=lambda module: module.__name__):
+        if source.__name__.startswith("tikhon.") and vars(source) is not namespace:
+            with suppress(OSError):  # In a frozen application no file can change.
+                text = Path(source.__file__ or "").read_bytes()
+                total = crc32(text, total ^ _checksums.get(source.__name__, 0))
+    return total
+
+
+def _compiled(function: F, **options: Any) -> F:
+    """Numba's cache watches only a function's own file, so the name that it is cached under gets a
+    checksum of the others. A module from which only constants are imported goes unseen."""
+    if function.__module__ not in _checksums:
+        _checksums[function.__module__] = _checksum(function.__globals__)
+    function.__qualname__ += f"_{_checksums[function.__module__]:08x}"
+    return cast(F, cached(numba.njit, function, **options))
+
+
 def jit(function: F) -> F:
-    """Compile on first use, releasing the GIL. Numba's cache notices edits to one file only, so a
-    compiled function calls no compiled function of another file."""
-    return cast(F, cached(numba.njit, function, nogil=True, fastmath=_FAST))
+    """Compile on first use, releasing the GIL."""
+    return _compiled(function, nogil=True, fastmath=_FAST)
 
 
 def lean(function: F) -> F:
     """``jit`` for a function that allocates nothing."""
-    return cast(F, cached(numba.njit, function, nogil=True, fastmath=_FAST, **_UNCOUNTED))
+    return _compiled(function, nogil=True, fastmath=_FAST, **_UNCOUNTED)
 
 
 def inline(function: F) -> F:
     """``lean`` for a step that is compiled into each of its callers."""
-    return cast(F, cached(numba.njit, function, fastmath=_FAST, **_UNCOUNTED, **_INLINED))
+    return _compiled(function, fastmath=_FAST, **_UNCOUNTED, **_INLINED)
 
 
 def inner(function: F) -> F:
     """``lean`` for a function that only compiled code calls."""
-    return cast(F, cached(numba.njit, function, fastmath=_INNER_FAST, **_UNCOUNTED, **_UNWRAPPED))
+    return _compiled(function, fastmath=_INNER_FAST, **_UNCOUNTED, **_UNWRAPPED)
 
 
 def allocating_inner(function: F) -> F:
-    return cast(F, cached(numba.njit, function, fastmath=_INNER_FAST, **_UNWRAPPED))
+    return _compiled(function, fastmath=_INNER_FAST, **_UNWRAPPED)

@@ -8,14 +8,12 @@ References
 Nocedal and Wright (2006), Numerical Optimization, 2nd edition, algorithm 7.4.
 """
 
-from pathlib import Path
 from typing import NamedTuple
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tikhon.numerics.jit import F, jit
+from tikhon.numerics.jit import jit
 from tikhon.plain import FloatArray, IntArray
 
 
@@ -31,13 +29,6 @@ class Memory(NamedTuple):
     def empty(cls, length: int, size: int, dtype: DTypeLike = np.float64) -> "Memory":
         steps, changes = np.zeros((2, length, size), dtype)
         return cls(steps, changes, np.zeros(length), np.zeros(1, np.int64))
-
-
-def caller(function: F) -> F:
-    """``jit`` for a function that calls these. Numba's cache watches only the function's own file,
-    so this one's checksum goes into the name that it is cached under."""
-    function.__qualname__ += f"_{crc32(Path(__file__).read_bytes())}"
-    return jit(function)
 
 
 @jit

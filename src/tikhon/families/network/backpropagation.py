@@ -80,7 +80,7 @@ def _softmax(link: FloatArray, y: FloatArray, shares: FloatArray) -> float:
     return total
 
 
-@lbfgs.caller
+@jit
 def _forward(outer: FloatArray, features: FloatArray, link: FloatArray) -> None:
     if len(outer) > 1:
         np.dot(outer, features, link)
@@ -92,7 +92,7 @@ def _forward(outer: FloatArray, features: FloatArray, link: FloatArray) -> None:
         axpy(link[0], float(outer[0, j]), features[j])
 
 
-@lbfgs.caller
+@jit
 def _backward(
     outer: FloatArray, features: FloatArray, link: FloatArray, out: FloatArray, back: FloatArray
 ) -> None:
@@ -112,7 +112,7 @@ def _backward(
             back[j, i] = weight * link[0, i] * (F(1) - features[j, i] * features[j, i])
 
 
-@lbfgs.caller
+@jit
 def objective(
     rows: Blocks, units: int, ridge: FloatArray, weights: FloatArray, gradient: FloatArray
 ) -> float:
@@ -149,7 +149,7 @@ def objective(
     return total
 
 
-@lbfgs.caller
+@jit
 def descend(
     rows: Blocks,
     units: int,
