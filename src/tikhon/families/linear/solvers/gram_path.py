@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tikhon.families.linear.solvers import descent, precision
+from tikhon.families.linear.solvers.compiled_penalty import compiled
 from tikhon.families.linear.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision
-from tikhon.families.linear.solvers.proximal_steps import compiled
+from tikhon.families.linear.solvers.quadratic import GRAM, Columns
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty, alpha_grid
 from tikhon.numerics.jit import jit
 from tikhon.numerics.moments import Moments
@@ -121,7 +122,7 @@ class GramPath:
         scales: FloatArray | None = None,
     ) -> FloatArray:
         betas = np.concatenate([known, np.empty((len(alphas), len(self.inverse_spread)))])
-        columns = descent.Columns(descent.GRAM, self.gram(tols.dtype))
+        columns = Columns(GRAM, self.gram(tols.dtype))
         scales = self.scales if scales is None else scales
         problem = columns, self.groups, self.xty, self.yty, scales
         if not descent.solve_path(*problem, np.array(alphas), betas, starts, tols.inner):

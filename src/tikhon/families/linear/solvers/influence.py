@@ -36,14 +36,13 @@ class PenalizedHessian:
             self.active: IntArray = np.flatnonzero(scales)
             penalty_hessian = np.diag((penalty.factors * scales**2)[self.active])
         else:
-            from tikhon.families.linear.solvers import descent, proximal_steps
+            from tikhon.families.linear.solvers.compiled_penalty import compiled, penalty_expansion
 
             # An unpenalized coefficient counts even if it happens to be zero.
             marks = np.where(penalty.factors == 0, 1.0, beta)
             most = int(np.count_nonzero(penalty.group_norms(marks, np.ones(1))))
             require_memory(4 * most**2, f"The Hessian of {most:,} weights", "Use risk=10.")
-            groups = proximal_steps.compiled(penalty)
-            self.active, _, lower, _ = descent.penalty_expansion(groups, scales, marks, most)
+            self.active, _, lower, _ = penalty_expansion(compiled(penalty), scales, marks, most)
             penalty_hessian = lower[:, : len(lower)] + np.tril(lower[:, : len(lower)], -1).T
         self.hessian = loss_hessian(self.active)
         self.root = inverse_root(self.hessian + alpha * penalty_hessian, _JITTER)

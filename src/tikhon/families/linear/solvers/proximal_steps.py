@@ -1,14 +1,14 @@
 """Newton steps under any penalty, by coordinate descent."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from tikhon.families.linear.solvers import descent
-from tikhon.families.linear.solvers.compiled_penalty import addresses
+from tikhon.families.linear.solvers.compiled_penalty import Groups, compiled, penalties
 from tikhon.families.linear.solvers.newton import Batch, Derivatives, Stepper
 from tikhon.families.linear.solvers.precision import unconverged
-from tikhon.families.linear.solvers.warm_starts import GroupPenalty
+from tikhon.families.linear.solvers.quadratic import DENSE, GRAM, SPARSE, Columns, Quadratic
 from tikhon.plain import FloatArray, is_sparse
 
 _STALE = 0.2  # A shared Hessian is renewed once the rows' own have moved by this fraction.
@@ -16,21 +16,15 @@ _PATIENCE = 8  # Fits that are still unsolved after so many steps with it get th
 _INNER_STEPS = 12  # An expansion that takes more Newton steps is better renewed than solved.
 
 
-@lru_cache(maxsize=1)  # Every fold asks for the same.
-def compiled(penalty: GroupPenalty) -> descent.Groups:
-    ptr = penalty.group_ptr
-    return descent.Groups(ptr, penalty.factors[ptr[:-1]], *addresses(penalty.base))
-
-
 class ProximalStepper(Stepper):
     @cached_property
-    def groups(self) -> descent.Groups:
+    def groups(self) -> Groups:
         return compiled(self.penalty)
 
     def penalties(self, batch: Batch) -> FloatArray:
-        return descent.penalties(self.groups, batch.scales, batch.beta)
+        return penalties(self.groups, batch.scales, batch.beta)
 
-    def descend(self, q: descent.Quadratic, batch: Batch, tols: FloatArray) -> FloatArray:
+    def descend(self, q: Quadratic, batch: Batch, tols: FloatArray) -> FloatArray:
         beta, limit = batch.beta.copy(), descent.MAX_SWEEPS if self.in_one_step else _INNER_STEPS
         fits = batch.alphas, batch.scales, beta, batch.lipschitz_factors, tols
         if not descent.solve_batch(q, self.groups, *fits, limit) and self.in_one_step:
@@ -46,17 +40,17 @@ class OnColumns(ProximalStepper):
         return self.datafit.loss.quadratic
 
     @cached_property
-    def columns(self) -> descent.Columns:
+    def columns(self) -> Columns:
         matrix = self.design.take(np.arange(self.design.width)).matrix
         if not is_sparse(matrix):
-            return descent.Columns(descent.DENSE, np.ascontiguousarray(matrix))
+            return Columns(DENSE, np.ascontiguousarray(matrix))
         indptr, indices = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32)
-        return descent.Columns(descent.SPARSE, matrix.data[None], indptr, indices)
+        return Columns(SPARSE, matrix.data[None], indptr, indices)
 
     def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
         coupled = np.zeros(local.coupling.shape[::2], local.gradient.dtype)
         parts = local.gradient.copy(), local.hessian, local.coupling, coupled
-        return self.descend(descent.Quadratic(self.columns, self.design.width, *parts), batch, tols)
+        return self.descend(Quadratic(self.columns, self.design.width, *parts), batch, tols)
 
 
 class OnSharedHessian(ProximalStepper):
@@ -89,6 +83,6 @@ class OnSharedHessian(ProximalStepper):
         gram[every, every] *= 1 + 32 * np.finfo(gram.dtype).eps
         return gram
 
-    def _quadratic(self, gram: FloatArray, gradients: FloatArray) -> descent.Quadratic:
-        columns, none = descent.Columns(descent.GRAM, gram), gradients[:, :, :0].copy()
-        return descent.Quadratic(columns, self.design.width, gradients, none, none, none[:, 0])
+    def _quadratic(self, gram: FloatArray, gradients: FloatArray) -> Quadratic:
+        columns, none = Columns(GRAM, gram), gradients[:, :, :0].copy()
+        return Quadratic(columns, self.design.width, gradients, none, none, none[:, 0])
