@@ -28,13 +28,8 @@ def paths(fitted: Fitted) -> Panel | None:
     if len(names) != path.shape[-1]:
         # The path of a series has more terms than the chosen model can name.
         names, scales = (), None
-    first = (
-        ""
-        if path.ndim == 2
-        else ", target 0"
-        if fitted.classes is None
-        else f", class {fitted.classes[0]}"
-    )
+    output = "target 0" if fitted.classes is None else f"class {fitted.classes[0]}"
+    first = "" if path.ndim == 2 else f", {output}"
     values = np.nan_to_num((path if path.ndim == 2 else path[:, 0])[rows])
     values = values if scales is None else values * scales
     chosen = np.abs(values[np.argmax(rows == index)])

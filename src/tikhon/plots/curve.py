@@ -35,11 +35,8 @@ def draw_curve(
 
 def main_knob(knobs: Knobs) -> str | None:
     """The numeric knob with most values, or None if no such knob varies."""
-    counts = {
-        name: len(np.unique(knobs[name].astype(np.float64)))
-        for name in knobs.dtype.names
-        if _is_numeric(knobs[name])
-    }
+    numeric = [name for name in knobs.dtype.names if _is_numeric(knobs[name])]
+    counts = {name: len(np.unique(knobs[name].astype(np.float64))) for name in numeric}
     return max(counts, key=counts.__getitem__) if max(counts.values(), default=0) > 1 else None
 
 
@@ -94,9 +91,8 @@ def _draw_lines(ax: Axes, curve: Curve, index: int, along: str, label: str, trai
     settings = _settings(curve.knob, along)
     rows = line_through(curve.knob, along, index)
     name = style.literal(settings[index], 34) or ("estimated for new rows" if train else label)
-    ax.plot(
-        x[rows], risk[rows], marker="." if len(rows) <= 30 else "", color=style.BLUE, label=name
-    )
+    marker = "." if len(rows) <= 30 else ""
+    ax.plot(x[rows], risk[rows], marker=marker, color=style.BLUE, label=name)
     band = (risk - se)[rows], (risk + se)[rows]
     ax.fill_between(x[rows], *band, color=style.BLUE, alpha=0.16, linewidth=0)
     rivals = _rivals(settings, curve.risk, index)
@@ -169,18 +165,15 @@ def _draw_targets(ax: Axes, curve: Curve, index: IntArray, along: str, label: st
 
 def _draw_named(ax: Axes, curve: Curve, index: int | IntArray, label: str) -> None:
     """One row per candidate, where no knob has a scale. Many targets are averaged."""
-    risk, se = (
-        _finite(part).reshape(len(curve), -1).mean(axis=1) for part in (curve.risk, curve.se)
-    )
+    risk = _finite(curve.risk).reshape(len(curve), -1).mean(axis=1)
+    se = _finite(curve.se).reshape(len(curve), -1).mean(axis=1)
     chosen = np.isin(np.arange(len(curve)), index)
     rows = np.sort(np.lexsort((risk, ~chosen))[:_MAX_NAMED])
     for height, row in enumerate(rows.tolist()):
         colour = style.RED if chosen[row] else style.BLUE
         if np.isnan(risk[row]):
-            edge = ax.get_yaxis_transform()
-            ax.text(
-                1, height, "infinite", ha="right", va="center", color=style.GREY, transform=edge
-            )
+            at_edge: Any = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
+            ax.text(1, height, "infinite", color=style.GREY, **at_edge)
         else:
             ax.errorbar(risk[row], height, xerr=np.nan_to_num(se[row]), fmt="o", color=colour)
     style.name_rows(ax, _settings(curve.knob, None)[rows].tolist())

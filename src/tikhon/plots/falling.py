@@ -7,13 +7,14 @@ from matplotlib.axes import Axes
 
 from tikhon.plain import FloatArray, IntArray
 from tikhon.plots import style
+from tikhon.plots.style import Panel
 
 Measured: TypeAlias = tuple[IntArray, FloatArray, FloatArray]
 """Positions, values and standard errors."""
 Line: TypeAlias = tuple[FloatArray, FloatArray]
 
 
-def with_rows(measured: Measured, law: Line, rate: float, available: int, name: str) -> style.Panel:
+def with_rows(measured: Measured, law: Line, rate: float, available: int, name: str) -> Panel:
     def draw(ax: Axes) -> None:
         label = "fitted: level" if np.isnan(rate) else f"fitted: rate {rate:.2g}"
         _beside_law(ax, measured, law, label)
@@ -25,21 +26,19 @@ def with_rows(measured: Measured, law: Line, rate: float, available: int, name: 
         ax.set(xlabel="training rows", ylabel=f"held-out {name}")
         style.add_legend(ax)
 
-    return style.Panel("Learning curve", draw)
+    return Panel("Learning curve", draw)
 
 
-def with_halves(measured: Measured, law: Line, dimension: float) -> style.Panel:
+def with_halves(measured: Measured, law: Line, dimension: float) -> Panel:
     def draw(ax: Axes) -> None:
         _beside_law(ax, measured, law, f"VC dimension {dimension:.1f}")
         ax.set(xlabel="rows in each half", ylabel="gap between the error rates", ylim=(0, 1.05))
         style.add_legend(ax)
 
-    return style.Panel("Fitting random labels", draw)
+    return Panel("Fitting random labels", draw)
 
 
-def with_terms(
-    terms: IntArray, error: FloatArray, rate: float, theory: float | None
-) -> style.Panel:
+def with_terms(terms: IntArray, error: FloatArray, rate: float, theory: float | None) -> Panel:
     def draw(ax: Axes) -> None:
         shown = np.maximum(error, 1e-17)
         label = "measured" if np.isnan(rate) else f"measured: rate {rate:.2f}"
@@ -52,10 +51,10 @@ def with_terms(
         ax.set(xlabel="terms", ylabel="root mean squared error")
         style.add_legend(ax)
 
-    return style.Panel("Approximation error", draw)
+    return Panel("Approximation error", draw)
 
 
-def with_frequency(beyond: FloatArray, bandwidth: int) -> style.Panel:
+def with_frequency(beyond: FloatArray, bandwidth: int) -> Panel:
     def draw(ax: Axes) -> None:
         shown: Any = np.maximum(beyond[: max(8 * bandwidth, 16)], 1e-12)
         ax.step(np.arange(len(shown)), shown, where="post")
@@ -65,7 +64,7 @@ def with_frequency(beyond: FloatArray, bandwidth: int) -> style.Panel:
         ax.set(xlabel="cycles across the box", ylabel="share of the variance beyond")
         style.add_legend(ax)
 
-    return style.Panel("The target's frequency content", draw)
+    return Panel("The target's frequency content", draw)
 
 
 def _beside_law(ax: Axes, measured: Measured, law: Line, label: str) -> None:

@@ -19,10 +19,8 @@ def of_numbers(y: FloatArray, predicted: FloatArray, target: str) -> list[Panel]
     """With many targets, the first stands for all."""
     if y.ndim > 1:
         y, predicted, target = y[:, 0], predicted[:, 0], "target 0"
-    return [
-        agreement(y, predicted, target, "Held-out predictions"),
-        _residuals(y, predicted, target),
-    ]
+    fit = agreement(y, predicted, target, "Held-out predictions")
+    return [fit, _residuals(y, predicted, target)]
 
 
 def agreement(y: FloatArray, predicted: FloatArray, target: str, title: str) -> Panel:
@@ -138,14 +136,12 @@ def _confusion(y: IntArray, predicted: IntArray, weights: FloatArray, classes: A
 
     def draw(ax: Axes) -> None:
         steps = np.arange(len(shown))
+        size = 7 if len(shown) > 6 else 9
         ax.pcolormesh(steps, steps, shares, cmap="Blues", vmin=0, vmax=1.1, edgecolors="white")
         for row, column in np.argwhere(shares >= (0.05 if len(shown) > 5 else 0)).tolist():
             share = shares[row, column]
-            look = {
-                "color": "white" if share > 0.6 else style.INK,
-                "size": 7 if len(shown) > 6 else 9,
-            }
-            ax.text(column, row, f"{share:.0%}", look, ha="center", va="center")
+            colour = "white" if share > 0.6 else style.INK
+            ax.text(column, row, f"{share:.0%}", color=colour, size=size, ha="center", va="center")
         style.name_rows(ax, classes[shown].tolist())
         names = [style.literal(name, 12) for name in classes[shown].tolist()]
         slanted = max(map(len, names)) * len(names) > 36

@@ -56,14 +56,12 @@ def shown_rows(fitted: Fitted, table: Table, y: Any, offset: Any = None) -> Show
 
 def choice_panels(fitted: Fitted) -> list[Panel]:
     """The evidence for the chosen complexity."""
-    choice = fitted.choice
-    likelihood = choice.method == "REML"
-    label = "REML score" if likelihood else fitted.loss.risk_name
-    draw = partial(
-        draw_curve, curve=choice.curve, index=choice.index, label=label, train=not likelihood
-    )
+    choice, curve = fitted.choice, fitted.choice.curve
+    same_scale = choice.method != "REML"
+    label = fitted.loss.risk_name if same_scale else "REML score"
+    draw = partial(draw_curve, curve=curve, index=choice.index, label=label, train=same_scale)
     caption = f"Each candidate's score by {choice.method}; lower is better, and red is the choice."
-    if np.isfinite(choice.curve.se).any():
+    if np.isfinite(curve.se).any():
         caption += " The band or bar reaches one standard error either way."
     panels = [Panel("Risk of the candidates", draw, caption), coefficients.paths(fitted)]
     return [panel for panel in panels if panel]

@@ -38,11 +38,11 @@ class _ShownOnce(Figure):
             pyplot.close(self)
 
 
-def new_figure(panels: int = 1, columns: int = 3) -> tuple[Figure, list[Axes]]:
+def new_figure(panels: int = 1) -> tuple[Figure, list[Axes]]:
     """A figure that notebooks and ``plt.show()`` display, and its styled axes in reading order."""
     from matplotlib import pyplot
 
-    columns = 2 if panels == 4 and columns == 3 else min(columns, panels)
+    columns = 2 if panels == 4 else min(panels, 3)
     rows = -(-panels // columns)
     size = columns * PANEL_INCHES[0], rows * PANEL_INCHES[1]
     figure = pyplot.figure(figsize=size, layout="constrained", FigureClass=_ShownOnce)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from tikhon.plain import FloatArray, IntArray, Knobs
+from tikhon.plain import FloatArray, Knobs
 from tikhon.plots import style
 from tikhon.plots.curve import knob_axis, line_through, main_knob
 from tikhon.summary import show
@@ -91,13 +91,11 @@ def along_x(
         style.add_legend(ax, ncols=3, loc="upper center", columnspacing=1)
 
     shown, along = _telling(knobs, error), main_knob(knobs)
-    return [
-        style.Panel(
-            title if along is None else f"{title}: {along} {show(knobs[along][row])}",
-            partial(draw, row=row),
-        )
-        for title, row in shown.items()
-    ]
+    panels = []
+    for title, row in shown.items():
+        setting = "" if along is None else f": {along} {show(knobs[along][row])}"
+        panels.append(style.Panel(title + setting, partial(draw, row=row)))
+    return panels
 
 
 def _telling(knobs: Knobs, error: FloatArray) -> dict[str, int]:
@@ -106,13 +104,7 @@ def _telling(knobs: Knobs, error: FloatArray) -> dict[str, int]:
     if along is None:
         return {"Best" if len(knobs) > 1 else "Along x": best}
     line = line_through(knobs, along, best)
-    sides: dict[str, IntArray] = {
-        "Simpler": line[line < best],
-        "Best": line[line == best],
-        "More flexible": line[line > best],
-    }
-    return {
-        title: int(rows[np.argmin(np.abs(error[rows] - 3 * error[best]))])
-        for title, rows in sides.items()
-        if len(rows)
-    }
+    middle = line[line == best]
+    sides = {"Simpler": line[line < best], "Best": middle, "More flexible": line[line > best]}
+    misses = np.abs(error - 3 * error[best])
+    return {title: int(rows[np.argmin(misses[rows])]) for title, rows in sides.items() if len(rows)}

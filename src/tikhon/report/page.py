@@ -63,7 +63,7 @@ def render(
         effects=charts("effect", effect_panels(fitted, data.table, shown, target)),
         banded=fitted.model.variance(shown.x[:1]) is not None,
         sums_terms=bool(own_effects(fitted)),
-        event=_event(fitted, target),
+        event=None if fitted.classes is None else f"{target} = {label(fitted.classes[1])}",
         listings=listings.values(),
         held_out=charts("held", assessment.panels(target)),
         columns=tables.of_columns(fitted, assessment.selected),
@@ -76,10 +76,6 @@ def _sampled(data: Dataset) -> Dataset:
     rows = rows[some_rows(len(rows), min(MAX_POINTS, max(2**22 // data.table.values.shape[1], 20)))]
     y, offset = (None if v is None else np.asarray(v)[rows] for v in (data.y, data.offset))
     return replace(data, table=data.table.take(rows), y=y, offset=offset)
-
-
-def _event(fitted: Fitted, target: str) -> str | None:
-    return None if fitted.classes is None else f"{target} = {label(fitted.classes[1])}"
 
 
 def _facts(fitted: Fitted) -> dict[str, str]:

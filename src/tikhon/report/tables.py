@@ -44,9 +44,8 @@ def of_model(fitted: Fitted) -> dict[str, Listing]:
     tables = {title: t for title, t in fitted.summary().tables.items() if title != "Candidates"}
     if board := tables.get("Leaderboard"):
         # A narrow screen shows only the first columns.
-        tables["Leaderboard"] = {
-            key: board[key] for key in ("model", "share") if key in board
-        } | board
+        first = {key: board[key] for key in ("model", "share") if key in board}
+        tables["Leaderboard"] = first | board
     listings = {title: listing(title, columns) for title, columns in tables.items() if columns}
     scales = coefficient_scales(fitted)
     terms = len(tables.get("Coefficients", {}).get("term", ()))
@@ -81,21 +80,18 @@ def of_columns(fitted: Fitted, selected: dict[str, float]) -> Listing:
     columns: Columns = {
         "column": names,
         "read as": [kinds[name] for name in names],
-        "what was done": [
-            f"Left out: {encoder.ignored[name]}."
-            if name in encoder.ignored
-            else _treatment(fitted, positions[name])
-            for name in names
-        ],
+        "what was done": [_treatment(fitted, name, positions) for name in names],
     }
     if any(selected.get(name, 1) < 1 for name in names):
         columns["trial fits that used it"] = [f"{selected.get(name, 0):.0%}" for name in names]
     return listing("Columns", columns, range(len(names)), footnote)
 
 
-def _treatment(fitted: Fitted, column: int) -> str:
+def _treatment(fitted: Fitted, name: str, positions: dict[str, int]) -> str:
     encoder, layout = fitted.encoder, fitted.encoder.layout
-    missing = encoder.missing.get(layout.names[column], 0)
+    if name in encoder.ignored:
+        return f"Left out: {encoder.ignored[name]}."
+    column, missing = positions[name], encoder.missing.get(name, 0)
     cells = f"{missing:,} missing cell{'s' * (missing != 1)}"
     if category := layout.categories.get(column):
         commonest = np.argsort(-category.shares, kind="stable")[:_LEVELS_LISTED]
@@ -106,15 +102,14 @@ def _treatment(fitted: Fitted, column: int) -> str:
         return text + f" {cells} became a level." * bool(missing)
     low, high = fitted.support.lowest[column], fitted.support.highest[column]
     values = [low, high, encoder.fills[column]]
-    spell = (
-        (lambda day: str(np.datetime64(int(np.floor(day)), "D")))
-        if column in layout.dates
-        else _number
-    )
-    first, last, mean = map(spell, values)
+    first, last, mean = map(_date if column in layout.dates else _number, values)
     text = f"From {first} to {last}." if low < high else f"Always {first}."
     text += " Counted in days." * (column in layout.dates)
     return text + f" {cells} filled with the mean, {mean}, and marked as missing." * bool(missing)
+
+
+def _date(days: float) -> str:
+    return str(np.datetime64(int(np.floor(days)), "D"))
 
 
 def _number(value: float) -> str:

@@ -44,14 +44,11 @@ def verdict(assessment: Assessment, target: str) -> Verdict:
 def _of_numbers(assessment: Assessment) -> list[Figure]:
     held, metrics = assessment.held_out, assessment.metrics
     guess = of_numbers(held.y, held.baseline, held.weights)
-    against = "Always predicting the mean gives {}.".format
+    mae, rmse = (f"Always predicting the mean gives {show(guess[key])}." for key in ("mae", "rmse"))
+    large = "Large misses count for more."
     return [
-        Figure(show(metrics["mae"]), "average miss", against(show(guess["mae"]))),
-        Figure(
-            show(metrics["rmse"]),
-            "root mean squared error",
-            f"Large misses count for more. {against(show(guess['rmse']))}",
-        ),
+        Figure(show(metrics["mae"]), "average miss", mae),
+        Figure(show(metrics["rmse"]), "root mean squared error", f"{large} {rmse}"),
         Figure(show(metrics["bias"]), "bias", "The average prediction minus the average outcome."),
     ]
 

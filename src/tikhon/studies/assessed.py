@@ -1,6 +1,5 @@
 """The error of a whole procedure, pooled from rows that took no part in it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -167,10 +166,8 @@ class Assessment:
     @cached_property
     def selected(self) -> dict[str, float]:
         known = [fold.selected for fold in self.outcomes if fold.selected]
-        counts: Counter[str] = Counter()
-        for used in known:
-            counts.update({name: int(chosen) for name, chosen in used.items()})
-        return {name: count / len(known) for name, count in counts.items()}
+        names = dict.fromkeys(name for used in known for name in used)
+        return {name: sum(int(used.get(name, 0)) for used in known) / len(known) for name in names}
 
     def verdict(self) -> str:
         """The result in one sentence."""
@@ -220,10 +217,8 @@ class Assessment:
         if self.classes is None:
             panels = held_out.of_numbers(y, model, target)
         else:
-            calibrated = self.probabilities is not None
-            panels = held_out.of_classes(
-                y.astype(np.intp), model, weights, self.classes, calibrated, target
-            )
+            codes, calibrated = y.astype(np.intp), self.probabilities is not None
+            panels = held_out.of_classes(codes, model, weights, self.classes, calibrated, target)
         if len(self.folds) > 1:
             panels.append(held_out.of_folds(self.folds, self.baseline_folds, self.loss.risk_name))
             if min(self.selected.values(), default=1) < 1 and any(self.selected.values()):
@@ -237,10 +232,8 @@ class Assessment:
         return figure_of(self.panels())
 
     def __repr__(self) -> str:
-        risks = (
-            f"risk={show(self.risk)}, se={show(self.se)}, baseline_risk={show(self.baseline_risk)}"
-        )
-        return f"Assessment({risks}, method={self.method!r})"
+        risk, se, baseline = map(show, (self.risk, self.se, self.baseline_risk))
+        return f"Assessment(risk={risk}, se={se}, baseline_risk={baseline}, method={self.method!r})"
 
     @cached_property
     def _order(self) -> IntArray:

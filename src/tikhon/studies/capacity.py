@@ -111,9 +111,8 @@ def vc_dimension(
 
     procedure, rng = procedure_of(classifier), np.random.default_rng(random_state)
     if not is_classifier(classifier):
-        raise InputError(
-            f"{type(classifier).__name__} is not a classifier. For a regressor, see dof_."
-        )
+        kind = type(classifier).__name__
+        raise InputError(f"{kind} is not a classifier. For a regressor, see dof_.")
     uniform = isinstance(X, Integral)
     most = (max_rows if uniform else min(max_rows, np.shape(X)[0])) // 2
     if repeats < 2 or most < 4 * _LEAST_HALF or (uniform and X < 1):

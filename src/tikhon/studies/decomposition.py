@@ -13,7 +13,7 @@ from tikhon.fitting import Dataset
 from tikhon.plain import FloatArray, IntArray, Rows, is_sparse
 from tikhon.studies.decomposed import BiasVariance
 from tikhon.studies.procedures import procedure_of
-from tikhon.studies.refitting import Refits, WholePath, along_path
+from tikhon.studies.refitting import Refits, along_path
 
 _METHODS = dict.fromkeys(("auto", "exact", "simulation", "bootstrap"))
 # A sampler's test rows, unless they are given.
@@ -100,6 +100,10 @@ class _Study:
     resamples: int
     rng: np.random.Generator
 
+    def informative(self, outputs: FloatArray) -> FloatArray:
+        """Of two classes, the second says everything."""
+        return outputs[..., 1:] if self.classify and outputs.shape[-1] == 2 else outputs
+
 
 def _from_truth(
     study: _Study, X: Any, truth: Callable[[Any], Any], noise: float, X_test: Any, method: str
@@ -135,14 +139,14 @@ def _from_truth(
             'unlike these. Use method="simulation".'
         )
     if study.classify:
-        target = _informative(target)
+        target = study.informative(target)
         noise = float(np.mean(np.sum(target * (1 - target), axis=1)))
     else:
         noise *= target.shape[1]
     if parts is not None:
         return _result("exact", None, refits, target, parts, noise, test)
     fits = (refits.predict(draw(), test, classes) for _ in range(study.resamples))
-    each = ((slice(None), _informative(fit) if study.classify else fit) for fit in fits)
+    each = ((slice(None), study.informative(fit)) for fit in fits)
     parts = _moments(each, target, len(refits.knobs))
     return _result("simulation", study.resamples, refits, target, parts, noise, test)
 
@@ -158,7 +162,7 @@ def _bootstrap(
         classes, strata = targets.labels("y", y, rows)
         known, codes = targets.labels("y_test", y_test, test_rows)
         classes = np.union1d(classes, known)
-        target = _informative((known[codes, None] == classes).astype(np.float64))
+        target = study.informative((known[codes, None] == classes).astype(np.float64))
     else:
         targets.numbers("y", y, rows, many=True)
         target = targets.numbers("y_test", y_test, test_rows, many=True).reshape(test_rows, -1)
@@ -176,10 +180,7 @@ def _bootstrap(
             left = np.flatnonzero(counts == 0)
             x = procedure.take(test, left) if X_test is None else test
             fit = refits.predict(refits.resampled(data, counts), x, classes)
-            yield (
-                left if X_test is None else slice(None),
-                _informative(fit) if study.classify else fit,
-            )
+            yield left if X_test is None else slice(None), study.informative(fit)
 
     parts = _moments(fits(), target, len(refits.knobs))
     return _result("bootstrap", study.resamples, refits, target, parts, np.nan, test)
@@ -234,7 +235,7 @@ def _exact(
     Column i of S is the fit to a y that is 1 in row i and 0 elsewhere.
     """
     rows = len(truth)
-    many = isinstance(refits, WholePath) and refits.procedure.recipe.family.many_targets
+    many = refits.takes_many_targets()
     block = int(np.clip(2**22 // (len(target) * len(refits.knobs)), 1, 256)) if many else 1
     if rows > _EXACT_FITS * min(block, 4) and not at_any_cost:
         return None
@@ -299,11 +300,6 @@ def _probabilities(values: FloatArray) -> FloatArray:
     if values.min() < 0 or not np.allclose(values.sum(axis=1), 1):
         raise InputError("For a classifier, y(X) must return probabilities.")
     return values / values.sum(axis=1, keepdims=True)
-
-
-def _informative(shares: FloatArray) -> FloatArray:
-    """Of two classes, the second says everything."""
-    return shares[..., 1:] if shares.shape[-1] == 2 else shares
 
 
 def _narrow(y: Any) -> Any:

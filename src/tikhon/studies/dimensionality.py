@@ -135,10 +135,8 @@ class Diagnosis:
 
     def _advice(self) -> list[str]:
         advice = []
-        if (
-            self.intrinsic_dimension < self.columns / 2
-            and self.linear_dimension <= self.columns / 2
-        ):
+        half = self.columns / 2
+        if self.intrinsic_dimension < half and self.linear_dimension <= half:
             advice.append("The columns move together, so the table is simpler than it is wide.")
         if np.fmax(*self.rows_per_axis) < 5:
             advice.append("Rows have few close neighbours, so local averaging will be coarse.")
@@ -212,9 +210,8 @@ def _standardized(table: Table, rng: np.random.Generator) -> tuple[FloatArray, l
     if count < len(table):
         notes.append(f"Distances, and their closed forms, are for a random {count:,} of the rows.")
     used = np.flatnonzero(usable)
-    return ((x[:, used].toarray() if is_sparse(x) else x[:, used]) - mean[used]) / spread[
-        used
-    ], notes
+    columns = x[:, used].toarray() if is_sparse(x) else x[:, used]
+    return (columns - mean[used]) / spread[used], notes
 
 
 def _ranks(z: FloatArray, rng: np.random.Generator) -> FloatArray:

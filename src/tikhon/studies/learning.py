@@ -78,11 +78,8 @@ class LearningCurve:
         risk, se = np.array([(np.mean(one.risk), np.mean(one.se)) for one in found]).T
         folds = np.array([one.folds.reshape(len(one.folds), -1).mean(axis=1) for one in found])
         baseline = float(np.mean(found[-1].baseline_risk))
-        notes = [
-            f"At {n:,} rows: {one.notes[0]}"
-            for n, one in zip(rows, found, strict=True)
-            if one.notes
-        ]
+        sized = zip(rows, found, strict=True)
+        notes = [f"At {n:,} rows: {one.notes[0]}" for n, one in sized if one.notes]
         # Until a model has learned something, its risk follows no power law.
         start = min(int(np.argmax(risk < 0.9 * baseline)), max(len(rows) - 4, 0))
         parts = np.array_split(np.arange(folds.shape[1]), min(folds.shape[1], 10))
@@ -139,9 +136,8 @@ class LearningCurve:
         further = np.geomspace(self.rows[0], 2 * self.available, 100)
         fitted = further, self.law(further)
         measured = self.rows, self.risk, self.se
-        return figure_of(
-            [falling.with_rows(measured, fitted, self.rate, self.available, self.risk_name)]
-        )
+        panel = falling.with_rows(measured, fitted, self.rate, self.available, self.risk_name)
+        return figure_of([panel])
 
     def __repr__(self) -> str:
         return repr(self.summary())

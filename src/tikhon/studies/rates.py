@@ -246,9 +246,8 @@ def approximation_rate(
 
     def values(unit: FloatArray) -> FloatArray:
         found = np.asarray(target(placed(unit)))
-        return targets.numbers(
-            "target(X)", found[:, 0] if found.shape[1:] == (1,) else found, len(unit)
-        )
+        found = found[:, 0] if found.shape[1:] == (1,) else found
+        return targets.numbers("target(X)", found, len(unit))
 
     rows = rows or max(20 * int(counts[-1]), 1000)
     train, test = (Halton(len(box), seed=random_state + k).random(rows) for k in range(2))
@@ -264,12 +263,10 @@ def approximation_rate(
     error = np.array(errors)
     clear = np.flatnonzero(error > _ROUNDING * np.abs(truth).max())
     clear = clear[(len(clear) - 1) // 2 :]
-    rate = (
-        -np.polyfit(np.log(counts[clear]), np.log(error[clear]), 1)[0] if len(clear) > 1 else np.nan
-    )
-    return ApproximationRate(
-        counts, error, float(rate), len(box), smoothness, frequencies(values, len(box))
-    )
+    log_terms, log_error = np.log(counts[clear]), np.log(error[clear])
+    rate = -np.polyfit(log_terms, log_error, 1)[0] if len(clear) > 1 else np.nan
+    spectrum = frequencies(values, len(box))
+    return ApproximationRate(counts, error, float(rate), len(box), smoothness, spectrum)
 
 
 def _with_terms(estimator: Any, count: int) -> Any:

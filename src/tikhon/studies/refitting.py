@@ -21,6 +21,9 @@ class Refits(ABC):
     knobs: Knobs
     procedure: Procedure
 
+    def takes_many_targets(self) -> bool:
+        return False
+
     @abstractmethod
     def predict(self, train: Dataset, x: Any, classes: Any = None) -> FloatArray:
         """Fit every candidate, and predict x, shaped (rows, candidates, outputs).
@@ -44,6 +47,9 @@ class WholePath(Refits):
 
     procedure: RecipeProcedure
     knobs: Knobs
+
+    def takes_many_targets(self) -> bool:
+        return self.procedure.recipe.family.many_targets
 
     def predict(self, train: Dataset, x: Any, classes: Any = None) -> FloatArray:
         recipe = self.procedure.recipe
@@ -85,9 +91,9 @@ def along_path(estimator: Any, data: Dataset, candidates: Mapping[str, Any] | No
     procedure = procedure_of(estimator)
     if candidates is None and isinstance(procedure, RecipeProcedure) and _has_path(procedure):
         knobs = _fixed_knobs(procedure, data)
-        return WholePath(
-            procedure, procedure.fit(data).choice.curve.knob if knobs is None else knobs
-        )
+        if knobs is None:
+            knobs = procedure.fit(data).choice.curve.knob
+        return WholePath(procedure, knobs)
     return _one_by_one(estimator, candidates or {})
 
 

@@ -49,9 +49,8 @@ def frequencies(function: Callable[[FloatArray], FloatArray], dimension: int) ->
     beyond = np.cumsum(energy[:0:-1])[::-1] / energy[1:].sum()
     # A convergent sum gains much less from the finest octave than from the one before it.
     moments = 2 * np.pi * cycles * sizes
-    finest, before = (
-        moments[(cycles > points / k) & (cycles <= 2 * points / k)].sum() for k in (8, 16)
-    )
+    octaves = ((cycles > points / k) & (cycles <= 2 * points / k) for k in (8, 16))
+    finest, before = (moments[octave].sum() for octave in octaves)
     diverges = points >= 256 and finest > 0.9 * before and finest > 0.01 * moments.sum()
     norm = np.inf if diverges else float(moments.sum())
     return Frequencies(beyond[: points // 2], int(np.sum(beyond > 0.01)), norm)
