@@ -25,10 +25,8 @@ def run_demo(out: Path) -> None:
     for path, rows in ((patients, slice(-_NEW_PATIENTS)), (new, slice(-_NEW_PATIENTS, None))):
         path.write_text(csv_text({name: values[rows] for name, values in columns.items()}))
     print("How far will diabetes have progressed in a year, given ten measurements today?")
-    print(
-        f"\n$ tikhon fit {quote(str(patients))} --target {_TARGET} --out {quote(str(out))}",
-        flush=True,
-    )
+    command = f"tikhon fit {quote(str(patients))} --target {_TARGET} --out {quote(str(out))}"
+    print(f"\n$ {command}", flush=True)
     with open_source(str(patients), ReadOptions()) as source:
         fit_source(source, Roles(_TARGET), Method(), out, as_json=False)
     print(f"\n$ tikhon predict {quote(str(out))} {quote(str(new))} --interval 0.9", flush=True)

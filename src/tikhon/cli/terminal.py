@@ -47,9 +47,8 @@ def progress() -> Iterator[list[warnings.WarningMessage]]:
 
             text = TextColumn("{task.description}", markup=False)
             columns = SpinnerColumn(), TimeElapsedColumn(), text
-            line = Progress(
-                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-            )
+            console = Console(stderr=True)
+            line = Progress(*columns, console=console, transient=True, redirect_stdout=False)
             task = stack.enter_context(line).add_task("", total=None)
             handler = _Relay(lambda message: line.update(task, description=message), 0)
         else:

@@ -36,9 +36,8 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
     tables = {title: every[title] for title in list(choice.tables | fitted.model.tables())[:1]}
     notes = [assessment.verdict(), *assessment.notes, *fitted.notes]
     if "Leaderboard" in tables:
-        tables = {
-            "Leaderboard (its risks made the choice, so are optimistic)": every["Leaderboard"]
-        }
+        heading = "Leaderboard (its risks made the choice, so are optimistic)"
+        tables = {heading: every["Leaderboard"]}
     ranked = every.get(IMPORTANCE_TABLE, {})
     sizes = np.array(ranked.get("importance", ()))[:_MOST_COLUMNS]
     if count := np.count_nonzero(sizes > NEGLIGIBLE * sizes.max(initial=0)):
@@ -70,27 +69,26 @@ def record(
     model: str, target: str, names: Sequence[str], fitted: Fitted, assessment: "Assessment"
 ) -> dict[str, Any]:
     choice, kinds = fitted.choice, fitted.encoder.kinds
-    return _plain(
-        {
-            "model": model,
-            "target": target,
-            "task": "number" if fitted.classes is None else "class",
-            "classes": fitted.classes,
-            "loss": fitted.loss.name,
-            "rows": fitted.rows,
-            "columns": {name: kinds.get(name, "ignored") for name in names if name != target},
-            "missing": fitted.encoder.missing,
-            "knob": choice.knob,
-            "dof": choice.dof,
-            "risk": choice.risk,
-            "risk_method": choice.method,
-            "test_risk": assessment.risk,
-            "test_se": assessment.se,
-            "test_method": assessment.method,
-            "baseline_risk": assessment.baseline_risk,
-            "metrics": assessment.metrics,
-        }
-    )
+    facts = {
+        "model": model,
+        "target": target,
+        "task": "number" if fitted.classes is None else "class",
+        "classes": fitted.classes,
+        "loss": fitted.loss.name,
+        "rows": fitted.rows,
+        "columns": {name: kinds.get(name, "ignored") for name in names if name != target},
+        "missing": fitted.encoder.missing,
+        "knob": choice.knob,
+        "dof": choice.dof,
+        "risk": choice.risk,
+        "risk_method": choice.method,
+        "test_risk": assessment.risk,
+        "test_se": assessment.se,
+        "test_method": assessment.method,
+        "baseline_risk": assessment.baseline_risk,
+        "metrics": assessment.metrics,
+    }
+    return _plain(facts)
 
 
 def _plain(value: Any) -> Any:

@@ -69,6 +69,10 @@ class Reading(Plain):
             return None
         return text
 
+    def present(self, cells: Iterable[str]) -> list[str]:
+        """The cells that are not missing, cleaned."""
+        return list(filter(None, map(self.clean, cells)))
+
     def shown_by(self, cells: Iterable[str]) -> "Reading":
         """This reading in the style that the cells prove, if they prove one."""
         styles, read = self._styles()
@@ -179,13 +183,9 @@ def settle(cells: Sequence[str], missing: tuple[str, ...] = (), name: str = "") 
     Under a ``name`` for codes they do, as 207a is as good a code as 207.
     """
     numeric = Reading("number", missing=missing)
-    if (
-        name
-        and names_codes(name)
-        and _are_lettered_codes(list(filter(None, map(numeric.clean, cells))))
-    ):
+    if name and names_codes(name) and _are_lettered_codes(numeric.present(cells)):
         return Reading("category", missing=missing)
-    sample = list(filter(None, map(numeric.clean, cells[:: len(cells) // _SAMPLE + 1])))
+    sample = numeric.present(cells[:: len(cells) // _SAMPLE + 1])
     numbers = [value for cell in sample if (value := any_number(cell)) is not None]
     if len(numbers) == len(sample) or (_most(numbers, sample) and not _are_codes(numbers)):
         truths = bool(sample) and all(cell.lower() in TRUTHS for cell in sample)
@@ -218,6 +218,5 @@ def _are_lettered_codes(cells: Sequence[str]) -> bool:
 
 def _are_codes(numbers: Sequence[float]) -> bool:
     """Whether numbers are so few and whole that words beside them are levels, as in 1, 2, 3+."""
-    return all(number.is_integer() for number in numbers) and (
-        len(numbers) <= 12 or max(map(abs, numbers)) <= 25
-    )
+    whole = all(number.is_integer() for number in numbers)
+    return whole and (len(numbers) <= 12 or max(map(abs, numbers)) <= 25)

@@ -48,12 +48,9 @@ class Table:
         # Unlike np.array, these copies let other threads run.
         for j, (column, _) in enumerate(columns):
             values[:, j] = column
-        return cls(
-            values,
-            names,
-            {j: kind for j, (_, kind) in enumerate(columns) if isinstance(kind, Text)},
-            frozenset(j for j, (_, kind) in enumerate(columns) if kind == "date"),
-        )
+        texts = {j: kind for j, (_, kind) in enumerate(columns) if isinstance(kind, Text)}
+        dates = frozenset(j for j, (_, kind) in enumerate(columns) if kind == "date")
+        return cls(values, names, texts, dates)
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
@@ -160,12 +157,10 @@ def text_column(cells: Iterable[Any]) -> tuple[FloatArray, tuple[str, ...]]:
     """Each cell's position among the distinct labels, and those labels."""
     cells = list(cells)
     positions: dict[str, int] = {}
-    codes = {
-        cell: np.nan
-        if (text := label(cell)) is None
-        else positions.setdefault(text, len(positions))
-        for cell in dict.fromkeys(cells)
-    }
+    codes = {}
+    for cell in dict.fromkeys(cells):
+        text = label(cell)
+        codes[cell] = np.nan if text is None else positions.setdefault(text, len(positions))
     return np.fromiter(map(codes.__getitem__, cells), np.float64, len(cells)), tuple(positions)
 
 
@@ -227,13 +222,11 @@ def _pandas_column(column: Any) -> Column:
     if dtype.kind == "M":
         if dtype.name.startswith(("date32", "date64")):
             cells = cells.astype("timestamp[us][pyarrow]")
-        return days(
-            cells.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT", "us"))
-        ), "date"
+        moments = cells.to_numpy(dtype="datetime64[us]", na_value=np.datetime64("NaT", "us"))
+        return days(moments), "date"
     if dtype.kind == "m":
-        return cells.to_numpy(
-            dtype="timedelta64[us]", na_value=np.timedelta64("NaT", "us")
-        ) / _DAY, "number"
+        spans = cells.to_numpy(dtype="timedelta64[us]", na_value=np.timedelta64("NaT", "us"))
+        return spans / _DAY, "number"
     objects = cells.to_numpy(dtype=object, na_value=None).tolist()
     return _objects(name, objects, declared=dtype.name == "category")
 

@@ -65,10 +65,9 @@ class Parquet(Source):
 
     def _types(self, file: Path) -> dict[str, str]:
         described = self.database.fetch(f"DESCRIBE FROM {_FILE}", file)
-        types = dict(
-            zip(map(tidy, described["column_name"]), described["column_type"], strict=True)
-        )
-        if len(types) < len(described["column_name"]):
+        names = described["column_name"]
+        types = dict(zip(map(tidy, names), described["column_type"], strict=True))
+        if len(types) < len(names):
             raise InputError(f"{file} has columns whose names differ only in padding. Rename one.")
         return types
 
@@ -131,9 +130,8 @@ def _parts(folder: Path) -> list[Path]:
     """The Parquet files below a folder, part 2 before part 10, without writers' scratch files."""
 
     def order(file: Path) -> list[str]:
-        return [
-            part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(file))
-        ]
+        parts = re.split(r"(\d+)", str(file))
+        return [part.zfill(20) if part.isdigit() else part for part in parts]
 
     files = [
         file

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from shlex import quote
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,9 @@ class TextCells:
             return cls(values, slice(0), ())
         rows = np.flatnonzero(~np.ma.getmaskarray(text))
         return cls(values, rows, np.ma.getdata(text)[rows].tolist())
+
+    def numbered(self) -> Iterator[tuple[int, str]]:
+        return zip(np.arange(len(self.values))[self.rows], self.text, strict=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,9 +191,8 @@ class Source(ABC):
         return table.take(np.flatnonzero(~totals))
 
     def _reading(self, j: int, cells: Sequence[str], expected: Reading | None) -> Reading:
-        missing = tuple(
-            dict.fromkeys(self.options.missing + (expected.missing if expected else ()))
-        )
+        remembered = expected.missing if expected else ()
+        missing = tuple(dict.fromkeys(self.options.missing + remembered))
         if expected:
             reading = replace(expected, style=None, missing=missing).shown_by(cells)
         elif j in self.typed:
@@ -242,7 +245,7 @@ class Source(ABC):
 
     def _check_levels(self, j: int, reading: Reading) -> None:
         """Never let a column of mostly numbers pass for a category unremarked."""
-        cells = list(filter(None, map(reading.clean, self.head(j))))
+        cells = reading.present(self.head(j))
         values = set(filter(is_value, dict.fromkeys(cells)))
         words = [cell for cell in cells if cell not in values]
         name, measured = self.names[j], [_WITH_UNIT.fullmatch(cell) for cell in set(words)]
@@ -263,7 +266,7 @@ class Source(ABC):
 
     def _check_numbers(self, j: int, reading: Reading, cells: Sequence[str]) -> None:
         """Point out numbers that may be no quantities. Only the user can tell."""
-        name, cells = self.names[j], list(filter(None, map(reading.clean, cells)))
+        name, cells = self.names[j], reading.present(cells)
         if padded := next(filter(_PADDED_CODE.fullmatch, cells), None):
             self.note(
                 f"{name!r} was read as numbers, though {padded!r} looks like a code. "
@@ -303,16 +306,10 @@ class Source(ABC):
         self, error: CellError, j: int, blocks: Iterable[Block], reading: Reading
     ) -> InputError:
         """The error with its file and line, and the option that settles it."""
-        from shlex import quote
-
         places = (
             block.place(row)
             for block in blocks
-            for row, cell in zip(
-                np.arange(len(block.columns[j].values))[block.columns[j].rows],
-                block.columns[j].text,
-                strict=True,
-            )
+            for row, cell in block.columns[j].numbered()
             if reading.clean(cell) == error.cell
         )
         remedy = {

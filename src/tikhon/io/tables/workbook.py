@@ -42,9 +42,8 @@ class Workbook(Grid):
                 sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
             merged = []
             with suppress(MergedCellsNotSupported):
-                merged = book.get_sheet_by_name(
-                    sheet.name, load_merged_cells=True
-                ).merged_cell_ranges
+                with_merges = book.get_sheet_by_name(sheet.name, load_merged_cells=True)
+                merged = with_merges.merged_cell_ranges
         except CalamineError as error:
             raise InputError(
                 f"{self.label} can't be read as a spreadsheet ({error}). If it is a zip archive, "
@@ -67,6 +66,5 @@ def _text(cell: Any) -> str:
         cell = cell / timedelta(days=1)
     text = as_text(cell) or ""
     # A stored number is exact, so 1.234 is written in a way that no decimal mark makes 1234.
-    return (
-        f"{text}0" if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text else text
-    )
+    three_decimals = isinstance(cell, float) and text[-4:-3] == "." and "e" not in text
+    return f"{text}0" if three_decimals else text
