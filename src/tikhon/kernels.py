@@ -130,9 +130,8 @@ class Tabulated(Kernel):
         padded = np.concatenate([self.values[1:2], self.values, np.zeros(4)])
         a, b, c, d = (padded[cell + shift] for shift in range(4))
         # The cubic through the four nearest values.
-        return (t - 1) * (t - 2) * (3 * (t + 1) * b - t * a) / 6 + (t + 1) * t * (
-            (t - 1) * d - 3 * (t - 2) * c
-        ) / 6
+        before = (t - 1) * (t - 2) * (3 * (t + 1) * b - t * a) / 6
+        return before + (t + 1) * t * ((t - 1) * d - 3 * (t - 2) * c) / 6
 
 
 @dataclass(frozen=True)
@@ -165,9 +164,8 @@ class Filter(Kernel):
         # On logarithmic grids the radial Fourier transform is a convolution. ``waves`` is the
         # Mellin transform of a plane wave averaged over all directions.
         z, half = 0.5 + 2j * pi * np.fft.rfftfreq(len(logs), spacing), dimensions / 2
-        waves = np.exp(
-            loggamma(half) + (z - 1) * np.log(2) + loggamma(z / 2) - loggamma(half - z / 2)
-        )
+        log_waves = loggamma(half) + (z - 1) * np.log(2) + loggamma(z / 2) - loggamma(half - z / 2)
+        waves = np.exp(log_waves)
         damping = np.exp(-logs / 2)
         radial = np.fft.irfft(np.fft.rfft(mass * damping) * waves)[::-1] * damping
         radial /= mass.sum() * spacing

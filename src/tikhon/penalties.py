@@ -44,10 +44,7 @@ class Ridge(Penalty):
     """``w**2 / 2`` (Hoerl and Kennard, 1970)."""
 
     differentiable = True
-
-    @property
-    def convex(self) -> bool:
-        return True
+    convex = True
 
     def value(self, w: Any) -> Any:
         return w * w / 2
@@ -69,14 +66,11 @@ class ElasticNet(Penalty):
     """
 
     l1_ratio: float = 0.5
+    convex = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
             raise InputError(f"l1_ratio must be a number from 0 to 1, not {self.l1_ratio!r}.")
-
-    @property
-    def convex(self) -> bool:
-        return True
 
     def value(self, w: Any) -> Any:
         return self.l1_ratio * abs(w) + (1 - self.l1_ratio) * w * w / 2

@@ -53,12 +53,10 @@ class Data:
             last = last.steps[-1][1]
         arguments = dict(self.extra)
         for name, values in self.by_row.items():
-            if name == "sample_weight" or (
-                name in ("groups", "time") and has_fit_parameter(last, name)
-            ):
-                arguments[prefix + name] = values
-            elif name not in ("groups", "time"):
+            if name not in ("sample_weight", "groups", "time"):
                 arguments[name] = values
+            elif name == "sample_weight" or has_fit_parameter(last, name):
+                arguments[prefix + name] = values
         return estimator.fit(self.x, self.y, **arguments)
 
 
@@ -87,9 +85,8 @@ class Judge:
         if self.loss == "mean deviance":
             # The last column stands for classes that the training rows lacked.
             chances = np.pad(fitted.predict_proba(test.x), ((0, 0), (0, 1)))
-            own = np.pad(y == fitted.classes_, ((0, 0), (0, 1)), constant_values=True).argmax(
-                axis=1
-            )
+            matches = np.pad(y == fitted.classes_, ((0, 0), (0, 1)), constant_values=True)
+            own = matches.argmax(axis=1)
             losses = Multinomial().risk(own, np.log(np.maximum(chances, 1e-300, dtype=np.float64)))
         else:
             predicted = np.asarray(fitted.predict(test.x)).reshape(y.shape)
@@ -152,11 +149,10 @@ class Trials(Family):
         for position in positions:
             estimator = self.configured(position)
             # A later step may work in place.
-            rows = deepcopy((train, test)) if shared else (train, test)
+            own_train, own_test = deepcopy((train, test)) if shared else (train, test)
             try:
-                risks.append(
-                    self.judge(rows[0].fit(estimator[shared:] if shared else estimator), rows[1])
-                )
+                fitted = own_train.fit(estimator[shared:] if shared else estimator)
+                risks.append(self.judge(fitted, own_test))
             except Exception as error:
                 risks.append(error)
         return risks

@@ -29,9 +29,8 @@ class LeftOut:
     def __init__(self, spectrum: Spectrum, alphas: FloatArray, rows: int) -> None:
         self.scores, roughness = spectrum.scores, spectrum.roughness
         # An interpolating fit has 0 / 0, and its limit is the minimum-norm fit's error.
-        self.shrinkage = spectrum.shrinkage(
-            np.maximum(alphas, 1e-30 / roughness.max(initial=1e-250))
-        )
+        least = 1e-30 / roughness.max(initial=1e-250)
+        self.shrinkage = spectrum.shrinkage(np.maximum(alphas, least))
         self.patterns, self.mixing = spectrum.compress(self.shrinkage, rows)
 
     @cached_property

@@ -34,8 +34,7 @@ def _of_sparse(x: Matrix, shares: FloatArray) -> tuple[FloatArray, FloatArray]:
     mean = np.bincount(columns, share * x.data, width).astype(np.float64)
     full = np.bincount(columns, share > 0, width) == np.count_nonzero(shares)
     empty = np.where(full, 0, np.maximum(1 - np.bincount(columns, share, width), 0))
-    spread = np.sqrt(
-        np.bincount(columns, share * (x.data - mean[columns]) ** 2, width) + empty * mean**2
-    )
+    stored = np.bincount(columns, share * (x.data - mean[columns]) ** 2, width)
+    spread = np.sqrt(stored + empty * mean**2)
     # Rounding in the mean is all the spread that a full, constant column has.
     return mean, np.where(spread > 1e-13 * np.abs(mean), spread, 0)

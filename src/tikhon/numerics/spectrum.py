@@ -117,9 +117,8 @@ def from_gram(gram: FloatArray, multipliers: FloatArray, free: BoolArray) -> Spe
     size = gram.diagonal()[held].max(initial=0)
     remainder = gram[np.ix_(held, held)] - overlap[:, held].T @ overlap[:, held]
     variances, axes = _eigen(remainder, size)
-    directions = _directions(
-        width, loose, held, whiten, overlap[:, held], axes / np.sqrt(variances)
-    )
+    axes = axes / np.sqrt(variances)
+    directions = _directions(width, loose, held, whiten, overlap[:, held], axes)
     scores = directions.T @ gram[:width, width:]
     directions *= multipliers[:, None]
 

@@ -4,6 +4,7 @@ NumPy and SciPy each bring a BLAS with its own thread pool, and the pools fight 
 parallel work holds BLAS to one thread and runs whole pieces on threads of its own.
 """
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -31,11 +32,7 @@ def _blas(scipy_loaded: bool) -> Any:
 def cores() -> int:
     """The threads to use: BLAS's number, which follows ``OMP_NUM_THREADS`` and joblib's limits."""
     pools = _blas("scipy.linalg" in sys.modules).lib_controllers
-    if pools:
-        return int(min(pool.num_threads for pool in pools))
-    import os
-
-    return os.cpu_count() or 1
+    return int(min(pool.num_threads for pool in pools)) if pools else os.cpu_count() or 1
 
 
 @contextmanager

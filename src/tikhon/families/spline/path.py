@@ -151,11 +151,8 @@ class SplinePath(ClosedFormLeaveOneOut, Path):
 
     def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         cavity, count = self._cavity(knobs), len(self.sample)
-        return map_threads(
-            lambda rows: digest(rows, self._left_out(cavity, rows)),
-            row_blocks(count, len(knobs)),
-            50 * count * len(knobs),
-        )
+        blocks, work = row_blocks(count, len(knobs)), 50 * count * len(knobs)
+        return map_threads(lambda rows: digest(rows, self._left_out(cavity, rows)), blocks, work)
 
     def held_out(self, knob: Knobs) -> HeldOut:
         knobs = np.atleast_1d(knob)

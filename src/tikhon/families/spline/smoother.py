@@ -112,11 +112,8 @@ class StateSpace:
             slots[knots] = np.arange(len(knots))
             parts = [self._lanes(batch, slots)[1] for batch in _batches(penalties)]
         else:
-            parts = map_threads(
-                lambda penalty: self._smooth(penalty)[0][knots, -2:, None],
-                penalties,
-                self._work * len(penalties),
-            )
+            work = self._work * len(penalties)
+            parts = map_threads(lambda one: self._smooth(one)[0][knots, -2:, None], penalties, work)
         both = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
         return self._settled(Cavity(*both[..., : len(penalties)].swapaxes(0, 1)), knots)
 

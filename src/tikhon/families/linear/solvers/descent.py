@@ -57,10 +57,8 @@ def _block_step(q: Quadratic, groups: Groups, fit: _Iterate, g: int) -> float:
     for _ in range(_MAX_BACKTRACKS if lipschitz else 0):
         for j in range(first, end):
             step[j] = beta[j] - old_gradient[j] / (lipschitz * scales[j] ** 2) if scales[j] else 0.0
-        norm, threshold = (
-            group_norm(scales, step, first, end),
-            alpha * groups.factors[g] / lipschitz,
-        )
+        norm = group_norm(scales, step, first, end)
+        threshold = alpha * groups.factors[g] / lipschitz
         shrinkage = penalty.prox(groups, norm, threshold) / norm if norm else 0.0
         squared_length = curvature = 0.0
         for j in range(first, end):
