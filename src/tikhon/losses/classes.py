@@ -21,7 +21,7 @@ _TIE_BREAK = 1e-11
 class ClassLoss(Loss):
     classes: int = 2
 
-    known_dispersion = True
+    known_dispersion = canonical = True
 
     def indicators(self, y: FloatArray) -> FloatArray:
         return (y[..., None] == np.arange(self.classes)).astype(y.dtype)

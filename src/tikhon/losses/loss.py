@@ -47,6 +47,9 @@ class Loss(Plain, ABC):
     quadratic: ClassVar[bool] = False
     """Whether a fit is least squares, for which cross-products and one step are enough."""
 
+    canonical: ClassVar[bool] = False
+    """Whether the hessian is free of y, as under a likelihood's canonical link."""
+
     smooth: ClassVar[bool] = True
     """Whether Newton's method applies. A family that has no other solver refuses if not."""
 
@@ -78,8 +81,14 @@ class Loss(Plain, ABC):
         raise NotImplementedError
 
     def information(self, hessian: FloatArray, link: FloatArray) -> FloatArray:
-        """The hessian's expected value (Fisher's information), which REML calls for."""
-        return hessian
+        """The hessian's expected value (Fisher's information), which REML calls for.
+
+        A row's own hessian can depend on its luck: a robust loss has next to none at an outlier.
+        """
+        if self.canonical:
+            return hessian
+        shape = self.link.inverse_derivative(link) ** 2 / self.variance(self.mean(link))
+        return shape * (hessian.sum() / shape.sum())
 
     def risk(self, y: FloatArray, link: FloatArray) -> FloatArray:
         """What a prediction is judged by."""

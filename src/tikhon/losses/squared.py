@@ -11,7 +11,7 @@ from tikhon.plain import FloatArray
 @dataclass(frozen=True)
 class Squared(Loss):
     risk_name = "mean squared error"
-    quadratic = True
+    quadratic = canonical = True
 
     def deviance(self, y: FloatArray, link: FloatArray) -> FloatArray:
         error = link - y
