@@ -268,6 +268,10 @@ CASES = {
     "wide": Case(linear(), WIDE, rows=24, form=np.array),
     "dask_lasso": Case(linear(penalty="lasso"), roles="sample_weight", dask=True),
     "dask_additive": Case(additive(), MIXED, dask=True),
+    # Enough rows for intervals that follow something, and for gaps between the rows.
+    "ridge_spread": Case(linear(), "x z level", "skewed", "sample_weight", rows=400),
+    "network_cover": Case(tk.NetworkRegressor(0.01, units=2), "x z", rows=120),
+    "series_tail": Case(tk.SeriesRegressor(), "x", rows=120, form=lambda x: np.exp(8 * x)),
     # Objects as arguments.
     "parts_ridge": Case(
         linear(penalty=tk.penalties.Ridge(), basis=tk.bases.Polynomial(2), risk=tk.risk.HoldOut()),

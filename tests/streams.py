@@ -47,7 +47,7 @@ def in_chunks(estimator, x, y, size=400, **columns):
     return summed(estimator.recipe(), LocalStream(read)), passes
 
 
-def assert_same_fit(fitted, expected, x, curve=True):
+def assert_same_fit(fitted, expected, x, curve=True, bands=True):
     """Two fits agree to 1e-8, in all that a user sees of the model and of its choice."""
     table, mine, other = as_table(x), fitted.choice, expected.choice
     assert (fitted.rows, mine.method) == (expected.rows, other.method)
@@ -61,5 +61,5 @@ def assert_same_fit(fitted, expected, x, curve=True):
         for name in ("risk", "se", "train", "folds"):
             assert_allclose(getattr(mine.curve, name), getattr(other.curve, name), rtol=1e-8)
     variance = expected.model.variance(expected.encoder.encode(table))
-    if variance is not None:
+    if bands and variance is not None:
         assert_allclose(fitted.model.variance(fitted.encoder.encode(table)), variance, rtol=1e-7)

@@ -37,6 +37,7 @@ _HOMES = {
     "vc_dimension": "studies.capacity",
     "diagnose": "studies.dimensionality",
     "InputError": "errors",
+    "DataWarning": "errors",
     "ConvergenceWarning": "errors",
 }
 _MODULES = ("bases", "kernels", "losses", "penalties", "risk")

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """The data or an argument can't be used as given."""
 
 
+class DataWarning(UserWarning):
+    """The rows were fitted, but something about them needs a look, such as copies or a leak."""
+
+
 class ConvergenceWarning(UserWarning):
     """A solver stopped at its limit of steps, short of its tolerance."""
 

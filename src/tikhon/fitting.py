@@ -1,6 +1,7 @@
 """The whole procedure, from a table to a fitted model. The estimators and the CLI both call it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,19 @@ from tikhon.contracts import Family, Selected
 from tikhon.data import targets
 from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder, learn_encoding
+from tikhon.data.evidence import Units, declared_units, settled_units
 from tikhon.data.sample import Sample
 from tikhon.data.table import Table
-from tikhon.errors import InputError
+from tikhon.dominance import choose_steadily
+from tikhon.errors import InputError, require_memory
+from tikhon.inference.calibration import Deferred
+from tikhon.inference.choosing import choice_factor
 from tikhon.inference.fitted import Fitted
-from tikhon.inference.intervals import learn_quantiles
+from tikhon.inference.leaks import leaks
+from tikhon.inference.sandwich import correct_variance
 from tikhon.inference.support import learn_support
-from tikhon.plain import BoolArray, is_sparse
+from tikhon.losses.verification import verify
+from tikhon.plain import is_sparse
 from tikhon.risk import Criterion
 from tikhon.risk.estimates import resampling
 from tikhon.selection import Selection
@@ -31,16 +38,17 @@ class Dataset:
     groups: Any = None
     time: Any = None
     offset: Any = None
+    counts: Any = None
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """A checked and encoded dataset. ``kept`` marks the rows of nonzero weight, if not all."""
+    """A checked and encoded dataset."""
 
     sample: Sample
     encoder: Encoder
     classes: np.ndarray[Any, Any] | None
-    kept: BoolArray | None
+    units: Units
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,18 +70,23 @@ class Recipe:
         prepared = self.prepare(data)
         sample, risk = prepared.sample, self.risk
         if not (isinstance(risk, str | Criterion) or callable(risk)):
-            risk = resampling(risk, prepared.kept)
-        selected = self.family.choose(sample, Selection(risk, self.rule))
-        return self.fitted(prepared, selected, Drawn.whole(sample))
+            risk = resampling(risk, prepared.units)
+        verify(sample.loss, sample.y)
+        choose = partial(self.family.choose, selector=Selection(risk, self.rule))
+        sample, selected = choose_steadily(choose, sample, prepared.units.rows)
+        return self.fitted(replace(prepared, sample=sample), selected, Drawn.whole(sample))
 
     def fitted(self, prepared: Prepared, selected: Selected, drawn: Drawn) -> Fitted:
         """The chosen model, with all else that it takes to serve users' tables."""
         sample, (model, choice, held_out) = prepared.sample, selected
-        if prepared.kept is not None and "leverage" in choice.attributes:
-            of_kept = choice.attributes["leverage"]
-            leverage = np.zeros((len(prepared.kept), *of_kept.shape[1:]))
-            leverage[prepared.kept] = of_kept
-            choice = choice.with_attributes(leverage=leverage)
+        by_row = {name: prepared.units.by_row(values) for name, values in choice.by_row.items()}
+        model, band_dof = correct_variance(
+            model, drawn, held_out, choice.dof, self.family.models_groups
+        )
+        cautions = [*choice.cautions, prepared.units.caution, *leaks(sample)]
+        calibration = None
+        if not self.classify or model.interacting(sample.layout.width):
+            calibration = Deferred(model, drawn, held_out, prepared.units.given, choice.dof)
         return Fitted(
             family=self.family.name,
             rows=drawn.count,
@@ -83,29 +96,44 @@ class Recipe:
             needs_offset=sample.offset is not None,
             model=model,
             dof=choice.dof,
-            quantiles=None if self.classify else learn_quantiles(drawn, choice, held_out),
+            calibration=calibration,
             support=learn_support(drawn),
-            choice=choice,
+            band_dof=band_dof,
+            band_factor=1.0
+            if model.allows_for_choice
+            else choice_factor(choice, sample.loss, drawn.count),
+            choice=replace(choice, by_row=by_row, cautions=tuple(filter(None, cautions))),
         )
 
     def prepare(self, data: Dataset) -> Prepared:
-        """Check the data, delete rows of zero weight, and encode the rest."""
-        table, rows = data.table, len(data.table)
-        if not rows:
+        """Check the data, settle what its observations are, and encode them."""
+        declared = self.encoded(data, self.declared(data))
+        units = settled_units(declared.units, declared.sample)
+        return declared if units is declared.units else self.encoded(data, units)
+
+    def declared(self, data: Dataset) -> Units:
+        if not len(data.table):
             raise InputError("There are no rows to fit.")
-        weights = targets.row_weights(data.weights, rows)
-        kept = None if weights.all() else weights > 0
-        used: Any = slice(None) if kept is None else np.flatnonzero(kept)
-        if len(weights := weights[used]) < 2:
+        return declared_units(len(data.table), data.weights, data.counts, self.seed)
+
+    def encoded(self, data: Dataset, units: Units) -> Prepared:
+        table, rows, used, weights = data.table, units.total, units.selection, units.weights
+        if len(weights) < 2:
             raise InputError("There is only one row (1 sample), and a fit needs at least two.")
         y, classes = self._target(data.y, rows, used)
         loss = self.family.loss_for(0 if classes is None else len(classes))
         loss.check(y)
         if data.offset is not None and not loss.takes_offset:
-            raise InputError('An offset is the log of an exposure, for loss="poisson" or "gamma".')
+            raise InputError(
+                'An offset is the log of an exposure, for loss="poisson" or "gamma", or a loss of '
+                "your own that sets takes_offset."
+            )
         if is_sparse(table.values) and not self.family.takes_sparse:
             raise InputError(f"The {self.family.name} model does not take sparse X. Make it dense.")
-        encoder, x = learn_encoding(table if kept is None else table.take(used), weights)
+        if units.counted and not is_sparse(table.values):
+            cells = 2 * len(weights) * table.values.shape[1]
+            require_memory(cells, "Repeating the rows by their counts", "Use fewer columns.")
+        encoder, x = learn_encoding(table if isinstance(used, slice) else table.take(used), weights)
         self.check_columns(encoder)
         sample = Sample(
             x,
@@ -118,8 +146,9 @@ class Recipe:
             None if data.time is None else targets.time_codes(data.time, rows)[used],
             self.seed,
             None if data.groups is None else np.asarray(data.groups)[used],
+            units.pieces,
         )
-        return Prepared(sample, encoder, classes, kept)
+        return Prepared(sample, encoder, classes, units)
 
     def check_columns(self, encoder: Encoder) -> None:
         if self.family.one_column and (len(encoder.used) > 1 or encoder.layout.categories):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class Selection:
         else:
             choice = Choice(curve, int(index), method.name, float(risk), dof.item())
         if smoother := path.shortcut(shortcuts.HasLeverage):
-            choice = choice.with_attributes(leverage=smoother.leverage(knob))
+            choice = replace(choice, by_row={"leverage": smoother.leverage(knob)})
         return Selected(model, path.describe(choice), method.held_out(knob))
 
 

@@ -224,6 +224,28 @@ def test_weights_groups_and_time_reach_the_fit():
     assert_allclose(record["risk"], model.risk_)
 
 
+def test_counts_reach_the_fit():
+    table = pd.DataFrame({"dose": np.repeat(range(6), 2), "y": np.tile([0, 1], 6)})
+    counts = [69, 31, 64, 36, 60, 40, 54, 46, 50, 50, 45, 55]
+    record, _ = fit(table.assign(n=counts), "--counts", "n")
+    expanded, _ = fit(table.loc[table.index.repeat(counts)])
+    assert record["rows"] == 600 and record["risk"] == expanded["risk"]
+    options = "--target", "y", "--counts", "n"
+    assert "whole numbers" in refusal("fit", saved(table.assign(n=0.5)), *options)
+
+
+def test_intervals_follow_the_weight_column():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=400), "w": rng.choice([1, 25], 400)})
+    fit(rows.assign(y=rows.x + rng.normal(size=400) / np.sqrt(rows.w)), "--weights", "w")
+    new = pd.DataFrame({"x": 0, "w": [1, 25, 0]})
+    found = tikhon("predict", "tikhon-model", saved(new), "--interval", 0.9).table()
+    assert_allclose(found.upper - found.lower, [3.29, 0.66, 3.29], rtol=0.2)
+    assert (
+        "any weight" in tikhon("predict", "tikhon-model", saved(new[["x"]]), "--interval", 0.9).err
+    )
+
+
 @pytest.mark.parametrize(
     "drop", [["--drop", "age", "city"], ["--drop", "AGE,city"], ["--drop", "age", "--drop", "city"]]
 )

@@ -83,7 +83,8 @@ def test_saving_and_pickling_keep_everything(name, tmp_path):
     tk.save(model, tmp_path / "model")
     for copy in tk.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         assert repr(copy) == repr(model)
-        assert vars(copy).keys() == vars(model).keys()
+        by_row = set() if model.fitted_.model.keeps_rows else {"leverage_"}
+        assert vars(copy).keys() - by_row == vars(model).keys() - by_row
         assert str(copy.summary()) == str(model.summary())
         assert_allclose(output(copy, x), output(model, x), rtol=1e-12)
         if not is_classifier(model):

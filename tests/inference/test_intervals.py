@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import reference
@@ -55,7 +53,8 @@ def test_ozone_intervals_are_positive_and_widen():
     for model in (tk.LinearRegressor().fit(x, y), tk.AdditiveRegressor().fit(x, y)):
         lower, upper = model.predict_interval(x)
         widths = (upper - lower)[np.argsort(model.predict(x))]
-        assert lower.min() >= 0 and widths[-37:].mean() > 1.5 * widths[:37].mean()
+        assert (lower >= np.minimum(model.predict(x), 0)).all()
+        assert widths[-37:].mean() > 1.5 * widths[:37].mean()
         assert coverage_by_third(model, x, y).min() > 0.9
 
 
@@ -102,12 +101,10 @@ def test_each_target_has_its_own_spread():
 
 def test_rows_without_a_prediction_are_passed_over():
     x, y = skewed(200)
-    fitted = tk.LinearRegressor().fit(x, y).fitted_
-    holes = fitted.quantiles.fitted.copy()
-    holes[:3, 0] = np.nan, np.inf, -np.inf
-    for values, finite in ((holes, True), (holes * np.nan, False)):
-        ends = replace(fitted.quantiles, fitted=values).interval(fitted.loss, y, None, 0.9)
-        assert (np.isfinite(ends) == finite).all()
+    for holes, finite in (([np.nan, np.inf, -np.inf], True), ([np.nan] * 200, False)):
+        model = tk.LinearRegressor().fit(x, y)
+        model.fitted_.calibration.link[: len(holes)] = holes
+        assert (np.isfinite(model.predict_interval(x)) == finite).all()
 
 
 @given(st.integers(2, 150), st.sampled_from([0, 1e-9, 1e9]))

@@ -338,3 +338,11 @@ def test_what_could_not_be_loaded_is_not_saved(part, model, path):
         model_file.write(path, model.recipe_, model.fitted_, part)
     assert path.read_bytes() == earlier
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_changed_header_of_a_long_array_is_noticed(tmp_path):
+    x = np.random.default_rng(0).normal(size=(700, 3))
+    tk.save(tk.KernelRegressor(0.1, width=1).fit(x, x.prod(axis=1)), path := tmp_path / "model")
+    path.write_bytes(path.read_bytes().replace(b"(700,)", b"(100,)", 1))
+    with pytest.raises(tk.InputError, match="damaged"):
+        tk.load(path)

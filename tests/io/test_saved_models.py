@@ -81,6 +81,5 @@ def test_every_kind_of_model_has_a_case():
     assert kinds - {type(case.model) for case in CASES.values()} == set()
 
 
-@pytest.mark.xfail(not (FOLDER / "format-2").exists(), reason="not pinned yet", strict=True)
 def test_every_case_has_a_file_of_the_current_format():
     assert [path.name for path in saved_models.files() if not path.exists()] == []

@@ -65,3 +65,30 @@ def test_your_own_robust_loss_resists_outliers(estimator, unit):
         > 0.8
         > estimator().fit(x, y).score(x, truth)
     )
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"derivatives": lambda _, y, link: (y - link, np.ones_like(y))}, "gradient must be"),
+        ({"derivatives": lambda _, y, link: (np.tanh(link - y), 1.0)}, "for each row"),
+        ({"derivatives": lambda _, y, link: (np.tanh(link - y), link - y)}, "expected value"),
+        ({"derivatives": lambda _, y, link: (np.tanh(link - y), 0 * y)}, "is zero"),
+        ({"link": "log"}, "link is an object"),
+        ({"smooth": False}, "not smooth"),
+    ],
+)
+def test_a_mistake_in_your_own_loss_is_named(mistake, message):
+    x, _, y = spoiled(1)
+    with pytest.raises(tk.InputError, match=message):
+        tk.LinearRegressor(loss=type("Mistaken", (LogCosh,), mistake)()).fit(x, y)
+
+
+def test_a_loss_that_holds_its_link_is_saved(tmp_path):
+    class Holding(LogCosh):
+        def __init__(self):
+            vars(self)["link"] = tk.losses.Identity()
+
+    x, _, y = spoiled(1)
+    tk.save(model := tk.LinearRegressor(loss=Holding()).fit(x, y), tmp_path / "model")
+    assert_allclose(tk.load(tmp_path / "model", parts=Holding).predict(x), model.predict(x))

@@ -46,11 +46,11 @@ def few_drawn(monkeypatch):
     monkeypatch.setattr(survey, "DRAWN_ROWS", 200)
 
 
-def agree(estimator, x, y, risk=FOLDS, curve=True, **columns):
+def agree(estimator, x, y, risk=FOLDS, curve=True, bands=True, **columns):
     estimator = clone(estimator).set_params(risk=risk)
     sums, _ = in_chunks(estimator, x, y, **columns)
     expected = estimator.recipe().fit(Dataset(as_table(x), y, **columns))
-    assert_same_fit(sums.fit()[0], expected, x, curve)
+    assert_same_fit(sums.fit()[0], expected, x, curve, bands)
 
 
 @pytest.mark.parametrize("table", [numbers, mixed])
@@ -61,7 +61,22 @@ def test_linear_models_agree_with_memory(name, table, risk, few_drawn):
     x, y = table()
     weights = np.random.default_rng(1).integers(0, 4, len(y)) * np.linspace(1, 9, len(y))
     weights[400:800] = 0
-    agree(LINEAR[name], x, y, risk, weights=weights)
+    # These weights are no precisions, and only the drawn rows can tell that to the bands.
+    agree(LINEAR[name], x, y, risk, bands=False, weights=weights)
+
+
+def test_bands_agree_with_memory(few_drawn):
+    agree(LINEAR["ridge"], *mixed())
+
+
+def test_weighted_bands_agree_where_all_rows_are_drawn():
+    agree(LINEAR["ridge"], *numbers(), weights=np.random.default_rng(1).lognormal(size=1500))
+
+
+def test_copies_are_warned_of():
+    x, y = numbers(300)
+    sums, _ = in_chunks(LINEAR["ridge"], pd.concat([x, x]), np.tile(y, 2))
+    assert "copies of others" in str(sums.fit()[0].summary())
 
 
 @pytest.mark.parametrize("risk", [FOLDS, "gcv"])

@@ -149,7 +149,10 @@ def _kernels(views: Views) -> Iterator[Candidate]:
             "kernel, low rank", KernelMachine(rank=_low_rank(sample)), views.standardized
         )
     yield Candidate(
-        "kernel, smooth", PatchKernel(Gaussian()), views.standardized, can_be_base=False
+        "kernel, smooth",
+        PatchKernel(Gaussian(), restarts=True),
+        views.standardized,
+        can_be_base=False,
     )
     if classes and count * classes <= _MAX_LOGISTIC_CELLS:
         # Least squares on indicators can't tell a sure row from a likely one, as this does.

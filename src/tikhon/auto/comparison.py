@@ -54,7 +54,7 @@ class Comparison:
             cheap = all(
                 path.shortcut(shortcuts.ApproximatesLeaveOneOut) for path in self.paths.values()
             )
-            risk = "auto" if cheap and not dependent else KFold(_FOLDS)
+            risk = "auto" if cheap and not (dependent or sample.pieces) else KFold(_FOLDS)
         elif risk == "loo" and sample.groups is not None:
             risk = LeavePOut(1)
         elif not isinstance(risk, Resampling):

@@ -7,9 +7,8 @@ import numpy as np
 
 from tikhon.auto.blending import blend_shares
 from tikhon.auto.candidates import candidates
-from tikhon.auto.columns import importance, leaks, some
+from tikhon.auto.columns import importance, some
 from tikhon.auto.comparison import Comparison, Result
-from tikhon.auto.inputs import without_copies
 from tikhon.auto.model import Blend, Member, smoothed_probabilities
 from tikhon.contracts import (
     Choice,
@@ -30,6 +29,8 @@ from tikhon.selection import RULES
 _TRAINING_ROWS = 500
 # No class is predicted more surely than this many exceptions in the whole sample would allow.
 _PSEUDO_COUNT = 0.25
+# Fewer targets can all be positive by luck.
+_ROWS_FOR_FLOOR = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +43,6 @@ class Automatic(Family):
     has_path = False
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:
-        if selector.risk == "auto" and (merged := without_copies(sample)):
-            first, distinct = merged
-            model, choice, held_out = self.choose(distinct, selector)
-            return Selected(model, choice, HeldOut(first[held_out.rows], held_out.predictions))
         rule = look_up("rule", selector.rule, RULES)
         comparison = Comparison(sample, candidates(sample, self.models), selector.risk)
         if selector.rule == "1se" and len(comparison.splits) == 1:
@@ -58,7 +55,7 @@ class Automatic(Family):
             results.insert(0, Result("constant", (), comparison.constant_links(), 1.0, "", 0.0))
         links = np.stack([result.links for result in results], axis=1)
 
-        # Each candidate is a row of shares: one for each candidate alone, and then the blend.
+        # A row of shares for each candidate alone, and then one for the blend.
         names, shares = [result.name for result in results], np.eye(len(results))
         fitted = np.flatnonzero([bool(result.parts) for result in results])
         if self.blend and len(fitted) > 1:
@@ -67,12 +64,13 @@ class Automatic(Family):
             if np.count_nonzero(blend) > 1:
                 names, shares = [*names, "blend"], np.vstack([shares, blend])
         pseudo_share = (
-            _PSEUDO_COUNT / len(sample) / (sample.loss.classes - 1) if sample.loss.classes else 0.0
+            _PSEUDO_COUNT / sample.count / (sample.loss.classes - 1) if sample.loss.classes else 0.0
         )
         links = smoothed_probabilities(
             _mixed(shares, links, constant), pseudo_share, constant.ndim > 0
         )
-        scores = comparison.scores(links)
+        floor = _floor(sample)
+        scores = comparison.scores(links := np.maximum(links, floor))
         index = int(rule(scores.risk, scores.se))
 
         rows = some(sample, _TRAINING_ROWS)
@@ -82,7 +80,9 @@ class Automatic(Family):
         dof = np.array([row[row > 0] @ dofs[row > 0] for row in shares])
         knobs = grid(model=names).view(np.recarray)
         curve = Curve(knobs, scores.risk, scores.se, train / len(rows), dof, scores.folds)
-        model = replace(_model(results, shares[index], constant), pseudo_share=pseudo_share)
+        model = replace(
+            _model(results, shares[index], constant), pseudo_share=pseudo_share, floor=floor
+        )
         board, matter = _leaderboard(results, curve, shares[index]), importance(model, sample)
         by_column = dict(zip(*matter.values(), strict=True))
         by_model = zip(board["model"], board["share"].tolist(), strict=True)
@@ -94,10 +94,15 @@ class Automatic(Family):
             float(dof[index]),
             {"shares": {name: s for name, s in by_model if s > 0}, "importance": by_column},
             {"Leaderboard": board, IMPORTANCE_TABLE: matter},
-            tuple(leaks(sample)),
-            by_column,
+            importance=by_column,
         )
         return Selected(model, choice, HeldOut(comparison.rows, links[:, index]))
+
+
+def _floor(sample: Sample) -> float:
+    """Zero, for a target that shows by enough rows that it can't be negative."""
+    never = not sample.loss.classes and sample.count >= _ROWS_FOR_FLOOR and sample.y.min() >= 0
+    return 0.0 if never else -np.inf
 
 
 def _mixed(shares: FloatArray, links: FloatArray, constant: FloatArray) -> FloatArray:

@@ -5,29 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from tikhon.auto.transform import CALENDAR, Inputs
-from tikhon.data.copies import copied_rows
 from tikhon.data.layout import Category, Layout
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, is_sparse
 
 _KNOTS = 200
-_MANY_COPIES = 0.25
 # An outlier lies this many times the central 90% of a column away from it.
 _FENCE = 5
-
-
-def without_copies(sample: Sample) -> tuple[IntArray, Sample] | None:
-    """Where many rows are copies, the first of each, weighted for its copies.
-
-    Leave-one-out would predict each row from its twin. A few copies are left: they come about
-    naturally, and new rows will repeat old ones as often.
-    """
-    independent = sample.groups is None and sample.time is None
-    codes = copied_rows(sample.x, sample.y) if independent else None
-    if codes is None or codes.max() >= (1 - _MANY_COPIES) * len(sample):
-        return None
-    first, weights = np.unique(codes, return_index=True)[1], np.bincount(codes, sample.weights)
-    return first, replace(sample.take(first), weights=weights / weights.mean())
 
 
 def learn_inputs(sample: Sample, *, margin: float, fence: bool, pool: bool) -> Inputs:

@@ -42,7 +42,7 @@ class PatchKernel(Family):
     It is fitted to the target, to its logarithm, or by one Newton step to what another member's
     leave-one-out links, ``base``, leave. Fits to class indicators become log odds by calibration.
     With ``close_up``, a large table's widths are learned from neighbouring rows. ``variety`` is
-    the ``prior_sd`` of ``Likelihood``.
+    the ``prior_sd`` of ``Likelihood``. One member whose search ``restarts`` is enough for a blend.
     """
 
     kernel: Kernel
@@ -50,6 +50,7 @@ class PatchKernel(Family):
     close_up: bool = False
     logarithm: bool = False
     base: FloatArray | None = None
+    restarts: bool = False
 
     name = "kernel"
 
@@ -100,7 +101,9 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
             )
             order = _together(order, groups)
         y, weights = self._response()
-        likelihood = Likelihood(family.kernel, x, y, weights, standard, family.variety)
+        likelihood = Likelihood(
+            family.kernel, x, y, weights, standard, family.variety, family.restarts
+        )
         fits, left_out, dof = _fit_honestly(likelihood, order, family.close_up)
         left_out = left_out[:, 0] if y.shape[1] == 1 else left_out
         scale = self._scale(left_out)

@@ -1,5 +1,6 @@
 """The automatic model: a weighted sum of other models' links."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +63,9 @@ class Averaged(Model):
             x = np.column_stack([x, np.full(len(x), UNSEEN)])
         return self.scale.apply(np.mean([fit.predict(x) for fit in self.fits], axis=0))
 
+    def interacting(self, width: int) -> list[Sequence[int]]:
+        return [range(width)]
+
 
 @dataclass(frozen=True, eq=False)
 class Member(Plain):
@@ -72,11 +76,15 @@ class Member(Plain):
 
 @dataclass(frozen=True, eq=False)
 class Blend(Model):
-    """``constant + sum(weight * link)``. Class probabilities are smoothed by ``pseudo_share``."""
+    """``constant + sum(weight * link)``, but no less than ``floor``.
+
+    Class probabilities are smoothed by ``pseudo_share``.
+    """
 
     constant: FloatArray
     members: tuple[Member, ...]
     pseudo_share: float = 0.0
+    floor: float = -np.inf
 
     def predict(self, x: Matrix) -> FloatArray:
         link = np.full((x.shape[0], *np.shape(self.constant)), self.constant)
@@ -84,4 +92,9 @@ class Blend(Model):
             for member in self.members:
                 own = member.model.predict(member.inputs.apply(x[rows]))
                 link[rows] += member.weight * own
+        link = np.maximum(link, self.floor, out=link)
         return smoothed_probabilities(link, self.pseudo_share, np.ndim(self.constant) > 0)
+
+    def interacting(self, width: int) -> list[Sequence[int]]:
+        local = any(member.model.interacting(width) for member in self.members)
+        return [range(width)] if local else []

@@ -110,6 +110,7 @@ def fit(
     keep: Annotated[list[str] | None, _option("COLS", "Never penalize these columns.")] = None,
     category: Categories = None,
     weights: Annotated[str | None, _option("COL", "Each row's relative weight.")] = None,
+    counts: Annotated[str | None, _option("COL", "How many observations a row stands for.")] = None,
     group: Annotated[str | None, _option("COL", "Rows that are never split apart.")] = None,
     time: Annotated[str | None, _option("COL", "Validate on later rows only.")] = None,
     offset: Offset = None,
@@ -138,7 +139,9 @@ def fit(
     from tikhon.cli.fit import Method, fit_source
     from tikhon.cli.training import Roles
 
-    roles = Roles(target, features, drop, keep, category, weights, group, time, offset, ignore_case)
+    roles = Roles(
+        target, features, drop, keep, category, weights, group, time, offset, ignore_case, counts
+    )
     method = Method(model, task, loss, risk, rule, seed, stream, scheduler)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
     with open_source(data, options) as source:

@@ -27,11 +27,12 @@ _OUTPUT_CELLS = 2**19
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """A model, the level of its intervals if any are wanted, and the column of its offset."""
+    """A model, the level of any intervals that are wanted, and its offset and weight columns."""
 
     fitted: Predictor
     level: float | None
     offset: str | None
+    weights: str | None
 
     @classmethod
     def load(cls, path: Path, level: float | None = None, offset: str | None = None) -> "Request":
@@ -43,9 +44,12 @@ class Request:
             raise InputError("The model was fitted with an offset. Name its column with --offset.")
         if offset is not None and not fitted.needs_offset:
             raise InputError("The model was fitted without an offset, so it takes no --offset.")
-        return cls(fitted, level, offset)
+        weighs = level is not None and fitted.calibrated and fitted.calibrated.follows_weight
+        return cls(fitted, level, offset, columns.get("weights") if weighs else None)
 
-    def columns(self, table: Table, offset: FloatArray | None) -> Columns:
+    def columns(
+        self, table: Table, offset: FloatArray | None, weights: FloatArray | None
+    ) -> Columns:
         fitted = self.fitted
         link = fitted.link(table, offset)
         columns = _by_target("prediction", fitted.predictions(link))
@@ -53,7 +57,7 @@ class Request:
             names = [f"probability_{spelled(label)}" for label in fitted.classes.tolist()]
             columns |= zip(names, fitted.probabilities(link).T, strict=True)
         if self.level is not None:
-            lower, upper = fitted.interval(table, self.level, offset=offset)
+            lower, upper = fitted.interval(table, self.level, offset=offset, weights=weights)
             columns |= _by_target("lower", lower) | _by_target("upper", upper)
         return columns | {"outside": fitted.outside(table)}
 
@@ -78,9 +82,14 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
     encoder, classes = request.fitted.encoder, request.fitted.classes
     used = _used_columns(request, source)
     expected = {j: encoder.readings.get(k, Reading("number")) for k, j in enumerate(used)}
-    offset = None if request.offset is None else source.find(request.offset, "The offset")
-    if offset is not None:
-        expected.setdefault(offset, Reading("number"))
+    roles = {} if request.offset is None else {"offset": source.find(request.offset, "The offset")}
+    if request.weights is not None:
+        if (found := source.spellings.find(request.weights)) is None:
+            source.note(f"Without the column {request.weights!r}, intervals are for any weight.")
+        else:
+            roles["weight"] = found
+    for j in roles.values():
+        expected.setdefault(j, Reading("number"))
     # The table holds only the used columns, under the model's own names.
     names = encoder.layout.names[: len(used)]
     fitted = replace(
@@ -92,11 +101,12 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
         table = replace(chunk.select(range(len(used))), names=names)
         for rows in row_blocks(len(table), 4 if classes is None else len(classes), _OUTPUT_CELLS):
             part = table.take(rows)
-            shift = None if offset is None else chunk.values[rows, list(expected).index(offset)]
-            if shift is not None and np.isnan(shift).any():
-                row = tally.rows + np.isnan(shift).argmax() + 1
-                raise InputError(f"{source.label}: row {row} has no offset. Fill it in.")
-            columns = request.columns(part, shift)
+            given = {role: chunk.values[rows, list(expected).index(j)] for role, j in roles.items()}
+            for role, values in given.items():
+                if np.isnan(values).any():
+                    row = tally.rows + np.isnan(values).argmax() + 1
+                    raise InputError(f"{source.label}: row {row} has no {role}. Fill it in.")
+            columns = request.columns(part, given.get("offset"), given.get("weight"))
             yield csv_text(columns, header=not tally.rows)
             tally.add(part, columns["outside"])
     if not tally.rows:

@@ -57,7 +57,9 @@ def read_streamed(
     forced, cells = wanted or scheduler is not None, source.cells(len(plan.readings))
     if wanted is False or not (forced or cells > LARGE):
         return None
-    if reason := obstacle(recipe, plan.where.get("offset")) or _obstacle(source, plan, recipe):
+    if reason := obstacle(recipe, *map(plan.where.get, ("offset", "counts"))) or _obstacle(
+        source, plan, recipe
+    ):
         if forced:
             raise InputError(f"{source.label} can't be streamed. {reason}")
         require_memory(_COPIES * cells, f"Fitting to all of {source.label}", reason)
@@ -82,7 +84,7 @@ def _obstacle(source: Source, plan: Plan, recipe: Recipe) -> str | None:
         return "--ignore-case needs all rows at once. Leave it out."
     if plan.classify is not False or plan.target_reading.kind != "number":
         table = _varied_targets(source, plan)
-        if len(table) and read_target(source, table, 0, plan.classify)[1]:
+        if len(table) and read_target(source, table, 0, plan.classify, len(table))[1]:
             name = plan.names["target"]
             return f"{name!r} holds classes, and only numbers stream. If it is one: --task number."
     return None

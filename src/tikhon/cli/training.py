@@ -42,6 +42,7 @@ class Roles:
     time: str | None = None
     offset: str | None = None
     ignore_case: bool = False
+    counts: str | None = None
 
     def several(self, source: Source, option: str) -> list[int]:
         """The columns of an option that takes a list. Commas separate, unless part of a name."""
@@ -56,7 +57,7 @@ class Roles:
         """The position of each column that is not a predictor, by its option."""
         found = {
             option: source.find(name, f"--{option}")
-            for option in ("target", "weights", "group", "time", "offset")
+            for option in ("target", "weights", "group", "time", "offset", "counts")
             if (name := getattr(self, option)) is not None
         }
         for option, j in found.items():
@@ -154,7 +155,10 @@ def read_predictors(source: Source, roles: Roles) -> Table:
 def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
     single, predictors = roles.single(source), roles.predictors(source)
     fixed = dict.fromkeys(roles.several(source, "category"), AS_TEXT)
-    fixed |= {single[option]: Reading("number") for option in single.keys() & {"weights", "offset"}}
+    fixed |= {
+        single[option]: Reading("number")
+        for option in single.keys() & {"weights", "offset", "counts"}
+    }
     if "group" in single:
         fixed[single["group"]] = AS_TEXT
     if classify is not False and _must_be_text(source, single["target"], classify):
@@ -177,10 +181,11 @@ def read_training(source: Source, plan: Plan) -> Training:
     table = plan.complete_rows(table, counts)
     plan.note_dropped(source, counts)
     table = with_alike_levels(source, table, merge=plan.ignore_case)
-    y, classify = read_target(source, table, where["target"], plan.classify)
+    rows = np.sum(table.values[:, where["counts"]]) if "counts" in where else len(table)
+    y, classify = read_target(source, table, where["target"], plan.classify, rows)
     given = [
         table.values[:, where[option]] if option in where else None
-        for option in ("weights", "group", "time", "offset")
+        for option in ("weights", "group", "time", "offset", "counts")
     ]
     return Training(Dataset(plan.features(table), y, *given), classify, plan.names)
 
@@ -238,7 +243,9 @@ def with_alike_levels(source: Source, table: Table, merge: bool) -> Table:
     return replace(table, texts=texts)
 
 
-def read_target(source: Source, table: Table, j: int, classify: bool | None) -> tuple[Any, bool]:
+def read_target(
+    source: Source, table: Table, j: int, classify: bool | None, rows: float
+) -> tuple[Any, bool]:
     """The target's values, and whether they are classes. Says which they were taken for."""
     assert table.names is not None
     name, values, reading = table.names[j], table.values[:, j], table.readings[j]
@@ -255,7 +262,7 @@ def read_target(source: Source, table: Table, j: int, classify: bool | None) -> 
     else:
         whole = bool((distinct == np.round(distinct)).all() and np.abs(distinct).max() < 2**53)
         if classify is None:
-            classify = whole and (len(distinct) == 2 or _are_codes(distinct, len(values)))
+            classify = whole and (len(distinct) == 2 or _are_codes(distinct, rows))
             if classify:
                 hint = " --task number predicts it as a number."
             elif whole and len(distinct) <= PERHAPS_CODES:
@@ -263,7 +270,7 @@ def read_target(source: Source, table: Table, j: int, classify: bool | None) -> 
         y = values.astype(bool if reading.truths else np.int64) if classify and whole else values
     if len(distinct) < 2:
         raise InputError(f"The target {name!r} is {y[:1].tolist()[0]!r} in every row.")
-    if classify and (len(distinct) > MAX_CLASSES or len(distinct) > max(len(values) / 2, 10)):
+    if classify and (len(distinct) > MAX_CLASSES or len(distinct) > max(rows / 2, 10)):
         raise InputError(
             f"The target {name!r} has {len(distinct):,} classes in {len(values):,} rows, such as "
             f"{y[:1].tolist()[0]!r}. Classes must repeat, and the limit is {MAX_CLASSES:,}. "
@@ -274,7 +281,7 @@ def read_target(source: Source, table: Table, j: int, classify: bool | None) -> 
     return y, classify
 
 
-def _are_codes(distinct: FloatArray, rows: int) -> bool:
+def _are_codes(distinct: FloatArray, rows: float) -> bool:
     count = len(distinct)
     unbroken = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == count - 1
     return bool(unbroken and count <= _CODES and rows >= _ROWS_PER_CLASS * count)

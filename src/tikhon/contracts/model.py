@@ -1,8 +1,9 @@
 """What fitting leaves behind."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tikhon.contracts.knobs import Curve
 from tikhon.plain import Columns, FloatArray, IntArray, Knobs, Matrix, Plain
@@ -18,6 +19,13 @@ class Equation(NamedTuple):
 class Model(Plain, ABC):
     """A frozen dataclass that predicts from encoded rows."""
 
+    keeps_rows: ClassVar[bool] = False
+    """Whether it needs training rows to predict. If not, its file holds nothing by row."""
+    allows_for_choice: ClassVar[bool] = False
+    """Whether ``variance`` counts the uncertainty of how much to penalize."""
+    allows_for_dispersion: ClassVar[bool] = False
+    """Whether ``variance`` rests on an estimated dispersion, even for counts."""
+
     @abstractmethod
     def predict(self, x: Matrix) -> FloatArray:
         """The link, shaped (rows[, outputs])."""
@@ -25,6 +33,22 @@ class Model(Plain, ABC):
     def variance(self, x: Matrix) -> FloatArray | None:
         """The variance of ``predict``, or None where no valid confidence interval is known."""
         return None
+
+    def scaled_variance(self, factors: FloatArray) -> "Model":
+        """This model with each target's variance multiplied. Any model that has one must say."""
+        return self
+
+    def error_directions(self, x: Matrix) -> FloatArray | None:
+        """What the links' errors are, times independent standard normal variables; if known."""
+        return None
+
+    def with_error_root(self, root: FloatArray) -> "Model":
+        """This model, with ``root`` times standard normal variables in place of those."""
+        raise NotImplementedError
+
+    def interacting(self, width: int) -> list[Sequence[int]]:
+        """The sets of columns in which the model is local, and knows only where rows have been."""
+        return []
 
     def without_variance(self) -> "Model":
         """This model, less anything large that only ``variance`` needs."""
@@ -62,6 +86,7 @@ class Choice(Plain):
     ``index`` is the model's row of ``curve`` (one per target, if there are many), and ``method``
     names the risk estimate. ``attributes``, ``tables`` and ``notes`` are like a model's, but need
     the whole search or the training rows. ``importance`` is by column, where it was measured.
+    ``by_row`` are attributes with a value for each row, and ``cautions`` are doubts about the rows.
     """
 
     curve: Curve
@@ -73,6 +98,8 @@ class Choice(Plain):
     tables: dict[str, Columns] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     importance: dict[str, float] | None = None
+    by_row: dict[str, FloatArray] = field(default_factory=dict)
+    cautions: tuple[str, ...] = ()
 
     @property
     def chosen(self) -> Knobs:

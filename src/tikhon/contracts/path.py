@@ -121,7 +121,7 @@ class Path(BasePath):
     """The cheapest reliable estimate for independent rows."""
 
     def __init__(self, family: Family, sample: Sample) -> None:
-        super().__init__(family, sample.count)
+        super().__init__(family, len(sample))
         self.sample = sample
 
     def train(self, knobs: Knobs) -> FloatArray:

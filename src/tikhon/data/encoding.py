@@ -9,9 +9,10 @@ import numpy as np
 from tikhon.data.cells import Reading, likeness, names_codes, read_column, settle
 from tikhon.data.layout import UNSEEN, Category, Layout
 from tikhon.data.table import Table, label, spread
+from tikhon.data.targets import check_units
 from tikhon.errors import InputError, suggest
 from tikhon.numerics.threads import blas_for
-from tikhon.plain import FloatArray, IntArray, Matrix, Plain, is_sparse
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_sparse
 
 MISSING_LEVEL = "(missing)"
 MAX_LEVELS = 100_000
@@ -71,6 +72,10 @@ class Encoder(Plain):
 
     def encode(self, table: Table) -> Matrix:
         """New rows as a matrix with this layout. The result may be the caller's own array."""
+        return self.encode_with_gaps(table)[0]
+
+    def encode_with_gaps(self, table: Table) -> tuple[Matrix, dict[int, BoolArray]]:
+        """Also, for each column that was complete in training, any cells that had to be filled."""
         table = table.select(self.find(table.names, table.values.shape[1]))
         if table.names is not None:
             self._check_dates(table)
@@ -80,7 +85,9 @@ class Encoder(Plain):
             found = map(levels.find, labels)
             x[:, j] = np.array([UNSEEN if code is None else code for code in found])[codes]
         gaps = columns_with_gaps(x, _column_sums(x, np.ones(len(table))), self.layout.names)
-        return _fill(x, gaps, self.fills, list(self.layout.flags.values()))
+        flagged = list(self.layout.flags.values())
+        unknown = {j: np.isnan(x[:, j]) for j in gaps if j not in flagged}
+        return _fill(x, gaps, self.fills, flagged), unknown
 
     def find(self, names: tuple[str, ...] | None, width: int) -> list[int]:
         """Where the used columns are: by name in any order or case, or else by position."""
@@ -167,6 +174,7 @@ class Findings:
 
     def encoder(self, fills: FloatArray) -> Encoder:
         width, names, readings, reasons = len(fills), self.names, self.readings, self.reasons
+        check_units(fills, lambda j: f"Column {names[j] if names else j!r}")
         shown = names or (Layout(width).names if self.gaps else ())
         used = np.setdiff1d(np.arange(width), list(reasons)) if reasons else np.arange(width)
         ignored = {shown[j]: reason for j, reason in sorted(reasons.items())}

@@ -1,13 +1,20 @@
 """The rows that a family fits."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tikhon.data.layout import Layout
 from tikhon.losses import Loss
 from tikhon.plain import FloatArray, IntArray, Matrix, Rows
+
+
+class Pieces(NamedTuple):
+    """Rows that stand for ``sizes`` observations each. The rows of a part are held out together."""
+
+    sizes: FloatArray
+    parts: IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +36,25 @@ class Sample:
     time: IntArray | None = None
     seed: int = 0
     group_labels: np.ndarray[Any, Any] | None = None
+    pieces: Pieces | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     @property
     def count(self) -> int:
-        """The number of observations, on which criteria and standard errors depend."""
-        return len(self)
+        """The number of observations. A family sees only rows: estimates and inference use it."""
+        return int(self.pieces.sizes.sum()) if self.pieces else len(self)
+
+    @property
+    def blocks(self) -> IntArray | None:
+        """Codes of the rows that no split may divide."""
+        return self.pieces.parts if self.groups is None and self.pieces else self.groups
+
+    @property
+    def clusters(self) -> IntArray | None:
+        """Codes of the rows that are alike. The parts of large counts were dealt at random."""
+        return self.groups if self.count > len(self) else self.blocks
 
     def take(self, rows: Rows) -> "Sample":
         weights = self.weights[rows]
@@ -49,6 +67,7 @@ class Sample:
             groups=None if self.groups is None else self.groups[rows],
             time=None if self.time is None else self.time[rows],
             group_labels=None if self.group_labels is None else self.group_labels[rows],
+            pieces=self.pieces and Pieces(self.pieces.sizes[rows], self.pieces.parts[rows]),
         )
 
     def row_losses(self, rows: Rows, predictions: FloatArray) -> FloatArray:

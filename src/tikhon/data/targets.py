@@ -1,5 +1,6 @@
 """Checking what comes with each row: its target, weight, offset, group and time."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from tikhon.plain import FloatArray, IntArray
 
 # No exposure is e**50 times another.
 _WIDEST_OFFSET = 50
+# Leaves room for sums of squares, and their ratios.
+_LARGEST = 1e120
+# Sums of more are no longer exact in floating point.
+MOST_OBSERVATIONS = 1e15
 
 
 def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatArray:
@@ -33,6 +38,8 @@ def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatAr
         kind = "missing (NaN)" if np.isnan(array).any() else "infinite (inf)"
         first = np.argwhere(~np.isfinite(array))[0, 0]
         raise InputError(f"{name} has {kind} values, first in row {first}. Drop or correct them.")
+    if name == "y" and array.size:
+        check_units(np.atleast_1d(array.mean(axis=0)), lambda _: name)
     if name == "offset" and array.size and np.ptp(array) > _WIDEST_OFFSET:
         raise InputError(
             f"The offset runs from {array.min():g} to {array.max():g}, so it is no logarithm. "
@@ -41,17 +48,44 @@ def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatAr
     return array
 
 
+def check_units(means: FloatArray, name: Callable[[int], str]) -> None:
+    """Refuse a column, told by its mean, whose squares floating point can't hold."""
+    sizes = np.abs(means)
+    for j in np.flatnonzero((sizes > _LARGEST) | ((sizes < 1 / _LARGEST) & (sizes > 0))).tolist():
+        raise InputError(
+            f"{name(j)} has values of about {sizes[j]:.0e}, whose squares are out of range. Change "
+            f"its units: {'divide' if sizes[j] > 1 else 'multiply'} it by a power of ten."
+        )
+
+
 def row_weights(values: Any, rows: int) -> FloatArray:
     if values is None:
         return np.ones(rows)
+    weights = given_weights(values, rows)
+    if not weights.any():
+        raise InputError("All weights are zero, which leaves no row to fit.")
+    return weights / weights.max()
+
+
+def given_weights(values: Any, rows: int) -> FloatArray:
     weights = numbers(
         "sample_weight", np.full(rows, values) if np.isscalar(values) else values, rows
     )
     if (weights < 0).any():
         raise InputError(f"Weights can't be negative, but one is {weights.min():g}.")
-    if not weights.any():
-        raise InputError("All weights are zero, which leaves no row to fit.")
-    return weights / weights.max()
+    return weights
+
+
+def counts(values: Any, rows: int) -> IntArray:
+    array = numbers("counts", np.full(rows, values) if np.isscalar(values) else values, rows)
+    if len(wrong := np.flatnonzero((array < 0) | (array != np.round(array)))):
+        raise InputError(
+            f"counts must be whole numbers from 0 up, but row {wrong[0]} has {array[wrong[0]]:g}. "
+            "Relative weights go in sample_weight (--weights)."
+        )
+    if array.sum() > MOST_OBSERVATIONS:
+        raise InputError(f"counts add up to {array.sum():.3g}, and the limit is 1e15.")
+    return array.astype(np.int64)
 
 
 def labels(name: str, values: Any, rows: int) -> tuple[np.ndarray[Any, Any], IntArray]:

@@ -1,5 +1,6 @@
 """What all estimators share."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import fields
 from inspect import signature
@@ -15,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import Family
 from tikhon.data.table import Table, as_table, is_frame, unmasked
-from tikhon.errors import InputError
+from tikhon.errors import DataWarning, InputError
 from tikhon.fitting import Dataset, Recipe
 from tikhon.inference.fitted import Fitted
 from tikhon.losses import Loss, loss_named
@@ -86,6 +87,7 @@ class Estimator(BaseEstimator):
         groups: Any = None,
         time: Any = None,
         offset: Any = None,
+        counts: Any = None,
     ) -> Self:
         """Score the candidates, choose one, and fit it to all rows.
 
@@ -103,15 +105,20 @@ class Estimator(BaseEstimator):
             Every split trains on earlier rows only.
         offset : array, optional
             The logarithm of each row's exposure, for Poisson and gamma losses.
+        counts : array, optional
+            How many observations each row stands for, as if it were repeated so often.
         """
-        recipe = self.recipe()
+        recipe, roles = self.recipe(), (sample_weight, groups, time, offset, counts)
         if _in_dask(X):
             from tikhon.streaming.cluster import fit_collections
 
-            data = Dataset(X, y, sample_weight, groups, time, offset)
-            return self._adopt(recipe, fit_collections(recipe, data))
-        data = Dataset(self._table(X), self._target(y), sample_weight, groups, time, offset)
-        return self._adopt(recipe, recipe.fit(data))
+            fitted = fit_collections(recipe, Dataset(X, y, *roles))
+        else:
+            fitted = recipe.fit(Dataset(self._table(X), self._target(y), *roles))
+        self._adopt(recipe, fitted)
+        for caution in fitted.choice.cautions:
+            warnings.warn(caution, DataWarning, stacklevel=2)
+        return self
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray[Any, Any]:
         """The expected target, or the likeliest class, of each row. For Dask X it is lazy too."""
@@ -124,11 +131,20 @@ class Estimator(BaseEstimator):
         return self.fitted_.predictions(link)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "prediction", offset: Any = None
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "prediction",
+        offset: Any = None,
+        sample_weight: Any = None,
     ) -> tuple[FloatArray, FloatArray]:
-        """``(lower, upper)`` for a new observation, or with ``kind="confidence"`` for its mean."""
+        """``(lower, upper)`` for a new observation, or with ``kind="confidence"`` for its mean.
+
+        ``sample_weight`` gives the new rows' weights, in the units of the training rows'. It
+        matters where the noise was found to follow the weight.
+        """
         table = self._new_table(X)
-        return self.fitted_.interval(table, level, kind, offset)
+        return self.fitted_.interval(table, level, kind, offset, sample_weight)
 
     def outside(self, X: Any) -> BoolArray:
         """Which rows are unlike the training rows, so that predicting them extrapolates."""

@@ -1,6 +1,6 @@
 """Saving and loading estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any
 
@@ -35,7 +35,9 @@ def load(path: str | PathLike[str], parts: Sequence[Any] = ()) -> Any:
     parts : sequence of classes or functions
         Your own losses, kernels, bases, penalties or functions. The file only names them.
     """
-    with model_file.opened(path, parts) as sections:
+    with model_file.opened(
+        path, list(parts) if isinstance(parts, Iterable) else [parts]
+    ) as sections:
         name, arguments = sections.estimator()
         require_known("estimator", [name], ESTIMATORS)
         kind = getattr(tikhon, name)

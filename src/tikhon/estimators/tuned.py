@@ -1,6 +1,8 @@
 """Choosing the parameters of any scikit-learn estimator."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import product
@@ -16,15 +18,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import grid
 from tikhon.data import targets
+from tikhon.data.evidence import Units, declared_units
 from tikhon.data.layout import Layout
-from tikhon.data.sample import Sample
-from tikhon.errors import InputError
+from tikhon.data.sample import Pieces, Sample
+from tikhon.errors import DataWarning, InputError
 from tikhon.estimators.trials import Data, Judge, Refit, Trials, count_rows, risk_name
 from tikhon.losses import Multinomial, Squared
-from tikhon.plain import BoolArray, IntArray, Knobs
+from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import LeavePOut
 from tikhon.selection import Selection
+from tikhon.studies.units import outer_units
 from tikhon.summary import Summary
 
 
@@ -102,36 +106,44 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         sample_weight: Any = None,
         groups: Any = None,
         time: Any = None,
+        counts: Any = None,
         **arguments: Any,
     ) -> Self:
         """Score the candidates, choose one, and fit it to all rows.
 
         Weights count in both fitting and scoring, and a zero weight deletes its row. A group is
-        never split, and with ``time`` every split trains on earlier rows. Further ``arguments``
-        go to the estimator's ``fit``, cut to the training rows if they have a value per row.
+        never split, and with ``time`` every split trains on earlier rows. Copies of a row are
+        held out with it, and ``counts`` repeat rows. Further ``arguments`` go to the estimator's
+        ``fit``, cut to the training rows if they have a value per row.
         """
         if y is None and get_tags(self.estimator).target_tags.required:
             raise InputError("Fitting requires y to be passed, but the target y is None.")
         candidates = _listed(self.candidates)
         X, y = indexable(X, y)
         rows = count_rows(X) or 0
-        sample, kept = self._sample(rows, y, sample_weight, groups, time)
+        sample, units = self._sample(X, y, sample_weight, groups, time, counts)
         if sample_weight is not None:
             sample_weight = np.broadcast_to(np.asarray(sample_weight, np.float64), rows).copy()
         by_row = {"sample_weight": sample_weight, "groups": groups, "time": time} | arguments
         by_row = {name: values for name, values in by_row.items() if count_rows(values) == rows}
         extra = {name: value for name, value in arguments.items() if name not in by_row}
         data = Data(X, y, by_row, extra)
+        splits = self._resampling(data, units)
+        if units.counted:
+            data, sample = (
+                _repeated(data, units),
+                replace(sample, x=np.arange(len(sample))[:, None]),
+            )
         trials = Trials(self.estimator, candidates, data, self._judge(y), self.n_jobs)
         knobs = _knobs(trials)
-        model, choice, _ = trials.choose(sample, Selection(self._resampling(data, kept), self.rule))
+        model, choice, _ = trials.choose(sample, Selection(splits, self.rule))
         assert isinstance(model, Refit)
         self.best_estimator_, self.best_index_ = model.estimator, int(choice.index)
         self.best_params_ = candidates[self.best_index_]
         self.curve_ = replace(choice.curve, knob=knobs)
         self.risk_, self.best_score_ = choice.risk, -choice.risk
         scorer = self.scoring if isinstance(self.scoring, str) else "score"
-        self._evidence = len(sample), choice.method, trials.judge.loss or f"negative {scorer}"
+        self._evidence = sample.count, choice.method, trials.judge.loss or f"negative {scorer}"
         return self
 
     predict = _delegated("predict")
@@ -188,32 +200,46 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         return self.best_estimator_.feature_names_in_
 
     def _sample(
-        self, rows: int, y: Any, sample_weight: Any, groups: Any, time: Any
-    ) -> tuple[Sample, BoolArray]:
-        """What splitting needs to know of the rows of nonzero weight, and which those are."""
-        if rows < 2:
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any, counts: Any
+    ) -> tuple[Sample, Units]:
+        """What splitting needs to know of the observations, and which rows those are."""
+        if (rows := count_rows(X) or 0) < 2:
             raise InputError(f"X has {rows} sample(s), and resampling needs at least two rows.")
-        weights = targets.row_weights(sample_weight, rows)
-        codes: IntArray = np.zeros(rows, np.intp)
+        seed = self.random_state
+        seed = int(
+            seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
+        )
+        values: FloatArray = np.zeros(rows)
         classes = 0
         if is_classifier(self.estimator) and np.asarray(y).size == rows:
             labels, codes = targets.labels("y", np.asarray(y).ravel(), rows)
-            classes = len(labels)
+            values, classes = codes * 1.0, len(labels)
+        elif y is not None and np.asarray(y).dtype.kind in "biuf":
+            with suppress(InputError):  # A foreign estimator may take any target.
+                values = targets.numbers("y", y, rows, many=True)
         whole = Sample(
             np.arange(rows)[:, None],
-            codes.astype(np.float64),
-            weights,
+            values,
+            np.ones(rows),
             Layout(1),
             Multinomial(classes) if classes else Squared(),
             groups=None if groups is None else targets.group_codes(groups, rows),
             time=None if time is None else targets.time_codes(time, rows),
-            seed=int(
-                self.random_state
-                if isinstance(self.random_state, Integral)
-                else check_random_state(self.random_state).randint(2**31 - 1)
-            ),
+            seed=seed,
         )
-        return whole.take(np.flatnonzero(weights)), weights > 0
+
+        def of(units: Units) -> Sample:
+            weights = units.weights / units.weights.mean()
+            return replace(whole.take(units.rows), weights=weights, pieces=units.pieces)
+
+        declared = declared_units(rows, sample_weight, counts, seed)
+        units, copied = outer_units(X, declared, of(declared))
+        if copied:
+            sizes = units.pieces.sizes if units.pieces else np.ones(len(copied.codes))
+            units = replace(units, pieces=Pieces(sizes, copied.codes))
+        if caution := copied.sentence if copied else units.caution:
+            warnings.warn(caution, DataWarning, stacklevel=3)
+        return of(units), units
 
     def _judge(self, y: Any) -> Judge:
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
@@ -222,13 +248,13 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
             check_scoring(self.estimator, self.scoring)
         return Judge(loss, self.scoring)
 
-    def _resampling(self, data: Data, kept: BoolArray) -> Any:
+    def _resampling(self, data: Data, units: Units) -> Any:
         if isinstance(self.risk, Iterator):
             self.risk = list(self.risk)
         if isinstance(self.risk, str):
             return LeavePOut(1) if self.risk == "loo" else self.risk
-        if not hasattr(self.risk, "split") or not kept.all():
-            return resampling(self.risk, kept)
+        if not hasattr(self.risk, "split") or not isinstance(units.selection, slice):
+            return resampling(self.risk, units)
         # A splitter sees what it would in scikit-learn, and so makes the same folds.
         return resampling(list(self.risk.split(data.x, data.y, data.by_row.get("groups"))))
 
@@ -244,6 +270,16 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         ):
             setattr(tags, name, getattr(inner, name))
         return tags
+
+
+def _repeated(data: Data, units: Units) -> Data:
+    """A row for each unit, whose weight stands for any further observations."""
+    data = data.take(units.rows, None)
+    by_row = {name: values for name, values in data.by_row.items() if name != "sample_weight"}
+    sizes = units.pieces.sizes if units.pieces else np.ones(1)
+    if units.given is not None or sizes.max() > 1:
+        by_row["sample_weight"] = np.multiply(sizes, 1 if units.given is None else units.given)
+    return replace(data, by_row=by_row)
 
 
 def _listed(candidates: Any) -> list[dict[str, Any]]:

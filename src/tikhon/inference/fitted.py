@@ -9,19 +9,19 @@ from tikhon.plain import Columns
 from tikhon.summary import Summary
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Fitted(Predictor):
     choice: Choice
 
     @property
     def notes(self) -> list[str]:
-        return [*self.choice.notes, *self.model.notes()]
+        return [*self.choice.cautions, *self.choice.notes, *self.model.notes()]
 
     def attributes(self) -> dict[str, Any]:
         """What an estimator shows with a trailing underscore."""
         choice = self.choice
         common = {"curve": choice.curve, "risk": choice.risk, "dof": choice.dof}
-        return common | choice.knob | self.model.attributes() | choice.attributes
+        return common | choice.knob | self.model.attributes() | choice.attributes | choice.by_row
 
     def summary(self) -> Summary:
         choice, encoder = self.choice, self.encoder

@@ -1,5 +1,6 @@
 """A fitted model with all that it needs to serve users' tables."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,18 @@ import numpy as np
 from tikhon.contracts import Model
 from tikhon.data import targets
 from tikhon.data.encoding import Encoder
+from tikhon.data.layout import UNSEEN
 from tikhon.data.table import Table
 from tikhon.errors import InputError, look_up
-from tikhon.inference.intervals import ResidualQuantiles, confidence_interval
+from tikhon.inference.calibration import Calibration, Deferred, NewRows
+from tikhon.inference.imputation import impute, mixture_interval
+from tikhon.inference.quantiles import student
 from tikhon.inference.support import Support
 from tikhon.losses import Loss
 from tikhon.losses.classes import decide
-from tikhon.plain import BoolArray, FloatArray, Plain
+from tikhon.plain import BoolArray, FloatArray, Matrix, Plain
+
+_LEVEL, _CLEARLY_WIDER = 0.9, 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +33,25 @@ class Predictor(Plain):
     needs_offset: bool
     model: Model
     dof: float | FloatArray
-    quantiles: ResidualQuantiles | None
+    calibration: Calibration | Deferred | None
     support: Support
+    band_dof: float | None = None
+    """Those of the model's variance, where groups leave fewer than the rows do."""
+    band_factor: float | FloatArray = 1.0
+    """What the choice of the knob multiplies that variance by."""
+
+    @property
+    def calibrated(self) -> Calibration | None:
+        found = self.calibration
+        return found.learned if isinstance(found, Deferred) else found
 
     @property
     def has_probabilities(self) -> bool:
         return self.classes is not None and self.loss.has_mean
 
     def link(self, table: Table, offset: Any = None) -> FloatArray:
-        return self._shifted(self.model.predict(self.encoder.encode(table)), offset)
+        link, shift = self.model.predict(self.encoder.encode(table)), self._offset(offset, table)
+        return link if shift is None else link + shift
 
     def predictions(self, link: FloatArray) -> np.ndarray[Any, Any]:
         """Numbers in the target's units, or class labels."""
@@ -50,31 +66,96 @@ class Predictor(Plain):
         return self.loss.mean(link)
 
     def interval(
-        self, table: Table, level: float = 0.95, kind: str = "prediction", offset: Any = None
+        self,
+        table: Table,
+        level: float = 0.95,
+        kind: str = "prediction",
+        offset: Any = None,
+        weights: Any = None,
     ) -> tuple[FloatArray, FloatArray]:
-        look_up("kind of interval called", kind, {"prediction": 0, "confidence": 0})
+        ends_of = look_up(
+            "kind of interval called", kind, {"prediction": self._of_rows, "confidence": self._band}
+        )
         if not 0 < level < 1:
             raise InputError(
                 f"An interval's level lies between 0 and 1, as 0.95 does, not {level}."
             )
-        x = self.encoder.encode(table)
-        link = self._shifted(self.model.predict(x), offset)
-        variance = self.model.variance(x)
-        if kind == "prediction":
-            if self.quantiles is None:
-                raise InputError("A class has no prediction interval. Use its probabilities.")
-            return self.quantiles.interval(self.loss, link, variance, level)
-        if variance is None:
-            raise InputError(
-                f"No valid confidence interval is known for this {self.family} model."
-                + (' Use kind="prediction".' if self.quantiles else "")
-            )
-        return confidence_interval(self.loss, link, variance, self.rows - self.dof, level)
+        x, unknown = self._encoded(table)
+        link, shift = self.model.predict(x), self._offset(offset, table)
+        given = None if weights is None else targets.given_weights(weights, len(table))
+        rows = NewRows(x, link if shift is None else link + shift, None, shift, given)
+        ends = ends_of(rows._replace(variance=self.model.variance(x)), level)
+        if unknown is not None:
+            ends[:, unknown.any(axis=1)] = self._imputed(ends_of, rows, unknown, level)
+        return ends[0], ends[1]
 
     def outside(self, table: Table) -> BoolArray:
-        return self.support.outside(self.encoder.encode(table))
+        x, unknown = self._encoded(table)
+        outside = self.support.outside(x)
+        for cover in self.calibrated.covers if self.calibrated else ():
+            outside |= cover.outside(x)
+        if unknown is not None and len(rows := np.flatnonzero(unknown.any(axis=1) & ~outside)):
+            outside[rows] = self._gaps_matter(x[rows], unknown[rows])
+        return outside
 
-    def _shifted(self, link: FloatArray, offset: Any) -> FloatArray:
+    def _gaps_matter(self, x: FloatArray, unknown: BoolArray) -> BoolArray | bool:
+        """Whether not knowing these cells makes a number's interval clearly wider."""
+        if self.classes is not None:
+            return True
+        offset = np.zeros(len(x)) if self.needs_offset else None
+        rows = NewRows(x, self.model.predict(x), None, offset, None)
+        ends = self._of_rows(rows, _LEVEL), self._imputed(self._of_rows, rows, unknown, _LEVEL)
+        plain, wider = ((upper - lower).reshape(len(x), -1) for lower, upper in ends)
+        return np.any(wider > _CLEARLY_WIDER * plain, axis=1)
+
+    def _of_rows(self, rows: NewRows, level: float) -> FloatArray:
+        if self.classes is not None or self.calibrated is None:
+            raise InputError("A class has no prediction interval. Use its probabilities.")
+        return self.calibrated.interval(self.loss, rows, level)
+
+    def _band(self, rows: NewRows, level: float) -> FloatArray:
+        if rows.variance is None:
+            raise InputError(
+                f"No valid confidence interval is known for this {self.family} model."
+                + (' Use kind="prediction".' if self.classes is None else "")
+            )
+        dof = self.band_dof or (np.inf if self.loss.classes else self.rows - self.dof)
+        reach = student(dof, (1 - level) / 2) * np.sqrt(self.band_factor * rows.variance)
+        return np.array([self.loss.mean(rows.link - reach), self.loss.mean(rows.link + reach)])
+
+    def _imputed(
+        self,
+        ends_of: Callable[[NewRows, float], FloatArray],
+        rows: NewRows,
+        unknown: BoolArray,
+        level: float,
+    ) -> FloatArray:
+        """The ends for the rows that have unknown cells, over the values that those might have."""
+        assert self.support.quantiles is not None
+        which = unknown.any(axis=1)
+        x, link = rows.x[which], rows.link[which]
+        shift, given = (None if one is None else one[which] for one in (rows.offset, rows.weights))
+        means, intervals, variance = list[FloatArray](), [], None
+        for drawn in impute(self.encoder.layout, self.support.quantiles, x, unknown[which]):
+            own = self.model.predict(drawn) + (0 if shift is None else shift)
+            # A variance is dear, and differs little between the draws.
+            variance = variance if means else self.model.variance(drawn)
+            means.append(self.loss.mean(own))
+            intervals.append(ends_of(NewRows(drawn, own, variance, shift, given), level))
+        return mixture_interval(self.loss.mean(link), np.array(means), np.array(intervals), level)
+
+    def _encoded(self, table: Table) -> tuple[Matrix, BoolArray | None]:
+        """The rows, and any cells that training gave no way to handle."""
+        x, gaps = self.encoder.encode_with_gaps(table)
+        unseen = [j for j in self.encoder.layout.categories if (x[:, j] == UNSEEN).any()]
+        if self.support.quantiles is None or not (gaps or unseen):
+            return x, None
+        unknown = np.zeros(x.shape, bool)
+        for j, cells in (gaps | {j: x[:, j] == UNSEEN for j in unseen}).items():
+            unknown[:, j] = cells
+        return x, unknown
+
+    def _offset(self, offset: Any, table: Table) -> FloatArray | None:
         if self.needs_offset != (offset is not None):
             how = (
                 "with an offset, so it needs one"
@@ -82,4 +163,4 @@ class Predictor(Plain):
                 else "without an offset, so it takes none"
             )
             raise InputError(f"The model was fitted {how} to predict.")
-        return link if offset is None else link + targets.numbers("offset", offset, len(link))
+        return None if offset is None else targets.numbers("offset", offset, len(table))

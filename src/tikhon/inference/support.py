@@ -19,6 +19,8 @@ from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_spar
 FALSE_ALARMS = 0.01
 """The share of fresh rows from the same source that each of the two checks aims to flag."""
 
+SHARES = np.array([0.0125, 0.05, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 0.95, 0.9875])
+
 # Margins are in lengths of a column's tail. The least one lets a grid reach round end points.
 _LEAST_MARGIN = 0.25
 # Margins are calibrated on about this many cells, but on no fewer rows than this.
@@ -52,6 +54,7 @@ class Support(Plain):
 
     ``lowest`` to ``highest`` is the training range. ``typical_low`` to ``typical_high`` is that
     range without far outliers, for plots. A cell beyond ``floor`` or ``ceiling`` is outside.
+    ``quantiles`` has a row for each of ``SHARES``.
     """
 
     lowest: FloatArray
@@ -61,6 +64,7 @@ class Support(Plain):
     floor: FloatArray
     ceiling: FloatArray
     subspace: Subspace | None = None
+    quantiles: FloatArray | None = None
 
     def outside(self, x: Matrix) -> BoolArray:
         blocks = row_blocks(x.shape[0], _SPAN_COLUMNS if is_sparse(x) else x.shape[1])
@@ -110,7 +114,8 @@ def learn_support(drawn: Drawn) -> Support:
         typical[:, categories] = ends[:, categories]
     wide = width - len(categories) >= rows >= 10
     subspace = _learn_subspace(x, np.delete(np.arange(width), categories)) if wide else None
-    return Support(-ends[0], ends[1], -typical[0], typical[1], -limits[0], limits[1], subspace)
+    ranges = -ends[0], ends[1], -typical[0], typical[1], -limits[0], limits[1]
+    return Support(*ranges, subspace, probes.T[(SHARES * count).astype(np.intp)])
 
 
 def _tail(ends: FloatArray, inner: FloatArray, whole: FloatArray) -> FloatArray:
@@ -127,11 +132,11 @@ def _margin(strays: FloatArray, probes: FloatArray, rows: int) -> tuple[float, b
     np.maximum.at(scores, extreme_rows, strays[sides, columns])
     # This is enough for Cauchy tails, and keeps one absurd cell from blinding every column.
     most = strays.size / (FALSE_ALARMS * rows)
-    margin = max(min(_rarely_exceeded(scores), most), _LEAST_MARGIN)
+    margin = max(min(rarely_exceeded(scores), most), _LEAST_MARGIN)
     return margin, bool(np.count_nonzero(lone) > FALSE_ALARMS * count)
 
 
-def _rarely_exceeded(scores: FloatArray) -> float:
+def rarely_exceeded(scores: FloatArray) -> float:
     """What a fresh score passes with the chance ``FALSE_ALARMS``."""
     ordered = np.sort(scores)[::-1]
     expected = FALSE_ALARMS * (len(scores) + 1)
@@ -195,7 +200,7 @@ def _learn_subspace(x: FloatArray, columns: IntArray) -> Subspace:
     directions = z.T @ (axes / np.sqrt(variances + 1e-4 * max(variances.mean(), 1)))
     span = Subspace(columns, centre, multipliers, directions.astype(np.float32))
     distances = np.maximum(span.distance(probes), 1e-3)
-    limit = np.exp(_rarely_exceeded(np.log(distances)))
+    limit = np.exp(rarely_exceeded(np.log(distances)))
     return replace(span, limit=1.01 * float(limit))
 
 
@@ -216,7 +221,7 @@ def _of_sparse(x: Matrix) -> Support:
         passed = runners_up[columns[alone]]
         strays = (cells[alone] - passed) * reciprocal(np.maximum(np.abs(passed), usual))
         np.maximum.at(scores, row_numbers[alone], strays)
-    limits = ends + max(_rarely_exceeded(scores), _LEAST_MARGIN) * tails
+    limits = ends + max(rarely_exceeded(scores), _LEAST_MARGIN) * tails
     return Support(-ends[0], ends[1], -ends[0], ends[1], -limits[0], limits[1])
 
 

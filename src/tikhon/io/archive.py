@@ -60,6 +60,9 @@ class Archive:
                     raise ValueError(f"{name} is shorter than its shape")
                 member.seek(0)
                 self._arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
+                # The checksum is only compared at a member's end.
+                if member.read(1):
+                    raise ValueError(f"{name} is longer than its shape")
         return self._arrays[name]
 
     def _admit(self, name: str) -> zipfile.ZipInfo:

@@ -81,10 +81,11 @@ def _state_names(value: Any) -> list[str]:
     kind: Any = type(value)
     if _declares_fields(kind):
         return [field.name for field in fields(value) if field.init]
-    if kind.__new__ is not object.__new__ or not hasattr(value, "__dict__"):
+    slotted = getattr(kind, "__slots__", ())
+    if kind.__new__ is not object.__new__ or slotted or not hasattr(value, "__dict__"):
         raise InputError(
             f"The model holds a {kind.__name__}, which a model file can't keep. Use numbers, "
-            "text, arrays, named functions, and classes that hold those."
+            "text, arrays, named functions, and classes without __slots__ that hold those."
         )
     return [n for n in vars(value) if not isinstance(getattr(kind, n, None), cached_property)]
 

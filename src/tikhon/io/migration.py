@@ -100,7 +100,7 @@ RENAMED: dict[str, dict[str, str | None]] = {
     },
     "blend": {"doubt": "pseudo_share"},
     "choice": {"details": "attributes"},
-    "fitted": {"spread": "quantiles"},
+    "fitted": {"spread": "calibration"},
     "gamma-loss": {"classes": None},
     "kernel-metric": {"sharpness": "inverse_length_scale"},
     "local-model": {"shares": "neighbors"},

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -33,8 +33,8 @@ def write(path: str | PathLike[str], recipe: "Recipe", fitted: Fitted, columns: 
     sections = {
         "estimator": entry.classifier if recipe.classify else entry.regressor,
         "arguments": recipe.arguments() | {"risk": _kept(recipe.risk)},
-        "predictor": Predictor(**_predictor_fields(fitted)),
-        "choice": fitted.choice,
+        "predictor": Predictor(**_predictor_fields(replace(fitted, calibration=fitted.calibrated))),
+        "choice": fitted.choice if fitted.model.keeps_rows else replace(fitted.choice, by_row={}),
         "columns": columns,
     }
     encoded = {name: writer.encode(section) for name, section in sections.items()}

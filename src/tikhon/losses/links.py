@@ -1,10 +1,12 @@
 """Link functions. A model predicts on the scale of its link, and the inverse gives the mean."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from tikhon.plain import FloatArray
+from tikhon.plain import FloatArray, Plain
 
 # exp of this is finite even when squared.
 _MAX_LOG = 300.0
@@ -14,13 +16,21 @@ _MAX_LOG_ODDS = 80
 _TINY = 1e-100
 
 
-class Link(ABC):
+class Averaged(NamedTuple):
+    """A mean's link, how fast it rises with the given one, and each effect's pull on it."""
+
+    link: FloatArray
+    slope: float
+    pulls: FloatArray
+
+
+class Link(Plain, ABC):
     """A rising function of the mean."""
 
-    scale: str
+    scale: ClassVar[str] = "the link of {}"
     """The link in words, with ``{}`` for the target's name."""
 
-    formula: str
+    formula: ClassVar[str] = "inverse link({})"
     """The inverse in a spreadsheet's terms, with ``{}`` for the link."""
 
     relative = False
@@ -39,7 +49,17 @@ class Link(ABC):
     def without_offset(self, mean: FloatArray, offset: FloatArray) -> FloatArray:
         return self.inverse(self(mean) - offset)
 
+    def averaged(self, link: FloatArray, effects: FloatArray) -> "Averaged":
+        """The link of the mean over ``effects``, each a row that is added to ``link``."""
+        means = self.inverse(link + effects)
+        mean = means.mean(axis=0)
+        value = self(mean)
+        rate = np.maximum(self.inverse_derivative(value), _TINY)
+        slope = self.inverse_derivative(link + effects).mean(axis=0).sum() / rate.sum()
+        return Averaged(value, float(slope), (means - mean) / rate)
 
+
+@dataclass(frozen=True)
 class Identity(Link):
     scale, formula = "{}", "{}"
 
@@ -53,6 +73,7 @@ class Identity(Link):
         return np.ones_like(link)
 
 
+@dataclass(frozen=True)
 class Log(Link):
     scale, formula = "the log of {}", "exp({})"
 
@@ -69,6 +90,7 @@ class Log(Link):
         return mean * np.exp(-offset)
 
 
+@dataclass(frozen=True)
 class Logit(Link):
     scale, formula = "the log odds", "1 / (1 + exp(-{}))"
 
@@ -82,6 +104,7 @@ class Logit(Link):
         return self.inverse(link) * self.inverse(-link)
 
 
+@dataclass(frozen=True)
 class Softmax(Log):
     """Along a last axis of classes. Adding one amount to all their links changes nothing."""
 

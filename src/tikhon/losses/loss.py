@@ -51,7 +51,7 @@ class Loss(Plain, ABC):
     """Whether the hessian is free of y, as under a likelihood's canonical link."""
 
     smooth: ClassVar[bool] = True
-    """Whether Newton's method applies. A family that has no other solver refuses if not."""
+    """Whether Newton's method applies. If not, only ``assess`` and the hinge's solver take it."""
 
     has_mean: ClassVar[bool] = True
     """Whether the link gives a mean or probabilities, and not only a decision."""
@@ -74,7 +74,10 @@ class Loss(Plain, ABC):
 
     @abstractmethod
     def derivatives(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The gradient and the (diagonal) hessian of half the deviance, in the link."""
+        """The gradient and the (diagonal) hessian of half the deviance, in the link.
+
+        Where the hessian can be negative, give its expected value.
+        """
 
     def joint_derivatives(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
         """For several outputs: the gradient, and c of the Hessian ``diag(c) - outer(c, c)``."""
@@ -145,6 +148,10 @@ class Loss(Plain, ABC):
 
     def check(self, y: FloatArray) -> None:
         """Refuse targets that the loss is not defined for."""
+        if not isinstance(self.link, Link):
+            raise InputError(
+                f"A loss's link is an object such as tk.losses.Log(), not {self.link!r}."
+            )
         if not self.takes_negative and y.min() < 0:
             raise InputError(
                 f"The {self.name} loss takes no negative target, but y goes down to {y.min():g}."

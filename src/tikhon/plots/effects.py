@@ -50,7 +50,12 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     effect = _profile(fitted, 0, grid, target)
     numeric = effect.grid.dtype != object
     spread = None
-    if numeric and fitted.quantiles and effect.values.shape[1] == 1 and not fitted.needs_offset:
+    if (
+        numeric
+        and fitted.classes is None
+        and effect.values.shape[1] == 1
+        and not fitted.needs_offset
+    ):
         spread = fitted.interval(_varying(fitted, {0: grid}))
 
     def draw(ax: Axes) -> None:
@@ -98,7 +103,9 @@ def terms(
     for name in [name for name in names if "x2" in tables[name]][: most // 2]:
         table = tables[name]
         columns = dict(zip(_pair(name, fitted), (table["x"], table["x2"]), strict=True))
-        values = table["effect"]
+        places = map(fitted.encoder.layout.names.index, columns)
+        outside = fitted.outside(_varying(fitted, dict(zip(places, columns.values(), strict=True))))
+        values = _masked(table["effect"], outside)
         draw = partial(_draw_surface, columns=columns, values=values, label=label)
         surfaces.append(Panel(name, draw, "The joint effect of two columns."))
     names = [name for name in names if "x2" not in tables[name]]
@@ -134,18 +141,24 @@ def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     """The whole model, where it has two numeric columns; of many outputs, the first."""
     low, high = usual_range(fitted)
     across, up = (mesh.ravel() for mesh in np.meshgrid(*np.linspace(low[:2], high[:2], 32).T))
-    values, label = _response(fitted, _varying(fitted, {0: across, 1: up}), target)
+    values, label = _response(fitted, table := _varying(fitted, {0: across, 1: up}), target)
     label = f"{label} {_outputs(fitted, values.shape[1])[0]}".strip()
+    heights = _masked(values[:, 0], fitted.outside(table))
     columns = dict(zip(fitted.encoder.layout.names[:2], (across, up), strict=True))
 
     def draw(ax: Axes) -> None:
-        _draw_surface(ax, columns, values[:, 0], label)
+        _draw_surface(ax, columns, heights, label)
         if shown:
             ax.autoscale(False)
             ax.plot(*shown.x[:300, :2].T, ".", color="white", markersize=3, alpha=0.7, mew=0)
 
-    dots = " White dots are rows; far from them it is a guess." * bool(shown)
-    return Panel("The fit", draw, f"The colour is the prediction.{dots}")
+    dots = " White dots are rows." * bool(shown)
+    return Panel("The fit", draw, f"The colour is the prediction, where rows are near.{dots}")
+
+
+def _masked(values: FloatArray, outside: BoolArray) -> FloatArray:
+    """A surface is left blank where no training row is near."""
+    return values if outside.all() else np.where(outside, np.nan, values)
 
 
 def _far(fitted: Fitted, cells: FloatArray) -> BoolArray:
@@ -272,8 +285,10 @@ def _draw_surface(ax: Axes, columns: Columns, values: FloatArray, label: str) ->
     heights[row, column] = values
     names = [style.literal(name, 28) for name in columns]
     ax.set(xlabel=names[0], ylabel=names[1])
-    if min(heights.shape) < 2 or not np.ptp(values):
-        ax.text(0.5, 0.5, f"{label}: {show(values.mean())}", ha="center", transform=ax.transAxes)
+    if min(heights.shape) < 2 or np.nanmin(values) == np.nanmax(values):
+        ax.text(
+            0.5, 0.5, f"{label}: {show(np.nanmean(values))}", ha="center", transform=ax.transAxes
+        )
         return
     bar = ax.figure.colorbar(ax.contourf(across, up, heights, levels=12, cmap="viridis"), ax=ax)
     bar.set_label(label, color=style.INK, fontsize=9)

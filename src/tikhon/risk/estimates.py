@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tikhon.contracts import BasePath, HeldOut, Path, shortcuts
+from tikhon.data.evidence import Units
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
 from tikhon.losses import Loss
-from tikhon.plain import BoolArray, FloatArray, Knobs, Rows
+from tikhon.plain import FloatArray, Knobs, Rows
 from tikhon.risk.criteria import CRITERIA, Criterion
 from tikhon.risk.splits import Given, HoldOut, KFold, LeavePOut, Resampling
 
@@ -73,7 +74,8 @@ class Analytic(Estimate):
         check_criterion(criterion, path, path.sample)
 
     def score(self, knobs: Knobs) -> Scores:
-        return criterion_scores(self.criterion, self.path, self.path.sample.loss, knobs)
+        sample = self.path.sample
+        return criterion_scores(self.criterion, self.path, sample.loss, sample.count, knobs)
 
 
 def check_criterion(criterion: Criterion, path: BasePath, sample: Sample) -> None:
@@ -86,9 +88,11 @@ def check_criterion(criterion: Criterion, path: BasePath, sample: Sample) -> Non
     criterion.check(sample.loss)
 
 
-def criterion_scores(criterion: Criterion, path: BasePath, loss: Loss, knobs: Knobs) -> Scores:
+def criterion_scores(
+    criterion: Criterion, path: BasePath, loss: Loss, count: int, knobs: Knobs
+) -> Scores:
     dof = shortcuts.dof(path, knobs, criterion.dof == "squared") + shortcuts.learned_dof(path)
-    return Scores.without_folds(criterion.risk(path.train(knobs), dof, path.count, loss))
+    return Scores.without_folds(criterion.risk(path.train(knobs), dof, count, loss))
 
 
 class LeaveOneOut(Estimate):
@@ -104,6 +108,10 @@ class LeaveOneOut(Estimate):
 
         def sums(rows: Rows, predictions: FloatArray) -> FloatArray:
             predictions = sample.charged(rows, predictions, learned)
+            if sample.pieces:
+                # Leaving out one of a piece's observations moves the fit by that share of the way.
+                fitted = self.path.predict(knobs, sample.x[rows])
+                predictions = fitted + ((predictions - fitted).T / sample.pieces.sizes[rows]).T
             losses, weights = sample.row_losses(rows, predictions), sample.weights[rows]
             flat = losses.reshape(len(losses), -1)
             first = weights @ flat
@@ -114,7 +122,7 @@ class LeaveOneOut(Estimate):
         # A row with leverage 1 can't be predicted from the others, and has an infinite loss.
         with np.errstate(invalid="ignore", over="ignore"):
             risk, square = sum(self.blocks(knobs, sums), np.zeros(1)) / len(sample)
-            se = np.sqrt(np.maximum(square - risk**2, 0) / (len(sample) - 1))
+            se = np.sqrt(np.maximum(square - risk**2, 0) / (sample.count - 1))
         return Scores.without_folds(risk, se)
 
 
@@ -189,7 +197,7 @@ def pool(losses: FloatArray, weights: FloatArray, repeats: float = 1) -> Scores:
     return Scores(risk, np.sqrt(spread / independent), folds.swapaxes(0, 1))
 
 
-def resampling(risk: Any, kept: BoolArray | None = None) -> Resampling:
+def resampling(risk: Any, units: Units | None = None) -> Resampling:
     """The splits that a number, a splitter or a list of pairs stands for."""
     if isinstance(risk, Resampling):
         return risk
@@ -198,26 +206,35 @@ def resampling(risk: Any, kept: BoolArray | None = None) -> Resampling:
     if isinstance(risk, Real):
         return HoldOut(float(risk))
     if not isinstance(risk, str) and (hasattr(risk, "split") or isinstance(risk, Iterable)):
-        return Given(risk, kept)
+        return Given(risk, units)
     raise InputError(
         f"{risk!r} does not say how to estimate risk. Give a number of folds, a hold-out share, "
         "an object of tk.risk, a scikit-learn splitter, or (train, test) pairs."
     )
 
 
+def default_estimate(path: Path, needs_se: bool = False) -> Estimate:
+    """The path's own choice, where that is valid for these units of evidence."""
+    sample, family = path.sample, path.family
+    risk = path.default_risk
+    if sample.pieces or _dependence(sample, family.models_groups):
+        risk = family.default_folds
+    if needs_se and risk in ("reml", *CRITERIA):
+        quick = path.shortcut(shortcuts.ApproximatesLeaveOneOut)
+        risk = "alo" if quick and sample.groups is None else family.default_folds
+    # A class is an estimate that the family brings along.
+    return risk(path) if isinstance(risk, type) else estimate(risk, path)
+
+
 def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
     """Bind what the user gave as ``risk`` to a path, or refuse it if it is not valid there."""
-    dependence = _dependence(path.sample, path.family.models_groups)
     if isinstance(risk, str):
         if risk == "auto":
-            risk = path.family.default_folds if dependence else path.default_risk
-            if isinstance(risk, type):  # An estimate that the family brings along.
-                return risk(path)
-            if needs_se and risk in ("reml", *CRITERIA):
-                quick = path.shortcut(shortcuts.ApproximatesLeaveOneOut)
-                risk = "alo" if quick and path.sample.groups is None else 10
+            return default_estimate(path, needs_se)
         if risk == "loo" and path.sample.groups is not None:
             risk = LeavePOut(1)
+        elif risk == "reml" and path.count < path.sample.count:
+            risk = "alo"  # A likelihood of the pieces would not know how much they stand for.
     if criterion := criterion_of(risk):
         return Analytic(path, criterion)
     if not isinstance(risk, str):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import Split
+from tikhon.data.evidence import Units
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.plain import BoolArray, IntArray, Plain
@@ -67,7 +68,7 @@ class KFold(Resampling, Plain):
         for _ in range(self.repeats):
             if not self.shuffle:
                 labels = np.sort(np.arange(units.max() + 1) % folds)[units]
-            elif sample.groups is None:
+            elif sample.blocks is None:
                 labels = np.empty(len(sample), dtype=np.intp)
                 labels[_shuffled(sample, rng)] = np.arange(len(sample)) % folds
             else:
@@ -97,7 +98,7 @@ class HoldOut(Resampling, Plain):
             return _forward(sample, np.array([1 - self.share]))
         units, rng = _units(sample), np.random.default_rng(sample.seed)
         count = int(units.max()) + 1
-        order = _shuffled(sample, rng) if sample.groups is None else rng.permutation(count)
+        order = _shuffled(sample, rng) if sample.blocks is None else rng.permutation(count)
         held = min(max(round(self.share * count), 1), count - 1)
         # Even steps through an order that is sorted by class keep the classes' shares.
         picked = order[((np.arange(held) + 0.5) * count / held).astype(np.intp)]
@@ -136,11 +137,11 @@ class LeavePOut(Resampling, Plain):
 class Given(Resampling):
     """A scikit-learn splitter, or (train, test) pairs.
 
-    Pairs number the user's rows, of which the sample has those marked ``kept``.
+    Pairs number the user's rows, and ``units`` tells which of those are the sample's.
     """
 
     source: Any
-    kept: BoolArray | None = None
+    units: Units | None = None
 
     def describe(self, count: int) -> str:
         return f"cross-validation on {count:,} given split{'s' * (count > 1)}"
@@ -157,18 +158,29 @@ class Given(Resampling):
             splits.append(Split(*map(_positions, pair)))
             _limit(len(splits), len(sample), "Use fewer splits.")
         last = max((rows.max(initial=0) for split in splits for rows in split), default=0)
-        if last >= len(sample if self.kept is None else self.kept):
-            raise InputError(f"A split in risk names row {last}, which X does not have.")
         # A splitter numbers the rows that it was shown, unless its folds were fixed beforehand.
-        if self.kept is not None and (not splitter or last >= len(sample)):
-            kept, new = self.kept, np.cumsum(self.kept) - 1
-            splits = [Split(*(new[rows[kept[rows]]] for rows in split)) for split in splits]
+        fixed = not splitter or hasattr(self.source, "test_fold") or last >= len(sample)
+        if fixed and last >= (self.units.total if self.units else len(sample)):
+            raise InputError(f"A split in risk names row {last}, which X does not have.")
+        if fixed and self.units and not isinstance(self.units.selection, slice):
+            splits = [_of_units(split, self.units) for split in splits]
         splits = [split for split in splits if len(split.train) and len(split.test)]
         if not splits:
-            raise InputError("risk gives no split with both training and held-out rows.")
+            why = f" {self.units.caution}" if self.units and self.units.copied else ""
+            raise InputError(f"risk gives no split with both training and held-out rows.{why}")
         for split in splits:
             _check(split, sample)
         return splits
+
+
+def _of_units(split: Split, units: Units) -> Split:
+    """A row with a copy among the held-out rows is not trained on."""
+    rows = units.copied.units.rows if units.copied else units.rows
+    train, test = (np.flatnonzero(np.isin(rows, part)) for part in split)
+    if not units.copied:
+        return Split(train, test)
+    codes = units.copied.codes
+    return Split(np.setdiff1d(codes[train], codes[test]), np.unique(codes[test]))
 
 
 def _positions(rows: Any) -> IntArray:
@@ -205,10 +217,10 @@ def _holding_out(held: BoolArray) -> Split:
 
 
 def _units(sample: Sample) -> IntArray:
-    """What is held out whole, numbered from 0: a row, or its group."""
-    if sample.groups is None:
+    """What is held out whole, numbered from 0: a row, or its block."""
+    if sample.blocks is None:
         return np.arange(len(sample))
-    units = np.unique(sample.groups, return_inverse=True)[1]
+    units = np.unique(sample.blocks, return_inverse=True)[1]
     if not units.any():
         raise InputError("All rows are in one group, so none can be held out. Leave groups out.")
     return units

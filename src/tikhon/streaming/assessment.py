@@ -4,7 +4,6 @@ import numpy as np
 
 from tikhon.contracts import Split
 from tikhon.errors import InputError
-from tikhon.fitting import Prepared
 from tikhon.inference.importance import columns_in_use
 from tikhon.risk.hashed import turns
 from tikhon.streaming.fit import Summed
@@ -53,8 +52,7 @@ def _fold(summed: Summed, train: list[int], held: int) -> Fold:
         np.flatnonzero(np.isin(summed.labels, train)), np.flatnonzero(summed.labels == held)
     )
     forecast = Forecast(fitted.model.predict(sample.x[split.test]))
-    checked = Prepared(sample, summed.encoder, None, None)
     selected = columns_in_use(fitted, raw.table)
-    shown = scored(checked, split, raw.numbers[split.test], forecast, selected).predicted
+    shown = scored(sample, None, split, raw.numbers[split.test], forecast, selected).predicted
     shown = shown._replace(weights=raw.weights[split.test])
     return Fold(loss, baseline, cell.target.weight, shown, selected)

@@ -63,7 +63,7 @@ def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
     """Fit to a Dask array or frame. What goes with its rows may be in Dask or in memory."""
     from dask import compute, delayed
 
-    if reason := obstacle(recipe, data.offset):
+    if reason := obstacle(recipe, data.offset, data.counts):
         raise InputError(f"{reason} To fit in memory, call .compute() on X and y first.")
     if data.y is None:
         raise InputError("Fitting requires y to be passed, but the target y is None.")

@@ -51,7 +51,9 @@ class CellCriterion(estimates.BaseEstimate):
         self.path, self.criterion, self.name, self.folds = path, criterion, criterion.name, folds
 
     def score(self, knobs: Knobs) -> estimates.Scores:
-        return estimates.criterion_scores(self.criterion, self.path, self.folds.drawn.loss, knobs)
+        return estimates.criterion_scores(
+            self.criterion, self.path, self.folds.drawn.loss, self.path.count, knobs
+        )
 
     def held_out(self, knob: Knobs) -> HeldOut:
         return self.folds.held_out(knob)

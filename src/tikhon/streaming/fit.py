@@ -10,6 +10,7 @@ from tikhon.catalog import MODELS
 from tikhon.contracts import Summable, SummedPath, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
+from tikhon.data.evidence import Units, settled_units
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up, require_memory
 from tikhon.fitting import Prepared, Recipe
@@ -27,6 +28,11 @@ from tikhon.streaming.survey import Survey, survey
 
 # Each fold's sums are held about this often: merging, and as its training set's factorizations.
 _COPIES = 12
+
+_REPEATS = (
+    "Some rows are copies of others, or lines of a table of counts. A streamed fit takes each for "
+    "one observation, so its errors are off. Delete any copies, or fit the table in memory."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +59,12 @@ class Summed:
         criterion = criterion_of(recipe.risk)
         method = CellCriterion(path, criterion, folds) if criterion else folds
         selected = Selection(recipe.risk, recipe.rule).select_by(path, method)
-        prepared = Prepared(drawn.sample, self.encoder, None, None)
+        units = Units(
+            whole.rows, self.raw.numbers[rows], drawn.sample.weights, self.raw.weights[rows]
+        )
+        prepared = Prepared(drawn.sample, self.encoder, None, units)
+        if numbers is None and settled_units(units, drawn.sample) is not units:
+            selected = selected._replace(choice=replace(selected.choice, cautions=(_REPEATS,)))
         return recipe.fitted(prepared, selected, drawn), path
 
 
@@ -61,7 +72,7 @@ def streaming_models() -> str:
     return ", ".join(name for name, entry in MODELS.items() if isinstance(entry.family(), Summable))
 
 
-def obstacle(recipe: Recipe, offset: Any = None) -> str | None:
+def obstacle(recipe: Recipe, offset: Any = None, counts: Any = None) -> str | None:
     """Why a recipe can't be streamed, if it can't."""
     family, risk = recipe.family, recipe.risk
     if not isinstance(family, Summable):
@@ -70,6 +81,8 @@ def obstacle(recipe: Recipe, offset: Any = None) -> str | None:
         )
     if recipe.classify or not family.loss_for(0).quadratic or offset is not None:
         return "Only numbers under squared loss stream, unlike classes, counts and offsets."
+    if counts is not None:
+        return "Counts need all rows at once. In a table this large, give them as weights."
     if _folds(risk) is None:
         return (
             "This estimate of risk needs all rows at once. A number of folds such as 10 streams, "

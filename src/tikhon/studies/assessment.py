@@ -5,8 +5,8 @@ scikit-learn is imported only for foreign estimators, so the command line does w
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,15 @@ from joblib import Parallel, delayed
 
 from tikhon.contracts import FamilyWithLoss, Split
 from tikhon.data import targets
-from tikhon.data.copies import copied_rows
+from tikhon.data.evidence import Units
 from tikhon.data.sample import Sample
-from tikhon.data.table import Table, as_table, unmasked
+from tikhon.data.table import Table, unmasked
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Prepared, Recipe
 from tikhon.losses import Loss, Multinomial, loss_named
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.estimates import resampling
-from tikhon.risk.splits import HoldOut, KFold
+from tikhon.risk.splits import HoldOut, KFold, Resampling
 from tikhon.studies.assessed import Assessment, Fold, Predicted
 from tikhon.studies.procedures import (
     Forecast,
@@ -30,6 +30,7 @@ from tikhon.studies.procedures import (
     RecipeProcedure,
     procedure_of,
 )
+from tikhon.studies.units import outer_units
 
 progress = logging.getLogger("tikhon")
 
@@ -47,6 +48,7 @@ def assess(
     groups: Any = None,
     time: Any = None,
     offset: Any = None,
+    counts: Any = None,
     X_test: Any = None,
     y_test: Any = None,
     test_weight: Any = None,
@@ -69,6 +71,8 @@ def assess(
         scikit-learn splitter, or row numbers.
     sample_weight, offset : array, optional
         They enter both the fits and the errors. A zero weight deletes its row.
+    counts : array, optional
+        How many observations each row stands for.
     groups, time : array, optional
         The outer splits respect them, and ``fit`` is given them if it takes them.
     X_test, y_test, test_weight, test_offset : optional
@@ -89,7 +93,7 @@ def assess(
     procedure, judge = procedure_of(estimator), _judge_of(estimator, loss, random_state)
     if (X_test is None) != (y_test is None):
         raise InputError("A test set needs both X_test and y_test.")
-    data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset)
+    data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset, counts)
     if X_test is None:
         return _cross_validate(procedure, judge, data, cv, n_jobs)
     test = Dataset(procedure.read(X_test), _flat(y_test), test_weight, offset=test_offset)
@@ -119,8 +123,9 @@ def _judge(classify: bool, loss: str | Loss | None, seed: int) -> Recipe:
     return Recipe(_Judged(loss), classify, seed=seed)
 
 
-def _checked(judge: Recipe, data: Dataset) -> Prepared:
-    return judge.prepare(replace(data, table=_blank(_length(data.table))))
+def _checked(judge: Recipe, data: Dataset, units: Units | None = None) -> Prepared:
+    data = replace(data, table=_blank(_length(data.table)))
+    return judge.encoded(data, units or judge.declared(data))
 
 
 def _blank(rows: int) -> Table:
@@ -164,11 +169,14 @@ def _own_loss(estimator: Any) -> str | Loss | None:
 def _cross_validate(
     procedure: Procedure, judge: Recipe, data: Dataset, cv: Any, n_jobs: int | None
 ) -> Assessment:
-    checked, count = _checked(judge, data), _length(data.table)
-    sample = checked.sample
-    rows = np.arange(count) if checked.kept is None else np.flatnonzero(checked.kept)
-    copies = _copies(data.table, rows, sample) if isinstance(cv, int | float) else None
-    judged = checked if copies is None else replace(checked, sample=replace(sample, groups=copies))
+    declared = _checked(judge, data)
+    units, copied = outer_units(data.table, declared.units, declared.sample)
+    checked = declared if units is declared.units else _checked(judge, data, units)
+    sample, rows, count = checked.sample, units.rows, units.total
+    # Splits that the user has fixed are left as they are.
+    judged, ours = checked, isinstance(cv, Real | Resampling)
+    if copied and ours and sample.groups is None and sample.time is None:
+        judged = replace(checked, sample=replace(sample, groups=copied.codes))
     method, splits = _outer_splits(cv, judged)
 
     def jobs() -> Iterator[Any]:
@@ -192,35 +200,26 @@ def _cross_validate(
                 f"Fold {len(folds) + 1} could not be fitted, and counts as the baseline: {result}"
             )
             result = None, None
-        folds.append(scored(judged, split, rows[split.test], *result))
+        folds.append(scored(judged.sample, checked.classes, split, rows[split.test], *result))
     if notes:
         # A fault of the data or the arguments, and not of a small fold, is raised by this fit.
         everything = np.arange(len(rows))
         whole = _training(procedure.take(data.table, rows, rows), data, checked, everything)
         procedure.within(rows, count).fit(whole)
-    if copies is not None:
-        notes.append(
-            f"{len(copies) - copies.max() - 1:,} rows are exact copies of others. Each was held "
-            "out with its original, or the error would look too small. Delete any made by mistake."
-        )
+    if copied and ours:
+        notes.append(f"{copied.sentence} Each was held out with its original.")
+    elif copied:
+        notes.append(f"{copied.sentence} cv may part them, and make the error look too small.")
+    elif units.caution and ours:
+        notes.append(units.caution)
     repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
     return Assessment(method, sample.loss, folds, checked.classes, notes, repeats)
-
-
-def _copies(x: Any, rows: IntArray, sample: Sample) -> IntArray | None:
-    """Codes that keep a row with its copies, unless the user has said what stays together."""
-    if sample.groups is None and sample.time is None:
-        # A foreign estimator can take what is no table, such as images.
-        with suppress(ValueError):
-            values = as_table(x).values
-            return copied_rows(values if len(rows) == _length(x) else values[rows], sample.y)
-    return None
 
 
 def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
     sample = checked.sample
     try:
-        scheme = resampling(cv, checked.kept)
+        scheme = resampling(cv, checked.units)
         splits = scheme.splits(sample)
     except InputError as error:
         raise InputError(
@@ -250,7 +249,8 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     if test.y.dtype.kind in "US" and data.y.dtype.kind in "biuf":
         raise InputError("y holds numbers and y_test holds text. Give them one type.")
     weights = (
-        targets.row_weights(data.weights, count),
+        targets.row_weights(data.weights, count)
+        * (1 if data.counts is None else targets.counts(data.counts, count)),
         targets.row_weights(test.weights, test_count),
     )
     offset = None
@@ -259,30 +259,31 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     # Checked as one table, the two have the same codes even for a class that one of them lacks.
     y = np.concatenate([data.y, test.y])
     both = Dataset(_blank(len(y)), y, np.concatenate(weights), offset=offset)
-    checked = judge.prepare(both)
+    checked = _checked(judge, both)
     sample, trained, rows = checked.sample, np.count_nonzero(weights[0]), np.flatnonzero(weights[1])
     split = Split(np.arange(trained), np.arange(trained, len(sample)))
     model, x = procedure.fit(data), procedure.take(test.table, rows)
     offset = None if sample.offset is None else sample.offset[split.test]
     forecast = procedure.forecast(model, x, offset, not sample.loss.has_mean)
-    fold = scored(checked, split, rows, forecast, procedure.selected(model, data.table))
+    fold = scored(
+        sample, checked.classes, split, rows, forecast, procedure.selected(model, data.table)
+    )
     return Assessment("a test set", sample.loss, [fold], checked.classes)
 
 
 def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Dataset:
     """What ``fit`` is given. A single group or time can't be split, so it is not passed on."""
     sample = checked.sample
-    rows = train if checked.kept is None else np.flatnonzero(checked.kept)[train]
+    units, rows = checked.units, checked.units.rows[train]
     groups, time = (
         codes[train] if codes is not None and np.ptp(codes[train]) else None
         for codes in (sample.groups, sample.time)
     )
     # Foreign estimators take weights at face value, so they get the user's own.
-    weights = None
-    if data.weights is not None:
-        weights = np.broadcast_to(np.asarray(data.weights, np.float64), len(data.y))[rows]
+    weights = None if units.given is None else units.given[train]
+    counts = sample.pieces.sizes[train] if sample.pieces and sample.count > len(sample) else None
     offset = None if sample.offset is None else sample.offset[train]
-    return Dataset(x, np.asarray(data.y)[rows], weights, groups, time, offset)
+    return Dataset(x, np.asarray(data.y)[rows], weights, groups, time, offset, counts)
 
 
 def _try_split(
@@ -300,16 +301,18 @@ def _try_split(
 
 
 def scored(
-    checked: Prepared,
+    sample: Sample,
+    classes: Any,
     split: Split,
     rows: IntArray,
     forecast: Forecast | None,
     selected: dict[str, bool] | None,
 ) -> Fold:
-    sample, test = checked.sample, split.test
-    baseline = _baseline(sample, split)
-    model = baseline if forecast is None else _aligned(forecast, checked, baseline.shape)
-    units = rows if sample.groups is None else sample.groups[test]
+    test, baseline = split.test, _baseline(sample, split)
+    model = (
+        baseline if forecast is None else _aligned(forecast, sample.loss, classes, baseline.shape)
+    )
+    units = test if sample.blocks is None else sample.blocks[test]
     if sample.time is not None and sample.groups is None:
         time = sample.time[test]
         units = _PERIODS * time.min() + _PERIODS * np.searchsorted(np.sort(time), time) // len(time)
@@ -328,15 +331,15 @@ def _baseline(sample: Sample, split: Split) -> FloatArray:
     return loss.mean(links if sample.offset is None else links + sample.offset[split.test])
 
 
-def _aligned(forecast: Forecast, checked: Prepared, shape: tuple[int, ...]) -> FloatArray:
+def _aligned(forecast: Forecast, loss: Loss, classes: Any, shape: tuple[int, ...]) -> FloatArray:
     """A forecast as floats, in which a class that its fit never saw is ruled out."""
     values = np.asarray(forecast.values, dtype=np.float64)
     if not np.isfinite(values).all():
         raise InputError("The estimator predicted a missing or infinite value for a held-out row.")
-    if checked.classes is None:
+    if classes is None:
         return values.reshape(shape)
-    aligned = np.full(shape, 0.0 if checked.sample.loss.has_mean else -np.inf)
+    aligned = np.full(shape, 0.0 if loss.has_mean else -np.inf)
     # A class is unknown here if all its rows have zero weight.
-    known = np.isin(forecast.classes, checked.classes)
-    aligned[:, np.searchsorted(checked.classes, forecast.classes[known])] = values[:, known]
+    known = np.isin(forecast.classes, classes)
+    aligned[:, np.searchsorted(classes, forecast.classes[known])] = values[:, known]
     return aligned

@@ -104,6 +104,12 @@ class EstimatorProcedure(Procedure):
         from sklearn.base import clone
 
         given = {"sample_weight": data.weights, "offset": data.offset}
+        if data.counts is not None and _argument(self.estimator, "counts"):
+            given["counts"] = data.counts
+        elif data.counts is not None:
+            given["sample_weight"] = np.multiply(
+                data.counts, 1 if data.weights is None else data.weights
+            )
         given |= {"groups": data.groups, "time": data.time}
         arguments = {}
         for name, values in given.items():

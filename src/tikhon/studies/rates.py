@@ -9,6 +9,7 @@ import numpy as np
 
 from tikhon.contracts import Axis, Split
 from tikhon.data import targets
+from tikhon.data.evidence import declared_units
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
@@ -65,8 +66,8 @@ def learning_curve(
     -------
     LearningCurve
     """
-    kept = targets.row_weights(sample_weight, len(y)) > 0
-    subsets = _Subsets(resampling(cv, None if kept.all() else kept), sizes)
+    units = declared_units(len(y), sample_weight, None, random_state)
+    subsets = _Subsets(resampling(cv, units), sizes)
     rows = {"sample_weight": sample_weight, "groups": groups, "time": time, "offset": offset}
     options: dict[str, Any] = rows | {"loss": loss, "n_jobs": n_jobs, "random_state": random_state}
     # The first assessment settles the splits, and with them the sizes.
@@ -74,7 +75,7 @@ def learning_curve(
     for step in range(1, len(subsets.sizes)):
         subsets.step = step
         found.append(assess(estimator, X, y, cv=subsets, **options))
-    return LearningCurve.of(subsets.sizes[::-1], found[::-1], int(kept.sum()))
+    return LearningCurve.of(subsets.sizes[::-1], found[::-1], len(units.rows))
 
 
 @dataclass(eq=False)

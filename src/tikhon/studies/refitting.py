@@ -53,7 +53,7 @@ class WholePath(Refits):
 
     def predict(self, train: Dataset, x: Any, classes: Any = None) -> FloatArray:
         recipe = self.procedure.recipe
-        prepared = recipe.prepare(train)
+        prepared = recipe.encoded(train, recipe.declared(train))
         loss = prepared.sample.loss
         link = recipe.family.path(prepared.sample).predict(self.knobs, prepared.encoder.encode(x))
         if classes is None:

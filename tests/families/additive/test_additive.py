@@ -101,8 +101,9 @@ def test_equals_dense_algebra():
     assert_allclose(path.dof(ONE), np.trace(smoother))
     assert_allclose(path.dof(ONE, squared=True), np.trace(smoother @ smoother))
     assert_allclose(path.train(ONE), Path.train(path, ONE))
-    drift = fit.factors[0].sensitivity @ path.rho_root
-    covariance = fit.scale * inverse + drift @ drift.T
+    loose = np.linalg.inv(weighted @ z + np.diag(fit.loosened().factors[0].penalty))
+    drift = (loose - inverse) @ weighted @ (y - path.problem.base)
+    covariance = fit.scale * loose + np.outer(drift, drift)
     assert_allclose(model.variance(x), np.sum(z @ covariance * z, axis=1), rtol=1e-6)
     town = slice(prior.dense, None)
     centring = np.eye(45) - path.problem.prior.shares[-45:]
@@ -348,3 +349,62 @@ def test_the_path_alone_selects_as_the_estimator_does():
     _, choice, held_out = Selection().select(path_of(x, y))
     assert choice.risk == pytest.approx(np.mean((held_out.predictions - y) ** 2))
     assert choice.risk == tk.AdditiveRegressor().fit(x, y).risk_
+
+
+@pytest.mark.parametrize("size", [1.0, 0.01, "varied"])
+def test_rare_events_keep_their_dispersion(size):
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(300, 3))
+        unit = rng.gamma(5, 0.2, 300) if size == "varied" else size
+        y = unit * rng.poisson(np.exp(-3.7 + 0.5 * x[:, 0]))
+        model = tk.AdditiveRegressor(loss="poisson").fit(x, y)
+        assert model.dispersion_ > 0.5 * np.mean(unit), seed
+        assert model.predict(rng.normal(size=(1000, 3))).max() < 3 * np.mean(unit), seed
+
+
+def test_a_surface_is_bounded_far_from_its_rows():
+    rng = np.random.default_rng(0)
+    along, across = rng.random(500), rng.uniform(-0.1, 0.1, 500)
+    x, corners = np.column_stack([along, along + across]), np.array([[0, 1.0], [1, 0]])
+    y = 10 * across + 0.02 * rng.normal(size=500)
+    path = path_of(x, y, effects={(0, 1): "smooth"})
+    model = path.model(ONE[0])
+    assert_allclose(model.predict(corners), [2, -2], atol=0.1)
+    assert_allclose(path.predict(ONE, corners)[:, 0], model.predict(corners))
+    assert np.abs(model.effects()["x0 x x1"]["effect"]).max() < 2.1
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "logistic", "multinomial"])
+def test_a_new_group_gets_the_mean_over_groups(loss):
+    rng = np.random.default_rng(0)
+    groups, x = np.arange(3000) // 15, rng.random((3000, 2))
+    link = 3 * x[:, 0] - 3 + rng.choice([-1.5, 1.5], 200)[groups]
+    classify = loss in ("logistic", "multinomial")
+    if not classify:
+        y = rng.poisson(np.exp(link + 2)) if loss == "poisson" else rng.gamma(3, np.exp(link))
+        model = tk.AdditiveRegressor(loss=loss).fit(x, y, groups=groups)
+        predicted, actual = model.predict(x), y
+        assert_allclose(model.intercept_ + sum(model.contributions(x).values()), np.log(predicted))
+    else:
+        y = np.digitize(link + rng.logistic(size=3000), [0] if loss == "logistic" else [-2, 0])
+        model = tk.AdditiveClassifier().fit(x, y, groups=groups)
+        predicted, actual = model.predict_proba(x)[:, -1], y == y.max()
+    for half in (x[:, 0] < 0.5, x[:, 0] >= 0.5):
+        assert predicted[half].sum() == pytest.approx(actual[half].sum(), rel=0.12)
+    path = path_of(x, y, classify, groups=groups, loss="logistic" if classify else loss)
+    assert_allclose(path.predict(ONE, x)[:, 0], path.model(ONE[0]).predict(x), atol=1e-9)
+    refitted = model.__class__(**model.get_params() | {"alpha": 1, "risk": 10})
+    assert model.risk_ == pytest.approx(refitted.fit(x, y, groups=groups).risk_, rel=0.03)
+
+
+def test_the_band_of_a_weak_curve_covers():
+    covered = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = rng.random((500, 3))
+        y = rng.logistic(size=500) < np.sin(2 * np.pi * x[:, 0]) + np.exp(2 * x[:, 1]) / 4 - 0.8
+        shown = tk.AdditiveClassifier().fit(x, y).partial_effects()["x1"]
+        truth = (np.exp(2 * shown["x"]) - np.exp(2 * x[:, 1]).mean()) / 4
+        covered.append(np.abs(shown["effect"] - truth) < 1.96 * shown["se"])
+    assert 0.9 < np.mean(covered) < 0.99

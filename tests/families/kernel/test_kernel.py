@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,20 @@ from numpy.testing import assert_allclose
 from plainly import folds, refitted_risk
 from scipy.interpolate import RBFInterpolator, make_smoothing_spline
 from scipy.spatial.distance import cdist
+from scipy.special import expit
 from sklearn.datasets import make_friedman1, make_moons
 from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.metrics import mean_poisson_deviance
 from sklearn.svm import SVC
 
 import tikhon as tk
 from tikhon import kernels
+from tikhon.contracts import grid
+from tikhon.data.table import as_table
+from tikhon.families.kernel.family import KernelMachine
 from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.widths import Likelihood
+from tikhon.fitting import Dataset, Recipe
 
 INDEPENDENT = [
     ("gaussian", RBF(0.7)),
@@ -224,3 +230,65 @@ def test_an_exact_fit_too_large_is_refused():
     x, y, _ = surface(200_000)
     with pytest.raises(tk.InputError, match="smaller rank"):
         tk.KernelRegressor(width=1, rank=200_000).fit(x, y)
+
+
+@pytest.mark.parametrize(
+    ("columns", "wave"),
+    [
+        (4, lambda x: np.sin(6 * np.pi * x[:, 0])),
+        (3, lambda x: np.sin(24 * np.pi * x[:, 2])),
+        (30, lambda x: np.sin(8 * np.pi * x[:, 17])),
+        (5, lambda x: 0.3 * np.sin(8 * np.pi * x[:, 0]) + 5 * x[:, 1] ** 2),
+        (6, lambda x: np.sin(6 * np.pi * x[:, 0]) + np.sin(4 * np.pi * x[:, 4])),
+        (6, lambda x: np.sin(4 * np.pi * x[:, 0]) * np.sin(4 * np.pi * x[:, 4])),
+    ],
+)
+def test_widths_find_a_fast_wave(columns, wave):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        x = rng.random((900, columns))
+        truth = wave(x) + x[:, 1]
+        model = tk.KernelRegressor().fit(x[:400], truth[:400] + 0.1 * rng.normal(size=400))
+        assert np.std(model.predict(x[400:]) - truth[400:]) < 0.12
+
+
+def test_few_events_are_not_fenced_in():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(1800, 3))
+        y = rng.poisson(np.exp(-4.2 + 0.5 * x[:, 0]))
+        model = tk.KernelRegressor(loss="poisson").fit(x[:300], y[:300])
+        deviance = mean_poisson_deviance(y[300:], model.predict(x[300:]))
+        assert deviance < 3 * mean_poisson_deviance(y[300:], np.full(1500, y.mean())), seed
+
+
+def test_a_classifiers_band_allows_for_learned_widths():
+    covered = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.random((300, 4))
+        link = 3 * x[:, 0] + 0.6 * np.sin(2 * np.pi * x[:, 0]) + 2 * x[:, 1] - 2.5
+        model = tk.KernelClassifier().fit(x, rng.logistic(size=300) < link)
+        lower, upper = model.predict_interval(x, kind="confidence")
+        covered.append((lower < expit(link)) & (expit(link) < upper))
+    assert 0.9 < np.mean(covered) < 0.99
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_a_band_with_a_feature_for_each_row_is_the_linear_models(loss):
+    rng = np.random.default_rng(0)
+    x, y, offset = rng.random((60, 2)), 1 + rng.poisson(3, 60), rng.normal(0, 0.1, 60)
+    narrow = tk.KernelRegressor(0.01, width=0.05, loss=loss).fit(x, y, offset=offset)
+    assert np.isfinite(narrow.predict_interval(x, kind="confidence", offset=offset)).all()
+    family = KernelMachine(width=2.0, loss=loss)
+    sample = Recipe(family, False).prepare(Dataset(as_table(x), y)).sample
+    knob = grid(width=2.0, alpha=0.01)[0]
+    fit = family.path(replace(sample, offset=offset)).fit(knob)
+    linear, z = fit.linear.model(knob), fit.linear.sample.x
+    assert_allclose(fit._wide_uncertainty(linear, knob).at(z), linear.variance(z), rtol=0.1)
+
+
+def test_the_band_of_an_interpolating_fit_is_of_the_targets_size():
+    x, y, _ = surface(60)
+    model = tk.KernelRegressor(1e-12, width=0.05).fit(x, y).fitted_.model
+    assert model.variance(x + 0.1).max() < 5 * y.var()

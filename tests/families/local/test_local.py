@@ -92,7 +92,8 @@ def test_equals_a_fit_at_each_point(window, neighbors, columns, degree):
     assert_allclose(model.curve_.train, error / len(y), rtol=1e-8)
     variance = error / (len(y) - np.trace(hat)) * (beyond**2 @ (1 / w))
     variance *= 1 + columns / (3 + degree)
-    assert_allclose(model.fitted_.model.variance(new), variance, rtol=1e-8)
+    own = path_of(model, x, y, w).model(grid(bandwidth=bandwidth)[0])
+    assert_allclose(own.variance(new), variance, rtol=1e-8)
     squared = path_of(model, x, y, w).dof(grid(bandwidth=bandwidth), squared=True)
     assert_allclose(squared, w @ hat**2 @ (1 / w), rtol=1e-8)
 
@@ -256,3 +257,21 @@ def test_a_local_mean_stays_within_the_data(rows, columns, window, neighbors):
     predictions = model.predict(3 * x - 1)
     assert y.min() - 1e-9 <= predictions.min() <= predictions.max() <= y.max() + 1e-9
     assert 1 - 1e-9 <= model.dof_ <= rows + 1e-9
+
+
+def test_bands_cover_in_several_columns():
+    covered = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.random((500, 4))
+        mean = np.sin(2 * np.pi * x[:, 0]) + x[:, 1]
+        model = tk.LocalRegressor().fit(x, mean + rng.normal(size=500))
+        lower, upper = model.predict_interval(x, kind="confidence")
+        covered.append((lower <= mean) & (mean <= upper))
+    assert 0.9 < np.mean(covered) < 0.98
+
+
+def test_predictions_stay_near_the_targets_range():
+    x = np.linspace(0, 1, 50)[:, None]
+    model = tk.LocalRegressor(1.0).fit(x, x[:, 0])
+    assert_allclose(model.predict([[-2], [1.2], [3]]), [-0.5, 1.2, 1.5])

@@ -12,7 +12,7 @@ choosing the lambdas on each working problem.
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -81,6 +81,12 @@ class AdditiveProblem:
         """The working problem at the best constant, which for squared loss is the only one."""
         return self._reduced(self._first)
 
+    @cached_property
+    def events(self) -> int | None:
+        """How many targets are above zero, where the others could draw the link down for ever."""
+        loss, y = self.sample.loss, self.sample.y
+        return None if loss.takes_negative or y.all() else int(np.count_nonzero(y))
+
     def link(self, coef: FloatArray) -> FloatArray:
         """What the terms add to the base."""
         return self.design.multiply(self.prior.to_basis(coef.T).T)
@@ -103,7 +109,8 @@ class AdditiveProblem:
 
     def learn(self, gcv: bool = False, given: Mapping[int, float] | None = None) -> AdditiveFit:
         """Choose the lambdas on the working problem, refit, and repeat until they settle."""
-        start = self.prior.start(self.first.sums, bool(self.sample.loss.classes), given)
+        classes = bool(self.sample.loss.classes)
+        start = self.prior.start(self.first.sums, classes, given, self.events)
         if self.quadratic:
             posterior = choose_lambdas(start, gcv)
             return AdditiveFit(posterior.coef, self.first, posterior)
@@ -168,9 +175,30 @@ class AdditiveProblem:
         return WorkingProblem(working.weights, working.response, sums)
 
     def _rebuilt(self, coef: FloatArray, like: Posterior) -> AdditiveFit:
-        working = self._reduced(self._linearize(self.link(coef)))
+        link = self.link(coef)
+        working = self._reduced(self._linearize(link))
         with single_threaded():
-            return AdditiveFit(coef, working, Posterior(working.sums, like.blocks, like.rho))
+            blocks = replace(like.blocks, least_scale=self._least_scale(working, link, like))
+            return AdditiveFit(coef, working, Posterior(working.sums, blocks, like.rho))
+
+    def _least_scale(self, working: WorkingProblem, link: FloatArray, like: Posterior) -> float:
+        """What the rows that expect less than one event add to the dispersion.
+
+        Each nearly always has a residual near zero, and a vast one very rarely. Taken as they
+        come, they would lower the dispersion, which frees the fit to lower them further. So they
+        are credited with the ratio of squared errors to means, on the events' degrees of freedom.
+        """
+        if not self.events:
+            return 0.0
+
+        def ratio(problem: WorkingProblem, link: FloatArray | float) -> float:
+            errors = problem.weights * (problem.response - link)
+            return float(np.sum(errors**2) / problem.weights.sum())
+
+        size, spare = ratio(self.first, 0), 1 - like.dof.sum() / self.events
+        if spare > 0:
+            size = min(size, ratio(working, link) / spare)
+        return float(np.maximum(size - working.weights, 0).mean())
 
     def _descend(
         self, coef: FloatArray, posterior: Posterior, tolerance: float, steps: int

@@ -1,13 +1,13 @@
 """A sum of terms, each a function of one or two columns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tikhon.contracts import Model
-from tikhon.families.additive.terms import Levels, Term
+from tikhon.families.additive.terms import Levels, Surface, Term
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import Columns, FloatArray, Matrix, Plain
 
@@ -18,7 +18,8 @@ class Effect(Plain):
 
     The errors of ``coef`` are ``root`` times standard normal variables that all effects share,
     plus independent ones of ``own_variance``. ``basis_means`` are over the training rows, and
-    ``unseen_variance`` is that of the effect of a new level.
+    ``unseen_variance`` is that of the effect of a new level. The effect stays within ``limits``,
+    a row of the lowest values and one of the highest.
     """
 
     term: Term
@@ -29,6 +30,12 @@ class Effect(Plain):
     unseen_variance: float
     alphas: dict[str, float]
     dof: float
+    limits: FloatArray | None = None
+
+    def at(self, *x: FloatArray) -> FloatArray:
+        """The effect in some rows, before it is centred: (outputs, rows)."""
+        values = self.term.combine(self.coef, *x)
+        return values if self.limits is None else values.clip(*self.limits[..., None])
 
     def errors(self, output: int, *x: FloatArray) -> tuple[FloatArray, FloatArray]:
         """For some rows: the weights of the shared errors, and the variance of the rest."""
@@ -42,7 +49,7 @@ class Effect(Plain):
     def table(self) -> Columns:
         """The effect on a grid, measured from its mean over the training rows."""
         shown, x = self.term.grid()
-        effect = self.term.combine(self.coef, *x) - (self.coef @ self.basis_means)[:, None]
+        effect = self.at(*x) - (self.coef @ self.basis_means)[:, None]
         variance = np.empty_like(effect)
         for output, root in enumerate(self.root):
             shared, own = self.errors(output, *x)
@@ -76,11 +83,13 @@ class AdditiveModel(Model):
     dispersion: float | None = None
     groups: RandomIntercept | None = None
 
+    allows_for_choice = allows_for_dispersion = True
+
     def predict(self, x: Matrix) -> FloatArray:
         def of_block(block: Matrix) -> FloatArray:
             link = np.repeat(self.intercept[:, None], len(block), axis=1)
             for part in self.parts:
-                link += part.term.combine(part.coef, *part.term.select(block))
+                link += part.at(*part.term.select(block))
             return _by_row(link)
 
         return _in_blocks(of_block, x, 2**15)
@@ -104,6 +113,17 @@ class AdditiveModel(Model):
 
         return _in_blocks(of_block, x, 2048)
 
+    def scaled_variance(self, factors: FloatArray) -> "AdditiveModel":
+        factor = factors.item()
+        parts = tuple(
+            replace(part, root=part.root * factor**0.5, own_variance=part.own_variance * factor)
+            for part in self.parts
+        )
+        return replace(self, parts=parts, intercept_root=self.intercept_root * factor**0.5)
+
+    def interacting(self, width: int) -> list[Sequence[int]]:
+        return [part.term.columns for part in self.parts if isinstance(part.term, Surface)]
+
     def effects(self) -> dict[str, Columns]:
         """Each term's partial effect on the link, with a mean of zero over the training rows.
 
@@ -115,8 +135,7 @@ class AdditiveModel(Model):
     def contributions(self, x: Matrix) -> dict[str, FloatArray]:
         """Each term's partial effect for these rows. With the intercept they sum to the link."""
         return {
-            part.term.name: _by_row(part.term.combine(part.coef, *part.term.select(x)))
-            - part.coef @ part.basis_means
+            part.term.name: _by_row(part.at(*part.term.select(x))) - part.coef @ part.basis_means
             for part in self.parts
         }
 

@@ -13,6 +13,7 @@ from tikhon.contracts.shortcuts import Digest
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
+from tikhon.families.additive import new_groups
 from tikhon.families.additive.block_ridge import Factor
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
 from tikhon.families.additive.model import AdditiveModel
@@ -20,10 +21,10 @@ from tikhon.families.additive.planning import plan_terms, read_spec
 from tikhon.families.additive.prior import Prior, choose_lambdas
 from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
-from tikhon.families.additive.terms import Levels
+from tikhon.families.additive.terms import Levels, Surface, Term
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.numerics.threads import single_threaded
-from tikhon.plain import FloatArray, Knobs, Matrix
+from tikhon.plain import FloatArray, Knobs, Matrix, Rows
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ _GROUPS_PER_ALPHA = 50
 _ROWS_PER_DOF = 300
 # A row that stands alone can't move the alphas as far as a tangent would have it.
 _LEAST_RESIDUAL_SHARE = 0.7
+# How far a surface may pass its range over the training rows, as a share of that range.
+_SURFACE_MARGIN = 0.5
 _RESOLVED_RSS = 1e-4  # Below this share of y'y, cross-products have lost the digits.
 
 
@@ -134,14 +137,45 @@ class AdditivePath(Path):
     def model(self, knob: Knobs) -> AdditiveModel:
         fit, problem = self._fit(float(knob["alpha"])), self.problem
         with single_threaded():
-            return problem.prior.model(fit.posterior, fit.coef, problem.base, self.rho_root)
+            model = problem.prior.model(fit.posterior, fit.coef, problem.base)
+        if self._averages:
+            model = new_groups.averaged_model(problem, fit.coef, model)
+        parts = (replace(part, limits=self._limits(part.term, part.coef)) for part in model.parts)
+        return replace(model, parts=tuple(parts))
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        coefs = [self._for_new_group(self._coef(alpha)) for alpha in knobs["alpha"]]
+        links = self._new_links(np.concatenate(coefs), x)
+        return self._shaped(links.reshape(len(knobs), -1, len(x)))
+
+    @property
+    def _averages(self) -> bool:
+        """Whether the mean over groups differs from the mean of a group whose effect is zero."""
+        return self.grouped and not self.problem.quadratic
+
+    def _for_new_group(self, coef: FloatArray, rows: Rows = slice(None)) -> FloatArray:
+        """The parts' coefficients for the mean over the groups of these training rows."""
+        return new_groups.averaged_coef(self.problem, coef, rows) if self._averages else coef
+
+    def _new_links(self, coef: FloatArray, x: Matrix) -> FloatArray:
+        """What the terms add to the base in rows of no known group."""
         prior = self.problem.prior
         groups = None if self.sample.groups is None else np.full(len(x), -1)
-        coef = np.concatenate([self._coef(alpha) for alpha in knobs["alpha"]])
-        links = TermMatrix(prior.basis, x, groups).multiply(prior.to_basis(coef.T).T)
-        return self._shaped(links.reshape(len(knobs), -1, len(x)))
+        coef = prior.to_basis(coef.T).T
+        links = TermMatrix(prior.basis, x, groups).multiply(coef)
+        for term, span in prior.basis.spans.items():
+            if (limits := self._limits(term, coef[:, span])) is not None:
+                values = term.combine(coef[:, span], *term.select(x))
+                links += values.clip(*limits[..., None]) - values
+        return links
+
+    def _limits(self, term: Term, coef: FloatArray) -> FloatArray | None:
+        """Knots keep a curve near its rows, but much of a surface can be far from any."""
+        if not isinstance(term, Surface):
+            return None
+        seen = term.combine(coef, *term.select(self.sample.x))
+        margin = _SURFACE_MARGIN * np.ptp(seen, axis=1)
+        return np.stack([seen.min(axis=1) - margin, seen.max(axis=1) + margin])
 
     def train(self, knobs: Knobs) -> FloatArray:
         sample, problem = self.sample, self.problem
@@ -239,8 +273,10 @@ class AdditivePath(Path):
                 refit = Posterior(rest, start.blocks, start.rho)
                 if sample.groups.max() < _GROUPS_PER_ALPHA * len(start.rho):
                     refit = choose_lambdas(refit, tolerance=0.05)
-                coef = prior.to_basis(prior.scaled(refit, alpha).coef.T).T
-            links[:, rows] = design.multiply(coef)
+                coef = self._for_new_group(
+                    prior.scaled(refit, alpha).coef, np.flatnonzero(folds != fold)
+                )
+            links[:, rows] = self._new_links(coef, sample.x[rows])
         return links
 
     def _variances(self, alpha: float) -> FloatArray:

@@ -126,8 +126,12 @@ class Prior:
         equations: Sequence[Equations],
         classes: bool = False,
         given: Mapping[int, float] | None = None,
+        events: int | None = None,
     ) -> Posterior:
-        """A fit from which to search. ``given`` fixes the alphas of parts, by position."""
+        """A fit from which to search. ``given`` fixes the alphas of parts, by position.
+
+        ``events`` counts the rows above zero, for a target whose zeros teach little.
+        """
         weight, rows = np.mean([one.gram[0, 0] for one in equations]), equations[0].rows
         kinds, kept, low = self.kinds, self.kept, self.least(weight, classes)
         high = np.where(kept, low, np.maximum(_MOST * weight, low))
@@ -137,7 +141,8 @@ class Prior:
         # Many lambdas would overfit few rows, so those of a kind are then drawn together.
         alike = (kinds[:, None] == kinds) & learned & learned[:, None]
         hyperprior = np.diag(learned * 1.0) - alike / np.maximum(alike.sum(axis=0), 1)
-        evidence = min(rows, _ROWS_PER_RARE_ROW * weight * len(equations)) if classes else rows
+        rare = weight * len(equations) if classes else events or rows
+        evidence = min(rows, _ROWS_PER_RARE_ROW * rare)
         hyperprior *= _POOLING * (learned.sum() / evidence) ** 2
         unpenalized = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
         bounds = np.log(low), np.log(high)
@@ -161,15 +166,18 @@ class Prior:
         variances = np.sum((factor.sensitivity @ rho_root) ** 2, axis=1)
         return float(penalized - factor.penalty @ variances) / fit.scale
 
-    def model(
-        self, fit: Posterior, coef: FloatArray, base: FloatArray, rho_root: FloatArray
-    ) -> AdditiveModel:
-        """The model with the link ``base`` plus the parts times ``coef``, a row per output."""
+    def model(self, fit: Posterior, coef: FloatArray, base: FloatArray) -> AdditiveModel:
+        """The model with the link ``base`` plus the parts times ``coef``, a row per output.
+
+        Its errors are those under the loosened penalties, about this fit and not their own.
+        """
         coef, scale, rows = self.to_basis(coef.T).T, fit.scale, fit.equations[0].rows
         roots, own = [], np.zeros_like(coef)
-        for output, factor in enumerate(fit.factors):
-            root, own[output, self.basis.dense :] = self.covariance(factor)
-            roots.append(np.column_stack([root, self.smoothing_uncertainty(fit, factor, rho_root)]))
+        loosened = fit.loosened().factors
+        for output, (factor, loose) in enumerate(zip(fit.factors, loosened, strict=True)):
+            root, own[output, self.basis.dense :] = self.covariance(loose)
+            shift = self.to_basis(loose.coef - factor.coef) / np.sqrt(scale)
+            roots.append(np.column_stack([root, shift]))
         root = np.sqrt(scale) * np.stack(roots)
         lambdas, effects, groups = np.exp(fit.rho[1:]), [], None
         for term in self.basis.terms:

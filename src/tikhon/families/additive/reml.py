@@ -34,7 +34,7 @@ class PenaltyBlocks:
 
     Each lies between ``low`` and ``high``, which are equal for one that is not to be learned.
     ``hyperprior`` is the matrix of a quadratic penalty on rho. ``unpenalized`` counts the
-    coefficients whose lambda is as good as zero.
+    coefficients whose lambda is as good as zero. An estimated dispersion stops at ``least_scale``.
     """
 
     edges: IntArray
@@ -43,6 +43,7 @@ class PenaltyBlocks:
     hyperprior: FloatArray
     unpenalized: int
     known_dispersion: bool
+    least_scale: float = 0.0
 
 
 class Posterior:
@@ -88,14 +89,18 @@ class Posterior:
     @property
     def scale(self) -> float:
         """The variance of the noise, or the dispersion."""
-        return 1.0 if self.blocks.known_dispersion else self.objective / self.residual_dof
+        if self.blocks.known_dispersion:
+            return 1.0
+        return max(self.objective / self.residual_dof, self.blocks.least_scale)
 
     @cached_property
     def score(self) -> float:
         """Minus twice the restricted log likelihood, with the hyperprior's penalty."""
         if self.blocks.known_dispersion:
             return self.objective + self.complexity
-        return float(self.residual_dof * np.log(self.objective)) + self.complexity
+        expected = self.residual_dof * self.scale
+        misfit = np.log(expected) + (self.objective / expected - 1)
+        return float(self.residual_dof * misfit) + self.complexity
 
     @property
     def complexity(self) -> float:
@@ -125,7 +130,7 @@ class Posterior:
         sizes = self.penalties / self.scale
         hessian = np.diag(sizes + self.penalty_traces) - self.pair_traces
         hessian -= 2 * self.pair_products / self.scale
-        if not self.blocks.known_dispersion:
+        if not self.blocks.known_dispersion and self.scale > self.blocks.least_scale:
             hessian -= np.outer(sizes, sizes) / self.residual_dof
         return hessian + 2 * self.blocks.hyperprior
 
@@ -142,6 +147,20 @@ class Posterior:
         root = np.zeros((len(inside), len(values)))
         root[inside] = vectors * np.sqrt(2 / np.maximum(values, _LEAST_EIGENVALUE))
         return root
+
+    def loosened(self) -> "Posterior":
+        """The fit with each learned block's variance, 1 / lambda, raised by its standard error.
+
+        That hardly changes a block which the rows determine. One that has vanished comes back as
+        large as it could be and go unseen: less, if many have, as their mean is better known.
+        """
+        learned = self.blocks.low < self.blocks.high
+        squared_dof = self.dof - self.penalty_traces + self.pair_traces.diagonal()
+        error = np.where(learned, np.sqrt(2 / np.maximum(squared_dof, _RESOLUTION)), 0)
+        vanished = learned * np.maximum(1 - self.dof, 0)
+        error /= max(vanished.sum(), 1) ** (vanished / 2)
+        least = np.minimum(self.blocks.low, self.rho)
+        return self.at(np.maximum(self.rho - np.log1p(error), least))
 
 
 def maximize_likelihood(fit: Posterior, tolerance: float = 1e-5) -> Posterior:

@@ -63,7 +63,7 @@ class SummedAdditive(SummedPath):
     def model(self, knob: Knobs) -> AdditiveModel:
         fit = self._posterior(float(knob["alpha"]))
         with single_threaded():
-            return self.prior.model(fit, fit.coef, self.base, self.learned.rho_root())
+            return self.prior.model(fit, fit.coef, self.base)
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
         return TermMatrix(self.prior.basis, x).multiply(self._basis_weights(knobs).T).T + self.base

@@ -36,6 +36,11 @@ T = TypeVar("T")
 EXACT_ROWS = 3000
 EXACT_ROWS_ITERATED = 1000
 _KEPT_VALUES = 2**27  # 1 GB of factorizations.
+# A band's mean variance is in proportion to the degrees of freedom. A learned width adds one for
+# its own error, and as much again for the detail that it smooths away.
+_DOF_PER_WIDTH = 2
+# Events are rare if they are under this share of the rows. Fewer than so many can be fenced in.
+_RARE_SHARE, _FEW_EVENTS = 0.25, 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +70,7 @@ class KernelPath(Path):
         self.squared = sample.loss.quadratic
         self.rank = self._rank()
         self._fits: dict[float | None, ExactPath | FeatureFit] = {}
-        if not sample.loss.smooth:
+        if not sample.loss.smooth or (not self.squared and _has_few_events(sample)):
             self.default_risk = family.default_folds
         else:
             # With many rows to a centre, GCV is leave-one-out without a pass over the rows.
@@ -155,7 +160,11 @@ class KernelPath(Path):
         return [*axes, *self.fit(middle).linear.axes()]
 
     def model(self, knob: Knobs) -> Model:
-        return self.fit(knob).model(knob)
+        model = self.fit(knob).model(knob)
+        if not self.learns or model.band is None:
+            return model
+        dof = self.dof(np.atleast_1d(knob)).item()
+        return replace(model, inflation=1 + _DOF_PER_WIDTH * self.learned.dof / dof)
 
     def predict(self, knobs: Knobs, x: FloatArray) -> FloatArray:
         return np.concatenate([self.fit(p).predict(p, x) for p in self._by_width(knobs)], axis=1)
@@ -197,6 +206,12 @@ class KernelPath(Path):
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return KernelValidation(self, splits)
+
+
+def _has_few_events(sample: Sample) -> bool:
+    """One Newton step can't tell how far a fit that fences in each event falls without one."""
+    events = len(sample) - np.unique(sample.y, return_counts=True)[1].max()
+    return bool(events < min(_FEW_EVENTS, _RARE_SHARE * len(sample)))
 
 
 class KernelValidation(KeptFolds):

@@ -21,6 +21,7 @@ from tikhon.plain import FloatArray, Knobs, Matrix, Rows
 _LOWER_RANK = "Give a smaller rank, or leave it at None."
 _BLOCK_VALUES = 2**22  # 32 MB of features at a time.
 _LEAST_KEPT = 0.02  # A band drops components kept less, and overstates them by that share.
+_MOST_OVER_REML = 2  # Two estimates of the noise that differ by more are not of the same thing.
 
 
 class ExactPath(SpectralPath):
@@ -61,8 +62,11 @@ class ExactPath(SpectralPath):
         alpha, roughness = float(knob["alpha"]), self.spectrum.roughness
         if not alpha:
             return None
-        noise = self.spectrum.noise_variance(np.array([alpha]), self.count)[0] / len(self.sample)
-        kept = 1 / (1 + alpha * roughness)
+        kept, count = 1 / (1 + alpha * roughness), len(self.sample)
+        # Near interpolation the residuals' estimate would make the prior, noise / alpha, endless.
+        objective = self.spectrum.rest + (1 - kept) @ self.spectrum.scores**2
+        noise = self.spectrum.noise_variance(np.array([alpha]), count)[0]
+        noise = min(noise, _MOST_OVER_REML * objective[0]) / count
         used = np.flatnonzero(kept > _LEAST_KEPT)
         explained = np.divide(-kept, alpha * roughness, out=np.ones_like(kept), where=roughness > 0)
         directions = self.spectrum.coefficients(1.0 * (np.arange(len(kept))[:, None] == used))
@@ -141,6 +145,25 @@ class FeatureFit:
 
     def model(self, knob: Knobs) -> KernelModel:
         fit: Any = self.linear.model(knob)
-        band = fit.uncertainty and Band(fit.uncertainty, self.mixing)
+        uncertainty = fit.uncertainty or self._wide_uncertainty(fit, knob)
+        band = Band(uncertainty, self.mixing) if uncertainty else None
         coef = self.mixing @ fit.coef
         return KernelModel(self.sample.layout.names, self.expansion, coef, fit.intercept, band)
+
+    def _wide_uncertainty(self, fit: Any, knob: Knobs) -> Uncertainty | None:
+        """Laplace's posterior. A linear model gives none with as many features as rows."""
+        sample, loss, alpha = self.linear.sample, self.sample.loss, float(knob["alpha"])
+        if not (alpha and loss.smooth and isinstance(sample.x, np.ndarray)) or fit.coef.ndim > 1:
+            return None
+        link = fit.predict(sample.x) + (0 if sample.offset is None else sample.offset)
+        gradient, hessian = loss.derivatives(sample.y, link)
+        weights = sample.weights * loss.information(hessian, link) + 1e-300
+        centre = weights @ sample.x / weights.sum()
+        z = (sample.x - centre) * np.sqrt(weights)[:, None]
+        products, penalized = z.T @ z, len(centre) - len(self.expansion.plane)
+        ridge = alpha * len(z) * len(centre) / penalized * (np.arange(len(centre)) < penalized)
+        values, vectors = np.linalg.eigh(products + np.diag(ridge))
+        variances = 1 / np.maximum(values, 1e-14 * values[-1])
+        spare = len(z) - 1 - len(centre) + ridge @ vectors**2 @ variances
+        noise = 1.0 if loss.known_dispersion else sample.weights @ gradient**2 / max(spare, 1)
+        return Uncertainty(centre, vectors, noise * variances, np.asarray(noise / weights.sum()))

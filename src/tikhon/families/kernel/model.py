@@ -1,6 +1,6 @@
 """Weighted sums of kernels: one for all rows, or one for each patch of a large table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,6 +53,9 @@ class Band(Plain):
     def at(self, z: FloatArray) -> FloatArray:
         return self.uncertainty.at(z @ self.mixing)
 
+    def scaled(self, factors: FloatArray) -> "Band":
+        return replace(self, uncertainty=self.uncertainty.scaled(factors))
+
 
 @dataclass(frozen=True, eq=False)
 class ExactBand(Plain):
@@ -76,6 +79,10 @@ class ExactBand(Plain):
         prior = self.peak + np.sum(plane * cross, axis=1)
         return np.maximum(self.uncertainty.at(z) + self.signal * prior, self.uncertainty.base)
 
+    def scaled(self, factors: FloatArray) -> "ExactBand":
+        signal = self.signal * factors.item()
+        return replace(self, uncertainty=self.uncertainty.scaled(factors), signal=signal)
+
 
 @dataclass(frozen=True, eq=False)
 class KernelModel(Model):
@@ -84,12 +91,22 @@ class KernelModel(Model):
     coef: FloatArray
     intercept: FloatArray
     band: Band | ExactBand | None
+    inflation: float = 1.0
+    """What the band's variance is multiplied by, for the uncertainty of learned widths."""
+
+    keeps_rows = allows_for_choice = True
 
     def predict(self, x: FloatArray) -> FloatArray:
         return self.expansion.times(x, self.coef) + self.intercept
 
     def variance(self, x: FloatArray) -> FloatArray | None:
-        return None if self.band is None else self.expansion.apply(x, self.band.at)
+        return None if self.band is None else self.inflation * self.expansion.apply(x, self.band.at)
+
+    def scaled_variance(self, factors: FloatArray) -> "KernelModel":
+        return replace(self, band=self.band and self.band.scaled(factors))
+
+    def interacting(self, width: int) -> list[Sequence[int]]:
+        return [range(width)]
 
     def without_variance(self) -> "KernelModel":
         return replace(self, band=None)

@@ -12,6 +12,7 @@ Gilmour, Thompson and Cullis (1995), Average information REML, Biometrics 51.
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ import numpy as np
 from tikhon.data.sample import Sample
 from tikhon.families.kernel.distances import column_sums
 from tikhon.families.kernel.metric import Metric
+from tikhon.families.kernel.waves import missed_wave
 from tikhon.kernels import Kernel
 from tikhon.numerics.cholesky import invert
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
@@ -29,9 +31,13 @@ from tikhon.plain import FloatArray, IntArray
 MAX_WIDTHS = 300
 _BLOCK_ROWS = 500
 _LEAST_NOISE = np.log(1e-8)
-_LONGEST_STEP = 1.5
+_LONGEST_STEP, _MOST_STEPS = 1.5, 15
 # Starts from nearly linear to nearly interpolating, and a noise ratio that favours neither.
 _FIRST_SCALES, _FIRST_NOISE = (0.15, 0.5, 1.5, 5, 15), 0.2
+# A weak signal has a start of its own. Widths below the rows' spacing can pass for its noise, and
+# no step leads away from there, so each start pays this much for a unit of its scale.
+_WEAK_SIGNAL, _HANDICAP = (1.5, 5.0), 1.0
+_MOST_RESTARTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +58,16 @@ class _Score(NamedTuple):
     value: float
     gradient: FloatArray
     information: FloatArray
+    residuals: FloatArray
+    """Of the first block, in proportion to their weights."""
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """``y`` has a column per output. ``standard`` measures columns in standard deviations.
 
-    ``prior_sd`` is the prior standard deviation of the log widths about their mean.
+    ``prior_sd`` is the prior standard deviation of the log widths about their mean. With
+    ``restarts``, the search starts again from any wave that it has missed.
     """
 
     kernel: Kernel
@@ -67,42 +76,76 @@ class Likelihood:
     weights: FloatArray
     standard: Metric
     prior_sd: float = 1.5
+    restarts: bool = True
 
     @property
     def tied(self) -> bool:
         return self.x.shape[1] > MAX_WIDTHS
 
+    @cached_property
+    def precisions(self) -> FloatArray:
+        """The weights, if the heavier rows do vary less. Weights that only mark importance would
+        have the widths shrink until the kernel explained the heavy rows' noise."""
+        if not np.ptp(self.weights):
+            return self.weights
+        squares = np.sum((self.y - self.y.mean(axis=0)) ** 2, axis=1)
+        light, heavy = np.array_split(squares[np.argsort(self.weights, kind="stable")], 2)
+        return self.weights if heavy.mean() < light.mean() / 2 else np.ones(len(squares))
+
     def learn(self, order: IntArray, most: int = 6000) -> Widths:
         """From the first rows of this order: at ``most`` so many, and fewer on a wide table."""
         rows = order[: int(np.clip(50 * most / self.x.shape[1], _BLOCK_ROWS, most))]
-        return self.maximize(self.start(rows), np.array_split(rows, -(-len(rows) // _BLOCK_ROWS)))
+        blocks = np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
+        widths, best = self._climb(self.start(rows), blocks)
+        points = self.standard.place(self.x[blocks[0]]) * ~self.standard.categorical
+        # A column that has faded has no gradient to bring it back, but leaves a wave behind.
+        for _ in range(_MOST_RESTARTS if self.restarts and not self.tied else 0):
+            scales = np.exp(self._point(widths)[:-1])
+            if (needed := missed_wave(points, best.residuals, scales)) is None:
+                break
+            point = np.append(np.maximum(needed, scales), min(widths.noise, _FIRST_NOISE))
+            other, score = self._climb(self._widths(np.log(point)), blocks)
+            if score.value + _HANDICAP * needed.max() >= best.value:
+                break
+            widths, best = other, score
+        return widths
 
     def start(self, rows: IntArray) -> Widths:
         """The best of a few common widths, since the likelihood can have several peaks."""
         used = max(int(np.count_nonzero(self.standard.inverse_length_scale)), 1)
         diameter, size = used ** (1 / self.kernel.power), 1 if self.tied else self.x.shape[1]
-        points = (np.append(np.full(size, s / diameter), _FIRST_NOISE) for s in _FIRST_SCALES)
-        trials = [self._widths(np.log(point)) for point in points]
-        with single_threaded():
-            return min(trials, key=lambda trial: self._score(trial, [rows[:250]], False).value)
 
-    def maximize(self, start: Widths, blocks: list[IntArray], steps: int = 15) -> Widths:
-        scales, standard = start.metric.inverse_length_scale, self.standard.inverse_length_scale
+        def trial(scale: float, noise: float) -> tuple[float, Widths]:
+            widths = self._widths(np.log(np.append(np.full(size, scale / diameter), noise)))
+            return self._score(widths, [rows[:250]], False).value + _HANDICAP * scale, widths
+
+        with single_threaded():
+            trials = [trial(*_WEAK_SIGNAL), *(trial(s, _FIRST_NOISE) for s in _FIRST_SCALES)]
+        return min(trials, key=lambda each: each[0])[1]
+
+    def maximize(self, start: Widths, blocks: list[IntArray]) -> Widths:
+        return self._climb(start, blocks)[0]
+
+    def _point(self, widths: Widths) -> FloatArray:
+        scales, standard = widths.metric.inverse_length_scale, self.standard.inverse_length_scale
         used = standard > 0
         ratio = np.divide(scales, standard, out=np.ones(len(used)), where=used)
         logs = np.log(np.where(used, ratio, ratio[used].min(initial=1)))
-        point = np.append(logs[:1] if self.tied else logs, np.log(start.noise))
+        return np.append(logs[:1] if self.tied else logs, np.log(widths.noise))
+
+    def _climb(self, start: Widths, blocks: list[IntArray]) -> tuple[Widths, _Score]:
+        point = self._point(start)
         prior = self._prior(len(point) - 1)
 
         def posterior(point: FloatArray) -> _Score:
-            value, gradient, information = self._score(self._widths(point), blocks)
+            value, gradient, information, residuals = self._score(self._widths(point), blocks)
             value += float(point @ prior @ point) / 2
-            return _Score(value, gradient + prior @ point, information + prior)
+            return _Score(value, gradient + prior @ point, information + prior, residuals)
 
         best, limit = posterior(point), _LONGEST_STEP
         # A gain below this is well within the likelihood's own sampling error.
         negligible = 0.3 + 1e-4 * sum(map(len, blocks))
-        for _ in range(steps):
+        for _ in range(_MOST_STEPS):
             step = _bounded_step(best, limit)
             step[-1] = max(step[-1], _LEAST_NOISE - point[-1])
             if -step @ (best.gradient + best.information @ step / 2) < negligible:
@@ -114,7 +157,7 @@ class Likelihood:
                 limit = float(np.abs(step).max()) / 3
         # The last parameter is the noise, which the path chooses again and counts itself.
         own = np.linalg.solve(best.information, best.information - prior).diagonal()[:-1]
-        return replace(self._widths(point), dof=float(np.clip(own, 0, 1).sum()))
+        return replace(self._widths(point), dof=float(np.clip(own, 0, 1).sum())), best
 
     def _prior(self, size: int) -> FloatArray:
         """Twice the precision: widths are pulled together, and only loosely to any value."""
@@ -129,19 +172,21 @@ class Likelihood:
     def _score(self, widths: Widths, blocks: list[IntArray], derivatives: bool = True) -> _Score:
         with single_threaded() if len(blocks) == 1 and len(blocks[0]) < 400 else nullcontext():
             parts = map_threads(lambda rows: self._block(widths, rows, derivatives), blocks)
-        rss, log_det, traces, quadratics, products = (sum(v) for v in zip(*parts, strict=True))
+        duals, *sums = zip(*parts, strict=True)
+        rss, log_det, traces, quadratics, products = (np.sum(each, axis=0) for each in sums)
         outputs, rss = self.y.shape[1], rss + 1e-300
         count = (sum(map(len, blocks)) - len(blocks)) * outputs
         return _Score(
             count * np.log(rss) + outputs * log_det,
             outputs * traces - count * quadratics / rss,
             count * (products / rss - np.outer(quadratics / rss, quadratics / rss)),
+            duals[0],
         )
 
     def _block(self, widths: Widths, rows: IntArray, derivatives: bool) -> tuple[FloatArray, ...]:
         """With P the inverse covariance, a = P y, and C each derivative of the covariance:
-        y'a, the log determinant, trace(P C), a'C a and (C a)' P (C a)."""
-        metric, noise = widths.metric, widths.noise / self.weights[rows]
+        a, y'a, the log determinant, trace(P C), a'C a and (C a)' P (C a)."""
+        metric, noise = widths.metric, widths.noise / self.precisions[rows]
         points, y = metric.place(self.x[rows]), self.y[rows] - self.y[rows[0]]
         distance = metric.distances(points, points)
         inverse = self.kernel.profile(distance)
@@ -157,7 +202,7 @@ class Likelihood:
         ones = inverse.sum(axis=0)
         inverse -= np.outer(ones, ones / ones.sum(), out=distance)
         dual = inverse @ y
-        sums = np.array(np.vdot(y, dual)), np.array(log_det + np.log(ones.sum()))
+        sums = dual, np.array(np.vdot(y, dual)), np.array(log_det + np.log(ones.sum()))
         if not derivatives:
             return *sums, np.zeros(1), np.zeros(1), np.zeros(1)
         columns, quadratics, products = np.ascontiguousarray(points.T), np.zeros(1), np.zeros(1)

@@ -1,6 +1,6 @@
 """A weighted sum of a design's columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain
 class Uncertainty(Plain):
     """The posterior covariance of a linear fit, as independent directions.
 
-    The prediction at z has the variance ``base + ((z - centre) @ directions)**2 @ variances``.
+    At z the variance is ``base + (shift + (z - centre) @ directions)**2 @ variances``.
     ``exact`` marks an unpenalized fit of full rank, whose coefficients have standard errors.
     """
 
@@ -24,9 +24,14 @@ class Uncertainty(Plain):
     variances: FloatArray
     base: FloatArray
     exact: bool = False
+    shift: FloatArray | float = 0.0
 
     def at(self, z: Matrix) -> FloatArray:
-        return self.base + ((z - self.centre) @ self.directions) ** 2 @ self.variances
+        return self.base + (self.shift + (z - self.centre) @ self.directions) ** 2 @ self.variances
+
+    def scaled(self, factors: FloatArray) -> "Uncertainty":
+        factors = factors.reshape(np.shape(self.base))
+        return replace(self, variances=self.variances * factors, base=self.base * factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +46,46 @@ class LinearModel(Model):
 
     all_terms_up_to: ClassVar[int] = 40
 
+    def matrix(self, x: Matrix) -> Matrix:
+        return self.design.matrix(x)
+
     def predict(self, x: Matrix) -> FloatArray:
         # Blocks keep a design that is wider than x from being held whole.
         blocks = row_blocks(x.shape[0], len(self.coef), 2**21)
-        parts = [self.design.matrix(x[rows]) @ self.coef for rows in blocks]
+        parts = [self.matrix(x[rows]) @ self.coef for rows in blocks]
         return np.concatenate(parts) + self.intercept
 
     def variance(self, x: Matrix) -> FloatArray | None:
         if self.uncertainty is None:
             return None
         blocks = row_blocks(x.shape[0], len(self.coef))
-        return np.concatenate([self.uncertainty.at(self.design.matrix(x[rows])) for rows in blocks])
+        return np.concatenate([self.uncertainty.at(self.matrix(x[rows])) for rows in blocks])
+
+    def scaled_variance(self, factors: FloatArray) -> "LinearModel":
+        return replace(self, uncertainty=self.uncertainty and self.uncertainty.scaled(factors))
+
+    def error_directions(self, x: Matrix) -> FloatArray | None:
+        if (known := self.uncertainty) is None:
+            return None
+        slopes = (self.matrix(x) - known.centre) @ known.directions
+        return np.insert(slopes, 0, 1, axis=1) * np.sqrt(np.append(known.base, known.variances))
+
+    def with_error_root(self, root: FloatArray) -> "LinearModel":
+        known = self.uncertainty
+        assert known is not None
+        root = np.sqrt(np.append(known.base, known.variances))[:, None] * root
+        directions, variances = known.directions @ root[1:], np.ones(len(root))
+        mixed = Uncertainty(known.centre, directions, variances, np.zeros(()), known.exact, root[0])
+        return replace(self, uncertainty=mixed)
 
     def standard_errors(self) -> FloatArray | None:
         """Those of the intercept and then the coefficients, where they are valid."""
         spread = self.uncertainty
         if spread is None or not spread.exact:
             return None
-        directions = np.vstack([-spread.centre @ spread.directions, spread.directions])
+        directions = np.vstack(
+            [spread.shift - spread.centre @ spread.directions, spread.directions]
+        )
         variances = self.design.restate(directions) ** 2 @ spread.variances
         variances[0] += spread.base
         return np.sqrt(variances)
@@ -73,7 +100,7 @@ class LinearModel(Model):
     def design_weights(self) -> Equation:
         return Equation(self.design.names, self.weights())
 
-    def equation(self) -> Equation:
+    def equation(self) -> Equation | None:
         terms, weights = self.design.formula(self._stacked()) or self.design_weights()
         rows = self._shown(weights)
         return Equation(tuple(terms[row - 1] for row in rows[1:]), weights[rows])

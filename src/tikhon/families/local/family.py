@@ -33,6 +33,11 @@ T = TypeVar("T")
 MAX_WORK = 4e11
 # Up to this many points a pass is so quick that the search may be lavish.
 _FEW_POINTS = 30_000
+# How far a fit may pass the range of the targets, as a share of that range.
+_MARGIN = 0.5
+# A fit with so many times the degrees of freedom has little bias beside the chosen one's.
+_ROUGHER = 8
+_VARIANCE_POINTS = 200  # Enough for a mean variance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +108,7 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
             bool(family.neighbors),
             bandwidth=np.nan,
             noise=np.nan,
+            margin=_MARGIN,
         )
         every_pair = type(self.smoother.cloud) is BlockCloud
         if every_pair and len(sample) * len(ties.points) * (36 + width**2) > MAX_WORK:
@@ -154,11 +160,33 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
         least = self.sample.total_loss(slice(None), left_out)[0] * trace / count**2 / 2
         # A curve through every row says nothing of the noise.
         noise = float(max(rss / (count - trace), least)) if count - trace > 1e-6 else np.inf
-        return replace(self.smoother, bandwidth=bandwidths.item(), noise=noise)
+        bias = self._squared_bias(bandwidths.item(), trace)
+        return replace(self.smoother, bandwidth=bandwidths.item(), noise=noise, squared_bias=bias)
+
+    def _squared_bias(self, bandwidth: float, trace: float) -> float:
+        """How much less noise a rougher fit finds, plus the standard error of that.
+
+        One bandwidth for several columns is too wide for some, by more than theory can say.
+        """
+        smoother, count = self.smoother, len(self.sample)
+        if self.family.bandwidth is not None or self.x.shape[1] == 1:
+            return 0.0
+        searched = np.array(sorted(self._sums))
+        traces = self._totals(searched)[1]
+        rougher = searched[np.argmin(np.abs(traces - min(_ROUGHER * trace, count / 2)))]
+        if rougher >= bandwidth:
+            return 0.0
+        pair = np.array([bandwidth, rougher])
+        some = slice(None, None, len(smoother.points) // _VARIANCE_POINTS + 1)
+        variances = smoother.evaluate(smoother.points[some], pair, variance=True)
+        rss, traces = self._totals(pair)
+        spare = count * (1 + np.average(variances, 0, smoother.weights[some])) - 2 * traces
+        own, least = rss / np.maximum(spare, 1)
+        error = least * np.sqrt(2 * max(traces[1] - trace, 0)) / count
+        return float(max(own - least + error, 0))
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
-        smoother = self.smoother
-        return smoother.evaluate(smoother.placement.place(x), knobs["bandwidth"]) + smoother.level
+        return self.smoother.predict_each(x, knobs["bandwidth"])
 
     def train(self, knobs: Knobs) -> FloatArray:
         return self._totals(knobs["bandwidth"])[0] / len(self.sample)

@@ -1,7 +1,8 @@
 """Local regression, which keeps the training points and fits where it is asked."""
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,7 +39,8 @@ class LocalModel(Model):
     """The distinct ``points``, with their ``weights`` and the ``means`` of y less ``level``.
 
     With ``neighbors``, the ``bandwidth`` is the share of the weight in a window. ``noise`` is the
-    variance of y at unit weight.
+    variance of y at unit weight. ``squared_bias`` is the mean that the residuals show. A fit
+    passes the range of the ``means`` by at most ``margin`` times that range.
     """
 
     placement: Placement
@@ -51,6 +53,10 @@ class LocalModel(Model):
     neighbors: bool
     bandwidth: float
     noise: float
+    squared_bias: float = 0.0
+    margin: float = np.inf
+
+    keeps_rows = True
 
     @cached_property
     def cloud(self) -> Cloud:
@@ -64,16 +70,34 @@ class LocalModel(Model):
         return Smoothing(WINDOWS[self.window], self.degree, self.neighbors)
 
     def predict(self, x: Matrix) -> FloatArray:
-        return self.evaluate(self.placement.place(x), np.array([self.bandwidth]))[:, 0] + self.level
+        return self.predict_each(x, np.array([self.bandwidth]))[:, 0]
+
+    def predict_each(self, x: Matrix, bandwidths: FloatArray) -> FloatArray:
+        """Shaped (rows, bandwidths)."""
+        values = self.evaluate(self.placement.place(x), bandwidths)
+        if self.margin < np.inf:
+            low, high = self.means.min(), self.means.max()
+            values = values.clip(
+                low - self.margin * (high - low), high + self.margin * (high - low)
+            )
+        return values + self.level
 
     def variance(self, x: Matrix) -> FloatArray:
         """The sampling variance, and the squared bias that the best bandwidth has on average.
 
         That square grows as the bandwidth's fourth power, or for a local mean, which errs most at
-        the edges, as its third.
+        the edges, as its third. The residuals may show more.
         """
         spread = self.evaluate(self.placement.place(x), np.array([self.bandwidth]), variance=True)
-        return self.noise * (1 + self.points.shape[1] / (3 + self.degree)) * spread[:, 0]
+        sampling = self.noise * spread[:, 0]
+        usual = sampling * self.points.shape[1] / (3 + self.degree)
+        return sampling + np.maximum(usual, self.squared_bias)
+
+    def scaled_variance(self, factors: FloatArray) -> "LocalModel":
+        return replace(self, noise=self.noise * factors.item())
+
+    def interacting(self, width: int) -> list[Sequence[int]]:
+        return [range(width)]
 
     def attributes(self) -> dict[str, Any]:
         if self.neighbors:

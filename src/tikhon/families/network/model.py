@@ -1,5 +1,6 @@
 """A network with one hidden layer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +45,9 @@ class NetworkModel(Model):
         blocks = row_blocks(len(x), sum(inner.shape))
         work = len(x) * len(bias) * (len(inner) + 20)
         return np.concatenate(map_threads(of_block, blocks, work)) + self.intercept
+
+    def interacting(self, width: int) -> list[Sequence[int]]:
+        return [range(width)] if len(self.hidden_intercept) else []
 
     def importance(self) -> FloatArray:
         """Each input's share of the standardized weight on all routes to the outputs."""

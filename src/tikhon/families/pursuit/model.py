@@ -1,5 +1,6 @@
 """A sum of splines of projections."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,9 @@ class PursuitModel(Model):
 
         blocks = row_blocks(len(x), max(len(self.mean), 8))
         return np.concatenate(map_threads(of_block, blocks, 100 * len(x) * len(self.coef)))
+
+    def interacting(self, width: int) -> list[Sequence[int]]:
+        return [range(width)]
 
     def attributes(self) -> dict[str, Any]:
         shown = {"directions": self.directions, "term_sizes": self.sizes}

@@ -28,12 +28,18 @@ class WithMissing(Model):
     level: float
     level_variance: float
 
+    keeps_rows = True
+
     def predict(self, x: Matrix) -> FloatArray:
         return np.where(x[:, 1], self.level, self.curve.predict(x[:, :1]))
 
     def variance(self, x: Matrix) -> FloatArray | None:
         variance = self.curve.variance(x[:, :1])
         return None if variance is None else np.where(x[:, 1], self.level_variance, variance)
+
+    def scaled_variance(self, factors: FloatArray) -> "WithMissing":
+        curve = self.curve.scaled_variance(factors)
+        return WithMissing(curve, self.level, self.level_variance * factors.item())
 
     def attributes(self) -> dict[str, Any]:
         return self.curve.attributes()

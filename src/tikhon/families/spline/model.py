@@ -1,7 +1,7 @@
 """A smoothing spline, as a polynomial after each knot."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -33,6 +33,8 @@ class SplineModel(Model):
     flex: FloatArray | None
     penalty: float
     noise: float
+
+    keeps_rows = True
 
     @property
     def order(self) -> int:
@@ -70,6 +72,9 @@ class SplineModel(Model):
         system = StateSpace(self.knots, flex, self.weights, y, self.order, self.unit, self.periodic)
         points = wrapped(x[:, 0], self.unit, self.periodic)
         return self.noise / system.at(np.array([self.penalty]), points).precision[:, 0]
+
+    def scaled_variance(self, factors: FloatArray) -> "SplineModel":
+        return replace(self, noise=self.noise * factors.item())
 
     def _evaluate(self, points: FloatArray, order: int) -> FloatArray:
         pieces = np.searchsorted(self.knots, points, side="right") - 1

@@ -1,17 +1,15 @@
-"""Intervals: for the fitted function from its variance, for new rows from held-out residuals."""
+"""The prediction intervals of a model that release 0.1 fitted. They stay as they were."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Choice, HeldOut
-from tikhon.data.drawn import Drawn
+from tikhon.inference.calibration import NewRows
+from tikhon.inference.quantiles import student
 from tikhon.losses import Loss
 from tikhon.plain import BoolArray, FloatArray, Plain
 
-_MOST_RESIDUALS = 5000
 # Up to the first count residuals are taken as normal; from the second they speak for themselves.
 _FEW, _MANY = 20, 80
 _ROWS_PER_DEGREE = 30
@@ -22,8 +20,7 @@ _ROWS_PER_BAND = 400
 class ResidualQuantiles(Plain):
     """Held-out predictions (``fitted``) beside what was ``observed``, a column for each target.
 
-    They are only studied when an interval is first asked for, which keeps fitting quick. Per
-    target, ``signed`` tells if any training value was negative, ``residual_dof`` counts the
+    Per target, ``signed`` tells if any training value was negative, ``residual_dof`` counts the
     degrees of freedom left by the fit, and ``noise`` is the share of a squared residual not due to
     the fit.
     """
@@ -36,6 +33,9 @@ class ResidualQuantiles(Plain):
     residual_dof: FloatArray
     noise: FloatArray
 
+    covers = ()
+    follows_weight = False
+
     @cached_property
     def _targets(self) -> list["_Residuals | None"]:
         return [
@@ -43,9 +43,8 @@ class ResidualQuantiles(Plain):
             for target, known in enumerate(np.abs(self.fitted.T) < 1e150)
         ]
 
-    def interval(
-        self, loss: Loss, link: FloatArray, variance: FloatArray | None, level: float
-    ) -> tuple[FloatArray, FloatArray]:
+    def interval(self, loss: Loss, rows: NewRows, level: float) -> FloatArray:
+        link, variance = rows.link, rows.variance
         means = loss.mean(link).reshape(len(link), len(self.residual_dof))
         lower, upper = np.full_like(means, -np.inf), np.full_like(means, np.inf)
         for target, residuals in enumerate(self._targets):
@@ -58,38 +57,7 @@ class ResidualQuantiles(Plain):
         if loss.discrete and (self.observed == np.round(self.observed)).all():
             lower, upper = np.round(lower), np.maximum(np.round(upper), np.ceil(means))
             lower = np.minimum(lower, np.floor(means))
-        return lower.reshape(link.shape), upper.reshape(link.shape)
-
-
-def learn_quantiles(drawn: Drawn, choice: Choice, held_out: HeldOut) -> ResidualQuantiles:
-    sample, count, signed = drawn.sample, drawn.count, drawn.lowest_targets() < 0
-    y = sample.y.reshape(len(sample), -1)
-    rows, link = held_out
-    if len(rows) > (most := max(_MOST_RESIDUALS // y.shape[1], 1000)):
-        chosen = np.random.default_rng(0).choice(len(rows), most, replace=False)
-        rows, link = rows[chosen], link[chosen]
-    if sample.offset is not None:
-        link = link + sample.offset[rows]
-    fitted = np.where(np.isfinite(link), sample.loss.mean(link), np.nan).reshape(len(rows), -1)
-    dof = np.fmax(choice.dof, np.ones(y.shape[1]))
-    # What a fit spends on its groups does not make it less sure of a new one.
-    noise = np.maximum(1 - dof / count * (sample.groups is None), 0.5)
-    power, residual_dof = sample.loss.variance_power / 2, np.maximum(count - dof, 1)
-    return ResidualQuantiles(
-        fitted, y[rows], sample.weights[rows], power, signed, residual_dof, noise
-    )
-
-
-def confidence_interval(
-    loss: Loss,
-    link: FloatArray,
-    variance: FloatArray,
-    residual_dof: float | FloatArray,
-    level: float,
-) -> tuple[FloatArray, FloatArray]:
-    """A band for the mean, where ``residual_dof`` degrees of freedom went into the variance."""
-    reach = _student(np.inf if loss.classes else residual_dof, (1 - level) / 2) * np.sqrt(variance)
-    return loss.mean(link - reach), loss.mean(link + reach)
+        return np.array([lower, upper]).reshape(2, *link.shape)
 
 
 class _Residuals:
@@ -146,12 +114,12 @@ class _Residuals:
         ends = np.interp([seen, 1 - seen], ranks / (count + 1), errors)
         if seen > tail:
             middle = np.median(errors)
-            ends = middle + (ends - middle) * _student(self.residual_dof, tail) / _student(
+            ends = middle + (ends - middle) * student(self.residual_dof, tail) / student(
                 self.residual_dof, seen
             )
         trust = np.clip((count - _FEW) / (_MANY - _FEW), 0, 1)
         if trust < 1:
-            normal = self.typical * _student(self.residual_dof, tail) * np.array([-1, 1])
+            normal = self.typical * student(self.residual_dof, tail) * np.array([-1, 1])
             ends = trust * ends + (1 - trust) * normal
         return ends * (1 + self.size.degree / count)
 
@@ -224,10 +192,3 @@ def _log_linear(basis: FloatArray, sizes: FloatArray, weights: FloatArray) -> Fl
 
 def _root_mean_square(values: FloatArray, weights: FloatArray) -> float:
     return float(np.sqrt(np.mean(weights * values**2)))
-
-
-def _student(residual_dof: Any, tail: float) -> Any:
-    """The value that Student's t exceeds with the chance ``tail``."""
-    from scipy.special import stdtrit
-
-    return -stdtrit(np.clip(residual_dof, 1, 1e12), tail)

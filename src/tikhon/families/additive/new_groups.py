@@ -1,0 +1,54 @@
+"""The mean over groups, which a curved link sets apart from the mean of a typical group.
+
+It is taken over the groups' fitted intercepts, so they need not be normal. Under a log link that
+adds a constant to the link. Log odds also flatten, here by their slope at the average row.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tikhon.families.additive.fit import AdditiveProblem
+from tikhon.families.additive.model import AdditiveModel
+from tikhon.losses.links import Averaged
+from tikhon.plain import FloatArray, Rows
+
+
+def averaged_coef(problem: AdditiveProblem, coef: FloatArray, rows: Rows) -> FloatArray:
+    """The parts' coefficients for the mean over the groups of these training rows."""
+    mean, _ = _average(problem, coef, rows)
+    return np.column_stack([mean.link - problem.base, mean.slope * coef[:, 1:]])
+
+
+def averaged_model(
+    problem: AdditiveProblem, coef: FloatArray, model: AdditiveModel
+) -> AdditiveModel:
+    """The model of the mean over groups, from that of a group whose intercept is zero."""
+    (link, slope, pulls), effects = _average(problem, coef, slice(None))
+    # The intercept's error holds that of the groups' mean effect, but not that of their spread.
+    error = np.sqrt(np.maximum(pulls.var(axis=0) - slope**2 * effects.var(axis=0), 0) / len(pulls))
+    parts = [
+        replace(
+            part,
+            coef=slope * part.coef,
+            root=np.pad(slope * part.root, [(0, 0), (0, 0), (0, 1)]),
+            own_variance=slope**2 * part.own_variance,
+            unseen_variance=slope**2 * part.unseen_variance,
+        )
+        for part in model.parts
+    ]
+    return replace(
+        model,
+        parts=tuple(parts),
+        intercept=link + slope * (model.intercept - problem.base - coef[:, 0]),
+        intercept_root=np.column_stack([slope * model.intercept_root, error]),
+    )
+
+
+def _average(problem: AdditiveProblem, coef: FloatArray, rows: Rows) -> tuple[Averaged, FloatArray]:
+    """The mean over groups at the average row, and the groups' effects: (groups, outputs)."""
+    sample, prior = problem.sample, problem.prior
+    assert sample.groups is not None
+    span = prior.basis.spans[prior.basis.terms[-1]]
+    effects = prior.to_basis(coef.T)[span][np.unique(sample.groups[rows])]
+    return sample.loss.link.averaged(problem.base + coef[:, 0], effects), effects

@@ -1,0 +1,222 @@
+"""What held-out rows teach about new ones. It is kept as quantiles and means, never as rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+
+from tikhon.contracts import HeldOut, Model
+from tikhon.data.drawn import Drawn
+from tikhon.data.row_keys import row_keys
+from tikhon.inference.cover import Cover, learn_cover
+from tikhon.inference.quantiles import at_level, residual_ends
+from tikhon.inference.scale import FIT, OFFSET, WEIGHT, Covariates, Source
+from tikhon.inference.spread import Residuals, Spread, learn_spread
+from tikhon.losses import Loss
+from tikhon.numerics.scaling import reciprocal
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_sparse
+
+# So many rows, shared among the targets, settle an interval. Each target gets the second count.
+_MOST_ROWS, _LEAST_ROWS = 5000, 1000
+# Of a wider table, only the columns that go most with the residuals' size are kept.
+_MOST_COLUMNS = 64
+# The model's own variance is averaged over so many rows.
+_VARIANCE_ROWS = 500
+# A mass is this share of the rows at least, and nearly all of its rows have one target.
+_MASS_SHARE, _MASS_ROWS, _MASS_PURITY = 0.05, 20, 0.95
+# However many rows are masses, a 90% interval covers 87.5% of the others.
+_MOST_SLACK = 1.25
+# Held-out predictions beyond this are from fits that had nothing to go on.
+_WILD = 1e150
+
+
+class NewRows(NamedTuple):
+    """Encoded rows, their links with any offset, and the model's variance of those."""
+
+    x: Matrix
+    link: FloatArray
+    variance: FloatArray | None
+    offset: FloatArray | None
+    weights: FloatArray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Target(Plain):
+    """One target's ``spread`` over rows of any weight, and ``by_weight`` if the weight matters.
+
+    ``masses`` has the ends for rows that are always the same, such as dormant ones, by their hash.
+    Those are always covered, so the other rows may miss ``slack`` times as often as the level says.
+    """
+
+    spread: Spread
+    by_weight: Spread | None
+    masses: dict[int, FloatArray]
+    slack: float
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration(Plain):
+    """A target is None if no held-out row had a prediction. ``columns`` are those studied."""
+
+    columns: IntArray
+    targets: tuple[Target | None, ...]
+    covers: tuple[Cover, ...]
+
+    @property
+    def follows_weight(self) -> bool:
+        return any(target and target.by_weight for target in self.targets)
+
+    def interval(self, loss: Loss, rows: NewRows, level: float) -> FloatArray:
+        """The two ends, along a first axis."""
+        means = loss.mean(rows.link).reshape(len(rows.link), -1)
+        cells = _dense(rows.x[:, self.columns])
+        covariates = _covariates(self.columns, cells, rows.offset, rows.weights)
+        far = sum((cover.variance(rows.x) for cover in self.covers), np.zeros(len(means)))
+        ends = np.multiply.outer([-np.inf, np.inf], np.ones(means.shape))
+        for k, target in enumerate(self.targets):
+            if target is None:
+                continue
+            spread = (rows.weights is not None and target.by_weight) or target.spread
+            own = None if rows.variance is None else rows.variance.reshape(means.shape)[:, k]
+            mean, aim = means[:, k], max(1 - (1 - level) * target.slack, level / 2)
+            ends[..., k] = spread.interval(loss, covariates | {FIT: mean}, own, far, aim)
+            keys = row_keys(cells) if target.masses else np.empty(0)
+            for key, table in target.masses.items():
+                same, (low, high) = keys == key, at_level(table, level)
+                ends[:, same, k] = np.minimum(low, mean[same]), np.maximum(high, mean[same])
+        return ends.reshape(2, *rows.link.shape)
+
+
+class Deferred:
+    """Some held-out rows, which are only studied on first use: that keeps fitting quick.
+
+    A pickle or a model file gets what is learned from them, and not the rows.
+    """
+
+    def __init__(
+        self, model: Model, drawn: Drawn, held: HeldOut, given: FloatArray | None, dof: Any
+    ) -> None:
+        sample = drawn.sample
+        y, (rows, link) = sample.y.reshape(len(sample), -1), held
+        if len(rows) > (most := max(_MOST_ROWS // y.shape[1], _LEAST_ROWS)):
+            chosen = np.random.default_rng(0).choice(len(rows), most, replace=False)
+            rows, link = rows[chosen], link[chosen]
+        self.model, self.loss, self.layout, self.count = (
+            model,
+            sample.loss,
+            sample.layout,
+            drawn.count,
+        )
+        self.dof, self.signed = np.fmax(dof, np.ones(y.shape[1])), drawn.lowest_targets() < 0
+        self.offset = None if sample.offset is None else sample.offset[rows]
+        self.groups = None if sample.clusters is None else sample.clusters[rows]
+        self.weights = None if given is None else given[rows]
+        self.sizes = sample.pieces.sizes[rows] if sample.pieces else None
+        self.y, self.link = y[rows], link if self.offset is None else link + self.offset
+        self.columns = self._likely_columns(sample.x, rows)
+        self.x = _dense(sample.x[rows] if self.whole else sample.x[np.ix_(rows, self.columns)])
+
+    @property
+    def whole(self) -> bool:
+        return self.layout.width <= _MOST_COLUMNS
+
+    def _likely_columns(self, x: Matrix, rows: IntArray) -> IntArray:
+        if self.whole:
+            return np.arange(self.layout.width)
+        # Among more columns than rows, none can be shown to matter.
+        if self.loss.classes or self.layout.width > len(rows):
+            return np.empty(0, np.intp)
+        errors = np.abs(self.y[:, 0] - self.loss.mean(self.link).reshape(len(rows), -1)[:, 0])
+        ranks = np.argsort(np.argsort(errors[:_LEAST_ROWS]))
+        some = _dense(x[rows[:_LEAST_ROWS]])
+        products = np.einsum("i,ij->j", ranks - ranks.mean(), some)
+        strength = np.abs(products) * reciprocal(np.ptp(some, axis=0))
+        strength[list(self.layout.categories)] = np.inf
+        return np.sort(np.argsort(-strength, kind="stable")[: _MOST_COLUMNS // 4])
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self.learned.__reduce_ex__(protocol)
+
+    @cached_property
+    def learned(self) -> Calibration:
+        rng = np.random.default_rng(0)
+        order = rng.permutation(len(self.y))
+        if self.sizes is not None:
+            order = rng.choice(len(self.y), _MOST_ROWS, p=self.sizes / self.sizes.sum())
+        layout, covers = self.layout, []
+        numeric = [j for j in range(layout.width - len(layout.flags)) if j not in layout.categories]
+        for columns in self.model.interacting(layout.width) if self.whole else ():
+            covers.append(
+                learn_cover(
+                    self.model,
+                    self.x[order],
+                    np.array([j for j in columns if j in numeric], np.intp),
+                )
+            )
+        variance = None
+        if self.whole and not self.loss.classes:
+            variance = self.model.variance(self.x[order[:_VARIANCE_ROWS]])
+        targets = range(0 if self.loss.classes else self.y.shape[1])
+        return Calibration(
+            self.columns,
+            tuple(self._target(k, order, variance) for k in targets),
+            tuple(filter(None, covers)),
+        )
+
+    def _target(self, k: int, order: IntArray, variance: FloatArray | None) -> Target | None:
+        link = self.link.reshape(len(self.y), -1)[:, k]
+        known = np.abs(link[order]) < _WILD
+        if known.sum() < 2:
+            return None
+        masses, ordinary = self._masses(k, order)
+        used = known & ordinary if np.sum(known & ordinary) >= _MASS_ROWS else known
+        rows, layout = order[used], self.layout
+        if variance is not None:
+            variance = variance.reshape(len(variance), -1)[used[: len(variance)], k]
+        covariates = _covariates(self.columns, self.x, self.offset, self.weights)
+        covariates = {name: values[rows] for name, values in covariates.items()}
+        sources = [Source(j, levels=j in layout.categories) for j in self.columns.tolist()]
+        held = Residuals(
+            self.y[rows, k],
+            covariates | {FIT: self.loss.mean(link[rows])},
+            sources if self.offset is None else [*sources, Source(OFFSET)],
+            layout.width,
+            None if self.groups is None else self.groups[rows],
+            variance if variance is not None and len(variance) else None,
+            bool(self.signed[k]),
+            float(self.dof[k]),
+            self.count,
+        )
+        slack = min(float(known.sum() / used.sum()), _MOST_SLACK)
+        if self.weights is not None:
+            sources = [Source(WEIGHT, shift=0.0), *held.sources]
+            by_weight = learn_spread(self.loss, held._replace(sources=sources))
+            if any(term.source == WEIGHT for term in by_weight.terms):
+                return Target(learn_spread(self.loss, held), by_weight, masses, slack)
+        return Target(learn_spread(self.loss, held), None, masses, slack)
+
+    def _masses(self, k: int, rows: IntArray) -> tuple[dict[int, FloatArray], BoolArray]:
+        """Their residuals are all one number, which would say nothing of any other row's."""
+        masses, ordinary = {}, np.ones(len(rows), bool)
+        if self.whole and self.offset is None:
+            keys = row_keys(self.x)[rows]
+            distinct, sizes = np.unique(keys, return_counts=True)
+            for key in distinct[sizes >= max(_MASS_SHARE * len(rows), _MASS_ROWS)]:
+                y = self.y[rows[keys == key], k]
+                if np.mean(y == (usual := np.median(y))) >= _MASS_PURITY:
+                    ends = residual_ends(y - usual, np.ones(len(y)), len(y), len(y))
+                    masses[int(key)], ordinary = usual + ends, ordinary & (keys != key)
+        return masses, ordinary
+
+
+def _covariates(
+    columns: IntArray, cells: FloatArray, offset: FloatArray | None, weights: FloatArray | None
+) -> Covariates:
+    roles = {OFFSET: offset, WEIGHT: weights}
+    covariates: Covariates = dict(zip(columns.tolist(), cells.T, strict=True))
+    return covariates | {name: values for name, values in roles.items() if values is not None}
+
+
+def _dense(x: Matrix) -> FloatArray:
+    return x.toarray() if is_sparse(x) else x
