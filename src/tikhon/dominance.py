@@ -133,8 +133,8 @@ def _gross_rows(y: FloatArray) -> IntArray:
     """Their positions, if together they hold most of the target's variation."""
     none, most = np.empty(0, np.intp), max(int(_MOST_SHARE * len(y)), _FEW)
     squares = np.square(y - y.mean())
-    # So few rows can only hold half of the variation if the farthest holds its part of that.
-    if 2 * most * squares.max() <= squares.sum():
+    # So few rows can only hold half of the variation if those above this size hold a tenth.
+    if squares[squares > 0.4 * squares.sum() / most].sum() <= squares.sum() / 10:
         return none
     distances = np.abs(y - np.median(y))
     order = np.argsort(-distances)[: np.count_nonzero(distances)]

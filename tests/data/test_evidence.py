@@ -165,3 +165,11 @@ def test_replicates_at_scattered_settings_stay_real(replicates):
     rng = np.random.default_rng(0)
     x = np.repeat(rng.normal(size=(80, 2)), replicates, axis=0)
     assert observations(x, 2 * x[:, 0] > rng.logistic(size=len(x)), classes=True) == len(x)
+
+
+@pytest.mark.parametrize("arrange", [np.sort, np.random.default_rng(0).permutation, np.asarray])
+@pytest.mark.parametrize("copies", [3000, 60_000])
+def test_a_glance_at_a_large_table_finds_its_copies(arrange, copies):
+    x = np.random.default_rng(0).normal(size=(60_000, 2))
+    order = arrange(np.append(np.arange(60_000), np.arange(copies)))
+    assert observations(x[order], order % 2, classes=True) == 60_000

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from functools import cache, cached_property, reduce
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -72,6 +72,12 @@ class FamilyWithLoss(Family):
         return loss_named(self.loss, classes)
 
 
+@cache
+def _follows(kind: type, protocol: type) -> bool:
+    """Cached, as checking a protocol would be a twentieth of a small fit."""
+    return issubclass(kind, protocol)
+
+
 class BasePath(ABC):
     """A family's fits to ``count`` observations. This much needs no rows, and serves a search.
 
@@ -111,7 +117,7 @@ class BasePath(ABC):
 
     def shortcut(self, protocol: type[S]) -> S | None:
         """This path, if it has that shortcut. Override it where that depends on the arguments."""
-        return self if isinstance(self, protocol) else None
+        return cast(S, self) if _follows(type(self), cast(type, protocol)) else None
 
 
 class Path(BasePath):

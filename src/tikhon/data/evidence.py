@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.data import targets
-from tikhon.data.repeats import find_repeats, near_copies
+from tikhon.data.repeats import find_repeats, may_repeat, near_copies
 from tikhon.data.sample import Pieces, Sample
 from tikhon.errors import InputError, require_memory
 from tikhon.plain import FloatArray, IntArray
@@ -101,9 +101,13 @@ def declared_units(total: int, weights: Any, counts: Any, seed: int) -> Units:
     """The units that the user declares: a zero deletes its row, and a count repeats it."""
     scaled = targets.row_weights(weights, total)
     given = None if weights is None else targets.given_weights(weights, total)
-    rows = np.arange(total) if scaled.all() else np.flatnonzero(scaled)
-    units = Units(total, rows, scaled[rows], None if given is None else given[rows])
-    return units if counts is None else _counted(units, targets.counts(counts, total)[rows], seed)
+    units = Units(total, np.arange(total), scaled, given)
+    if weights is not None and not scaled.all():
+        rows = np.flatnonzero(scaled)
+        units = Units(total, rows, scaled[rows], None if given is None else given[rows])
+    if counts is None:
+        return units
+    return _counted(units, targets.counts(counts, total)[units.rows], seed)
 
 
 def settled_units(units: Units, sample: Sample) -> Units:
@@ -118,9 +122,9 @@ def settled_units(units: Units, sample: Sample) -> Units:
 
 
 def _exact_units(units: Units, sample: Sample) -> Units:
-    if (repeats := find_repeats(sample)) is None:
+    weighted = units.given is not None and not units.counted and bool(np.ptp(units.given))
+    if not may_repeat(sample, weighted) or (repeats := find_repeats(sample)) is None:
         return units
-    weighted = units.given is not None and not units.counted and np.ptp(units.given)
     if units.given is not None and weighted and repeats.is_table_of_counts():
         counts, cells = units.given, repeats.cells
         if (counts != np.round(counts)).any() or counts.sum() > targets.MOST_OBSERVATIONS:

@@ -31,8 +31,27 @@ _LEAST_SHARE = 1e-3
 _MASS = 5
 # The columns' own rates of ties are measured on this many rows and columns.
 _PROBE_ROWS, _PROBE_COLUMNS = 2000, 50
+# A glance takes so many first rows, and this many random ones for the square root of the count,
+# which hold 200 of a pasted table's pairs.
+_GLANCE_ROWS, _GLANCE_ROOTS = 5000, 20
 # A column that near copies share is sought among so many first rows and columns.
 _SHARED_ROWS, _SHARED_COLUMNS = 5000, 12
+
+
+def may_repeat(sample: Sample, weighted: bool) -> bool:
+    """Whether a glance at a large table shows any cause to sort all of its rows.
+
+    Its first rows show copies that lie together, or a table's lines. Random rows show the rest.
+    """
+    if len(sample) <= 4 * _GLANCE_ROWS or sample.pieces:
+        return True
+    count = int(_GLANCE_ROOTS * np.sqrt(len(sample)))
+    drawn = np.unique(np.random.default_rng(0).integers(len(sample), size=count))
+    for rows in slice(_GLANCE_ROWS), drawn:
+        repeats = find_repeats(sample.take(rows))
+        if repeats and (repeats.copies() or (weighted and repeats.is_table_of_counts())):
+            return True
+    return False
 
 
 def find_repeats(sample: Sample) -> "Repeats | None":
@@ -54,25 +73,21 @@ def near_copies(sample: Sample) -> IntArray | None:
     """
     layout, y = sample.layout, sample.y.reshape(len(sample), -1)[:, 0]
     free = sample.blocks is None and sample.time is None and not is_sparse(sample.x)
+    y = y[:_SHARED_ROWS]
     if not (free and layout.width > 1 and (sample.loss.classes or has_ties(y))):
         return None
     first = range(min(layout.width, _SHARED_COLUMNS))
     columns = [j for j in first if j not in layout.categories]
-    x, y = sample.x[:_SHARED_ROWS, columns], y[:_SHARED_ROWS]
-    for k in np.flatnonzero(_many_ties(x)).tolist():
-        order = np.argsort(x[:, k])
-        tied = np.diff(x[order, k]) == 0
-        if np.mean(np.diff(y[order])[tied] != 0) < _EXCEPTIONS:
-            alone = replace(sample, x=sample.x[:, [columns[k]]], layout=Layout(1), offset=None)
-            if (repeats := find_repeats(alone)) and (found := repeats.copies()):
-                return found[0]
+    x = sample.x[:_SHARED_ROWS, columns]
+    order = np.argsort(x, axis=0)
+    tied = np.diff(np.take_along_axis(x, order, axis=0), axis=0) == 0
+    ties, differing = tied.sum(axis=0), np.sum(tied & (np.diff(y[order], axis=0) != 0), axis=0)
+    fine = (ties >= _EXCEPTIONS * len(x)) & (len(x) - ties >= _LEAST_ON_GRID)
+    for k in np.flatnonzero(fine & (differing < _EXCEPTIONS * ties)).tolist():
+        alone = replace(sample, x=sample.x[:, [columns[k]]], layout=Layout(1), offset=None)
+        if (repeats := find_repeats(alone)) and (found := repeats.copies()):
+            return found[0]
     return None
-
-
-def _many_ties(x: FloatArray) -> BoolArray:
-    """Which columns have many values, of which many repeat."""
-    ties = np.sum(np.diff(np.sort(x, axis=0), axis=0) == 0, axis=0)
-    return (ties >= _EXCEPTIONS * len(x)) & (len(x) - ties >= _LEAST_ON_GRID)
 
 
 class Repeats:

@@ -36,8 +36,9 @@ def choice_factor(choice: Choice, loss: Loss, count: int) -> float | FloatArray:
         known = known[np.argsort(dof[known])]
         excess = (risk[known] - risk[known].min()) / (1 if choice.method == "REML" else dispersion)
         # However densely the candidates lie, equal ratios of degrees of freedom count the same.
-        weights = np.exp(-count * excess / 2) * np.gradient(np.log(dof[known]))
+        logs = np.log(dof[np.concatenate([known[:1], known, known[-1:]])])
+        weights = np.exp(-count * excess / 2) * (logs[2:] - logs[:-2])
         variances = dof[known] + count * (train[index] - train[known]) / dispersion
         if weights.any():
-            factors[k] = np.average(np.maximum(variances / dof[index], 1), weights=weights)
+            factors[k] = weights @ np.maximum(variances / dof[index], 1) / weights.sum()
     return factors if np.ndim(choice.index) else float(factors[0])
