@@ -84,6 +84,9 @@ class Recipe:
             model, drawn, held_out, choice.dof, self.family.models_groups
         )
         cautions = [*choice.cautions, prepared.units.caution, *leaks(sample)]
+        support = learn_support(drawn)
+        # A slope in a long-tailed column is set by its last few rows, and is no guide beyond them.
+        runs_away = sample.loss.link.explosive and len(choice.curve) > 1 and model.design_weights()
         calibration = None
         if not self.classify or model.interacting(sample.layout.width):
             calibration = Deferred(model, drawn, held_out, prepared.units.given, choice.dof)
@@ -97,7 +100,8 @@ class Recipe:
             model=model,
             dof=choice.dof,
             calibration=calibration,
-            support=learn_support(drawn),
+            support=support,
+            limits=support.tail_ends(sample.layout) if runs_away else None,
             band_dof=band_dof,
             band_factor=1.0
             if model.allows_for_choice

@@ -435,3 +435,20 @@ def test_a_file_holds_no_rows(name, tmp_path):
     numbers = np.concatenate([array.ravel() for array in arrays if array.dtype.kind == "f"])
     assert np.isin(y, numbers).sum() <= 10
     assert_allclose(tk.load(path).predict_interval(x[:20]), model.predict_interval(x[:20]))
+
+
+def test_counts_do_not_run_away_along_a_skewed_column():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.lognormal(0, 1.5, (200 + FRESH, 1))
+        y = rng.poisson(10 * np.sqrt(x[:, 0]))
+        model = tk.LinearRegressor(loss="poisson").fit(x[:200], y[:200])
+        assert model.predict(x).max() < 3 * y[:200].max(), seed
+        assert model.outside([[1e5]]).all()
+
+
+def test_counts_do_extrapolate_along_an_even_column():
+    years = np.arange(100.0)[:, None]
+    y = np.random.default_rng(0).poisson(np.exp(1 + years[:, 0] / 20))
+    model = tk.LinearRegressor(loss="poisson").fit(years, y)
+    assert model.predict([[160.0]]) == pytest.approx(np.exp(9), rel=0.15)

@@ -193,7 +193,10 @@ class Repeats:
             absent[:, list(layout.flags.values())] = x[:, list(layout.flags)] > 0
             idle = ((x == 0) | absent)[:, self._numeric].all(axis=1) & bool(self._numeric)
         masses = np.zeros(len(size), bool)
-        masses[suspects] = idle | (size[suspects] >= size.sum() / _LEAST_DISTINCT)
+        # Where all targets are counts, being round sets none apart.
+        counts = not self.sample.loss.classes and (self.y == np.round(self.y)).all()
+        special = np.isin(self.y[suspects], [0, self.y.min()]) | (not counts)
+        masses[suspects] = idle | (special & (size[suspects] >= size.sum() / _LEAST_DISTINCT))
         return masses
 
     def _neighbours(self, size: IntArray) -> IntArray:

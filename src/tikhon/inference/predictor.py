@@ -18,7 +18,7 @@ from tikhon.inference.quantiles import student
 from tikhon.inference.support import Support
 from tikhon.losses import Loss
 from tikhon.losses.classes import decide
-from tikhon.plain import BoolArray, FloatArray, Matrix, Plain
+from tikhon.plain import BoolArray, FloatArray, Matrix, Plain, is_sparse
 
 _LEVEL, _CLEARLY_WIDER = 0.9, 1.1
 
@@ -39,6 +39,8 @@ class Predictor(Plain):
     """Those of the model's variance, where groups leave fewer than the rows do."""
     band_factor: float | FloatArray = 1.0
     """What the choice of the knob multiplies that variance by."""
+    limits: FloatArray | None = None
+    """The lowest and highest values that the model is shown in each column."""
 
     @property
     def calibrated(self) -> Calibration | None:
@@ -50,7 +52,8 @@ class Predictor(Plain):
         return self.classes is not None and self.loss.has_mean
 
     def link(self, table: Table, offset: Any = None) -> FloatArray:
-        link, shift = self.model.predict(self.encoder.encode(table)), self._offset(offset, table)
+        link = self.model.predict(self._limited(self.encoder.encode(table)))
+        shift = self._offset(offset, table)
         return link if shift is None else link + shift
 
     def predictions(self, link: FloatArray) -> np.ndarray[Any, Any]:
@@ -81,7 +84,7 @@ class Predictor(Plain):
                 f"An interval's level lies between 0 and 1, as 0.95 does, not {level}."
             )
         x, unknown = self._encoded(table)
-        link, shift = self.model.predict(x), self._offset(offset, table)
+        link, shift = self.model.predict(x := self._limited(x)), self._offset(offset, table)
         given = None if weights is None else targets.given_weights(weights, len(table))
         rows = NewRows(x, link if shift is None else link + shift, None, shift, given)
         ends = ends_of(rows._replace(variance=self.model.variance(x)), level)
@@ -143,6 +146,11 @@ class Predictor(Plain):
             means.append(self.loss.mean(own))
             intervals.append(ends_of(NewRows(drawn, own, variance, shift, given), level))
         return mixture_interval(self.loss.mean(link), np.array(means), np.array(intervals), level)
+
+    def _limited(self, x: Matrix) -> Matrix:
+        return (
+            x if self.limits is None else np.clip(x.toarray() if is_sparse(x) else x, *self.limits)
+        )
 
     def _encoded(self, table: Table) -> tuple[Matrix, BoolArray | None]:
         """The rows, and any cells that training gave no way to handle."""

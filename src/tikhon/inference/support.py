@@ -11,8 +11,8 @@ from math import log
 import numpy as np
 
 from tikhon.data.drawn import Drawn
-from tikhon.data.layout import UNSEEN
-from tikhon.numerics.scaling import reciprocal
+from tikhon.data.layout import UNSEEN, Layout
+from tikhon.numerics.scaling import long_tails, reciprocal
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_sparse
 
@@ -69,6 +69,15 @@ class Support(Plain):
     def outside(self, x: Matrix) -> BoolArray:
         blocks = row_blocks(x.shape[0], _SPAN_COLUMNS if is_sparse(x) else x.shape[1])
         return np.concatenate([self._outside(x[rows]) for rows in blocks])
+
+    def tail_ends(self, layout: Layout) -> FloatArray | None:
+        """The last training value at each long-tailed end of a column, and elsewhere infinity."""
+        if self.quantiles is None:
+            return None
+        ends = np.array([self.lowest, self.highest])
+        long = long_tails(ends, *self.quantiles[[0, len(SHARES) // 2, -1]])
+        long[:, list(layout.categories)] = False
+        return np.where(long, ends, _SIDES * np.inf) if long.any() else None
 
     def _outside(self, x: Matrix) -> BoolArray:
         if is_sparse(x):

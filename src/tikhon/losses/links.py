@@ -33,6 +33,9 @@ class Link(Plain, ABC):
     formula: ClassVar[str] = "inverse link({})"
     """The inverse in a spreadsheet's terms, with ``{}`` for the link."""
 
+    explosive = False
+    """Whether the mean grows ever faster with the link, so that extrapolation runs away."""
+
     relative = False
     """Whether only the differences between a row's links matter."""
 
@@ -76,6 +79,7 @@ class Identity(Link):
 @dataclass(frozen=True)
 class Log(Link):
     scale, formula = "the log of {}", "exp({})"
+    explosive = True
 
     def __call__(self, mean: FloatArray) -> FloatArray:
         return np.log(np.maximum(mean, _TINY))
@@ -109,7 +113,7 @@ class Softmax(Log):
     """Along a last axis of classes. Adding one amount to all their links changes nothing."""
 
     scale = Logit.scale
-    relative = True
+    relative, explosive = True, False
 
     def inverse(self, link: FloatArray) -> FloatArray:
         odds = np.exp(link - link.max(axis=-1, keepdims=True))

@@ -1,10 +1,15 @@
 """Column means and population standard deviations."""
 
+from typing import Any
+
 import numpy as np
 
 from tikhon.numerics.moments import centre
 from tikhon.numerics.threads import map_threads, row_blocks
-from tikhon.plain import FloatArray, Matrix, is_sparse
+from tikhon.plain import BoolArray, FloatArray, Matrix, is_sparse
+
+# A long tail reaches this many times as far from the median as the nearer outer quantile.
+_LONG = 5
 
 
 def mean_and_spread(x: Matrix, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -38,3 +43,9 @@ def _of_sparse(x: Matrix, shares: FloatArray) -> tuple[FloatArray, FloatArray]:
     spread = np.sqrt(stored + empty * mean**2)
     # Rounding in the mean is all the spread that a full, constant column has.
     return mean, np.where(spread > 1e-13 * np.abs(mean), spread, 0)
+
+
+def long_tails(ends: FloatArray, low: Any, middle: Any, high: Any) -> BoolArray:
+    """Whether the lowest and the highest value lie far out, given three quantiles."""
+    nearer = np.minimum(middle - low, high - middle)
+    return (np.abs(ends - middle) > _LONG * nearer) & (nearer > 0)

@@ -21,14 +21,13 @@ from tikhon.families.series.path import SeriesPath
 from tikhon.families.series.sequences import SEQUENCES
 from tikhon.families.shared.designs import numeric_points
 from tikhon.families.shared.least_squares_sums import summing_moments
+from tikhon.numerics.scaling import long_tails
 from tikhon.plain import FloatArray, Knobs
 
 # A streamed network's width is chosen on about this many rows.
 _PILOT_ROWS = 10_000
 # A tail is this share of the rows, or so many.
 _TAIL_SHARE, _TAIL_ROWS = 0.025, 4
-# A long one reaches this many times as far from the median as the nearer tail begins.
-_LONG = 5
 # The factor in loss by which a series must beat a level end.
 _CLEARLY = 4
 # Risks within this factor are too close to call.
@@ -120,7 +119,5 @@ def _long_tails(x: FloatArray) -> FloatArray | None:
         return None
     ranks = [tail, len(x) // 2, len(x) - 1 - tail]
     low, middle, high = np.partition(x, ranks)[ranks]
-    long = np.array([middle - x.min(), x.max() - middle]) > _LONG * min(middle - low, high - middle)
-    if not (long.any() and low < middle < high):
-        return None
-    return np.where(long, [low, high], [-np.inf, np.inf])
+    long = long_tails(np.array([x.min(), x.max()]), low, middle, high)
+    return np.where(long, [low, high], [-np.inf, np.inf]) if long.any() else None
