@@ -22,7 +22,7 @@ from tikhon.inference.leaks import leaks
 from tikhon.inference.sandwich import correct_variance
 from tikhon.inference.support import learn_support
 from tikhon.losses.verification import verify
-from tikhon.plain import is_sparse
+from tikhon.plain import FloatArray, is_sparse
 from tikhon.risk import Criterion
 from tikhon.risk.estimates import resampling
 from tikhon.selection import Selection
@@ -74,11 +74,11 @@ class Recipe:
         verify(sample.loss, sample.y)
         choose = partial(self.family.choose, selector=Selection(risk, self.rule))
         sample, selected = choose_steadily(choose, sample, prepared.units.rows)
-        return self.fitted(replace(prepared, sample=sample), selected, Drawn.whole(sample))
+        return self.fitted(prepared, selected, Drawn.whole(sample))
 
     def fitted(self, prepared: Prepared, selected: Selected, drawn: Drawn) -> Fitted:
         """The chosen model, with all else that it takes to serve users' tables."""
-        sample, (model, choice, held_out) = prepared.sample, selected
+        sample, (model, choice, held_out) = drawn.sample, selected
         by_row = {name: prepared.units.by_row(values) for name, values in choice.by_row.items()}
         model, band_dof = correct_variance(
             model, drawn, held_out, choice.dof, self.family.models_groups
@@ -87,6 +87,9 @@ class Recipe:
         support = learn_support(drawn)
         # A slope in a long-tailed column is set by its last few rows, and is no guide beyond them.
         runs_away = sample.loss.link.explosive and len(choice.curve) > 1 and model.design_weights()
+        band_factor: float | FloatArray = 1.0
+        if not model.allows_for_choice:
+            band_factor = choice_factor(choice, sample.loss, drawn.count)
         calibration = None
         if not self.classify or model.interacting(sample.layout.width):
             calibration = Deferred(model, drawn, held_out, prepared.units.given, choice.dof)
@@ -103,9 +106,7 @@ class Recipe:
             support=support,
             limits=support.tail_ends(sample.layout) if runs_away else None,
             band_dof=band_dof,
-            band_factor=1.0
-            if model.allows_for_choice
-            else choice_factor(choice, sample.loss, drawn.count),
+            band_factor=band_factor,
             choice=replace(choice, by_row=by_row, cautions=tuple(filter(None, cautions))),
         )
 

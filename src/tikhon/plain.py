@@ -57,3 +57,7 @@ def former_classes(module: str) -> Callable[[str], type]:
 def is_sparse(matrix: Any) -> bool:
     """Whether this is a SciPy sparse matrix, without the cost of importing SciPy."""
     return hasattr(matrix, "tocsr")
+
+
+def dense(matrix: Matrix) -> FloatArray:
+    return matrix.toarray() if is_sparse(matrix) else matrix

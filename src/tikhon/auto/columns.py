@@ -6,7 +6,7 @@ from tikhon.contracts import Model
 from tikhon.data.sample import Sample
 from tikhon.inference.permutation import shuffle_effects
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
-from tikhon.plain import Columns, IntArray, is_sparse
+from tikhon.plain import Columns, IntArray, dense
 
 _PROBED_COLUMNS = 100
 _PROBES = 4000
@@ -26,7 +26,7 @@ def importance(model: Model, sample: Sample) -> Columns:
     layout = sample.layout
     columns = _likeliest(model, some(sample, 2000))
     rows = some(sample, int(np.clip(min(_PROBES, 2e7 / layout.width) / len(columns), 8, 400)))
-    x = rows.x.toarray() if is_sparse(rows.x) else rows.x
+    x = dense(rows.x)
     effects = shuffle_effects(model, x, layout, columns)
     order = np.argsort(-effects, kind="stable")
     return {"column": tuple(layout.names[j] for j in columns[order]), "importance": effects[order]}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tikhon.data.layout import UNSEEN
-from tikhon.plain import FloatArray, IntArray, Matrix, Plain, is_sparse
+from tikhon.plain import FloatArray, IntArray, Matrix, Plain, dense
 
 CALENDAR = {
     "hour": lambda days: days % 1 * 24,
@@ -34,7 +34,7 @@ class Inputs(Plain):
     def apply(self, x: Matrix) -> Matrix:
         if not len(self.lowest):
             return x
-        x = x.toarray() if is_sparse(x) else x
+        x = dense(x)
         width = len(self.lowest)
         prepared = np.empty((len(x), width + len(self.calendar)), order="F" if self.warp else "C")
         np.clip(x, self.lowest, self.highest, out=prepared[:, :width])

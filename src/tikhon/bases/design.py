@@ -11,7 +11,7 @@ from tikhon.bases.polynomial import Monomials
 from tikhon.data.layout import Layout
 from tikhon.errors import InputError, require_memory
 from tikhon.numerics.threads import row_blocks
-from tikhon.plain import FloatArray, IntArray, Matrix, Plain, is_sparse
+from tikhon.plain import FloatArray, IntArray, Matrix, Plain, dense
 
 # Raw monomials that cancel by more than this leave a spreadsheet under eleven digits.
 _CANCELLATION = 1e4
@@ -188,7 +188,7 @@ def numeric_columns(layout: Layout) -> IntArray:
 
 def terms_at(basis: Basis, x: Matrix) -> FloatArray:
     """A basis's columns, checked, since it may be the user's own."""
-    x = x.toarray() if is_sparse(x) else x
+    x = dense(x)
     terms = np.asarray(basis.columns(x), dtype=x.dtype)
     if terms.ndim != 2 or len(terms) != len(x):
         raise InputError(

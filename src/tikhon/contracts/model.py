@@ -115,6 +115,10 @@ class Choice(Plain):
         return replace(self, attributes=self.attributes | attributes)
 
 
+WILD_LINK = 1e150
+"""A held-out prediction beyond this is from a fit that had nothing to go on."""
+
+
 class HeldOut(NamedTuple):
     """Predictions of the chosen candidate, each from a fit that did not see its row."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from tikhon.data.layout import Layout
 from tikhon.data.row_keys import has_ties, row_keys, tied_keys
 from tikhon.data.sample import Sample
-from tikhon.plain import BoolArray, FloatArray, IntArray, is_sparse
+from tikhon.plain import BoolArray, FloatArray, IntArray, dense, is_sparse
 
 # Rows are only merged on evidence that chance gives less often than this.
 _SIGNIFICANCE = 1e-3
@@ -158,9 +158,7 @@ class Repeats:
         x = self.sample.x[self.first[:: len(self.first) // _PROBE_ROWS + 1]]
         varied = np.unique(x.indices) if is_sparse(x) else np.flatnonzero(np.ptp(x, axis=0))
         x = x[:, varied[:_PROBE_COLUMNS]]
-        return [
-            np.unique(one, return_counts=True) for one in (x.toarray() if is_sparse(x) else x).T
-        ]
+        return [np.unique(one, return_counts=True) for one in (dense(x)).T]
 
     @cached_property
     def _fills_grid(self) -> bool:

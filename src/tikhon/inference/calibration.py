@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from tikhon.contracts import HeldOut, Model
+from tikhon.contracts.model import WILD_LINK
 from tikhon.data.drawn import Drawn
 from tikhon.data.row_keys import row_keys
 from tikhon.inference.cover import Cover, learn_cover
@@ -15,7 +16,7 @@ from tikhon.inference.scale import FIT, OFFSET, WEIGHT, Covariates, Source
 from tikhon.inference.spread import Residuals, Spread, learn_spread
 from tikhon.losses import Loss
 from tikhon.numerics.scaling import reciprocal
-from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_sparse
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, dense
 
 # So many rows, shared among the targets, settle an interval. Each target gets the second count.
 _MOST_ROWS, _LEAST_ROWS = 5000, 1000
@@ -27,8 +28,6 @@ _VARIANCE_ROWS = 500
 _MASS_SHARE, _MASS_ROWS, _MASS_PURITY = 0.05, 20, 0.95
 # However many rows are masses, a 90% interval covers 87.5% of the others.
 _MOST_SLACK = 1.25
-# Held-out predictions beyond this are from fits that had nothing to go on.
-_WILD = 1e150
 
 
 class NewRows(NamedTuple):
@@ -70,7 +69,7 @@ class Calibration(Plain):
     def interval(self, loss: Loss, rows: NewRows, level: float) -> FloatArray:
         """The two ends, along a first axis."""
         means = loss.mean(rows.link).reshape(len(rows.link), -1)
-        cells = _dense(rows.x[:, self.columns])
+        cells = dense(rows.x[:, self.columns])
         covariates = _covariates(self.columns, cells, rows.offset, rows.weights)
         far = sum((cover.variance(rows.x) for cover in self.covers), np.zeros(len(means)))
         ends = np.multiply.outer([-np.inf, np.inf], np.ones(means.shape))
@@ -115,7 +114,7 @@ class Deferred:
         self.sizes = sample.pieces.sizes[rows] if sample.pieces else None
         self.y, self.link = y[rows], link if self.offset is None else link + self.offset
         self.columns = self._likely_columns(sample.x, rows)
-        self.x = _dense(sample.x[rows] if self.whole else sample.x[np.ix_(rows, self.columns)])
+        self.x = dense(sample.x[rows] if self.whole else sample.x[np.ix_(rows, self.columns)])
 
     @property
     def whole(self) -> bool:
@@ -129,7 +128,7 @@ class Deferred:
             return np.empty(0, np.intp)
         errors = np.abs(self.y[:, 0] - self.loss.mean(self.link).reshape(len(rows), -1)[:, 0])
         ranks = np.argsort(np.argsort(errors[:_LEAST_ROWS]))
-        some = _dense(x[rows[:_LEAST_ROWS]])
+        some = dense(x[rows[:_LEAST_ROWS]])
         products = np.einsum("i,ij->j", ranks - ranks.mean(), some)
         strength = np.abs(products) * reciprocal(np.ptp(some, axis=0))
         strength[list(self.layout.categories)] = np.inf
@@ -166,7 +165,7 @@ class Deferred:
 
     def _target(self, k: int, order: IntArray, variance: FloatArray | None) -> Target | None:
         link = self.link.reshape(len(self.y), -1)[:, k]
-        known = np.abs(link[order]) < _WILD
+        known = np.abs(link[order]) < WILD_LINK
         if known.sum() < 2:
             return None
         masses, ordinary = self._masses(k, order)
@@ -216,7 +215,3 @@ def _covariates(
     roles = {OFFSET: offset, WEIGHT: weights}
     covariates: Covariates = dict(zip(columns.tolist(), cells.T, strict=True))
     return covariates | {name: values for name, values in roles.items() if values is not None}
-
-
-def _dense(x: Matrix) -> FloatArray:
-    return x.toarray() if is_sparse(x) else x

@@ -11,7 +11,7 @@ from tikhon.contracts import Model
 from tikhon.data.row_keys import row_keys
 from tikhon.inference.support import rarely_exceeded
 from tikhon.numerics.threads import row_blocks
-from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_sparse
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, dense
 
 _ROWS_PER_CENTRE, _MOST_CENTRES, _LLOYD_STEPS = 8, 128, 3
 # The mean of fewer rows would give them away.
@@ -52,7 +52,7 @@ class Cover(Plain):
         return np.clip(self._distance(x) - self.usual, 0, self.farthest) ** 2
 
     def _distance(self, x: Matrix) -> FloatArray:
-        cells = x[:, self.columns].toarray() if is_sparse(x) else x[:, self.columns]
+        cells = dense(x[:, self.columns])
         points = np.clip((cells - self.origin) * self.slopes, -1e100, 1e100)
         return _nearest(points, self.centres)[1]
 

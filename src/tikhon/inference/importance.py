@@ -5,7 +5,7 @@ import numpy as np
 from tikhon.data.table import Table
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.permutation import shuffle_effects
-from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
+from tikhon.plain import FloatArray, IntArray, Matrix, dense
 
 NEGLIGIBLE = 0.01
 """A column that does less than this share of what the strongest does is not in use."""
@@ -106,7 +106,7 @@ def _probe_rows(fitted: Fitted, table: Table | None, rows: int) -> Matrix:
     """Some of the user's rows or, without them, rows drawn from where the training rows lay."""
     if table is not None and len(table) > 1:
         x = fitted.encoder.encode(table.take(some_rows(len(table), rows)))
-        return x.toarray() if is_sparse(x) else x
+        return dense(x)
     layout, rng = fitted.encoder.layout, np.random.default_rng(0)
     x = rng.uniform(*usual_range(fitted), (rows, layout.width))
     x[:, list(layout.flags)] = 0

@@ -18,7 +18,7 @@ from tikhon.inference.quantiles import student
 from tikhon.inference.support import Support
 from tikhon.losses import Loss
 from tikhon.losses.classes import decide
-from tikhon.plain import BoolArray, FloatArray, Matrix, Plain, is_sparse
+from tikhon.plain import BoolArray, FloatArray, Matrix, Plain, dense
 
 _LEVEL, _CLEARLY_WIDER = 0.9, 1.1
 
@@ -148,9 +148,7 @@ class Predictor(Plain):
         return mixture_interval(self.loss.mean(link), np.array(means), np.array(intervals), level)
 
     def _limited(self, x: Matrix) -> Matrix:
-        return (
-            x if self.limits is None else np.clip(x.toarray() if is_sparse(x) else x, *self.limits)
-        )
+        return x if self.limits is None else np.clip(dense(x), *self.limits)
 
     def _encoded(self, table: Table) -> tuple[Matrix, BoolArray | None]:
         """The rows, and any cells that training gave no way to handle."""

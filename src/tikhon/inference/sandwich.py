@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tikhon.contracts import HeldOut, Model
+from tikhon.contracts.model import WILD_LINK
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.inference.scale import FIT, WEIGHT, Covariates, Source, learn_scale, scale_at
@@ -30,8 +31,6 @@ _DEVIATIONS = 3
 _MOST_DIRECTIONS = 300
 # A model that does not give its directions is stood in for by a broken line in its fit.
 _MOST_KNOTS = 20
-# Held-out links beyond this are from fits that had nothing to go on.
-_WILD = 1e150
 
 
 class Corrected(NamedTuple):
@@ -88,7 +87,7 @@ def correct_variance(
 def _scores(
     sample: Sample, rows: IntArray, link: FloatArray, y: FloatArray, known: bool
 ) -> _Scores:
-    tame = np.abs(link) < _WILD
+    tame = np.abs(link) < WILD_LINK
     rows, link, loss = rows[tame], link[tame], sample.loss
     weights = sample.weights[rows]
     whole = link if sample.offset is None else link + sample.offset[rows]

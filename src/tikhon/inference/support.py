@@ -14,7 +14,7 @@ from tikhon.data.drawn import Drawn
 from tikhon.data.layout import UNSEEN, Layout
 from tikhon.numerics.scaling import long_tails, reciprocal
 from tikhon.numerics.threads import map_threads, row_blocks
-from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_sparse
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, dense, is_sparse
 
 FALSE_ALARMS = 0.01
 """The share of fresh rows from the same source that each of the two checks aims to flag."""
@@ -90,7 +90,7 @@ class Support(Plain):
             flagged = np.any((x < self.floor) | (x > self.ceiling), axis=1)
         if span := self.subspace:
             cells = x[:, span.columns]
-            flagged |= span.distance(cells.toarray() if is_sparse(x) else cells) > span.limit
+            flagged |= span.distance(dense(cells)) > span.limit
         return flagged
 
 

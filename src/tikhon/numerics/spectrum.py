@@ -15,7 +15,7 @@ import numpy as np
 
 from tikhon.numerics.moments import centre
 from tikhon.numerics.threads import map_threads, row_blocks
-from tikhon.plain import BoolArray, FloatArray, Matrix, is_sparse
+from tikhon.plain import BoolArray, FloatArray, Matrix, dense, is_sparse
 
 # Cross-products square the condition number. Past this one they keep fewer than ten digits.
 GRAM_CONDITION = 1e6
@@ -196,10 +196,10 @@ def from_rows(
 ) -> tuple[Spectrum, FloatArray]:
     """Factorize wide data through its rows' products. The rows' components come too."""
     loose = np.flatnonzero(free & (multipliers > 0))
-    columns = x[:, loose].toarray() if is_sparse(x) else x[:, loose]
+    columns = dense(x[:, loose])
     scaled = _standardized(x, mean, np.where(free, 0, multipliers))
     products = scaled @ scaled.T
-    products = products.toarray() if is_sparse(x) else products
+    products = dense(products)
     columns = (columns - mean[loose]) * multipliers[loose]
     dual, components = from_products(products, columns, y, weights)
 
@@ -217,7 +217,7 @@ def triangular_root(x: Matrix, y: FloatArray, weights: FloatArray, mean: FloatAr
     """A root of the covariance of ``[x, y]`` about ``mean``, by QR on blocks of rows."""
     root: Matrix = np.empty((0, len(mean)))
     for rows in row_blocks(len(y), 1, max(4 * len(mean), 4096)):
-        block = np.column_stack([x[rows].toarray() if is_sparse(x) else x[rows], y[rows]]) - mean
+        block = np.column_stack([dense(x[rows]), y[rows]]) - mean
         block *= np.sqrt(weights[rows] / weights.sum())[:, None]
         root = np.concatenate([root, block])
         if len(root) > len(mean):

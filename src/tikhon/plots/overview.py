@@ -11,7 +11,7 @@ from tikhon.data.table import Table
 from tikhon.errors import InputError
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import NEGLIGIBLE, influence, some_rows
-from tikhon.plain import Columns, FloatArray, is_sparse
+from tikhon.plain import Columns, FloatArray, dense
 from tikhon.plots import coefficients, effects, held_out, style
 from tikhon.plots.curve import draw_curve
 from tikhon.plots.effects import Shown
@@ -42,7 +42,7 @@ def shown_rows(fitted: Fitted, table: Table, y: Any, offset: Any = None) -> Show
     """As many rows as a chart can use. A count is shown per unit of exposure, as the fit is."""
     rows = some_rows(len(table), min(style.MAX_POINTS, max(2**22 // fitted.encoder.width, 20)))
     x = fitted.encoder.encode(table.take(rows))
-    x = x.toarray() if is_sparse(x) else x
+    x = dense(x)
     if y is None or (fitted.needs_offset and offset is None):
         return Shown(x, None)
     if fitted.classes is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tikhon.numerics.moments import Moments
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
-from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
+from tikhon.plain import FloatArray, IntArray, Matrix, dense
 
 _BATCH = 23  # Reading the data costs as much as the arithmetic for this many more columns at once.
 
@@ -74,6 +74,6 @@ class LazyProducts(CrossProducts):
 
     def _standardized(self, columns: IntArray) -> FloatArray:
         block = self.z[:, np.minimum(columns, self.z.shape[1] - 1)]
-        block = block.toarray() if is_sparse(block) else block
+        block = dense(block)
         block[:, columns == self.z.shape[1]] = self.y[:, None]
         return (block - self.mean[columns]) * self.scale[columns]
