@@ -48,3 +48,22 @@ def test_a_fixed_fit_names_a_gross_row_and_keeps_it():
     with pytest.warns(tk.DataWarning, match="Row 99 .* decides the fit"):
         model = tk.LinearRegressor(0).fit(x, y)
     assert model.predict(x).sum() == pytest.approx(y.sum())
+
+
+def test_each_of_many_targets_is_fitted_as_it_would_be_alone():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 2))
+    y = x + rng.normal(size=(200, 2))
+    y[3, 1] = 9999
+    with pytest.warns(tk.DataWarning, match="Row 3 "):
+        both, alone = (tk.LinearRegressor([10, 1, 0.01]).fit(x, z) for z in (y, y[:, 1]))
+    assert_allclose(both.predict(x)[:, 1], alone.predict(x))
+    assert both.risk_[1] == pytest.approx(alone.risk_) and both.risk_[0] < 2 and y[3, 1] == 9999
+
+
+def test_many_targets_share_capped_weights():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(300, 2)), rng.lognormal(0, 5, 300)
+    with pytest.warns(tk.DataWarning, match="largest were capped"):
+        model = tk.LinearRegressor().fit(x, x + rng.normal(size=(300, 2)), weights)
+    assert_allclose(model.coef_, np.eye(2), atol=0.5)

@@ -11,7 +11,7 @@ Ionides (2008), Truncated importance sampling, J. Computational and Graphical St
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,9 +47,43 @@ def choose_steadily(
     choose: Callable[[Sample], Selected], sample: Sample, rows: IntArray
 ) -> Choosing:
     """``rows`` are the user's numbers for the sample's rows."""
-    if len(sample) < _LEAST_ROWS or sample.y.ndim > 1:
+    if len(sample) < _LEAST_ROWS:
         return Choosing(sample, choose(sample))
-    return _despite_targets(partial(_despite_weights, choose), sample, rows)
+    despite = _despite_targets if sample.y.ndim == 1 else _despite_each_target
+    capped, selected = despite(partial(_despite_weights, choose), sample, rows)
+    if capped.y is sample.y:
+        return Choosing(capped, selected)
+    # New rows may be as gross, so the risk counts these in full.
+    gross = np.flatnonzero((capped.y != sample.y).reshape(len(sample), -1).any(axis=1))
+    link, whole = selected.model.predict(sample.x[gross])[:, None], replace(capped, y=sample.y)
+    excess = (whole.total_loss(gross, link) - capped.total_loss(gross, link))[0] / len(sample)
+    risk = selected.choice.risk + excess
+    choice = replace(selected.choice, risk=risk if excess.ndim else float(risk))
+    return Choosing(capped, selected._replace(choice=choice))
+
+
+def is_dominated(sample: Sample) -> bool:
+    """Whether any row has a gross target, or some have vast weights."""
+    if len(sample) < _LEAST_ROWS:
+        return False
+    targets = sample.y.reshape(len(sample), -1)
+    return _has_vast_weights(sample) or any(len(_gross_rows(y)) for y in targets.T)
+
+
+def _despite_each_target(
+    choose: Callable[[Sample], Choosing], sample: Sample, rows: IntArray
+) -> Choosing:
+    """A target with gross rows is judged alone, and then all are fitted together."""
+    y, cautions = sample.y, list[str]()
+    for k in np.flatnonzero(_may_be_gross(y)).tolist():
+        if len(_gross_rows(y[:, k])):
+            alone, selected = _despite_targets(choose, replace(sample, y=y[:, k].copy()), rows)
+            y = y.copy() if y is sample.y else y
+            y[:, k] = alone.y
+            named = [text for text in selected.choice.cautions if text.startswith("Row ")]
+            cautions += [f"Target {k}: {text}" for text in named]
+    capped, selected = choose(sample if np.array_equal(y, sample.y) else replace(sample, y=y))
+    return Choosing(capped, _cautioned(selected, *cautions))
 
 
 def _despite_targets(
@@ -73,18 +107,23 @@ def _despite_targets(
         f"from the rest{f', as do {more:,} more' * bool(more)}. {outcome}. Correct or drop it if "
         "it is wrong."
     )
-    # New rows may be as gross, so the risk counts these in full.
-    link = selected.model.predict(sample.x[gross])[:, None]
-    excess = replace(capped, y=y).total_loss(gross, link) - capped.total_loss(gross, link)
-    return Choosing(capped, _cautioned(selected, caution, float(excess[0]) / len(y)))
+    return Choosing(capped, _cautioned(selected, caution))
+
+
+def _worth(weights: FloatArray) -> float:
+    """Kish's effective count. Not by BLAS, whose threads would spin while the fit needs cores."""
+    return float(len(weights) ** 2 / np.einsum("i,i", weights, weights))
+
+
+def _has_vast_weights(sample: Sample) -> bool:
+    return sample.count == len(sample) and _worth(sample.weights) < _VAST * len(sample) ** 0.5
 
 
 def _despite_weights(choose: Callable[[Sample], Selected], sample: Sample) -> Choosing:
-    weights, enough = sample.weights, _LEAST_WORTH * np.sqrt(len(sample))
-    # Not by BLAS, whose threads would go on spinning while the fit needs the cores.
-    worth = len(weights) ** 2 / np.einsum("i,i", weights, weights)
-    if sample.count > len(sample) or worth >= _VAST * np.sqrt(len(sample)):
+    if not _has_vast_weights(sample):
         return Choosing(sample, choose(sample))
+    weights, enough = sample.weights, _LEAST_WORTH * np.sqrt(len(sample))
+    worth = _worth(weights)
     ordered, above = np.sort(weights), np.arange(len(weights))[::-1]
     sums = np.cumsum(ordered) + above * ordered
     squares = np.cumsum(ordered**2) + above * ordered**2
@@ -103,9 +142,8 @@ def _despite_weights(choose: Callable[[Sample], Selected], sample: Sample) -> Ch
     return Choosing(capped, _cautioned(selected, caution))
 
 
-def _cautioned(selected: Selected, caution: str, excess: float = 0.0) -> Selected:
-    choice = selected.choice
-    choice = replace(choice, risk=choice.risk + excess, cautions=(*choice.cautions, caution))
+def _cautioned(selected: Selected, *cautions: str) -> Selected:
+    choice = replace(selected.choice, cautions=(*selected.choice.cautions, *cautions))
     return selected._replace(choice=choice)
 
 
@@ -129,13 +167,24 @@ def _explained(sample: Sample, selected: Selected, gross: IntArray) -> bool:
     return bool(chance <= _EXTREME or beyond.max() == 1)
 
 
+def _most_gross(rows: int) -> int:
+    return max(int(_MOST_SHARE * rows), _FEW)
+
+
+def _may_be_gross(y: FloatArray) -> Any:
+    """For each target. So few rows can only hold half of its variation if those above this size
+    hold a tenth."""
+    squares = np.square(y - y.mean(axis=0))
+    total = squares.sum(axis=0)
+    return squares.sum(axis=0, where=squares > 0.4 * total / _most_gross(len(y))) > total / 10
+
+
 def _gross_rows(y: FloatArray) -> IntArray:
     """Their positions, if together they hold most of the target's variation."""
-    none, most = np.empty(0, np.intp), max(int(_MOST_SHARE * len(y)), _FEW)
-    squares = np.square(y - y.mean())
-    # So few rows can only hold half of the variation if those above this size hold a tenth.
-    if squares[squares > 0.4 * squares.sum() / most].sum() <= squares.sum() / 10:
+    none, most = np.empty(0, np.intp), _most_gross(len(y))
+    if not _may_be_gross(y):
         return none
+    squares = np.square(y - y.mean())
     distances = np.abs(y - np.median(y))
     order = np.argsort(-distances)[: np.count_nonzero(distances)]
     far = np.log(distances[order[: most + _TAIL_ROWS]])

@@ -361,3 +361,16 @@ def test_a_file_too_large_for_memory_is_refused_before_it_is_read(files, monkeyp
     message = refusal("fit", "parts", "--target=y")
     assert "GB of memory" in message
     assert "These stream: ridge, lasso" in message
+
+
+@pytest.mark.parametrize("fault", ["copies", "gross"])
+def test_a_small_table_that_sums_would_get_wrong_is_fitted_from_its_rows(fault, tmp_path):
+    x, y = numbers(300)
+    x, y = (pd.concat([x, x]), np.tile(y, 2)) if fault == "copies" else (x, np.append(y[1:], 9999))
+    expected = LINEAR["ridge"].recipe().fit(Dataset(as_table(x), y))
+    assert_same_fit(in_chunks(LINEAR["ridge"], x, y)[0].best_fit(), expected, x)
+    x.assign(y=y).to_csv(path := tmp_path / "rows.csv", index=False)
+    options = "--target", "y", "--model", "ridge", "--stream", "--json", "--out", tmp_path / "out"
+    assert json.loads(tikhon("fit", path, *options).out)["risk"] == pytest.approx(
+        expected.choice.risk
+    )

@@ -71,6 +71,8 @@ def read_streamed(
             cluster.enter_context(connected(scheduler))
             stream = _spread(source, plan, pieces)
         sums = summed(recipe, stream)
+    if sums.needs_rows:
+        return None
     drawn = sums.raw
     with_alike_levels(source, drawn.table, merge=False)
     source.note(f"Streamed {sums.drawn.count:,} rows. Plots and intervals use {len(drawn):,}.")

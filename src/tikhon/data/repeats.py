@@ -158,7 +158,7 @@ class Repeats:
         x = self.sample.x[self.first[:: len(self.first) // _PROBE_ROWS + 1]]
         varied = np.unique(x.indices) if is_sparse(x) else np.flatnonzero(np.ptp(x, axis=0))
         x = x[:, varied[:_PROBE_COLUMNS]]
-        return [np.unique(one, return_counts=True) for one in (dense(x)).T]
+        return [np.unique(one, return_counts=True) for one in dense(x).T]
 
     @cached_property
     def _fills_grid(self) -> bool:

@@ -76,7 +76,7 @@ def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
         delayed(_datasets)(readings, *each)
         for each in zip(blocks, y, weights, groups, time, strict=True)
     ]
-    return summed(recipe, DaskStream(parts, counts)).fit()[0]
+    return summed(recipe, DaskStream(parts, counts)).best_fit()
 
 
 def predict_collection(fitted: Fitted, x: Any) -> Any:

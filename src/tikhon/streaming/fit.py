@@ -1,7 +1,7 @@
 """From a stream to a fitted model, in one or two passes."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
 from tikhon.data.evidence import Units, settled_units
 from tikhon.data.sample import Sample
+from tikhon.dominance import is_dominated
 from tikhon.errors import InputError, look_up, require_memory
-from tikhon.fitting import Prepared, Recipe
+from tikhon.fitting import Dataset, Prepared, Recipe
 from tikhon.inference.fitted import Fitted
 from tikhon.losses import Squared
 from tikhon.numerics.moments import Moments
@@ -50,6 +51,27 @@ class Summed:
     drawn: Drawn
     labels: IntArray
 
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether the drawn rows show that a row is not one observation."""
+        units = self._units(np.arange(len(self.raw)))
+        return settled_units(units, self.drawn.sample) is not units
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether sums would mislead, while the drawn rows are all the rows and can be fitted."""
+        return self.drawn.ends is None and (self.repeats or is_dominated(self.drawn.sample))
+
+    def best_fit(self) -> Fitted:
+        raw = self.raw
+        if self.needs_rows:
+            return self.recipe.fit(Dataset(raw.table, raw.y, raw.weights, raw.groups, raw.time))
+        return self.fit()[0]
+
+    def _units(self, rows: IntArray) -> Units:
+        weights = self.raw.weights[rows]
+        return Units(self.drawn.count, self.raw.numbers[rows], weights, weights)
+
     def fit(self, numbers: list[int] | None = None) -> tuple[Fitted, SummedPath]:
         """Choose and fit a model on some of the cells, by default all. Its path comes too."""
         recipe, cells = self.recipe, Cells({k: self.cells[k] for k in numbers or self.cells})
@@ -59,11 +81,8 @@ class Summed:
         criterion = criterion_of(recipe.risk)
         method = CellCriterion(path, criterion, folds) if criterion else folds
         selected = Selection(recipe.risk, recipe.rule).select_by(path, method)
-        units = Units(
-            whole.rows, self.raw.numbers[rows], drawn.sample.weights, self.raw.weights[rows]
-        )
-        prepared = Prepared(drawn.sample, self.encoder, None, units)
-        if numbers is None and settled_units(units, drawn.sample) is not units:
+        prepared = Prepared(drawn.sample, self.encoder, None, self._units(rows))
+        if numbers is None and self.repeats:
             selected = selected._replace(choice=replace(selected.choice, cautions=(_REPEATS,)))
         return recipe.fitted(prepared, selected, drawn), path
 
@@ -82,7 +101,7 @@ def obstacle(recipe: Recipe, offset: Any = None, counts: Any = None) -> str | No
     if recipe.classify or not family.loss_for(0).quadratic or offset is not None:
         return "Only numbers under squared loss stream, unlike classes, counts and offsets."
     if counts is not None:
-        return "Counts need all rows at once. In a table this large, give them as weights."
+        return "Counts need all rows at once."
     if _folds(risk) is None:
         return (
             "This estimate of risk needs all rows at once. A number of folds such as 10 streams, "
