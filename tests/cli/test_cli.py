@@ -220,6 +220,9 @@ def test_weights_groups_and_time_reach_the_fit():
     assert_allclose(record["risk"], model.fit(X, frame.y, frame.w, frame.family).risk_)
     assert f"Dropped {sum(frame.w == 0)} rows of weight zero" in said
     record, _ = fit(PEOPLE, "--time", "joined", "--risk", 4)
+    model = tk.LinearRegressor(risk=4).fit(X, PEOPLE.y, time=PEOPLE.joined)
+    assert_allclose(record["risk"], model.risk_)
+    record, _ = fit(PEOPLE, "--time", "joined", "--drop", "joined", "--risk", 4)
     model = tk.LinearRegressor(risk=4).fit(X.drop(columns="joined"), PEOPLE.y, time=PEOPLE.joined)
     assert_allclose(record["risk"], model.risk_)
 

@@ -54,7 +54,7 @@ class Roles:
         return found
 
     def single(self, source: Source) -> dict[str, int]:
-        """The position of each column that is not a predictor, by its option."""
+        """The position of each column that has a role, by its option."""
         found = {
             option: source.find(name, f"--{option}")
             for option in ("target", "weights", "group", "time", "offset", "counts")
@@ -71,7 +71,8 @@ class Roles:
         if single.get("target") in chosen:
             raise InputError("--features names the target, which would predict itself.")
         if not self.features:
-            chosen = set(range(len(source.names))).difference(single.values())
+            spent = (j for option, j in single.items() if option != "time")
+            chosen = set(range(len(source.names))).difference(spent)
         if not (chosen := chosen.difference(self.several(source, "drop"))):
             raise source.lacking("no column is left to predict from.")
         return sorted(chosen)

@@ -1,13 +1,17 @@
 """The rows that a family fits."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tikhon.data.layout import Layout
 from tikhon.losses import Loss
-from tikhon.plain import FloatArray, IntArray, Matrix, Rows
+from tikhon.plain import FloatArray, IntArray, Matrix, Rows, is_sparse
+
+# So few rows already show that nearly any column is not in step with time.
+_GLANCE_ROWS = 32
 
 
 class Pieces(NamedTuple):
@@ -55,6 +59,22 @@ class Sample:
     def clusters(self) -> IntArray | None:
         """Codes of the rows that are alike. The parts of large counts were dealt at random."""
         return self.groups if self.count > len(self) else self.blocks
+
+    @cached_property
+    def clock(self) -> int | None:
+        """The column that tells ``time``: a date that keeps up with it, or else the steadiest
+        number that rises whenever it does."""
+        if self.time is None or is_sparse(self.x):
+            return None
+        order = np.argsort(self.time, kind="stable")
+        glance = np.diff(self.x[order[:: len(order) // _GLANCE_ROWS + 1]], axis=0)
+        later, layout, ranked = np.diff(self.time[order]) > 0, self.layout, []
+        for j in np.flatnonzero((glance >= 0).all(axis=0) & glance.any(axis=0)).tolist():
+            steps, dated = np.diff(self.x[order, j]), j in layout.dates
+            rises = (steps >= 0).all() if dated else ((steps > 0) == later).all()
+            if rises and not steps[~later].any() and j not in layout.categories:
+                ranked.append((not dated, steps[later].std() / steps[later].mean(), j))
+        return min(ranked)[2] if ranked else None
 
     def take(self, rows: Rows) -> "Sample":
         weights = self.weights[rows]
