@@ -46,6 +46,7 @@ class Encoder(Plain):
     ``used`` are the table's columns that ``layout`` begins with. ``readings`` and ``fills`` (the
     training means, which stand in for missing numbers) follow that order. ``ignored`` maps the
     other columns' names to the reason, and ``missing`` counts missing training cells by name.
+    ``cautions`` are sentences for the user about how the used columns were read.
     """
 
     width: int
@@ -56,6 +57,7 @@ class Encoder(Plain):
     ignored: dict[str, str]
     missing: dict[str, int]
     layout: Layout
+    cautions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # A model file could otherwise claim a width that no memory holds.
