@@ -101,8 +101,10 @@ def candidates(sample: Sample, models: Any) -> list[Candidate]:
             view = View(replace(views.clipped.inputs, calendar=()), sample)
         elif name == "additive":
             inputs = (views.ranked if sample.loss.classes else views.standardized).inputs
-            warp = {j: line for j, line in inputs.warp.items() if j not in sample.layout.dates}
-            view = View(replace(inputs, warp=warp), sample)
+            # It takes dates as they are, and finds their cycles by itself.
+            undated = set(range(sample.layout.width)).difference(sample.layout.dates)
+            warp = {j: line for j, line in inputs.warp.items() if j in undated}
+            view = View(replace(inputs, warp=warp, calendar=()), sample)
         else:
             view = views.plain
         found.append(Candidate(name, family, view))

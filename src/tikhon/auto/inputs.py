@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tikhon.auto.transform import CALENDAR, Inputs
+from tikhon.data.calendar import CYCLES, cycles_of
 from tikhon.data.layout import Category, Layout
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, is_sparse
@@ -63,11 +64,8 @@ def _commonest(category: Category, most: int) -> IntArray:
 
 
 def _parts(days: FloatArray) -> list[str]:
-    """The cycles that a date column runs through more than once, and at several points."""
-    lengths = {"hour": 1, "weekday": 7, "day of year": 365}
-    steps = np.diff(np.unique(days))
-    finest = np.median(steps) if len(steps) else np.inf
-    return [part for part in CALENDAR if finest < lengths[part] / 3 < np.ptp(days) / 4.5]
+    seen = cycles_of(days)
+    return [part for part, cycle in zip(CALENDAR, CYCLES, strict=True) if cycle in seen]
 
 
 def learn_warp(sample: Sample, ranks: float) -> dict[int, FloatArray]:

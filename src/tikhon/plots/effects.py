@@ -20,6 +20,7 @@ Band = tuple[FloatArray, FloatArray]
 
 _MAX_LEVELS = 12
 _MAX_OUTPUTS = 6
+_CYCLE_NOTE = " A day runs in hours, a week in days from Monday, and a year in months."
 
 
 class Shown(NamedTuple):
@@ -123,9 +124,13 @@ def _pair(name: str, fitted: Fitted) -> tuple[str, str]:
 
 def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Profile:
     values, layout, note = table["effect"], fitted.encoder.layout, ""
+    if "level" in table and "x" in table:
+        return _by_level(fitted, name, table, label)
     if "level" in table:
         rows = np.sort(np.argsort(-np.abs(values), kind="stable")[:_MAX_LEVELS])
         grid, note = np.array(table["level"], object)[rows], _some_levels(len(values), "strongest")
+    elif name not in layout.names:
+        rows, grid, note = np.arange(len(values)), table["x"], _CYCLE_NOTE
     elif (column := layout.names.index(name)) in layout.flags:
         rows, grid = np.array([0, -1]), np.array(["no", "yes"], object)
     else:
@@ -135,6 +140,19 @@ def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Profile:
         grid = _on_axis(fitted, column, table["x"][rows])
     values, reach = values[rows], 1.96 * table["se"][rows]
     return Profile(name, grid, values[:, None], (values - reach, values + reach), label, note=note)
+
+
+def _by_level(fitted: Fitted, name: str, table: Columns, label: str) -> Profile:
+    levels, names = list(dict.fromkeys(table["level"])), fitted.encoder.layout.names
+    curves = table["effect"].reshape(len(levels), -1).T
+    order, grid = np.argsort(-np.ptp(curves, axis=0))[:_MAX_OUTPUTS], table["x"][: len(curves)]
+    owners = [j for j, column in enumerate(names) if name.startswith(f"{column} by ")]
+    note = " How each level departs from the common curve." + _CYCLE_NOTE * (not owners)
+    if len(levels) > _MAX_OUTPUTS:
+        note += f" The {_MAX_OUTPUTS} strongest of {len(levels):,} levels."
+    axis = _on_axis(fitted, owners[0], grid) if owners else grid
+    outputs = tuple(style.literal(levels[k], 16) for k in order)
+    return Profile(name, axis, curves[:, order], None, label, outputs, note)
 
 
 def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:

@@ -11,6 +11,7 @@ from tikhon.bases.bsplines import Splines
 from tikhon.data.drawn import Drawn
 from tikhon.data.layout import Category, Layout
 from tikhon.errors import InputError, look_up
+from tikhon.families.additive.calendar import calendar_terms
 from tikhon.families.additive.terms import Levels, Line, Smooth, Surface, Term
 from tikhon.numerics.threads import map_threads
 from tikhon.plain import FloatArray
@@ -98,6 +99,10 @@ def plan_terms(drawn: Drawn, spec: TermSpec) -> list[Term]:
     singles = [j for j in numeric if j not in paired or j in spec.singles]
     terms = map_threads(alone, singles, 200 * len(sample) * len(singles) * (len(sample) > 20_000))
     terms += _categories(layout, 0 if sample.groups is None else len(np.unique(sample.groups)))
+    for j in sorted(set(layout.dates).difference(spec.singles, paired)):
+        # A date that was filled in lies in no cycle.
+        flags = [flag for flag, source in layout.flags.items() if source == j]
+        terms += calendar_terms(x[~x[:, flags].any(axis=1)], layout, j)
     terms.sort(key=lambda term: term.columns)
     side = int(np.clip(1.5 * rows**0.25, 6, 14))
     return terms + [_surface(layout, x, unequal, pair, spec, side) for pair in spec.pairs]

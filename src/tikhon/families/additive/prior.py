@@ -20,7 +20,7 @@ from tikhon.families.additive.reml import (
     minimize_gcv,
 )
 from tikhon.families.additive.rows import TermBasis
-from tikhon.families.additive.terms import Levels, Smooth, Surface, Term
+from tikhon.families.additive.terms import Levels, Smooth, Surface, Term, Varying
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray
 
@@ -214,10 +214,15 @@ def _split(term: Term, gram: FloatArray, means: FloatArray, kept: frozenset[int]
         second = {"flat": np.ones((term.second.size, 1))} | _shapes(term.second, grams.sum((0, 2)))
         shapes = {f"{a} x {b}": np.kron(first[a], second[b]) for a in first for b in second}
         lines = ["line x flat", "flat x line"]
+    elif isinstance(term, Varying):
+        pooled = np.einsum("aiaj->ij", gram.reshape((term.copies, term.curve.size) * 2))
+        shapes = _shapes(term.curve.splines, pooled / (pooled.sum() or 1))
+        shapes = {name: np.kron(np.eye(term.copies), shape) for name, shape in shapes.items()}
+        lines = []
     else:
         shapes = _shapes(term.splines, gram) if isinstance(term, Smooth) else {"line": np.eye(1)}
         lines = ["line"]
-    free = [name for name, j in zip(lines, term.columns, strict=True) if j in kept]
+    free = [name for name, j in zip(lines, term.columns, strict=False) if j in kept]
     return [
         Part(term, name, transform, name in free)
         for name, shape in shapes.items()

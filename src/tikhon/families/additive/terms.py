@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.bases.bsplines import Run, Splines
+from tikhon.data.calendar import CYCLES
 from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain
 
 _CURVE_POINTS = 101
@@ -98,6 +99,86 @@ class Smooth(Term):
     def grid(self) -> tuple[Columns, list[FloatArray]]:
         points = self.splines.grid(_CURVE_POINTS)
         return {"x": points}, [points]
+
+
+@dataclass(frozen=True, eq=False)
+class Season(Smooth):
+    """A curve in where a date lies within one of the calendar's ``CYCLES``."""
+
+    cycle: str
+
+    def runs(self, *x: FloatArray) -> list[Run]:
+        return super().runs(CYCLES[self.cycle].phase(x[0]))
+
+    def combine(self, coef: FloatArray, *x: FloatArray) -> FloatArray:
+        return super().combine(coef, CYCLES[self.cycle].phase(x[0]))
+
+    def grid(self) -> tuple[Columns, list[FloatArray]]:
+        cycle, count = CYCLES[self.cycle], max(_CURVE_POINTS, 2 * self.size)
+        days = cycle.start + np.linspace(0, int(cycle.days), count, endpoint=False)
+        return {"x": cycle.phase(days)}, [days]
+
+
+@dataclass(frozen=True, eq=False)
+class Varying(Term, ABC):
+    """A ``curve`` whose coefficients vary, as sums over one or more ``copies`` of its basis."""
+
+    curve: Smooth
+
+    @property
+    def copies(self) -> int:
+        return 1
+
+    @property
+    def size(self) -> int:
+        return self.copies * self.curve.size
+
+
+@dataclass(frozen=True, eq=False)
+class Growth(Varying):
+    """What a cycle has gained by the date ``last``, and lacked at ``first``. It stops there."""
+
+    first: float
+    last: float
+
+    kind = "growth"
+
+    def runs(self, *x: FloatArray) -> list[Run]:
+        ramp = np.interp(x[0], [self.first, self.last], [-1, 1])
+        return [Run(start, values * ramp) for start, values in self.curve.runs(*x)]
+
+    def grid(self) -> tuple[Columns, list[FloatArray]]:
+        assert isinstance(self.curve, Season)
+        cycle = CYCLES[self.curve.cycle]
+        days = self.last + np.linspace(0, cycle.days, _CURVE_POINTS, endpoint=False)
+        days = days[np.argsort(cycle.phase(days))]
+        return {"x": cycle.phase(days)}, [days]
+
+
+@dataclass(frozen=True, eq=False)
+class ByLevel(Varying):
+    """How the curve of each of a category's ``levels`` departs from the common one."""
+
+    levels: Any
+
+    kind = "by level"
+
+    @property
+    def copies(self) -> int:
+        return len(self.levels)
+
+    def runs(self, *x: FloatArray) -> list[Run]:
+        codes = x[1].astype(np.intp)
+        first = np.maximum(codes, 0) * self.curve.size
+        return [
+            Run(first + start, values * (codes >= 0)) for start, values in self.curve.runs(x[0])
+        ]
+
+    def grid(self) -> tuple[Columns, list[FloatArray]]:
+        shown, (points,) = self.curve.grid()
+        codes = np.repeat(np.arange(self.copies), len(points))
+        table = {"x": np.tile(shown["x"], self.copies), "level": [self.levels[k] for k in codes]}
+        return table, [np.tile(points, self.copies), codes * 1.0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,48 @@
+"""What a date adds to its trend: cycles, their growth, and each series' own trend and cycles."""
+
+import numpy as np
+
+from tikhon.bases.bsplines import Splines
+from tikhon.data.calendar import CYCLES, Periods, cycles_of, series_columns, usual_times
+from tikhon.data.layout import Layout
+from tikhon.families.additive.terms import ByLevel, Growth, Season, Smooth, Term
+from tikhon.plain import FloatArray
+
+# A term gets a basis function for so many rows. The solver's time is the cube of their number.
+_ROWS_PER_FUNCTION, _MOST_FUNCTIONS = 3, 400
+_LEAST_KNOTS, _MOST_GROWING_KNOTS, _MOST_SERIES_KNOTS = 4, 48, 12
+
+
+def seasons(name: str, column: int, days: FloatArray) -> list[Season]:
+    found = []
+    for cycle, steps in cycles_of(days).items():
+        count = max(min(steps, max(len(days) // _ROWS_PER_FUNCTION, 12)), _LEAST_KNOTS)
+        # A curve can only take any values at evenly spaced dates if those lie on its knots.
+        offset = CYCLES[cycle].phase(days.max(keepdims=True)) % (CYCLES[cycle].units / count)
+        knots = offset + np.linspace(0, CYCLES[cycle].units, count + 1)
+        found.append(Season(f"{name} {cycle} cycle", (column,), Splines(knots, True), cycle))
+    return found
+
+
+def calendar_terms(x: FloatArray, layout: Layout, column: int) -> list[Term]:
+    x = x[usual_times(x[:, column])]
+    name, days = layout.names[column], x[:, column]
+    first, last, cycles = float(days.min()), float(days.max()), seasons(name, column, days)
+    terms: list[Term] = [*cycles]
+    terms += [
+        Growth(f"{one.name} growth", one.columns, one, first, last)
+        for one in cycles
+        if len(one.splines.knots) <= _MOST_GROWING_KNOTS + 1
+    ]
+    periods = Periods.of(days, dated=True).numbers(days)
+    room = min(len(x) // _ROWS_PER_FUNCTION, _MOST_FUNCTIONS)
+    for j in series_columns(x, layout, periods):
+        if (category := layout.categories.get(j)) is None:
+            continue
+        each = room // len(category.levels)
+        knots = np.linspace(first, last, np.clip(each - 2, 2, _MOST_SERIES_KNOTS))
+        for curve in (Smooth(name, (column,), Splines(knots)), *cycles):
+            if curve.size <= each:
+                title = f"{curve.name} by {layout.names[j]}"
+                terms.append(ByLevel(title, (column, j), curve, category.levels))
+    return terms
