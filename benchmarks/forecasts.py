@@ -104,6 +104,8 @@ PEERS = {
     "holt_winters": lambda train, test: by_series(holt_winters, train, test),
     "lightgbm": boosting,
 }
+# Read here, because a worker process gets these functions without their source.
+CODE = "".join(map(inspect.getsource, (periods, by_series, seasonal_naive, holt_winters, boosting)))
 
 
 def rmse(predictions, y):
@@ -112,8 +114,7 @@ def rmse(predictions, y):
 
 def fingerprint(train, test):
     """Changes with the rows, the split or the peers' code, so that no stale error is used."""
-    code = map(inspect.getsource, (periods, by_series, seasonal_naive, holt_winters, boosting))
-    digest = hashlib.sha256(f"{''.join(code)}{train.step}{SEASONS[train.step]}".encode())
+    digest = hashlib.sha256(f"{CODE}{train.step}{SEASONS[train.step]}".encode())
     for part in train, test:
         digest.update(pd.util.hash_pandas_object(part.X).to_numpy().tobytes() + part.y.tobytes())
     return digest.hexdigest()[:16]
