@@ -17,6 +17,7 @@ from tikhon.dominance import choose_steadily
 from tikhon.errors import InputError, require_memory
 from tikhon.inference.calibration import Deferred
 from tikhon.inference.choosing import choice_factor
+from tikhon.inference.drift import horizons
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.leaks import leaks
 from tikhon.inference.sandwich import correct_variance
@@ -105,6 +106,8 @@ class Recipe:
             calibration=calibration,
             support=support,
             limits=support.tail_ends(sample.layout) if runs_away else None,
+            horizons=horizons(sample),
+            weights_by_column=True,
             band_dof=band_dof,
             band_factor=band_factor,
             choice=replace(choice, by_row=by_row, cautions=tuple(filter(None, cautions))),

@@ -1,7 +1,7 @@
 """A fitted model with all that it needs to serve users' tables."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,10 @@ class Predictor(Plain):
     """What the choice of the knob multiplies that variance by."""
     limits: FloatArray | None = None
     """The lowest and highest values that the model is shown in each column."""
+    horizons: dict[int, float] = field(default_factory=dict)
+    """How far new rows may go on, without drift, in each column that rose with time."""
+    weights_by_column: bool = False
+    """Whether ``coef_`` follows X's columns. An earlier file's keeps the order that it had."""
 
     @property
     def calibrated(self) -> Calibration | None:
