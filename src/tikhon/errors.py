@@ -1,9 +1,15 @@
 """Errors and warnings. A message says what failed, why, and what to type."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_inner = ContextVar("inner", default=False)
 
 
 class InputError(ValueError):
@@ -11,7 +17,7 @@ class InputError(ValueError):
 
 
 class DataWarning(UserWarning):
-    """The rows were fitted, but something about them needs a look, such as copies or a leak."""
+    """The rows were used, but need a look, as for an ignored column, copies, a leak or drift."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -49,3 +55,27 @@ def require_memory(floats: float, job: str, remedy: str) -> None:
             f"{job} needs about {needed / 2**30:,.1f} GB of memory, and "
             f"{available / 2**30:,.1f} GB is free. {remedy}"
         )
+
+
+def warn_of_data(sentences: Iterable[str]) -> None:
+    """Give a ``DataWarning`` for each, at the line that called into tikhon."""
+    if _inner.get():
+        return
+    for sentence in sentences:
+        level, frame = 1, inspect.currentframe()
+        while frame and frame.f_globals.get("__name__", "").startswith("tikhon."):
+            level, frame = level + 1, frame.f_back
+        warnings.warn(sentence, DataWarning, stacklevel=level)
+
+
+@contextmanager
+def inner_fits() -> Iterator[None]:
+    """Keep fits to parts of the user's rows from each repeating what is odd about those.
+
+    Unlike a filter of warnings, this holds for one thread only.
+    """
+    token = _inner.set(True)
+    try:
+        yield
+    finally:
+        _inner.reset(token)

@@ -1,6 +1,5 @@
 """What all estimators share."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import fields
 from inspect import signature
@@ -9,15 +8,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import Family
+from tikhon.data.partitions import in_dask, is_dask_frame, require_order
 from tikhon.data.table import Table, as_table, is_frame, unmasked
-from tikhon.errors import DataWarning, InputError
+from tikhon.errors import InputError, warn_of_data
+from tikhon.estimators.records import are_records, records_table
+from tikhon.estimators.terms import attributes_by_column, term_names
 from tikhon.fitting import Dataset, Recipe
+from tikhon.inference.cautions import cautions
+from tikhon.inference.drift import Baseline
 from tikhon.inference.fitted import Fitted
 from tikhon.losses import Loss, loss_named
 from tikhon.plain import BoolArray, FloatArray
@@ -109,20 +114,27 @@ class Estimator(BaseEstimator):
             How many observations each row stands for, as if it were repeated so often.
         """
         recipe, roles = self.recipe(), (sample_weight, groups, time, offset, counts)
-        if _in_dask(X):
+        if in_dask(X):
             from tikhon.streaming.cluster import fit_collections
 
+            if is_dask_frame(X) and X.ndim == 1 and not self.family_type.one_column:
+                raise InputError("X is a series, and must be 2-dimensional. Use X.to_frame().")
             fitted = fit_collections(recipe, Dataset(X, y, *roles))
         else:
+            require_order(y=y, sample_weight=sample_weight, groups=groups, time=time)
+            require_order(offset=offset, counts=counts)
             fitted = recipe.fit(Dataset(self._table(X), self._target(y), *roles))
         self._adopt(recipe, fitted)
-        for caution in fitted.choice.cautions:
-            warnings.warn(caution, DataWarning, stacklevel=2)
+        warn_of_data(cautions(fitted))
         return self
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray[Any, Any]:
-        """The expected target, or the likeliest class, of each row. For Dask X it is lazy too."""
-        if _in_dask(X) and offset is None:
+        """The expected target, or the likeliest class, of each row. For Dask X it is lazy too.
+
+        Here and in the other methods, new rows may also be a dict of one row's values, a dict of
+        columns, or a list of dicts. A ``DataWarning`` names any column that has drifted.
+        """
+        if in_dask(X) and offset is None:
             from tikhon.streaming.cluster import predict_collection
 
             check_is_fitted(self)
@@ -143,13 +155,29 @@ class Estimator(BaseEstimator):
         ``sample_weight`` gives the new rows' weights, in the units of the training rows'. It
         matters where the noise was found to follow the weight.
         """
+        require_order(offset=offset, sample_weight=sample_weight)
         table = self._new_table(X)
         return self.fitted_.interval(table, level, kind, offset, sample_weight)
 
     def outside(self, X: Any) -> BoolArray:
         """Which rows are unlike the training rows, so that predicting them extrapolates."""
-        table = self._new_table(X)
+        table = self._as_new(X)
         return self.fitted_.outside(table)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray[Any, Any]:
+        """What each entry of ``coef_`` weighs: a column, a category's level or a basis's term.
+
+        ``input_features`` names the columns of an array, as a pipeline does.
+        """
+        check_is_fitted(self)
+        given = None if input_features is None else tuple(map(str, input_features))
+        known = self.fitted_.encoder.names
+        if given is not None and (len(given) != self.n_features_in_ or given != (known or given)):
+            raise InputError(
+                f"input_features should be the names of the {self.n_features_in_} columns that the "
+                "model was fitted to, in their order."
+            )
+        return np.array(term_names(self.fitted_, given), dtype=object)
 
     def summary(self) -> Summary:
         """What was chosen and fitted. It prints well, and has ``to_frame()``."""
@@ -161,7 +189,7 @@ class Estimator(BaseEstimator):
         from tikhon.plots.overview import overview
 
         check_is_fitted(self)
-        return overview(self.fitted_, None if X is None else self._new_table(X), y)
+        return overview(self.fitted_, None if X is None else self._as_new(X), y)
 
     def _adopt(self, recipe: Recipe, fitted: Fitted) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -172,11 +200,12 @@ class Estimator(BaseEstimator):
             self.feature_names_in_ = np.array(fitted.encoder.names, dtype=object)
         if fitted.classes is not None:
             self.classes_ = fitted.classes
-        for name, value in fitted.attributes().items():
+        for name, value in attributes_by_column(fitted).items():
             setattr(self, f"{name}_", value)
         return self
 
     def _link(self, X: Any, offset: Any = None) -> FloatArray:
+        require_order(offset=offset)
         table = self._new_table(X)
         return self.fitted_.link(table, offset)
 
@@ -195,9 +224,20 @@ class Estimator(BaseEstimator):
         return as_table(X)
 
     def _new_table(self, X: Any) -> Table:
+        """Rows to predict, after a warning of any drift in them."""
+        table = self._as_new(X)
+        warn_of_data(Baseline.of(self.fitted_).drift_in(table))
+        return table
+
+    def _as_new(self, X: Any) -> Table:
         if not hasattr(self, "fitted_"):
             check_is_fitted(self)
-        table = self._table(X.compute() if _in_dask(X) else X)
+        if are_records(X):
+            return records_table(X, self.fitted_.encoder)
+        if in_dask(X):
+            require_order(X=X)
+            X = X.compute()
+        table = self._table(X)
         width = table.values.shape[1]
         if table.names is None and width != self.n_features_in_:
             raise InputError(
@@ -205,6 +245,16 @@ class Estimator(BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
         return table
+
+    def _to_score(self, X: Any, y: Any, sample_weight: Any) -> list[Any]:
+        """The predictions, y and the weights, which Dask must not compute one by one."""
+        if not in_dask(X):
+            require_order(y=y, sample_weight=sample_weight)
+            return [self.predict(X), y, sample_weight]
+        from tikhon.streaming.cluster import predictions_beside
+
+        check_is_fitted(self)
+        return predictions_beside(self.fitted_, X, y, sample_weight)
 
     def _target(self, y: Any) -> Any:
         if y is None:
@@ -229,18 +279,24 @@ class Estimator(BaseEstimator):
         return tags
 
 
-def _in_dask(X: Any) -> bool:
-    return hasattr(type(X), "to_delayed")
-
-
 class Regression(RegressorMixin, Estimator):
     """An estimator of numbers."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2 of the predictions."""
+        predicted, y, weights = self._to_score(X, y, sample_weight)
+        return r2_score(y, predicted, sample_weight=weights)
 
 
 class Classification(ClassifierMixin, Estimator):
     """An estimator of classes, with labels of any type."""
 
     _classifies = True
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose class is predicted."""
+        predicted, y, weights = self._to_score(X, y, sample_weight)
+        return accuracy_score(y, predicted, sample_weight=weights)
 
     def decision_function(self, X: Any) -> FloatArray:
         """The second class's log odds or margin; with more classes, a score for each."""

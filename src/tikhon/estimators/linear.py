@@ -48,7 +48,9 @@ class LinearRegressor(Regression):
         The chosen strength, its estimated risk and its degrees of freedom. Ridge with squared
         loss takes many targets, and then has one of each per target.
     coef_, intercept_ : ndarray, float
-        In the units of X and y.
+        In the units of X and y, and in the order of ``get_feature_names_out()``.
+    missing_coef_ : ndarray
+        What a missing cell adds in each column, if any were missing in training.
     coef_path_ : ndarray of shape (candidates, columns)
     curve_ : Curve
         Every candidate's risk.
@@ -124,6 +126,8 @@ class LinearClassifier(Classification):
         The chosen strength, its estimated risk and its degrees of freedom.
     coef_ : ndarray of shape (columns,) or (classes, columns)
         In the units of X. With two classes, it favours the second.
+    missing_coef_ : ndarray
+        What a missing cell adds in each column, if any were missing in training.
     intercept_ : float or ndarray of shape (classes,)
     coef_path_ : ndarray
         ``coef_`` for each candidate, along a first axis.

@@ -39,6 +39,8 @@ class SubsetRegressor(Regression):
         Which columns, or terms of the basis, were chosen. Each level of a category has an entry.
     intercept_, coef_ : float, ndarray
         In the user's units, and zero outside the subset.
+    missing_support_, missing_coef_ : ndarray
+        The same for each column's flag of missing cells, if any were missing in training.
     subsets_ : dict
         For each candidate size, the names in its best subset.
     proven_ : ndarray of bool

@@ -20,7 +20,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from tikhon.contracts import Axis, Family, HeldOut, Model, Path, Split, Validation
 from tikhon.data.sample import Sample
-from tikhon.errors import InputError
+from tikhon.errors import InputError, inner_fits
 from tikhon.losses import Multinomial
 from tikhon.plain import FloatArray, IntArray, Knobs
 
@@ -138,13 +138,17 @@ class Trials(Family):
         steps = [name for name, _ in self.estimator.steps]
         return min([len(steps) - 1, *map(steps.index, names)])
 
+    @inner_fits()
     def risks(self, split: Split, positions: Sequence[int]) -> list[float | Exception]:
         """These candidates' risks on one split, or what made them fail."""
         train, test = self.cut(split.train, split.train), self.cut(split.test, split.train)
         if shared := self.shared_steps:
             first = clone(self.estimator[:shared])
             train = replace(train, x=first.fit_transform(train.x, train.y))
-            test = replace(test, x=first.transform(test.x))
+            # A pipeline that ends with a stateless step takes itself for unfitted.
+            for _, step in first.steps:
+                if step is not None and step != "passthrough":
+                    test = replace(test, x=step.transform(test.x))
         risks: list[float | Exception] = []
         for position in positions:
             estimator = self.configured(position)

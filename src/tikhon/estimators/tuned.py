@@ -1,7 +1,6 @@
 """Choosing the parameters of any scikit-learn estimator."""
 
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -20,8 +19,9 @@ from tikhon.contracts import grid
 from tikhon.data import targets
 from tikhon.data.evidence import Units, declared_units
 from tikhon.data.layout import Layout
+from tikhon.data.partitions import require_order
 from tikhon.data.sample import Pieces, Sample
-from tikhon.errors import DataWarning, InputError
+from tikhon.errors import InputError, warn_of_data
 from tikhon.estimators.trials import Data, Judge, Refit, Trials, count_rows, risk_name
 from tikhon.losses import Multinomial, Squared
 from tikhon.plain import FloatArray, Knobs
@@ -32,6 +32,10 @@ from tikhon.studies.units import outer_units
 from tikhon.summary import Summary
 
 
+def _has(name: str) -> Callable[["Tuned"], bool]:
+    return lambda self: hasattr(getattr(self, "best_estimator_", self.estimator), name)
+
+
 def _delegated(name: str) -> Any:
     """A method that exists if the chosen estimator has it, and calls that."""
 
@@ -40,9 +44,7 @@ def _delegated(name: str) -> Any:
         return getattr(self.best_estimator_, name)(X, **arguments)
 
     method.__name__, method.__doc__ = name, f"``{name}`` of the chosen estimator."
-    return available_if(
-        lambda self: hasattr(getattr(self, "best_estimator_", self.estimator), name)
-    )(method)
+    return available_if(_has(name))(method)
 
 
 class Tuned(MetaEstimatorMixin, BaseEstimator):
@@ -119,6 +121,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         if y is None and get_tags(self.estimator).target_tags.required:
             raise InputError("Fitting requires y to be passed, but the target y is None.")
         candidates = _listed(self.candidates)
+        require_order(X=X, y=y, sample_weight=sample_weight, groups=groups, time=time)
         X, y = indexable(X, y)
         rows = count_rows(X) or 0
         sample, units = self._sample(X, y, sample_weight, groups, time, counts)
@@ -154,6 +157,12 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
     score_samples = _delegated("score_samples")
     transform = _delegated("transform")
     inverse_transform = _delegated("inverse_transform")
+
+    @available_if(_has("get_feature_names_out"))  # type: ignore[untyped-decorator]
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """``get_feature_names_out`` of the chosen estimator."""
+        check_is_fitted(self)
+        return self.best_estimator_.get_feature_names_out(input_features)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The chosen estimator's score by ``scoring``, or else its own."""
@@ -238,7 +247,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
             sizes = units.pieces.sizes if units.pieces else np.ones(len(copied.codes))
             units = replace(units, pieces=Pieces(sizes, copied.codes))
         if caution := copied.sentence if copied else units.caution:
-            warnings.warn(caution, DataWarning, stacklevel=3)
+            warn_of_data([caution])
         return of(units), units
 
     def _judge(self, y: Any) -> Judge:

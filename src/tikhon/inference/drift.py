@@ -8,6 +8,7 @@ have them far more often, and too often for chance.
 from collections.abc import Iterator
 from math import log
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -30,6 +31,7 @@ _GLANCE_CELLS, _GLANCE_ROWS = 2**14, (12, 256)
 _GOLDEN = (5**0.5 - 1) / 2
 _NAMED = 10
 _MISSING, _NEW, _BEYOND = range(3)
+_BASELINES: WeakKeyDictionary[Predictor, "Baseline"] = WeakKeyDictionary()
 
 
 class Counts(NamedTuple):
@@ -50,6 +52,8 @@ class Baseline:
         encoder, support, rows = fitted.encoder, fitted.support, fitted.rows
         layout, width = encoder.layout, len(encoder.used)
         self.encoder, self.rows = encoder, rows
+        # The log likelihood ratio that chance seldom reaches in any column.
+        self.enough = log(width / _FALSE_ALARMS)
         self.ends = np.array([support.lowest[:width], support.highest[:width]])
         slack = _ROUNDING * np.abs(self.ends).max(axis=0)
         self.low, self.high = self.ends[0] - slack, self.ends[1] + slack
@@ -72,11 +76,22 @@ class Baseline:
             # Good and Turing: a level is new as often as a training row was alone in its own.
             self.odd[_NEW, j] = np.sum(category.shares * rows < 1.5)
 
+    @staticmethod
+    def of(fitted: Predictor) -> "Baseline":
+        """It is kept while the model lives, since making it takes longer than predicting a row."""
+        if fitted not in _BASELINES:
+            _BASELINES[fitted] = Baseline(fitted)
+        return _BASELINES[fitted]
+
+    @property
+    def nothing(self) -> Counts:
+        return Counts(0, np.zeros(self.odd.shape, np.intp))
+
     def count(self, table: Table) -> Counts:
         """The odd cells of a table that the model could predict."""
         encoder, layout = self.encoder, self.encoder.layout
         x, gaps = encoder.encode_with_gaps(table)
-        odd = np.zeros(self.odd.shape, np.intp)
+        odd = self.nothing.odd
         odd[_BEYOND] = self._beyond(x)
         for j, cells in gaps.items():
             odd[_MISSING, j] = cells.sum()
@@ -93,34 +108,38 @@ class Baseline:
 
     def drift(self, counts: Counts) -> list[str]:
         """A sentence for each column that has drifted, the worst first."""
-        if counts.odd.max() <= _EXCESS * counts.rows:
-            return []
-        kinds, columns = np.nonzero(counts.odd > _EXCESS * counts.rows)
-        # One more odd row than was seen: none in a few rows does not mean never.
-        new, old = counts.odd[kinds, columns], np.minimum(self.odd[kinds, columns] + 1, self.rows)
-        share, usual = new / counts.rows, old / self.rows
-        apart = _log_likelihood(new, counts.rows) + _log_likelihood(old, self.rows)
-        surprise = apart - _log_likelihood(new + old, counts.rows + self.rows)
-        drifted = np.flatnonzero(
-            (share - usual > _EXCESS * (1 - usual))
-            & (surprise > log(counts.odd.shape[1] / _FALSE_ALARMS))
-        )
-        worst = drifted[np.argsort(-share[drifted], kind="stable")][:_NAMED]
-        sentences = [self._sentence(kinds[k], columns[k], new[k], counts.rows) for k in worst]
+        drifted = self._drifted(counts, _EXCESS)
+        sentences = [self._sentence(kind, j, counts) for kind, j in drifted[:_NAMED]]
         if len(drifted) > _NAMED:
-            sentences.append(f"So it is with {len(drifted) - _NAMED:,} more columns.")
+            sentences.append(f"{len(drifted) - _NAMED:,} more columns have drifted too.")
         return sentences
 
     def drift_in(self, table: Table) -> list[str]:
         """``drift``, at the cost of a glance at a table that shows none."""
+        if len(table) * log(self.rows + 1) < self.enough:
+            return []  # So few rows could all be odd by chance.
         rows = min(max(_GLANCE_CELLS // len(self.low), _GLANCE_ROWS[0]), _GLANCE_ROWS[1])
         # Text is read once for all rows that share it, so fewer rows would save little.
         if len(table) > rows and not table.texts:
             # These rows are spread evenly, and keep step with no period of the table.
             spread = (np.arange(rows) * _GOLDEN % 1 * len(table)).astype(np.intp)
-            if self.count(table.take(spread)).odd.max() <= _EXCESS * rows / 2:
+            if not self._drifted(self.count(table.take(spread)), _EXCESS / 2):
                 return []
         return self.drift(self.count(table))
+
+    def _drifted(self, counts: Counts, excess: float) -> list[tuple[int, int]]:
+        """The kinds of odd cell and the columns in which a likelihood ratio shows too many."""
+        kinds, columns = np.nonzero(counts.odd > excess * counts.rows)
+        if not len(columns):
+            return []
+        # One more odd row than was seen: none in a few rows does not mean never.
+        new, old = counts.odd[kinds, columns], np.minimum(self.odd[kinds, columns] + 1, self.rows)
+        share, usual = new / counts.rows, old / self.rows
+        apart = _log_likelihood(new, counts.rows) + _log_likelihood(old, self.rows)
+        surprise = apart - _log_likelihood(new + old, counts.rows + self.rows)
+        found = np.flatnonzero((share - usual > excess * (1 - usual)) & (surprise > self.enough))
+        found = found[np.argsort(-share[found], kind="stable")]
+        return list(zip(kinds[found].tolist(), columns[found].tolist(), strict=True))
 
     def _beyond(self, x: Matrix) -> IntArray:
         low, high = self.low, self.high
@@ -132,8 +151,8 @@ class Baseline:
         zeros = x.shape[0] - np.bincount(x.indices, minlength=len(low))
         return np.bincount(beyond, minlength=len(low)) + zeros * ((low > 0) | (high < 0))
 
-    def _sentence(self, kind: int, j: int, count: int, rows: int) -> str:
-        layout = self.encoder.layout
+    def _sentence(self, kind: int, j: int, counts: Counts) -> str:
+        layout, count, rows = self.encoder.layout, counts.odd[kind, j], counts.rows
         column, where = f"Column {layout.names[j]!r}", f"in {count:,} of {rows:,} rows"
         if kind == _MISSING:
             usual = self.odd[_MISSING, j] / self.rows
@@ -153,8 +172,8 @@ class Tally:
     """What a model had to assume about new rows that come in chunks."""
 
     def __init__(self, fitted: Predictor) -> None:
-        self.baseline = Baseline(fitted)
-        self.counts = Counts(0, np.zeros(self.baseline.odd.shape, np.intp))
+        self.baseline = Baseline.of(fitted)
+        self.counts = self.baseline.nothing
 
     @property
     def rows(self) -> int:

@@ -2,25 +2,35 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tikhon.data.cells import Reading, read_column, settle
+from tikhon.data.partitions import CHANGED, NO_ORDER, is_dask_frame, partitions
 from tikhon.data.table import Table, Text, as_table, is_frame, spread, text_column
-from tikhon.errors import InputError
+from tikhon.errors import InputError, warn_of_data
 from tikhon.fitting import Dataset, Recipe
+from tikhon.inference.drift import Baseline, Counts
 from tikhon.inference.fitted import Fitted
 from tikhon.numerics.threads import row_blocks
+from tikhon.plain import IntArray, Rows
 from tikhon.streaming.fit import obstacle, summed
 from tikhon.streaming.stream import Chunk, Stream, merged, rows_of_weight, total_of
 
 S = TypeVar("S")
 
 _MERGED_AT_ONCE = 4
-_HEAD_ROWS = 10_000
+# What a text column holds is judged on so many distinct cells, and some from every partition.
+_LABELS, _LEAST_LABELS = 200_000, 100
 _CHUNK_VALUES = 2**23
+_APART = (
+    f"These predictions stay with their rows only if both are computed together: {NO_ORDER}. Use "
+    "frame.assign(prediction=model.predict(X)), or call .persist() on the frame first."
+)
 
 
 class DaskStream(Stream):
@@ -60,41 +70,78 @@ def connected(address: str) -> Iterator[None]:
 
 
 def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
-    """Fit to a Dask array or frame. What goes with its rows may be in Dask or in memory."""
+    """Fit to a Dask collection. What goes with its rows may be in Dask or in memory."""
     from dask import compute, delayed
 
     if reason := obstacle(recipe, data.offset, data.counts):
-        raise InputError(f"{reason} To fit in memory, call .compute() on X and y first.")
+        raise InputError(
+            f"{reason} To fit in memory, call .compute() on the whole table first, and take X and "
+            "y from the result."
+        )
     if data.y is None:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
-    blocks, lengths = _blocks(data.table)
+    x = data.table
     given = {"y": data.y, "sample_weight": data.weights, "groups": data.groups, "time": data.time}
-    y, weights, groups, time = (_cut(name, values, lengths) for name, values in given.items())
-    counts = compute(*map(delayed(rows_of_weight), weights, lengths))
-    readings = delayed(_readings(data.table), traverse=False)
+    rows = partitions(x, **given)
+    columns = [rows.columns.get(name, [None] * len(rows.blocks)) for name in given]
+    textual, most = _textual(x), max(_LABELS // len(rows.blocks), _LEAST_LABELS)
+    counts, texts = compute(
+        list(map(delayed(rows_of_weight), columns[1], rows.lengths)),
+        [delayed(_texts)(block, textual, most) for block in rows.blocks if textual],
+    )
+    readings = delayed(_readings(x, texts), traverse=False)
     parts = [
-        delayed(_datasets)(readings, *each)
-        for each in zip(blocks, y, weights, groups, time, strict=True)
+        delayed(_datasets)(readings, rows.shuffled, *each)
+        for each in zip(counts, rows.blocks, *columns, strict=True)
     ]
     return summed(recipe, DaskStream(parts, counts)).best_fit()
 
 
 def predict_collection(fitted: Fitted, x: Any) -> Any:
-    """A Dask array of predictions, which are made only when it is computed."""
-    import dask.array
-    from dask import delayed
+    """Predictions that are made only when they are computed, as a Dask array.
 
-    none = _no_predictions(fitted)
-    blocks, lengths = _blocks(x)
-    shared = delayed(fitted, traverse=False)
+    A frame with no set order gets a series or frame, which Dask can keep beside its rows.
+    """
+    import dask.array
+    from dask import compute, delayed
+
+    none, rows = _no_predictions(fitted), partitions(x)
+    shared, lengths = delayed(fitted, traverse=False), rows.lengths
+    if not all(isinstance(length, int) for length in lengths):
+        # The pass that counts the rows also looks for drift.
+        counts = compute(*(delayed(_count)(shared, block) for block in rows.blocks))
+        lengths = [one.rows for one in counts]
+        warn_of_data(Baseline.of(fitted).drift(reduce(Counts.plus, counts)))
+    if rows.shuffled:
+        warn_of_data([_APART])
+        if is_dask_frame(x):
+            return x.map_partitions(_predict_beside, shared, meta=_indexed(none, x._meta.index))
     return dask.array.concatenate(
         [
             dask.array.from_delayed(
                 delayed(_predict)(shared, block), (length, *none.shape[1:]), none.dtype
             )
-            for block, length in zip(blocks, lengths, strict=True)
+            for block, length in zip(rows.blocks, lengths, strict=True)
         ]
     )
+
+
+def predictions_beside(fitted: Fitted, x: Any, y: Any, weights: Any) -> list[Any]:
+    """The predictions, y and any weights, in memory and in one order."""
+    from dask import compute, delayed
+
+    rows, shared = partitions(x, y=y, sample_weight=weights), delayed(fitted, traverse=False)
+    predictions = [delayed(_predict)(shared, block) for block in rows.blocks]
+    joined = [
+        np.concatenate([part for part in parts if len(part)])
+        for parts in compute(predictions, *rows.columns.values())
+    ]
+    return joined if "sample_weight" in rows.columns else [*joined, None]
+
+
+def _count(fitted: Fitted, block: Any) -> Counts:
+    baseline = Baseline.of(fitted)
+    return baseline.count(as_table(block)) if len(block) else baseline.nothing
 
 
 def _predict(fitted: Fitted, block: Any) -> Any:
@@ -103,90 +150,90 @@ def _predict(fitted: Fitted, block: Any) -> Any:
     return fitted.predictions(fitted.link(as_table(block)))
 
 
+def _predict_beside(block: Any, fitted: Fitted) -> Any:
+    return _indexed(_predict(fitted, block), block.index)
+
+
+def _indexed(values: Any, index: Any) -> Any:
+    import pandas as pd
+
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index)
+
+
 def _no_predictions(fitted: Fitted) -> Any:
     """An empty array of the predictions' type and shape."""
     link = fitted.model.predict(fitted.support.lowest[None])
     return fitted.predictions(link)[:0]
 
 
-def _blocks(collection: Any) -> tuple[list[Any], list[int]]:
-    """A collection as delayed runs of whole rows, and their lengths."""
-    from dask import array, compute, delayed
-
-    if not isinstance(collection, array.Array):
-        blocks = collection.to_delayed()
-    else:
-        collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-        blocks = collection.to_delayed().ravel().tolist()
-        if not np.isnan(collection.shape[0]):
-            return blocks, list(collection.chunks[0])
-    return blocks, list(compute(*map(delayed(len), blocks)))
-
-
-def _cut(name: str, values: Any, lengths: list[int]) -> list[Any]:
-    """Values in runs of these lengths. They go with X's rows by position, as everywhere."""
-    from dask import delayed
-
-    if values is None or np.isscalar(values):
-        return [None] * len(lengths)
-    if hasattr(values, "to_delayed"):
-        blocks, own = _blocks(values)
-    else:
-        blocks, own = [_array(values)], [len(values)]
-    if sum(own) != sum(lengths):
-        raise InputError(
-            f"{name} needs one value for each of the {sum(lengths)} rows of X, not {sum(own)}."
-        )
-    starts, runs = np.cumsum([0, *own]), []
-    for stop, length in zip(accumulate(lengths), lengths, strict=True):
-        start = stop - length
-        overlapping = np.flatnonzero((starts[:-1] < stop) & (starts[1:] > start)).tolist()
-        pieces = [
-            _rows(blocks[k], int(max(start - starts[k], 0)), int(stop - starts[k]))
-            for k in overlapping
-        ]
-        runs.append(delayed(np.concatenate)(pieces) if pieces else np.empty(0))
-    return runs
-
-
-def _rows(block: Any, start: int, stop: int) -> Any:
-    from dask import delayed
-
-    return (block if isinstance(block, np.ndarray) else delayed(_array)(block))[start:stop]
-
-
-def _array(values: Any) -> Any:
-    if getattr(getattr(values, "dtype", None), "tz", None):
-        values = values.astype("datetime64[us, UTC]").to_numpy("datetime64[us]")
-    array = np.asarray(values)
-    return array[:, 0] if array.shape[1:] == (1,) else array
-
-
-def _readings(x: Any) -> dict[int, Reading]:
-    """What each text column holds, by its first cells, so that all partitions are read alike."""
-    kinds = [dtype.kind for dtype in x.dtypes] if is_frame(x) else [x.dtype.kind] * x.shape[-1]
-    if not (textual := [j for j, kind in enumerate(kinds) if kind not in "biufcmM"]):
-        return {}
-    if not is_frame(x):
+def _textual(x: Any) -> list[int]:
+    """The columns whose type does not say what they hold."""
+    dtypes = x.dtypes if is_dask_frame(x) and x.ndim == 2 else [x.dtype]
+    textual = [j for j, dtype in enumerate(dtypes) if dtype.kind not in "biufcmM"]
+    if textual and not is_dask_frame(x):
         raise InputError("A Dask array must hold numbers. For text, use a Dask frame.")
-    head, readings = as_table(x.partitions[0].compute().head(_HEAD_ROWS)), {}
-    for j in textual:
-        text = head.texts.get(j)
-        if np.isnan(head.values[:, j]).all() or (text and text.declared):
+    return textual
+
+
+def _texts(block: Any, textual: list[int], most: int) -> dict[int, tuple[Text, bool]]:
+    """Some distinct cells of each of these columns, and whether the partition has them as text."""
+    if not len(block):
+        return {}
+    table, texts = as_table(block.iloc[:, textual] if is_frame(block) else block), {}
+    for k, j in enumerate(textual):
+        text = table.texts.get(k) or Text(text_column(table.values[:, k].tolist())[1])
+        labels = text.labels[:: len(text.labels) // most + 1]
+        if len(labels) < len(text.labels) and not text.declared:
+            labels += _proof(text.labels)
+        texts[j] = replace(text, labels=labels), k in table.texts
+    return texts
+
+
+def _proof(labels: tuple[str, ...]) -> tuple[str, ...]:
+    """A cell that proves the decimal mark or the order of dates. It may be the only one."""
+    reading = settle(labels)
+    unproven = replace(reading, style=None)
+    proofs = (cell for cell in labels if unproven.shown_by([cell]).style)
+    return tuple(islice(proofs, 1)) if reading.style else ()
+
+
+def _readings(x: Any, texts: Sequence[dict[int, tuple[Text, bool]]]) -> dict[int, Reading]:
+    """What each text column holds, by all partitions, so that all are read alike."""
+    readings = {}
+    for j in _textual(x):
+        found = [one[j] for one in texts if j in one]
+        if any(text.declared for text, _ in found):
             readings[j] = Reading("category")
-        elif text:
-            readings[j] = settle(text.labels, name=str(x.columns[j]))
+        elif any(is_text for _, is_text in found):
+            labels = tuple(dict.fromkeys(cell for text, _ in found for cell in text.labels))
+            readings[j] = settle(labels, name=str(x.columns[j]) if x.ndim == 2 else "")
     return readings
 
 
-def _datasets(readings: dict[int, Reading], x: Any, *columns: Any) -> Iterable[Dataset]:
+def _datasets(
+    readings: dict[int, Reading], shuffled: bool, count: int, x: Any, *columns: Any
+) -> Iterable[Dataset]:
+    if rows_of_weight(columns[1], len(x)) != count:
+        raise InputError(CHANGED)
     if not len(x):
         return []
     table = _read(as_table(x), readings)
+    blocks: Sequence[Rows] = row_blocks(len(table), table.values.shape[1], _CHUNK_VALUES)
+    if shuffled:
+        order = _order_of_contents(x, columns)
+        blocks = [order[rows] for rows in blocks]
     return [
         Dataset(table.take(rows), *(None if one is None else one[rows] for one in columns))
-        for rows in row_blocks(len(table), table.values.shape[1], _CHUNK_VALUES)
+        for rows in blocks
     ]
+
+
+def _order_of_contents(x: Any, columns: Sequence[Any]) -> IntArray:
+    """An order that no shuffle changes, so that a row is in one fold in every pass and fit."""
+    import pandas as pd
+
+    frames = (pd.DataFrame(one) for one in (x, *columns) if one is not None)
+    return np.lexsort([pd.util.hash_pandas_object(one, index=False) for one in frames])
 
 
 def _read(table: Table, readings: dict[int, Reading]) -> Table:

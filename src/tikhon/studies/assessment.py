@@ -4,21 +4,26 @@ scikit-learn is imported only for foreign estimators, so the command line does w
 """
 
 import logging
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from importlib import import_module
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from tikhon.contracts import FamilyWithLoss, Split
 from tikhon.data import targets
 from tikhon.data.evidence import Units
+from tikhon.data.partitions import require_order
 from tikhon.data.sample import Sample
 from tikhon.data.table import Table, unmasked
-from tikhon.errors import InputError
+from tikhon.errors import InputError, inner_fits, warn_of_data
 from tikhon.fitting import Dataset, Prepared, Recipe
+from tikhon.inference.cautions import cautions
+from tikhon.inference.drift import Baseline
+from tikhon.inference.fitted import Fitted
 from tikhon.losses import Loss, Multinomial, loss_named
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.estimates import resampling
@@ -93,6 +98,8 @@ def assess(
     procedure, judge = procedure_of(estimator), _judge_of(estimator, loss, random_state)
     if (X_test is None) != (y_test is None):
         raise InputError("A test set needs both X_test and y_test.")
+    require_order(y=y, sample_weight=sample_weight, groups=groups, time=time, offset=offset)
+    require_order(counts=counts, y_test=y_test, test_weight=test_weight, test_offset=test_offset)
     data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset, counts)
     if X_test is None:
         return _cross_validate(procedure, judge, data, cv, n_jobs)
@@ -179,10 +186,13 @@ def _cross_validate(
         judged = replace(checked, sample=replace(sample, groups=copied.codes))
     method, splits = _outer_splits(cv, judged)
 
+    # scikit-learn's wrappers carry its settings to the workers. Until it is loaded there are none.
+    parallel = import_module("sklearn.utils.parallel" if "sklearn" in sys.modules else "joblib")
+
     def jobs() -> Iterator[Any]:
         for number, (train, test) in enumerate(splits, 1):
             progress.info("assessing: split %d of %d", number, len(splits))
-            yield delayed(_try_split)(
+            yield parallel.delayed(_try_split)(
                 procedure.within(rows[train], count),
                 _training(
                     procedure.take(data.table, rows[train], rows[train]), data, checked, train
@@ -194,7 +204,7 @@ def _cross_validate(
 
     folds: list[Fold] = []
     notes = []
-    for split, result in zip(splits, Parallel(n_jobs)(jobs()), strict=True):
+    for split, result in zip(splits, parallel.Parallel(n_jobs)(jobs()), strict=True):
         if isinstance(result, InputError):
             notes.append(
                 f"Fold {len(folds) + 1} could not be fitted, and counts as the baseline: {result}"
@@ -205,7 +215,8 @@ def _cross_validate(
         # A fault of the data or the arguments, and not of a small fold, is raised by this fit.
         everything = np.arange(len(rows))
         whole = _training(procedure.take(data.table, rows, rows), data, checked, everything)
-        procedure.within(rows, count).fit(whole)
+        with inner_fits():
+            procedure.within(rows, count).fit(whole)
     if copied and ours:
         notes.append(f"{copied.sentence} Each was held out with its original.")
     elif copied:
@@ -265,6 +276,9 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     model, x = procedure.fit(data), procedure.take(test.table, rows)
     offset = None if sample.offset is None else sample.offset[split.test]
     forecast = procedure.forecast(model, x, offset, not sample.loss.has_mean)
+    if isinstance(model, Fitted):
+        # An estimator has told of these itself.
+        warn_of_data([*cautions(model), *Baseline.of(model).drift_in(x)])
     fold = scored(
         sample, checked.classes, split, rows, forecast, procedure.selected(model, data.table)
     )
@@ -286,6 +300,7 @@ def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Data
     return Dataset(x, np.asarray(data.y)[rows], weights, groups, time, offset, counts)
 
 
+@inner_fits()
 def _try_split(
     procedure: Procedure, train: Dataset, x: Any, offset: Any, loss: Loss
 ) -> tuple[Forecast, dict[str, bool] | None] | InputError:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tikhon.data.partitions import require_order
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
@@ -52,6 +53,7 @@ class RecipeProcedure(Procedure):
     recipe: Recipe
 
     def read(self, x: Any) -> Table:
+        require_order(X=x)
         return as_table(x)
 
     def take(self, x: Table, rows: IntArray, train: IntArray | None = None) -> Table:
@@ -80,6 +82,7 @@ class EstimatorProcedure(Procedure):
     estimator: Any
 
     def read(self, x: Any) -> Any:
+        require_order(X=x)
         return x.tocsr() if is_sparse(x) else x
 
     def take(self, x: Any, rows: IntArray, train: IntArray | None = None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import grid
-from tikhon.errors import InputError, suggest
+from tikhon.errors import InputError, inner_fits, suggest
 from tikhon.fitting import Dataset
 from tikhon.losses.classes import decide
 from tikhon.plain import FloatArray, IntArray, Knobs
@@ -73,6 +73,7 @@ class OneByOne(Refits):
     knobs: Knobs
     estimators: Sequence[Any]
 
+    @inner_fits()
     def predict(self, train: Dataset, x: Any, classes: Any = None) -> FloatArray:
         outputs = []
         for estimator in self.estimators:
