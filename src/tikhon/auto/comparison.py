@@ -9,6 +9,7 @@ import numpy as np
 
 from tikhon.auto.candidates import Candidate
 from tikhon.auto.model import Member
+from tikhon.auto.shared_widths import SharesWidths, sharing_work
 from tikhon.contracts import Path, grid, shortcuts
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
@@ -50,6 +51,8 @@ class Comparison:
             candidate: candidate.family.path(candidate.view.sample) for candidate in candidates
         }
         dependent = sample.groups is not None or sample.time is not None
+        # Splits that the user has asked for are plain refits.
+        shares_work = dependent and risk == "auto"
         if risk == "auto":
             cheap = all(
                 path.shortcut(shortcuts.ApproximatesLeaveOneOut) for path in self.paths.values()
@@ -70,6 +73,8 @@ class Comparison:
         if self.splits:
             self.rows = np.concatenate([test for _, test in self.splits])
             self.method = described(risk, len(self.splits), sample)
+        if shares_work:
+            self.paths = {key: sharing_work(path, self.splits) for key, path in self.paths.items()}
         self.held = sample.take(self.rows)
 
     def run(self) -> list[Result]:
@@ -106,6 +111,8 @@ class Comparison:
             # Folds that a family chose for itself hold out each row once, in their own order.
             if not self.splits:
                 links = links[np.argsort(np.concatenate([test for _, test in splits]))]
+            if isinstance(path, SharesWidths):
+                links = path.charged(self.rows, links)
         else:
             charged = partial(path.sample.charged, dof=shortcuts.learned_dof(path))
             links = np.concatenate(ApproximateLeaveOneOut(path).blocks(knobs, charged))

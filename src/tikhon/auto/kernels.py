@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tikhon.contracts import Axis, Family, Model, Path
 from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
 from tikhon.data.sample import Sample
 from tikhon.families.kernel.metric import Metric
-from tikhon.families.kernel.patches import Divider, fit_patches
+from tikhon.families.kernel.patches import Divider, PatchFit, fit_patches
 from tikhon.families.kernel.widths import (
     Likelihood,
     Widths,
@@ -26,7 +26,7 @@ from tikhon.plain import FloatArray, IntArray, Knobs
 T = TypeVar("T")
 
 # Up to this many rows, widths are cross-fitted. Beyond, charging for them is accurate enough.
-_CROSS_FITTED_ROWS = 700
+CROSS_FITTED_ROWS = 700
 _CROSS_FOLDS = 4
 # Patches overlap, so on up to this many rows a single one is cheaper.
 _ONE_PATCH_ROWS = 3600
@@ -58,6 +58,13 @@ class PatchKernel(Family):
         return PatchKernelPath(self, sample)
 
 
+class Fits(NamedTuple):
+    """Fits to be averaged, and leave-one-out predictions that owe nothing to their widths."""
+
+    each: tuple[PatchFit, ...]
+    left_out: FloatArray
+
+
 class _Fit(NamedTuple):
     model: Averaged
     left_out: FloatArray
@@ -82,6 +89,71 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
 
     @cached_property
     def _fit(self) -> _Fit:
+        fits, base = self.fits.each, self.family.base
+        scale = self.scale(self.sample, scores := flat(self.fits.left_out))
+        left_out = scale.apply(scores)
+        model = Averaged(tuple(fit.model for fit in fits), scale, self.clusters is not None)
+        dof = float(np.mean([fit.leverage.sum() for fit in fits]))
+        return _Fit(model, left_out if base is None else left_out + base, dof)
+
+    @cached_property
+    def fits(self) -> Fits:
+        """On few rows, each row's prediction comes from widths that were learned without its fold,
+        and the folds' fits are averaged. On many, the predictions are charged for the widths."""
+        count, order = len(self.sample), self.order
+        if not 4 * _CROSS_FOLDS <= count <= CROSS_FITTED_ROWS:
+            return self.charged_fit()
+        folds = np.array_split(np.arange(count), _CROSS_FOLDS)
+        widths = map_threads(lambda fold: self.learn(np.delete(order, fold)), folds, 1e3 * count**2)
+        return self.cross_fit(widths, [order[fold] for fold in folds])
+
+    def charged_fit(self, folds: IntArray | None = None) -> Fits:
+        whole, y = self._patches(self.widths, folds), self.likelihood.y
+        return Fits((whole,), whole.left_out + (whole.left_out - y) * self.widths.dof / len(y))
+
+    def cross_fit(self, widths: list[Widths], folds: list[IntArray]) -> Fits:
+        """Each of ``widths`` was learned without the rows of its fold."""
+        fits = map_threads(self._patches, widths, 1e2 * len(self.sample) ** 2)
+        left_out = np.empty_like(self.likelihood.y)
+        for rows, fit in zip(folds, fits, strict=True):
+            left_out[rows] = fit.left_out[rows]
+        return Fits(tuple(fits), left_out)
+
+    @cached_property
+    def widths(self) -> Widths:
+        """As all rows teach them."""
+        return self.learn(self.order)
+
+    def learn(self, rows: IntArray, most: int | None = None) -> Widths:
+        """From these rows alone, which are in the path's ``order``."""
+        likelihood = self.likelihood
+        widths = likelihood.learn(rows, most or int(np.clip(len(rows) / 8, 6000, 12_000)))
+        if self.family.close_up and len(rows) > _ONE_PATCH_ROWS:
+            widths = likelihood.maximize(widths, _neighbourhoods(likelihood, widths, rows))
+        return widths
+
+    def _patches(self, widths: Widths, folds: IntArray | None = None) -> PatchFit:
+        count, likelihood = len(self.sample), self.likelihood
+        reach = count if count <= _ONE_PATCH_ROWS else _PATCH_ROWS
+        settings = likelihood.kernel, widths.metric, widths.noise
+        problem = likelihood.x, likelihood.y, likelihood.weights
+        return fit_patches(*settings, *problem, reach // 2, reach, self.clusters is not None, folds)
+
+    @cached_property
+    def clusters(self) -> IntArray | None:
+        return clusters_of(self.sample)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self._problem[0]
+
+    @property
+    def order(self) -> IntArray:
+        return self._problem[1]
+
+    @cached_property
+    def _problem(self) -> tuple[Likelihood, IntArray]:
+        """The widths' likelihood, and the order in which it is to read the rows."""
         family, sample = self.family, self.sample
         standard = standard_metric(sample, family.kernel.power)
         # The warp has scaled the numbers, and rare values of a 0/1 column must stay near.
@@ -90,7 +162,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
         )
         standard = replace(standard, inverse_length_scale=inverse_length_scale)
         x, order = sample.x, canonical_order(sample, standard)
-        if (groups := _clusters(sample)) is not None:
+        if (groups := self.clusters) is not None:
             # With its group as a column, a row's neighbours in that group don't pass for signal.
             x = np.column_stack([x, groups])
             standard = Metric(
@@ -104,12 +176,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
         likelihood = Likelihood(
             family.kernel, x, y, weights, standard, family.variety, family.restarts
         )
-        fits, left_out, dof = _fit_honestly(likelihood, order, family.close_up)
-        left_out = left_out[:, 0] if y.shape[1] == 1 else left_out
-        scale = self._scale(left_out)
-        left_out, base = scale.apply(left_out), family.base
-        model = Averaged(fits, scale, groups is not None)
-        return _Fit(model, left_out if base is None else left_out + base, dof)
+        return likelihood, order
 
     def _response(self) -> tuple[FloatArray, FloatArray]:
         sample = self.sample
@@ -123,10 +190,10 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
         weights = sample.weights * curvature
         return -slope.reshape(len(sample), -1) / curvature[:, None], weights / weights.mean()
 
-    def _scale(self, left_out: FloatArray) -> Scale:
-        sample = self.sample
+    def scale(self, sample: Sample, left_out: FloatArray) -> Scale:
+        """As learned from ``sample``, which is some or all of the path's rows."""
         if self.family.logarithm:
-            bottom = floor(sample)
+            bottom = floor(self.sample)
             raw = Scale(1.0, np.zeros(()), float(np.log(2 * (sample.y.max() - bottom))))
             # The mean of a logarithm understates the mean, by about a constant factor.
             slope = sample.weights @ (sample.y - bottom) / (sample.weights @ raw.apply(left_out))
@@ -144,44 +211,9 @@ def floor(sample: Sample) -> float:
     return least - share * (float(np.average(sample.y, weights=sample.weights)) - least)
 
 
-def _fit_honestly(
-    likelihood: Likelihood, order: IntArray, close_up: bool
-) -> tuple[tuple[Model, ...], FloatArray, float]:
-    """Fits, leave-one-out predictions that owe nothing to the learned widths, and dof.
-
-    On few rows, each row's prediction comes from widths that were learned without its fold, and
-    the folds' fits are averaged. On many, the predictions are charged for the widths.
-    """
-    x, y = likelihood.x, likelihood.y
-    count = len(y)
-    reach = count if count <= _ONE_PATCH_ROWS else _PATCH_ROWS
-
-    def fit(rows: IntArray) -> tuple[Widths, Any]:
-        widths = likelihood.learn(rows, most=int(np.clip(count / 8, 6000, 12_000)))
-        if close_up and count > reach:
-            widths = likelihood.maximize(widths, _neighbourhoods(likelihood, widths, order))
-        problem = x, y, likelihood.weights
-        return widths, fit_patches(
-            likelihood.kernel, widths.metric, widths.noise, *problem, reach // 2, reach
-        )
-
-    if not 4 * _CROSS_FOLDS <= count <= _CROSS_FITTED_ROWS:
-        widths, whole = fit(order)
-        charged = whole.left_out + (whole.left_out - y) * widths.dof / count
-        return (whole.model,), charged, float(whole.leverage.sum())
-    folds = np.array_split(np.arange(count), _CROSS_FOLDS)
-    fits = [
-        each
-        for _, each in map_threads(lambda fold: fit(np.delete(order, fold)), folds, 1e3 * count**2)
-    ]
-    left_out = np.empty_like(y)
-    for fold, each in zip(folds, fits, strict=True):
-        left_out[order[fold]] = each.left_out[order[fold]]
-    return (
-        tuple(each.model for each in fits),
-        left_out,
-        float(np.mean([f.leverage.sum() for f in fits])),
-    )
+def flat(scores: FloatArray) -> FloatArray:
+    """Scores with a column per output, in the shape of links."""
+    return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 def _neighbourhoods(likelihood: Likelihood, widths: Widths, order: IntArray) -> list[IntArray]:
@@ -193,7 +225,7 @@ def _neighbourhoods(likelihood: Likelihood, widths: Widths, order: IntArray) -> 
     return blocks if len(cells) > 1 else [order[:600]]
 
 
-def _clusters(sample: Sample) -> IntArray | None:
+def clusters_of(sample: Sample) -> IntArray | None:
     """Rows that may be alike for reasons that a new row won't share: a group, or a short period."""
     if sample.groups is not None or sample.time is None:
         return sample.groups

@@ -34,11 +34,11 @@ def factorize(matrix: FloatArray) -> float:
     return 2 * float(np.log(matrix.diagonal()).sum())
 
 
-def last_precisions(factor: FloatArray, count: int) -> FloatArray:
-    """The last entries of the inverse's diagonal, which need only that corner of the factor."""
+def inverse_root(factor: FloatArray, count: int) -> FloatArray:
+    """U, where ``U U'`` is the inverse's last rows and columns. It needs only that corner."""
     corner = np.triu(factor[len(factor) - count :, len(factor) - count :])
     _call("dtrtri", [b"L", b"N"], corner)
-    return np.einsum("ij,ij->i", corner, corner)
+    return corner
 
 
 def invert(matrix: FloatArray) -> float:

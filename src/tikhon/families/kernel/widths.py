@@ -11,7 +11,7 @@ Gilmour, Thompson and Cullis (1995), Average information REML, Biometrics 51.
 """
 
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,12 +44,16 @@ _MOST_RESTARTS = 3
 class Widths:
     """``noise`` is the noise variance over the signal's: the total penalty ``n * alpha``.
 
-    ``dof`` counts the widths that the target has determined, as opposed to their prior.
+    ``determined`` is the share of each width that the target has set, as opposed to its prior.
     """
 
     metric: Metric
     noise: float
-    dof: float = 0.0
+    determined: FloatArray = field(default_factory=lambda: np.zeros(1))
+
+    @property
+    def dof(self) -> float:
+        return float(self.determined.sum())
 
 
 class _Score(NamedTuple):
@@ -157,7 +161,7 @@ class Likelihood:
                 limit = float(np.abs(step).max()) / 3
         # The last parameter is the noise, which the path chooses again and counts itself.
         own = np.linalg.solve(best.information, best.information - prior).diagonal()[:-1]
-        return replace(self._widths(point), dof=float(np.clip(own, 0, 1).sum())), best
+        return replace(self._widths(point), determined=np.clip(own, 0, 1)), best
 
     def _prior(self, size: int) -> FloatArray:
         """Twice the precision: widths are pulled together, and only loosely to any value."""
