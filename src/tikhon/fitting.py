@@ -81,8 +81,8 @@ class Recipe:
         """The chosen model, with all else that it takes to serve users' tables."""
         sample, (model, choice, held_out) = drawn.sample, selected
         by_row = {name: prepared.units.by_row(values) for name, values in choice.by_row.items()}
-        model, band_dof = correct_variance(
-            model, drawn, held_out, choice.dof, self.family.models_groups
+        model, band_dof, choice = correct_variance(
+            model, drawn, held_out, choice, self.family.models_groups
         )
         cautions = [*choice.cautions, prepared.units.caution, *leaks(sample)]
         support = learn_support(drawn)
@@ -93,7 +93,7 @@ class Recipe:
             band_factor = choice_factor(choice, sample.loss, drawn.count)
         calibration = None
         if not self.classify or model.interacting(sample.layout.width):
-            calibration = Deferred(model, drawn, held_out, prepared.units.given, choice.dof)
+            calibration = Deferred(model, drawn, held_out, prepared.units.given, choice)
         return Fitted(
             family=self.family.name,
             rows=drawn.count,

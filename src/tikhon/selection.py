@@ -11,6 +11,7 @@ from tikhon.contracts import Axis, BasePath, Choice, Curve, Path, Selected, grid
 from tikhon.errors import InputError, look_up
 from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.estimates import BaseEstimate, Scores, estimate
+from tikhon.risk.serial_estimates import serial_estimate
 
 progress = logging.getLogger("tikhon")
 
@@ -43,7 +44,13 @@ class Selection:
     rule: str = "min"
 
     def select(self, path: Path) -> Selected:
-        return self.select_by(path, estimate(self.risk, path, needs_se=self.rule == "1se"))
+        needs_se = self.rule == "1se"
+        automatic = isinstance(self.risk, str) and self.risk == "auto"
+        if not (automatic and (method := serial_estimate(path, needs_se))):
+            return self.select_by(path, estimate(self.risk, path, needs_se))
+        model, choice, held_out = self.select_by(method.path, method)
+        attributes = {"autocorrelation": 0.0} | choice.attributes
+        return Selected(model, replace(choice, attributes=attributes), held_out)
 
     def select_by(self, path: BasePath, method: BaseEstimate) -> Selected:
         rule = look_up("rule", self.rule, RULES)
@@ -78,7 +85,8 @@ class Selection:
             choice = Choice(curve, int(index), method.name, float(risk), dof.item())
         if smoother := path.shortcut(shortcuts.HasLeverage):
             choice = replace(choice, by_row={"leverage": smoother.leverage(knob)})
-        return Selected(model, path.describe(choice), method.held_out(knob))
+        selected = Selected(model, path.describe(choice), method.held_out(knob))
+        return method.concluded(selected)
 
 
 def search(path: BasePath, method: BaseEstimate) -> tuple[Knobs, Scores]:

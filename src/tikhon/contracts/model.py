@@ -87,6 +87,8 @@ class Choice(Plain):
     names the risk estimate. ``attributes``, ``tables`` and ``notes`` are like a model's, but need
     the whole search or the training rows. ``importance`` is by column, where it was measured.
     ``by_row`` are attributes with a value for each row, and ``cautions`` are doubts about the rows.
+    If the model's variance allows for serial noise, that has the variance ``noise_level`` along the
+    fit, on ``noise_dof`` degrees of freedom.
     """
 
     curve: Curve
@@ -100,6 +102,8 @@ class Choice(Plain):
     importance: dict[str, float] | None = None
     by_row: dict[str, FloatArray] = field(default_factory=dict)
     cautions: tuple[str, ...] = ()
+    noise_level: float | None = None
+    noise_dof: float | None = None
 
     @property
     def chosen(self) -> Knobs:

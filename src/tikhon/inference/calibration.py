@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from tikhon.contracts import HeldOut, Model
+from tikhon.contracts import Choice, HeldOut, Model
 from tikhon.contracts.model import WILD_LINK
 from tikhon.data.drawn import Drawn
 from tikhon.data.row_keys import row_keys
 from tikhon.inference.cover import Cover, learn_cover
 from tikhon.inference.quantiles import at_level, residual_ends
 from tikhon.inference.scale import FIT, OFFSET, WEIGHT, Covariates, Source
+from tikhon.inference.serial_errors import dependent_blocks
 from tikhon.inference.spread import Residuals, Spread, learn_spread
 from tikhon.losses import Loss
 from tikhon.numerics.scaling import reciprocal
@@ -94,7 +95,7 @@ class Deferred:
     """
 
     def __init__(
-        self, model: Model, drawn: Drawn, held: HeldOut, given: FloatArray | None, dof: Any
+        self, model: Model, drawn: Drawn, held: HeldOut, given: FloatArray | None, choice: Choice
     ) -> None:
         sample = drawn.sample
         y, (rows, link) = sample.y.reshape(len(sample), -1), held
@@ -107,9 +108,10 @@ class Deferred:
             sample.layout,
             drawn.count,
         )
-        self.dof, self.signed = np.fmax(dof, np.ones(y.shape[1])), drawn.lowest_targets() < 0
+        self.dof, self.signed = np.fmax(choice.dof, np.ones(y.shape[1])), drawn.lowest_targets() < 0
         self.offset = None if sample.offset is None else sample.offset[rows]
-        self.groups = None if sample.clusters is None else sample.clusters[rows]
+        blocks = dependent_blocks(sample, choice)
+        self.groups = None if blocks is None else blocks[rows]
         self.weights = None if given is None else given[rows]
         self.sizes = sample.pieces.sizes[rows] if sample.pieces else None
         self.y, self.link = y[rows], link if self.offset is None else link + self.offset

@@ -2,7 +2,7 @@
 
 A model's variance takes the rows to be independent, each with the loss's variance over its weight.
 With groups, or where held-out residuals contradict that, a sandwich of them takes its place. Being
-held out, they make it the jackknife's.
+held out, they make it the jackknife's. With a time, the sandwich allows for serial correlation.
 
 References
 ----------
@@ -15,13 +15,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.contracts import HeldOut, Model
+from tikhon.contracts import Choice, HeldOut, Model
 from tikhon.contracts.model import WILD_LINK
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.inference.scale import FIT, WEIGHT, Covariates, Source, learn_scale, scale_at
+from tikhon.inference.serial_errors import serial_sandwich, stand_ins, studied_rows
 from tikhon.numerics.hats import hats
 from tikhon.plain import FloatArray, IntArray
+from tikhon.risk.serial import with_autocorrelation
 
 # A variance that is wrong by less than this factor still gives a 95% band that covers 91%.
 _TOLERATED = 1.35
@@ -52,12 +54,64 @@ class _Scores(NamedTuple):
 
 
 def correct_variance(
+    model: Model, drawn: Drawn, held: HeldOut, choice: Choice, models_groups: bool
+) -> tuple[Model, float | None, Choice]:
+    """The model, the degrees of freedom of its variance, and the choice with what was found."""
+    sample = drawn.sample
+    if choice.noise_dof is not None:
+        return model, choice.noise_dof, choice
+    # An estimate that has looked for serial noise has the last word on it.
+    unseen = sample.time is not None and "autocorrelation" not in choice.attributes
+    banded = sample.loss.has_mean and sample.loss.outputs == 1
+    if unseen and banded and sample.groups is None and model.variance(sample.x[:1]) is not None:
+        if found := _despite_time(model, drawn, choice.dof):
+            corrected, autocorrelation = found
+            return *corrected, with_autocorrelation(choice, autocorrelation, "Bands and errors")
+        choice = choice.with_attributes(autocorrelation=0.0)
+    return *_despite_rows(model, drawn, held, choice.dof, models_groups), choice
+
+
+def _despite_time(
+    model: Model, drawn: Drawn, dof: float | FloatArray
+) -> tuple[Corrected, float] | None:
+    """With the noise's autocorrelation, if there is serial noise."""
+    sample, first = drawn.sample, drawn.sample.x[:1]
+    own = model.error_directions(first) if sample.y.ndim == 1 else None
+    width = own.shape[1] if own is not None and own.shape[1] <= _MOST_DIRECTIONS else None
+    rows = studied_rows(sample, width or 2 * _MOST_KNOTS)
+    links = model.predict(sample.x[rows]).reshape(len(rows), -1)
+    dofs = np.broadcast_to(np.nan_to_num(dof, nan=_MOST_KNOTS), links.shape[1]).tolist()
+    basis = model.error_directions(sample.x[rows]) if width else stand_ins(sample, rows, max(dofs))
+    assert basis is not None
+    targets = zip(sample.y[rows].reshape(links.shape).T, links.T, dofs, strict=True)
+    each = [serial_sandwich(drawn, rows, y, link, basis, spent) for y, link, spent in targets]
+    if not (found := [one for one in each if one]):
+        return None
+    if width:
+        model = model.with_error_root(_root(*found[0][:3], dofs[0]))
+    else:
+        known, baseline = _is_dispersion_known(model, sample), len(sample) / sample.count
+        factors = [
+            _factor(one.bread, one.meat) / (1 if known else one.dispersion) if one else baseline
+            for one in each
+        ]
+        model = model.scaled_variance(np.array(factors))
+    residual_dof = min(one.residual_dof for one in found)
+    return Corrected(model, residual_dof), max(one.autocorrelation for one in found)
+
+
+def _is_dispersion_known(model: Model, sample: Sample) -> bool:
+    loss = sample.loss
+    return loss.known_dispersion and (bool(loss.classes) or not model.allows_for_dispersion)
+
+
+def _despite_rows(
     model: Model, drawn: Drawn, held: HeldOut, dof: float | FloatArray, models_groups: bool
 ) -> Corrected:
     sample = drawn.sample
     loss, weights, groups = sample.loss, sample.weights, sample.clusters
     weighted = weights[0] != 1 or bool(np.ptp(weights))
-    known = loss.known_dispersion and (bool(loss.classes) or not model.allows_for_dispersion)
+    known = _is_dispersion_known(model, sample)
     # Two classes can't be overdispersed, and counts can.
     counts = known and not loss.classes
     banded = loss.has_mean and loss.outputs == 1
@@ -73,14 +127,15 @@ def correct_variance(
     for k, (scores, own) in enumerate(zip(targets, dofs.tolist(), strict=True)):
         if scores.dispersion and (groups is not None or _contradict(sample, scores, own)):
             targets[k] = _smoothed(sample, scores) if groups is None and weighted else scores
-            factors[k] = _factor(drawn, targets[k], own)
+            factors[k] = _factor_along_fit(drawn, targets[k], own)
     if (factors == baseline).all():
         return Corrected(model if baseline == 1 else model.scaled_variance(factors), None)
     residual_dof = None if groups is None else _effective(np.bincount(groups, weights))
     directions = model.error_directions(sample.x[targets[0].rows]) if sample.y.ndim == 1 else None
     if directions is None or directions.shape[1] > _MOST_DIRECTIONS:
         return Corrected(model.scaled_variance(factors), residual_dof)
-    root = _root(drawn, targets[0], directions, dofs[0])
+    covered = len(targets[0].rows) / len(sample) * _share(drawn)
+    root = _root(*_bread_and_meat(drawn, targets[0], directions), covered, dofs[0])
     return Corrected(model.with_error_root(root), residual_dof)
 
 
@@ -132,24 +187,26 @@ def _contradict(sample: Sample, scores: _Scores, dof: float) -> bool:
     return bool(clear and not 1 / _TOLERATED < ratio < _TOLERATED)
 
 
-def _factor(drawn: Drawn, scores: _Scores, dof: float) -> float:
+def _factor_along_fit(drawn: Drawn, scores: _Scores, dof: float) -> float:
     """The sandwich over the model's variance, on average along the fit."""
     count = int(np.clip(np.nan_to_num(dof, nan=_MOST_KNOTS), 1, _MOST_KNOTS))
     basis = hats(scores.link, np.unique(np.quantile(scores.link, np.linspace(0, 1, count))))
-    bread, meat = _bread_and_meat(drawn, scores, basis)
+    return _factor(*_bread_and_meat(drawn, scores, basis)) / scores.dispersion
+
+
+def _factor(bread: FloatArray, meat: FloatArray) -> float:
     inverse = np.linalg.pinv(bread, hermitian=True)
-    return float(max(np.vdot(inverse, meat), 0) / np.vdot(inverse, bread) / scores.dispersion)
+    return float(max(np.vdot(inverse, meat), 0) / np.vdot(inverse, bread))
 
 
-def _root(drawn: Drawn, scores: _Scores, directions: FloatArray, dof: float) -> FloatArray:
-    """A root of the covariance of errors that the model takes to be standard normal."""
-    bread, meat = _bread_and_meat(drawn, scores, directions)
+def _root(bread: FloatArray, meat: FloatArray, covered: float, dof: float) -> FloatArray:
+    """A root of the covariance of errors that the model takes to be standard normal.
+
+    The bread and the meat are from the share ``covered`` of the table's rows.
+    """
     # The rows explain a share of each direction, and those shares add up to the dof.
     scale = dof / np.trace(bread)
-    bread, meat = (
-        bread * scale,
-        meat * scale**2 * len(scores.rows) / len(drawn.sample) * _share(drawn),
-    )
+    bread, meat = bread * scale, meat * scale**2 * covered
     # The rest is the penalty's bias, and the penalty was chosen against the noise as it is.
     shares, axes = np.linalg.eigh(bread)
     bias = (axes * np.maximum(1 - shares, 0)) @ axes.T * (np.trace(meat) / dof)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import BasePath, HeldOut, Path, shortcuts
+from tikhon.contracts import BasePath, HeldOut, Path, Selected, shortcuts
 from tikhon.data.evidence import Units
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
@@ -51,6 +51,10 @@ class BaseEstimate(ABC):
         """The risk to report for the chosen candidate."""
         return score
 
+    def concluded(self, selected: Selected) -> Selected:
+        """The result, with what this estimate has learned of the noise."""
+        return selected
+
 
 class Estimate(BaseEstimate):
     """An estimate from a path's own rows."""
@@ -71,7 +75,6 @@ class Analytic(Estimate):
     def __init__(self, path: Path, criterion: Criterion) -> None:
         super().__init__(path)
         self.criterion, self.name = criterion, criterion.name
-        check_criterion(criterion, path, path.sample)
 
     def score(self, knobs: Knobs) -> Scores:
         sample = self.path.sample
@@ -215,15 +218,20 @@ def resampling(risk: Any, units: Units | None = None) -> Resampling:
 
 def default_estimate(path: Path, needs_se: bool = False) -> Estimate:
     """The path's own choice, where that is valid for these units of evidence."""
+    if _dependence(path.sample, path.family.models_groups):
+        return estimate(path.family.default_folds, path)
+    return independent_estimate(path, needs_se)
+
+
+def independent_estimate(path: Path, needs_se: bool = False) -> Estimate:
+    """The path's own choice, for rows that are independent or whose dependence it allows for."""
     sample, family = path.sample, path.family
-    risk = path.default_risk
-    if sample.pieces or _dependence(sample, family.models_groups):
-        risk = family.default_folds
+    risk = family.default_folds if sample.pieces else path.default_risk
     if needs_se and risk in ("reml", *CRITERIA):
         quick = path.shortcut(shortcuts.ApproximatesLeaveOneOut)
         risk = "alo" if quick and sample.groups is None else family.default_folds
     # A class is an estimate that the family brings along.
-    return risk(path) if isinstance(risk, type) else estimate(risk, path)
+    return risk(path) if isinstance(risk, type) else _bound(risk, path)
 
 
 def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
@@ -236,10 +244,17 @@ def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
         elif risk == "reml" and path.count < path.sample.count:
             risk = "alo"  # A likelihood of the pieces would not know how much they stand for.
     if criterion := criterion_of(risk):
+        check_criterion(criterion, path, path.sample)
+    elif isinstance(risk, str):
+        _require_independent(risk, path.sample, path.family.models_groups)
+    return _bound(risk, path)
+
+
+def _bound(risk: Any, path: Path) -> Estimate:
+    if criterion := criterion_of(risk):
         return Analytic(path, criterion)
     if not isinstance(risk, str):
         return Resampled(path, resampling(risk))
-    _require_independent(risk, path.sample, path.family.models_groups)
     if risk == "reml":
         return Reml(path)
     return LeaveOneOut(path) if risk == "loo" else ApproximateLeaveOneOut(path)

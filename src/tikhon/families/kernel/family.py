@@ -29,6 +29,8 @@ from tikhon.families.kernel.widths import Likelihood, Widths, canonical_order, s
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.kernels import Kernel, kernel_named
 from tikhon.plain import FloatArray, IntArray, Knobs, former_classes
+from tikhon.risk.along_x import NoiseAlongX
+from tikhon.risk.serial_estimates import SmoothsAlongX
 
 T = TypeVar("T")
 
@@ -78,7 +80,7 @@ class KernelPath(Path):
             self.default_risk = ("gcv" if many else "loo") if self.squared else "alo"
 
     def shortcut(self, protocol: type[T]) -> T | None:
-        if protocol is shortcuts.HasReml or protocol is shortcuts.HasLeverage:
+        if protocol in (shortcuts.HasReml, shortcuts.HasLeverage, SmoothsAlongX):
             valid = self.squared
         else:
             valid = self.sample.loss.smooth or protocol is shortcuts.LeavesOneOut
@@ -106,6 +108,11 @@ class KernelPath(Path):
         sample = self.sample
         y = sample.loss.stabilized(sample.y, sample.offset)
         return Likelihood(self.kernel, sample.x, y, sample.weights, self.standard).learn(self.order)
+
+    def under(self, noise: NoiseAlongX) -> Path:
+        if self.learns:
+            self.learned = KernelPath(self.family, noise.whitened(self.sample)).learned
+        return self
 
     def learned_dof(self) -> float:
         return self.learned.dof if self.learns else 0.0

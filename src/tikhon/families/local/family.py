@@ -26,6 +26,7 @@ from tikhon.numerics.scaling import mean_and_spread, reciprocal
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.numerics.ties import merge_ties
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
+from tikhon.risk.along_x import NoiseAlongX
 
 T = TypeVar("T")
 
@@ -119,6 +120,9 @@ class LocalPath(ClosedFormLeaveOneOut, Path):
             )
         self._sums: dict[float, FloatArray] = {}
         self._single: dict[float, LeftOut] = {}
+
+    def under(self, noise: NoiseAlongX) -> Path:
+        return self
 
     def axes(self) -> list[Axis]:
         if self.family.bandwidth is None:

@@ -22,7 +22,9 @@ from tikhon.numerics.moments import moments
 from tikhon.numerics.spectrum import triangular_root
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
+from tikhon.risk.along_x import NoiseAlongX
 from tikhon.risk.estimates import ENOUGH_RESIDUALS, LeaveOneOut, Scores
+from tikhon.risk.serial_estimates import SmoothsAlongX
 
 T = TypeVar("T")
 
@@ -86,9 +88,15 @@ class SeriesPath(SeriesBase, ClosedFormLeaveOneOut, Path):
         self.terms, self.scaled_like, self.known = terms, scaled_like, {}
 
     def shortcut(self, protocol: type[T]) -> T | None:
+        # A period brings together rows that are far apart in x.
+        if protocol is SmoothsAlongX and self.terms.sequence.period is not None:
+            return None
         # Restricted likelihoods compare only among fits with the same unpenalized terms.
         penalized = self.terms.alphas is None or self.terms.alphas.values.all()
         return super().shortcut(protocol) if penalized or protocol is not HasReml else None
+
+    def under(self, noise: NoiseAlongX) -> Path:
+        return self
 
     def is_tall(self, design: BasisDesign) -> bool:
         return design.width < len(self.sample)

@@ -16,6 +16,7 @@ from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.plain import FloatArray, Knobs, Matrix
+from tikhon.risk.along_x import NoiseAlongX
 
 T = TypeVar("T")
 
@@ -67,6 +68,10 @@ class MissingPath(Path):
 
     def shortcut(self, protocol: type[T]) -> T | None:
         return super().shortcut(protocol) if self.curve.shortcut(protocol) else None
+
+    def under(self, noise: NoiseAlongX) -> Path:
+        self.curve = self.curve.under(noise)
+        return self
 
     def learned_dof(self) -> float:
         return shortcuts.learned_dof(self.curve)

@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tikhon.contracts import Choice, Split, Validation, grid
+from tikhon.contracts import Choice, Path, Split, Validation, grid
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.families.spline.cubic import LANES
 from tikhon.families.spline.flex import Flex, learn_flex
 from tikhon.families.spline.path import SplinePath
 from tikhon.families.spline.smoother import StateSpace
+from tikhon.risk.along_x import NoiseAlongX
 
 
 class AdaptiveSplinePath(SplinePath):
@@ -35,6 +36,10 @@ class AdaptiveSplinePath(SplinePath):
     @cached_property
     def system(self) -> StateSpace:
         return replace(self.even_system(), flex=self.flex.values)
+
+    def under(self, noise: NoiseAlongX) -> Path:
+        self.flex = AdaptiveSplinePath(self.family, noise.whitened(self.sample)).flex
+        return self
 
     def learned_dof(self) -> float:
         return self.flex.dof

@@ -19,7 +19,9 @@ from tikhon.families.spline.smoother import Cavity, StateSpace, Totals
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.numerics.ties import Ties, merge_ties
 from tikhon.plain import FloatArray, Knobs, Matrix, Rows
+from tikhon.risk.along_x import NoiseAlongX
 from tikhon.risk.estimates import ENOUGH_RESIDUALS
+from tikhon.risk.serial_estimates import SmoothsAlongX
 
 T = TypeVar("T")
 
@@ -40,6 +42,14 @@ class SplinePath(ClosedFormLeaveOneOut, Path):
         self.level = float(sample.weights @ sample.y / len(sample))
         self._totals: dict[float, FloatArray] = {}
         self._solved: dict[float, tuple[FloatArray, Cavity]] = {}
+
+    def shortcut(self, protocol: type[T]) -> T | None:
+        # A period brings together rows that are far apart in x.
+        wraps = protocol is SmoothsAlongX and self.family.period is not None
+        return None if wraps else super().shortcut(protocol)
+
+    def under(self, noise: NoiseAlongX) -> Path:
+        return self
 
     @cached_property
     def ties(self) -> Ties:
