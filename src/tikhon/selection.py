@@ -11,6 +11,7 @@ from tikhon.contracts import Axis, BasePath, Choice, Curve, Path, Selected, grid
 from tikhon.errors import InputError, look_up
 from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.estimates import BaseEstimate, Scores, estimate
+from tikhon.risk.serial import with_none_found
 from tikhon.risk.serial_estimates import serial_estimate
 
 progress = logging.getLogger("tikhon")
@@ -49,8 +50,7 @@ class Selection:
         if not (automatic and (method := serial_estimate(path, needs_se))):
             return self.select_by(path, estimate(self.risk, path, needs_se))
         model, choice, held_out = self.select_by(method.path, method)
-        attributes = {"autocorrelation": 0.0} | choice.attributes
-        return Selected(model, replace(choice, attributes=attributes), held_out)
+        return Selected(model, with_none_found(choice), held_out)
 
     def select_by(self, path: BasePath, method: BaseEstimate) -> Selected:
         rule = look_up("rule", self.rule, RULES)

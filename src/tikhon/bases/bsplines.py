@@ -8,6 +8,10 @@ import numpy as np
 
 from tikhon.plain import FloatArray, IntArray, Plain
 
+# Among few knots, counting has no branches to mispredict, and is several times faster than
+# bisection. The count must fit a byte.
+_MOST_COUNTED = 100
+
 
 class Run(NamedTuple):
     """Each row's first basis function, and the values of the next few: (functions, rows)."""
@@ -81,9 +85,11 @@ class Splines(Plain):
         if self.periodic:
             x = knots[0] + np.mod(x - knots[0], knots[-1] - knots[0])
         place = np.minimum(np.maximum(x, edges[0]), edges[-1])
-        # Counting has no branches to mispredict, and is several times faster than bisection.
-        passed = (place >= knots[:, None]).view(np.uint8)
-        cell = passed.sum(axis=0, dtype=np.uint8).astype(np.intp)
+        if len(knots) > _MOST_COUNTED:
+            cell = np.searchsorted(knots, place, side="right")
+        else:
+            passed = (place >= knots[:, None]).view(np.uint8)
+            cell = passed.sum(axis=0, dtype=np.uint8).astype(np.intp)
         place -= edges.take(cell)
         place /= (edges[1:] - edges[:-1]).take(cell)
         values = polynomials[3].take(cell, axis=1, mode="clip")

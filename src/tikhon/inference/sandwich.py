@@ -23,7 +23,7 @@ from tikhon.inference.scale import FIT, WEIGHT, Covariates, Source, learn_scale,
 from tikhon.inference.serial_errors import serial_sandwich, stand_ins, studied_rows
 from tikhon.numerics.hats import hats
 from tikhon.plain import FloatArray, IntArray
-from tikhon.risk.serial import with_autocorrelation
+from tikhon.risk.serial import with_autocorrelation, with_none_found
 
 # A variance that is wrong by less than this factor still gives a 95% band that covers 91%.
 _TOLERATED = 1.35
@@ -67,7 +67,7 @@ def correct_variance(
         if found := _despite_time(model, drawn, choice.dof):
             corrected, autocorrelation = found
             return *corrected, with_autocorrelation(choice, autocorrelation, "Bands and errors")
-        choice = choice.with_attributes(autocorrelation=0.0)
+        choice = with_none_found(choice)
     return *_despite_rows(model, drawn, held, choice.dof, models_groups), choice
 
 

@@ -84,6 +84,11 @@ def is_one_curve(sample: Sample) -> bool:
     return one_column and single and (sample.time is None or sample.clock is not None)
 
 
+def may_be_serial(sample: Sample) -> bool:
+    """Whether there is a time, and the rows are not just a rough curve in it."""
+    return sample.time is not None and not (is_one_curve(sample) and not noise_along_x(sample))
+
+
 def noise_along_x(sample: Sample) -> NoiseAlongX | None:
     """None if the noise may be taken as independent."""
     if sample.layout.flags:

@@ -22,7 +22,7 @@ import numpy as np
 from tikhon.contracts import Choice
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, is_sparse
-from tikhon.risk.whittle import LEAST_VALUES, NoiseSpectrum, cosines, noise_spectrum
+from tikhon.risk.whittle import LEAST_VALUES, NoiseSpectrum, cosines, noise_spectrum, without_waves
 
 # Chance passes a test of the noise so seldom.
 _CHANCE = 0.01
@@ -117,18 +117,26 @@ class SerialNoise:
         root = axes * values @ turns * np.sqrt(np.maximum(ratios, 1))
         return Covariance(root @ root.T, min(modelled.residual_dof, count))
 
+    def variances(self, directions: FloatArray) -> FloatArray:
+        """The diagonal of the modelled covariance."""
+        return np.sum([np.einsum("ij,ij->j", r, r) for r in self._roots(directions)], axis=0)
+
     def modelled(self, directions: FloatArray) -> Covariance:
-        matrices, dofs = [], []
-        for cells, spectrum in self.components:
-            root = cosines(cells.coordinates(directions)) * np.sqrt(spectrum.density)[:, None]
-            # The density is the mean of a logarithm, and this makes it the mean of the variance.
-            matrices.append(root.T @ root * np.exp(1 / spectrum.residual_dof))
-            dofs.append(spectrum.residual_dof)
-            directions = cells.rest(directions)
-        matrix = sum(matrices, self.white * directions.T @ directions)
+        matrices = np.array([root.T @ root for root in self._roots(directions)])
+        dofs = [*(spectrum.residual_dof for _, spectrum in self.components), len(directions)]
         # Satterthwaite's rule.
-        shares = np.array([one.trace() for one in matrices]) / (matrix.trace() or 1)
-        return Covariance(matrix, float(1 / (np.sum(shares**2 / dofs) + 1 / len(directions))))
+        traces = np.trace(matrices, axis1=1, axis2=2) + 1e-300
+        shares = traces / traces.sum()
+        return Covariance(matrices.sum(axis=0), float(1 / np.sum(shares**2 / dofs)))
+
+    def _roots(self, directions: FloatArray) -> Iterator[FloatArray]:
+        """Of each component's covariance, and then of the rest's."""
+        for cells, spectrum in self.components:
+            # The density is the mean of a logarithm, and this makes it the mean of the variance.
+            variances = spectrum.density * np.exp(1 / spectrum.residual_dof)
+            yield cosines(cells.coordinates(directions)) * np.sqrt(variances)[:, None]
+            directions = cells.rest(directions)
+        yield np.sqrt(self.white) * directions
 
 
 def serial_noise(
@@ -146,15 +154,13 @@ def serial_noise(
     rest, components, candidates = whole, [], _series(sample, times)
     shared, spent = _component(times, rest, leverage, 1, signal), 0
     if not times.are_shared:
-        own = [shared, *(_component(cells, rest, leverage, 1, signal) for cells in candidates)]
+        own = [shared, *(_component(cells, rest, leverage, 1) for cells in candidates)]
     else:
         if shared.spectrum.evidence > 0 or _is_shared(times, rest):
             components, spent = [shared], len(times)
             rest, leverage = times.rest(rest), times.rest(leverage)
         frees = ((cells, 1 - spent / len(cells)) for cells in candidates)
-        own = [
-            _component(c, rest, leverage, free, signal) for c, free in frees if free > _LEAST_FREE
-        ]
+        own = [_component(c, rest, leverage, free) for c, free in frees if free > _LEAST_FREE]
     best = max(own, key=lambda one: one.spectrum.evidence, default=None)
     if best and best.spectrum.evidence > np.log(len(own)):
         components.append(best)
@@ -167,7 +173,7 @@ def serial_noise(
 
 
 def _component(
-    cells: Cells, errors: FloatArray, leverage: FloatArray, free: float, signal: bool
+    cells: Cells, errors: FloatArray, leverage: FloatArray, free: float, signal: bool = False
 ) -> Component:
     """The errors have only the share ``free`` of the cells' freedom."""
     directions = cells.coordinates(leverage)
@@ -175,6 +181,8 @@ def _component(
     slow = max(float(np.sum(directions[1:] * directions[:-1])), 0)
     free *= max(1 - (float(np.sum(directions**2)) - slow) / (free * len(cells)), 0.5)
     series = cells.coordinates(errors)[:, 0] / np.sqrt(free)
+    if signal:
+        series = without_waves(series, np.arange(len(series), dtype=np.float64))
     return Component(cells, noise_spectrum(series, slow, signal))
 
 
@@ -240,3 +248,8 @@ def with_autocorrelation(choice: Choice, autocorrelation: float, allowed_in: str
     )
     notes = (*choice.notes, f"{note} {allowed_in} allow for that.")
     return replace(choice, notes=notes).with_attributes(autocorrelation=autocorrelation)
+
+
+def with_none_found(choice: Choice) -> Choice:
+    """The choice after a look for serial noise: its autocorrelation is zero, unless it has one."""
+    return replace(choice, attributes={"autocorrelation": 0.0} | choice.attributes)

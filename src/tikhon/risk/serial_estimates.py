@@ -27,6 +27,13 @@ class SmoothsAlongX(Protocol):
         """This path, with whatever it learns from y learned under that noise."""
 
 
+@runtime_checkable
+class ModelsSerialNoise(Protocol):
+    """A path whose own fits and shortcuts allow for serial noise, given a time."""
+
+    def noise_along_time(self) -> object: ...
+
+
 class SerialCp(Estimate):
     """Mallows' Cp, in which each degree of freedom costs the noise's variance at its frequency."""
 
@@ -68,6 +75,8 @@ def serial_estimate(path: Path, needs_se: bool) -> Estimate | None:
     It stands in for forward folds, which would choose the smoothness by how a curve extrapolates.
     """
     sample = path.sample
+    if path.shortcut(ModelsSerialNoise) and sample.clock is not None and sample.blocks is None:
+        return independent_estimate(path, needs_se)
     if not (smoother := path.shortcut(SmoothsAlongX)) or not is_one_curve(sample):
         return None
     if noise := noise_along_x(sample):

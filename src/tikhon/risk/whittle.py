@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import BoolArray, FloatArray, IntArray
 
 LEAST_VALUES = 16
 """A shorter series says nothing of its correlation."""
@@ -33,6 +33,7 @@ _CYCLES = 8
 # Signals: which derivative is white noise, the most that they rise to, and the prior. The first is
 # a random walk or steps, and the last have a narrow band.
 _SIGNALS = ((1, 1e100, 0.005), (2, 1e100, 0.25), (4, 1e4, 0.24), (6, 3e2, 0.24), (8, 15, 0.24))
+_ROUGH_CUTOFF = np.pi / 3  # In radians a step: a cycle of six values.
 # A wave stands out from so many frequencies around it, as noise does once in 2**bits series.
 _AROUND, _PEAK_BITS = 21, 10
 _MOST_WAVES, _LEAST_CYCLES, _PADDING = 8, 5, 4
@@ -49,6 +50,18 @@ class NoiseSpectrum(NamedTuple):
     def autocorrelation(self, lag: int = 1) -> float:
         waves = np.cos(np.arange(0.5, len(self.density)) * (lag * np.pi / len(self.density)))
         return float(np.average(waves, weights=self.density))
+
+
+class _Signals(NamedTuple):
+    """A row for each spectrum. A ``rough`` signal could not be told from correlated noise beside
+    it, and is only weighed as a rival, with white noise."""
+
+    spectra: FloatArray
+    prior: FloatArray
+    rough: BoolArray
+
+
+_NO_SIGNAL = _Signals(np.zeros((1, 1)), np.ones(1), np.zeros(1, bool))
 
 
 def cosines(series: FloatArray) -> FloatArray:
@@ -71,14 +84,13 @@ def noise_spectrum(series: FloatArray, absorbed: float = 1, signal: bool = False
     shown = np.append(0, np.geomspace(1, count, int(5 * np.log(count))))
     noises, prior = _noises(count, np.append(places, shown), count / (_CYCLES if signal else 1))
     fitted, wanted = noises[:, : len(places)], np.log(noises[:, len(places) :])
-    signals, signal_prior = _signals(count, places) if signal else (np.zeros((1, 1)), np.ones(1))
+    signals = _signals(count, places) if signal else _NO_SIGNAL
 
-    models = fitted[:, None] + signals
+    models = fitted[:, None] + signals.spectra
     log_scales = np.log(np.reciprocal(models) @ (counts * power) / counts.sum())
     likelihood = -(counts.sum() * log_scales + np.log(models) @ counts) / 2
-    log_posterior = likelihood + np.log(np.outer(prior, signal_prior))
-    # A random walk is only a rival: beside correlated noise, the two could not be told apart.
-    log_posterior[1:, : len(signals) // len(_SIGNALS)] = -np.inf
+    log_posterior = likelihood + np.log(np.outer(prior, signals.prior))
+    log_posterior[1:, signals.rough] = -np.inf
     white, correlated = (
         np.logaddexp.reduce(part, axis=None) for part in (log_posterior[:1], log_posterior[1:])
     )
@@ -145,9 +157,10 @@ def _noises(count: int, places: FloatArray, memory: float) -> tuple[FloatArray, 
     return np.vstack([np.ones(len(places)), spectrum, *others]), np.append(1, prior / prior.sum())
 
 
-def _signals(count: int, places: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """A row for each spectrum, which is 1 at its cutoff, and their priors."""
+def _signals(count: int, places: FloatArray) -> _Signals:
+    """Each spectrum is about 1 at its cutoff."""
     cutoffs = np.exp(np.arange(-1, np.log(4 * count), _CUTOFF_STEP)) * (np.pi / count)
     ratios = cutoffs[:, None] ** 2 / _roughness(count, places)
     spectra = np.vstack([1 / (ratios**-order + 1 / most) for order, most, _ in _SIGNALS])
-    return spectra, np.repeat([share for *_, share in _SIGNALS], len(cutoffs))
+    rough = np.concatenate([(cutoffs > _ROUGH_CUTOFF) | (order == 1) for order, *_ in _SIGNALS])
+    return _Signals(spectra, np.repeat([share for *_, share in _SIGNALS], len(cutoffs)), rough)

@@ -1,11 +1,17 @@
 """The additive family, on rows in memory or on their sums."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from tikhon.contracts import Selected, Selector, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
 from tikhon.families.additive.sums import additive_summing
+from tikhon.risk.along_x import is_one_curve, noise_along_x
 from tikhon.risk.criteria import Criterion
+from tikhon.risk.serial import with_none_found
 
 
 class Additive(AdditiveSettings):
@@ -16,7 +22,14 @@ class Additive(AdditiveSettings):
         return AdditivePath(self, sample)
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:
-        return selector.select(AdditivePath(self, sample, _by_gcv(selector)))
+        by_default = isinstance(selector.risk, str) and selector.risk == "auto"
+        if not (by_default and sample.time is None and is_one_curve(sample)):
+            return selector.select(AdditivePath(self, sample, _by_gcv(selector)))
+        # Where the noise is correlated along x, x serves as the time.
+        if noise_along_x(sample):
+            sample = replace(sample, time=np.unique(sample.x[:, 0], return_inverse=True)[1])
+        model, choice, held_out = selector.select(self.path(sample))
+        return Selected(model, with_none_found(choice), held_out)
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         return additive_summing(self, drawn, _by_gcv(selector))

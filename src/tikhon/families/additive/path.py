@@ -8,7 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Axis, FamilyWithLoss, KnobValues, Path, Split, Validation, shortcuts
+from tikhon.contracts import (
+    Axis,
+    Choice,
+    FamilyWithLoss,
+    KnobValues,
+    Path,
+    Split,
+    Validation,
+    shortcuts,
+)
 from tikhon.contracts.shortcuts import Digest
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
@@ -16,15 +25,19 @@ from tikhon.errors import InputError, look_up
 from tikhon.families.additive import new_groups
 from tikhon.families.additive.block_ridge import Factor
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
+from tikhon.families.additive.growth import fit_with_enough_knots
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.planning import plan_terms, read_spec
 from tikhon.families.additive.prior import Prior, choose_lambdas
 from tikhon.families.additive.reml import Posterior
-from tikhon.families.additive.rows import TermBasis, TermMatrix
+from tikhon.families.additive.rows import TermMatrix
+from tikhon.families.additive.serial import SerialFit, under_serial_noise
 from tikhon.families.additive.terms import Levels, Surface, Term
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray, Knobs, Matrix, Rows
+from tikhon.risk.along_x import may_be_serial
+from tikhon.risk.serial import with_autocorrelation, with_none_found
 
 T = TypeVar("T")
 
@@ -103,23 +116,49 @@ class AdditivePath(Path):
         self._last_variances: tuple[float, FloatArray] | None = None
 
     @cached_property
-    def problem(self) -> AdditiveProblem:
+    def _in_series(self) -> bool:
+        return may_be_serial(self.sample)
+
+    @cached_property
+    def _as_independent(self) -> tuple[AdditiveProblem, AdditiveFit]:
         sample = self.sample
         if self.parent:
             prior = self.parent.problem.prior
-            return AdditiveProblem(prior.basis, sample, self.spec.kept, prior)
+            problem = AdditiveProblem(prior.basis, sample, self.spec.kept, prior)
+            alphas = np.exp(self.parent.learned.posterior.rho[1:]) / len(self.parent.sample)
+            return problem, problem.learn(given=dict(enumerate(alphas)))
         terms = plan_terms(Drawn.whole(sample), self.spec)
         if sample.groups is not None:
             terms.append(Levels("groups", (), (), np.arange(sample.groups.max() + 1)))
-        return AdditiveProblem(TermBasis(terms), sample, self.spec.kept)
+        problem, fit = fit_with_enough_knots(terms, sample, self.spec.kept, self._in_series)
+        given = self.family.given_alphas(problem.prior)
+        return problem, problem.learn(self.gcv, given) if self.gcv or given else fit
+
+    @property
+    def problem(self) -> AdditiveProblem:
+        return self._as_independent[0]
 
     @cached_property
+    def serial(self) -> SerialFit | None:
+        return under_serial_noise(*self._as_independent) if self._in_series else None
+
+    @property
     def learned(self) -> AdditiveFit:
         """The fit at the terms' own alphas."""
-        if self.parent:
-            alphas = np.exp(self.parent.learned.posterior.rho[1:]) / len(self.parent.sample)
-            return self.problem.learn(given=dict(enumerate(alphas)))
-        return self.problem.learn(self.gcv, self.family.given_alphas(self.problem.prior))
+        return self.serial.fit if self.serial else self._as_independent[1]
+
+    def learned_dof(self) -> float:
+        """A row's neighbours share its noise, so leaving it out alone hides too little."""
+        return self.serial.hidden_dof if self.serial else 0.0
+
+    def noise_along_time(self) -> SerialFit | None:
+        return self.serial
+
+    def describe(self, choice: Choice) -> Choice:
+        if not (serial := self.serial):
+            return choice if self.sample.time is None else with_none_found(choice)
+        choice = replace(choice, noise_level=serial.level, noise_dof=serial.residual_dof)
+        return with_autocorrelation(choice, serial.autocorrelation, "The smoothness and bands")
 
     @cached_property
     def rho_root(self) -> FloatArray:
@@ -137,7 +176,8 @@ class AdditivePath(Path):
     def model(self, knob: Knobs) -> AdditiveModel:
         fit, problem = self._fit(float(knob["alpha"])), self.problem
         with single_threaded():
-            model = problem.prior.model(fit.posterior, fit.coef, problem.base)
+            levels = self.serial.levels if self.serial else None
+            model = problem.prior.model(fit.posterior, fit.coef, problem.base, levels)
         if self._averages:
             model = new_groups.averaged_model(problem, fit.coef, model)
         parts = (replace(part, limits=self._limits(part.term, part.coef)) for part in model.parts)
@@ -194,12 +234,12 @@ class AdditivePath(Path):
 
     def reml(self, knobs: Knobs) -> FloatArray:
         posteriors = [self._posterior(alpha) for alpha in knobs["alpha"]]
-        if self.problem.quadratic:
+        if self.problem.quadratic and not self.serial:
             return np.array([posterior.score for posterior in posteriors]) / len(self.sample)
         # Laplace's approximation, with the hessian and the dispersion of the learned fit.
+        scale = self.serial.level if self.serial else self.learned.posterior.scale
         scores = [
-            self.problem.objective(self._coef(alpha), self._link(alpha), posterior)
-            / self.learned.posterior.scale
+            self.problem.objective(self._coef(alpha), self._link(alpha), posterior) / scale
             + posterior.complexity
             for alpha, posterior in zip(knobs["alpha"], posteriors, strict=True)
         ]
@@ -240,7 +280,8 @@ class AdditivePath(Path):
         link, variances = self._link(alpha), self._variances(alpha)
         gradient = problem.derivatives(link)[0]
         residual_share = np.maximum(1 - fit.working.weights * variances, 1e-10)
-        if relearn and self.rho_root.size:
+        # Under serial noise the alphas are not at REML's optimum, and its curvature says nothing.
+        if relearn and not self.serial and self.rho_root.size:
             extra = map(partial(self._smoothing_uncertainty, fit), fit.posterior.factors, variances)
             damping = np.maximum(residual_share, _LEAST_RESIDUAL_SHARE)
             variances = variances + np.stack(list(extra)) / damping

@@ -50,6 +50,10 @@ class Part(NamedTuple):
         return self.term.size if self.transform is None else self.transform.shape[1]
 
     @property
+    def grown(self) -> bool:
+        return self.name == "curve" and isinstance(self.term, Smooth) and self.term.grown
+
+    @property
     def kind(self) -> str:
         return "curve" if "curve" in self.name else "levels" if self.transform is None else "line"
 
@@ -139,16 +143,21 @@ class Prior:
             low[1 + position] = high[1 + position] = max(alpha * rows, low[1 + position])
         learned = low < high
         # Many lambdas would overfit few rows, so those of a kind are then drawn together.
-        alike = (kinds[:, None] == kinds) & learned & learned[:, None]
-        hyperprior = np.diag(learned * 1.0) - alike / np.maximum(alike.sum(axis=0), 1)
+        grown = np.array([False, *(part.grown for part in self.parts)])
+        pooled = learned & ~grown
+        alike = (kinds[:, None] == kinds) & pooled & pooled[:, None]
+        hyperprior = np.diag(pooled * 1.0) - alike / np.maximum(alike.sum(axis=0), 1)
         rare = weight * len(equations) if classes else events or rows
         evidence = min(rows, _ROWS_PER_RARE_ROW * rare)
         hyperprior *= _POOLING * (learned.sum() / evidence) ** 2
         unpenalized = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
         bounds = np.log(low), np.log(high)
         blocks = PenaltyBlocks(self.edges, *bounds, hyperprior, unpenalized, classes)
-        first = np.clip(weight / rows * max(learned.sum() / 2, 1), low, high)
-        return Posterior(equations, blocks, np.log(first))
+        first = np.full(len(kinds), weight / rows * max(learned.sum() / 2, 1))
+        for k in np.flatnonzero(grown):
+            # From a stiff start, REML would take a fast wave for noise. This frees half the curve.
+            first[k] = np.median(equations[0].gram.diagonal()[self.edges[k] : self.edges[k + 1]])
+        return Posterior(equations, blocks, np.log(np.clip(first, low, high)))
 
     def covariance(self, factor: Factor) -> tuple[FloatArray, FloatArray]:
         """A root of the basis coefficients' covariance at scale 1, and the levels' own part."""
@@ -166,32 +175,48 @@ class Prior:
         variances = np.sum((factor.sensitivity @ rho_root) ** 2, axis=1)
         return float(penalized - factor.penalty @ variances) / fit.scale
 
-    def model(self, fit: Posterior, coef: FloatArray, base: FloatArray) -> AdditiveModel:
+    def model(
+        self, fit: Posterior, coef: FloatArray, base: FloatArray, levels: FloatArray | None = None
+    ) -> AdditiveModel:
         """The model with the link ``base`` plus the parts times ``coef``, a row per output.
 
         Its errors are those under the loosened penalties, about this fit and not their own.
+        ``levels`` are serial noise's variances along the intercept and each part.
         """
         coef, scale, rows = self.to_basis(coef.T).T, fit.scale, fit.equations[0].rows
         roots, own = [], np.zeros_like(coef)
+        levels = np.full(len(self.kinds), scale) if levels is None else levels
+        by_column = np.repeat(levels, np.diff(self.edges))
         loosened = fit.loosened().factors
         for output, (factor, loose) in enumerate(zip(fit.factors, loosened, strict=True)):
             root, own[output, self.basis.dense :] = self.covariance(loose)
-            shift = self.to_basis(loose.coef - factor.coef) / np.sqrt(scale)
-            roots.append(np.column_stack([root, shift]))
-        root = np.sqrt(scale) * np.stack(roots)
+            own[output] *= levels[-1]
+            # A column of the root is one coefficient's own direction, given those before it.
+            columns = [
+                root * np.sqrt(by_column[: self.dense]),
+                self.to_basis(loose.coef - factor.coef),
+            ]
+            if self.basis.last and levels[0] > levels[-1]:
+                # Eliminated levels come before the intercept, and know nothing of shared noise.
+                shared = (levels[0] - levels[-1]) / factor.equations.gram[0, 0]
+                columns.append(np.eye(len(root), 1) * np.sqrt(shared))
+            roots.append(np.column_stack(columns))
+        root = np.stack(roots)
         lambdas, effects, groups = np.exp(fit.rho[1:]), [], None
         for term in self.basis.terms:
             span = self.basis.spans[term]
             mine = [k for k, part in enumerate(self.parts) if part.term is term]
             dof = float(fit.dof[1:][mine].sum())
-            variance = float(scale / lambdas[mine[0]]) if isinstance(term, Levels) else 0.0
+            variance = (
+                float(levels[1 + mine[0]] / lambdas[mine[0]]) if isinstance(term, Levels) else 0.0
+            )
             if not term.columns:
                 groups = RandomIntercept(term.size, variance**0.5, dof)
                 continue
             if variance and self.parts[mine[0]].kept:
                 variance = float(coef[:, span].var())
             alphas = {self.parts[k].name: float(lambdas[k] / rows) for k in mine}
-            arrays = coef[:, span].copy(), root[:, span].copy(), scale * own[:, span]
+            arrays = coef[:, span].copy(), root[:, span].copy(), own[:, span].copy()
             effects.append(Effect(term, *arrays, self.shares[span], variance, alphas, dof))
         dispersion = None if fit.blocks.known_dispersion else scale
         intercept = base + coef[:, 0], root[:, 0].copy()

@@ -8,6 +8,7 @@ from tikhon.contracts import Axis, SummedPath, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.errors import InputError
 from tikhon.families.additive.block_ridge import Equations
+from tikhon.families.additive.growth import fit_with_enough_knots
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.path import AdditiveSettings, total_dof
 from tikhon.families.additive.planning import plan_terms, read_spec
@@ -16,6 +17,7 @@ from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
+from tikhon.risk.along_x import may_be_serial
 
 
 def additive_summing(family: AdditiveSettings, drawn: Drawn, gcv: bool) -> Summing:
@@ -27,7 +29,8 @@ def additive_summing(family: AdditiveSettings, drawn: Drawn, gcv: bool) -> Summi
             "A streamed additive model can't give each group an intercept. Leave the groups "
             "out, make them a category column, or use a linear model."
         )
-    basis = TermBasis(plan_terms(drawn, spec))
+    terms = plan_terms(drawn, spec)
+    basis = fit_with_enough_knots(terms, sample, spec.kept, may_be_serial(sample))[0].prior.basis
     base = np.atleast_1d(np.average(sample.y, weights=sample.weights))
 
     def path(sums: Equations, count: int) -> SummedAdditive:

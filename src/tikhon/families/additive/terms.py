@@ -1,7 +1,7 @@
 """The terms of an additive model. Each is a basis of which a row touches only a few functions."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -80,7 +80,10 @@ class Line(Term):
 
 @dataclass(frozen=True, eq=False)
 class Smooth(Term):
+    """It is ``grown`` if the rows have shown that it needs this many knots."""
+
     splines: Splines
+    grown: bool = field(default=False, kw_only=True)
 
     @property
     def kind(self) -> str:
