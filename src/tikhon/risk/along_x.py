@@ -28,6 +28,8 @@ _LAGS, _STRETCH = (1, 2, 4), 8
 _LEAST_RISE, _ERROR = 0.2, 1.5
 # The usual stretch has at least these shares of the variance and the rise that the spectrum says.
 _USUAL_VARIANCE, _USUAL_RISE = 0.45, 0.6
+# AR(1) rises by about 1.5 times its correlation. Far less is a curve that is rough in places.
+_RISE_PER_CORRELATION = 0.6
 # Doubling the lag at most doubles an AR(1)'s squared pseudo-residuals, and a curve's grow 16-fold.
 _MOST_GROWTH = 3.3
 _MEDIAN_SQUARE = 0.455  # Of a standard normal variable.
@@ -169,4 +171,6 @@ def _shown_spectrum(x: FloatArray, y: FloatArray, proof: _Proof) -> NoiseSpectru
     rises = [_rise(x, y, _LAGS[0], lag) for lag in _LAGS[1:]]
     as_large = np.all(usual > _USUAL_VARIANCE * np.exp(-error) * expected)
     as_steep = np.all(rises > _USUAL_RISE * np.log(expected[1:] / expected[0]) - error)
-    return spectrum if spectrum.evidence > proof.evidence and as_large and as_steep else None
+    as_close = rises[-1] > _RISE_PER_CORRELATION * correlations[0, 0]
+    shown = spectrum.evidence > proof.evidence and as_large and as_steep and as_close
+    return spectrum if shown else None
