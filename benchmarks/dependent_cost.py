@@ -36,6 +36,8 @@ def costs(rows, estimator):
     rounds = []
     for seed in range(int(np.clip(4000 // rows, 1, 5))):
         x, y, groups = table(rows, estimator is tk.Classifier, seed)
+        # A large lasso has compiled code of its own to load.
+        estimator(["lasso"]).fit(x, y)
         ways = {}, {"groups": groups}, {"time": np.arange(rows)}
         rounds.append([seconds(estimator, x, y, **way) for way in ways])
     return np.median(rounds, axis=0)
