@@ -8,9 +8,11 @@ import numpy as np
 
 from tikhon.contracts import Family, Selected
 from tikhon.data import targets
+from tikhon.data.codes import check_target
 from tikhon.data.drawn import Drawn
-from tikhon.data.encoding import Encoder, learn_encoding
+from tikhon.data.encoding import Encoder
 from tikhon.data.evidence import Units, declared_units, settled_units
+from tikhon.data.findings import learn_encoding
 from tikhon.data.sample import Sample
 from tikhon.data.table import Table
 from tikhon.dominance import choose_steadily
@@ -141,7 +143,10 @@ class Recipe:
         if units.counted and not is_sparse(table.values):
             cells = 2 * len(weights) * table.values.shape[1]
             require_memory(cells, "Repeating the rows by their counts", "Use fewer columns.")
-        encoder, x = learn_encoding(table if isinstance(used, slice) else table.take(used), weights)
+        table = table if isinstance(used, slice) else table.take(used)
+        encoder, x = learn_encoding(table, weights, y, not self.family.one_column)
+        if not self.classify and (cautions := check_target(y, x)):
+            encoder = replace(encoder, cautions=(*encoder.cautions, *cautions))
         self.check_columns(encoder)
         sample = Sample(
             x,

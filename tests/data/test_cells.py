@@ -16,11 +16,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tikhon as tk
 from tikhon.data import targets
-from tikhon.data.cells import CellError, read_column, settle
-from tikhon.data.dates import DAY_FIRST, MONTH_FIRST, read_date
-from tikhon.data.encoding import learn_encoding
+from tikhon.data.arrow import strings
+from tikhon.data.cells import CellError, kinds_of, read_column, settle
+from tikhon.data.dates import DAY_FIRST, MONTH_FIRST, Moments
+from tikhon.data.findings import learn_encoding
 from tikhon.data.layout import UNSEEN
-from tikhon.data.numerals import any_number, read_number
+from tikhon.data.numerals import plain_numbers, read_numbers
 from tikhon.data.table import as_table, stack
 from tikhon.errors import InputError
 
@@ -60,13 +61,13 @@ def test_spellings(cells, values):
 
 @pytest.mark.parametrize("cell", ["1,2,3", "1 2", "10²", "½", "1_000", "--1", "1.2.3", "$", "e5"])
 def test_what_is_no_number(cell):
-    assert any_number(cell) is None
+    assert kinds_of([cell]) == [False]
 
 
 @given(st.decimals(-(10**12), 10**12, places=2), st.sampled_from([",.", ".,", " ,", "'."]))
 def test_any_grouped_number_is_read_exactly(value, marks):
     cell = f"{value:,}".translate(str.maketrans(",.", marks))
-    assert read_number(cell, marks[1]) == float(value)
+    assert read_numbers(strings([cell]), marks[1])[0] == float(value)
 
 
 @given(
@@ -76,7 +77,19 @@ def test_any_grouped_number_is_read_exactly(value, marks):
 def test_any_moment_is_read_exactly(moment, pattern):
     days = (moment - dt.datetime(1970, 1, 1)) / dt.timedelta(days=1)
     order = DAY_FIRST if pattern.startswith("%d") else MONTH_FIRST
-    assert read_date(moment.strftime(pattern), order) == days
+    assert Moments(strings([moment.strftime(pattern)])).days(order, 1969)[0] == days
+
+
+def test_arrow_reads_no_number_otherwise_than_the_grammar():
+    rng = np.random.default_rng(0)
+    characters = list("0123456789" * 2 + "..,,--+eE_ xd")
+    cells = ["".join(rng.choice(characters, size)) for size in rng.integers(1, 9, 20_000)]
+    plain = [plain_numbers(strings([cell])) for cell in cells]
+    for decimal in ".,":
+        read = [k for k, found in enumerate(plain) if found and found[1] in (None, decimal)]
+        assert len(read) > 2000
+        expected = read_numbers(strings(cells), decimal)[read]
+        assert_array_equal([plain[k][0][0] for k in read], expected)
 
 
 @given(st.lists(st.text("0123456789.,/-: eE%(Ta٣", max_size=12), max_size=6))

@@ -7,7 +7,6 @@ import unicodedata
 from decimal import Decimal
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +15,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tikhon.catalog import MODELS
 from tikhon.cli.training import Roles, plan_training, read_training
-from tikhon.data.cells import Reading
 from tikhon.data.table import as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
@@ -31,7 +29,7 @@ RIDGE = Recipe(MODELS["ridge"].family(alpha=0.01))
 
 @pytest.fixture(params=["small", "large"])
 def size(request, monkeypatch):
-    """A file is "large" when most of it comes after the head, by way of DuckDB."""
+    """A file is "large" when most of it comes after the head, by way of Arrow."""
     if request.param == "large":
         monkeypatch.setattr(delimited, "HEAD_CHARACTERS", 100)
         monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 4000)
@@ -162,7 +160,7 @@ def test_each_form_gives_the_clean_model(form, write, size):
         ("empty rows", "Skipped line 154 and 1 more: the row is empty"),
         ("repeated header", "Skipped line 152"),
         ("totals", "Skipped line 242"),
-        ("totals without a label", "Dropped the last row"),
+        ("totals without a label", "Skipped line 242: a row of totals"),
     ],
 )
 def test_skipped_rows_are_reported(form, said, write, size):
@@ -254,13 +252,6 @@ def test_a_path_that_looks_like_an_address_is_local(tmp_path, monkeypatch):
     Path("nothing:/folder").mkdir(parents=True)
     Path("nothing:/folder/table.parquet").write_bytes(PEOPLE.to_parquet())
     assert_same_model("nothing://folder/table.parquet")
-
-
-def test_duckdb_fetches_no_extensions(write):
-    with open_source(str(write(CLEAN)), ReadOptions()) as source:
-        for setting in ("autoinstall_known_extensions", "autoload_known_extensions"):
-            query = f"SELECT current_setting('{setting}')"
-            assert source.database.connection.execute(query).fetchone() == (False,)
 
 
 def test_a_row_that_starts_with_a_hash_is_no_comment(write, size):
@@ -375,9 +366,9 @@ def test_parquet_types(write):
     assert_same_model(write(stored.to_parquet()), frame)
 
 
-def test_parquet_intervals_are_days(tmp_path):
-    duckdb.sql("SELECT INTERVAL 36 HOUR AS wait").write_parquet(path := str(tmp_path / "table"))
-    with open_source(path, ReadOptions()) as source:
+def test_parquet_intervals_are_days():
+    """Arrow can't write this type. DuckDB wrote the file, from INTERVAL 36 HOUR."""
+    with open_source(str(Path(__file__).with_name("interval.parquet")), ReadOptions()) as source:
         assert source.read(source.settle([0])).values.tolist() == [[1.5]]
 
 
@@ -413,20 +404,6 @@ def test_the_header_can_be_given(write):
     frame = PEOPLE.set_axis([*(f"column{j}" for j in range(1, 7)), "y"], axis=1)
     assert_same_model(write(lines(*LINES)), frame, Roles("column7"), header=0)
     assert_same_model(write(lines("a,b,c,d,e,f,g", CLEAN)), header=2)
-
-
-@pytest.mark.parametrize("decimal", [".", ",", None])
-def test_duckdb_reads_no_number_otherwise_than_python(decimal, write):
-    rng = np.random.default_rng(0)
-    characters = list("0123456789" * 2 + "..,,--+eE_ xd")
-    cells = ["".join(rng.choice(characters, size)) for size in rng.integers(1, 9, 20_000)]
-    reading = Reading("number", decimal)
-    with open_source(str(write("x\ty\n1\t2\n")), ReadOptions()) as source:
-        text = "".join(f"1\t{cell}\n" for cell in cells)
-        values = source._regular_block(text, 2, {1: reading}, False).columns[1].values
-    read = np.flatnonzero(~np.isnan(values))
-    assert len(read) > 2000
-    assert_array_equal(values[read], reading.numbers("y", [cells[row] for row in read]))
 
 
 @pytest.mark.parametrize("name", ["room_no", "StockCode", "zip", "patient ID"])

@@ -10,6 +10,7 @@ from tikhon.inference.fitted import Fitted
 from tikhon.plain import Columns
 
 _DESCRIPTIONS = ("column", "type", "level", "if missing", "link")
+_TYPES = {"number": "number", "date": "days since 1970-01-01", "time": "hours since midnight"}
 
 
 def coefficient_table(fitted: Fitted) -> Columns | None:
@@ -45,6 +46,7 @@ def coefficient_table(fitted: Fitted) -> Columns | None:
 def _variables(fitted: Fitted) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each name that a term can use, and how its value comes from a row of the user's table."""
     encoder, layout = fitted.encoder, fitted.encoder.layout
+    kinds = encoder.kinds
     for j, name in enumerate(layout.names):
         if j in layout.flags:
             yield name, {"column": layout.names[layout.flags[j]], "type": "1 if missing"}
@@ -53,8 +55,10 @@ def _variables(fitted: Fitted) -> Iterator[tuple[str, dict[str, Any]]]:
                 facts = {"column": name, "type": "level", "level": level, "share": share}
                 yield f"{name}={level}", facts
             yield f"{name}=(other)", {"column": name, "type": "any other level"}
+        elif (clock := encoder.origin(j)) != j:
+            yield name, {"column": layout.names[clock], "type": f"{name[:3]}(pi * hours / 12)"}
         else:
-            kind = "days since 1970-01-01" if j in layout.dates else "number"
+            kind = _TYPES[kinds[name]]
             yield name, {"column": name, "type": kind, "if missing": float(encoder.fills[j])}
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from tikhon.catalog import MODELS
+from tikhon.cli.writing import refuse_replacing
 from tikhon.data.dates import DAY_FIRST, MONTH_FIRST
 from tikhon.errors import InputError, look_up
 from tikhon.io.tables import ReadOptions, open_source
@@ -44,6 +45,7 @@ Sheet = Annotated[str | None, _option("NAME", "The sheet of a workbook.")]
 Decimal = Annotated[str | None, _option("point|comma", "The decimal mark, where 1,234 is unclear.")]
 Dates = Annotated[str | None, _option("day-first|month-first", "How to read 01/02/2024.")]
 Missing = Annotated[list[str] | None, _option("WORD", "Another mark of a missing cell, as -999.")]
+Margins = Annotated[str | None, _option("drop|keep", "For rows that may be totals or headings.")]
 Features = Annotated[list[str] | None, _option("COLS", "Use only these columns.")]
 Drop = Annotated[list[str] | None, _option("COLS", "Leave these columns out.")]
 Categories = Annotated[list[str] | None, _option("COLS", "Read these columns as categories.")]
@@ -59,6 +61,7 @@ def _read_options(
     decimal: str | None,
     dates: str | None,
     missing: list[str] | None,
+    margins: str | None,
 ) -> ReadOptions:
     if separator is not None:
         separator = _SEPARATORS.get(separator, separator)
@@ -72,6 +75,7 @@ def _read_options(
         decimal and look_up("decimal mark called", decimal, _DECIMALS),
         dates and look_up("date order", dates, {DAY_FIRST: DAY_FIRST, MONTH_FIRST: MONTH_FIRST}),
         tuple(mark.strip() for mark in missing or ()),
+        margins and look_up("use for --margins called", margins, {"drop": "drop", "keep": "keep"}),
     )
 
 
@@ -134,17 +138,19 @@ def fit(
     decimal: Decimal = None,
     dates: Dates = None,
     missing: Missing = None,
+    margins: Margins = None,
 ) -> None:
     """Fit a model, measure its error on held-out rows, and write it with a report."""
-    from tikhon.cli.fit import Method, fit_source
+    from tikhon.cli.fit import OUTPUTS, Method, fit_source
     from tikhon.cli.training import Roles
 
     roles = Roles(
         target, features, drop, keep, category, weights, group, time, offset, ignore_case, counts
     )
     method = Method(model, task, loss, risk, rule, seed, stream, scheduler)
-    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
-    with open_source(data, options) as source:
+    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
+    refuse_replacing([out / name for name in OUTPUTS], data)
+    with open_source(data, replace(options, streamed=bool(stream))) as source:
         fit_source(source, roles, method, out, json)
 
 
@@ -162,18 +168,17 @@ def predict(
     decimal: Decimal = None,
     dates: Dates = None,
     missing: Missing = None,
+    margins: Margins = None,
 ) -> None:
     """Write a CSV row of predictions for each row of DATA, in order."""
     from tikhon.cli.predict import Request, model_path, predict_source
 
-    inputs = filter(Path.is_file, (model_path(model), Path(data)))
-    if out and out.exists() and any(map(out.samefile, inputs)):
-        raise InputError(f"--out would overwrite {out}, which is being read. Name another file.")
+    refuse_replacing([out] if out else [], model_path(model), data)
     if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
         raise InputError(f"predict writes CSV, which {out.name} would not be. End it in .csv.")
     request = Request.load(model, interval, offset)
-    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
-    with open_source(data, replace(options, empty_rows=True)) as source:
+    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
+    with open_source(data, request.reading(options)) as source:
         predict_source(request, source, out)
 
 
@@ -190,13 +195,14 @@ def diagnose(
     decimal: Decimal = None,
     dates: Dates = None,
     missing: Missing = None,
+    margins: Margins = None,
 ) -> None:
     """Measure how high-dimensional a table is, and what that means for a model of it."""
     from tikhon.cli.terminal import tell
     from tikhon.cli.training import Roles, read_predictors
     from tikhon.studies import dimensionality
 
-    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing)
+    options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     with open_source(data, options) as source:
         table = read_predictors(source, Roles(features=features, drop=drop, category=category))
     tell(*source.notes)

@@ -30,8 +30,9 @@ def run_demo(out: Path) -> None:
     with open_source(str(patients), ReadOptions()) as source:
         fit_source(source, Roles(_TARGET), Method(), out, as_json=False)
     print(f"\n$ tikhon predict {quote(str(out))} {quote(str(new))} --interval 0.9", flush=True)
-    with open_source(str(new), ReadOptions()) as source:
-        predict_source(Request.load(out, level=0.9), source, None)
+    request = Request.load(out, level=0.9)
+    with open_source(str(new), request.reading(ReadOptions())) as source:
+        predict_source(request, source, None)
     observed = ", ".join(f"{value:g}" for value in columns[_TARGET][-_NEW_PATIENTS:])
     print(f"\nWhat these patients really had: {observed}.")
     print(f"Open {out / 'report.html'} in a browser for the whole story.")

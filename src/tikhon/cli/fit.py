@@ -24,6 +24,8 @@ from tikhon.losses import CLASS_LOSSES, LOSSES
 from tikhon.risk.estimates import RISK_NAMES
 
 _REPORT, _COEFFICIENTS = "report.html", "coefficients.csv"
+_NO_REPORT = "<!doctype html><p>The model was saved, but its report was not drawn.</p>\n"
+OUTPUTS = MODEL_FILE, _REPORT, _COEFFICIENTS
 _TASKS = {"auto": None, "number": False, "class": True, "regression": False, "classification": True}
 _log = logging.getLogger("tikhon")
 
@@ -73,8 +75,8 @@ class Method:
 
 
 def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json: bool) -> None:
-    from tikhon.cli.streamed import read_streamed
-    from tikhon.report.page import render
+    from tikhon.cli.streamed import read_streamed, refuse_too_large
+    from tikhon.streaming.fit import obstacle
 
     keep = [source.names[j] for j in roles.several(source, "keep")]
     # Mistyped options are refused before a large file is read.
@@ -85,6 +87,9 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
             "--model additive or ridge."
         )
     _check_folder(out)
+    refuse_too_large(
+        source, len(roles.predictors(source)), obstacle(recipe, roles.offset, roles.counts)
+    )
     with progress():
         _log.info("Reading %s", source.label)
         plan = plan_training(source, roles, classify)
@@ -98,12 +103,14 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
         _log.info("Measuring the error on held-out rows")
         assessment = training.assess(recipe)
         cautions = list(dict.fromkeys(f"Warning: {warning.message}" for warning in warned))
-        _log.info("Writing the report")
-        name = Path(source.label).name
-        texts = {_REPORT: render(fitted, assessment, dataset, target, name, notes + cautions)}
+        cautions += [f"Warning: {caution}" for caution in fitted.encoder.cautions]
+        texts = {_REPORT: _NO_REPORT}
         if (coefficients := coefficient_table(fitted)) is not None:
             texts[_COEFFICIENTS] = csv_text(coefficients)
         _write_folder(out, texts, recipe, fitted, training.columns)
+        _log.info("Writing the report")
+        name = Path(source.label).name
+        cautions += _write_report(out, fitted, assessment, dataset, target, name, notes + cautions)
     tell(*cautions, *verdict.column_notes(fitted))
     files = [str(out / name) for name in (MODEL_FILE, *texts)]
     if as_json:
@@ -122,7 +129,7 @@ def _check_folder(out: Path) -> None:
         raise InputError(f"--out takes a folder, and {nearest} is a file.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"The folder {nearest} can't be written to. Give another with --out.")
-    for name in (MODEL_FILE, _REPORT, _COEFFICIENTS):
+    for name in OUTPUTS:
         if (out / name).is_dir():
             raise InputError(f"{out / name} is a folder, and a file must go there.")
 
@@ -139,3 +146,15 @@ def _write_folder(
             scratch.write_bytes(text.encode(errors="backslashreplace"))
     if stale:
         (out / _COEFFICIENTS).unlink(missing_ok=True)
+
+
+def _write_report(out: Path, *facts: Any) -> list[str]:
+    """The model is saved by now, so a failure is only warned of."""
+    try:
+        from tikhon.report.page import render
+
+        with replacing(out / _REPORT) as [scratch]:
+            scratch.write_bytes(render(*facts).encode(errors="backslashreplace"))
+    except Exception as error:
+        return [f"Warning: The model was saved, but its report could not be written ({error})."]
+    return []

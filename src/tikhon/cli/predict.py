@@ -10,14 +10,14 @@ import numpy as np
 
 from tikhon.cli.terminal import tell
 from tikhon.cli.writing import MODEL_FILE, csv_text, spelled
-from tikhon.data.cells import Reading
+from tikhon.data.cells import Reading, kinds_of
 from tikhon.data.layout import UNSEEN
 from tikhon.data.table import Table
 from tikhon.errors import InputError
 from tikhon.inference.predictor import Predictor
 from tikhon.io import model_file
 from tikhon.io.atomic import replacing
-from tikhon.io.tables import Source
+from tikhon.io.tables import ReadOptions, Source
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import Columns, FloatArray
 
@@ -46,6 +46,15 @@ class Request:
             raise InputError("The model was fitted without an offset, so it takes no --offset.")
         weighs = level is not None and fitted.calibrated and fitted.calibrated.follows_weight
         return cls(fitted, level, offset, columns.get("weights") if weighs else None)
+
+    def reading(self, options: ReadOptions) -> ReadOptions:
+        """The user's options, with what the model knows of its columns."""
+        encoder, layout = self.fitted.encoder, self.fitted.encoder.layout
+        model = {
+            name: frozenset(layout.categories[j].levels if j in layout.categories else ())
+            for j, name in enumerate(layout.names[: encoder.distinct] if encoder.names else ())
+        }
+        return replace(options, streamed=True, model=model)
 
     def columns(
         self, table: Table, offset: FloatArray | None, weights: FloatArray | None
@@ -80,7 +89,7 @@ def predict_source(request: Request, source: Source, out: Path | None) -> None:
 
 def _csv_parts(request: Request, source: Source) -> Iterator[str]:
     encoder, classes = request.fitted.encoder, request.fitted.classes
-    used = _used_columns(request, source)
+    used = _used_columns(request, source)[: encoder.distinct]
     expected = {j: encoder.readings.get(k, Reading("number")) for k, j in enumerate(used)}
     roles = {} if request.offset is None else {"offset": source.find(request.offset, "The offset")}
     if request.weights is not None:
@@ -92,9 +101,9 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
         expected.setdefault(j, Reading("number"))
     # The table holds only the used columns, under the model's own names.
     names = encoder.layout.names[: len(used)]
+    places = np.array([encoder.origin(j) for j in range(len(encoder.used))])
     fitted = replace(
-        request.fitted,
-        encoder=replace(encoder, names=names, width=len(used), used=np.arange(len(used))),
+        request.fitted, encoder=replace(encoder, names=names, width=len(used), used=places)
     )
     request, tally = replace(request, fitted=fitted), _Tally(fitted)
     for chunk in source.chunks(source.settle(expected, expected)):
@@ -119,6 +128,12 @@ def _used_columns(request: Request, source: Source) -> list[int]:
     encoder = request.fitted.encoder
     if encoder.names is None:
         source.note("The model was fitted without column names, so columns are taken in order.")
+        numbered = source.names == tuple(map(str, range(len(source.names))))
+        if source.options.header is None and not numbered and False not in kinds_of(source.names):
+            raise InputError(
+                f"{source.label} begins with values where the column names belong. Add --header 0 "
+                "if it has no names, or --header 1 if those are its names."
+            )
     extra = encoder.names is None and request.offset is not None
     try:
         return encoder.find(source.names, len(source.names) - extra)

@@ -12,7 +12,7 @@ from tikhon.cli.training import (
     PERHAPS_CODES,
     Plan,
     Training,
-    ends_in_sums,
+    note_lone_codes,
     read_target,
     with_alike_levels,
 )
@@ -48,6 +48,12 @@ class Streamed(Training):
         return assess_summed(self.summed)
 
 
+def refuse_too_large(source: Source, columns: int, reason: str | None) -> None:
+    """Refuse a table that does not fit in memory, if there is a ``reason`` why it can't stream."""
+    if reason:
+        require_memory(_COPIES * source.cells(columns), f"Fitting to all of {source.label}", reason)
+
+
 def read_streamed(
     source: Source, plan: Plan, recipe: Recipe, wanted: bool | None, scheduler: str | None
 ) -> Streamed | None:
@@ -62,7 +68,7 @@ def read_streamed(
     ):
         if forced:
             raise InputError(f"{source.label} can't be streamed. {reason}")
-        require_memory(_COPIES * cells, f"Fitting to all of {source.label}", reason)
+        refuse_too_large(source, len(plan.readings), reason)
         return None
     with ExitStack() as cluster:
         stream: Stream = LocalStream(partial(_datasets, source, plan))
@@ -75,6 +81,7 @@ def read_streamed(
         return None
     drawn = sums.raw
     with_alike_levels(source, drawn.table, merge=False)
+    note_lone_codes(source, drawn.table)
     source.note(f"Streamed {sums.drawn.count:,} rows. Plots and intervals use {len(drawn):,}.")
     return Streamed(Dataset(drawn.table, drawn.y, drawn.weights), False, plan.names, sums)
 
@@ -107,7 +114,7 @@ def _varied_targets(source: Source, plan: Plan) -> Table:
 
 def _datasets(source: Source, plan: Plan) -> Iterator[Dataset]:
     counts: Counter[str] = Counter()
-    for table in _without_totals(source, source.chunks(plan.readings)):
+    for table in source.chunks(plan.readings):
         yield _dataset(plan, table, counts)
     plan.note_dropped(source, counts)
 
@@ -122,21 +129,6 @@ def _dataset(plan: Plan, table: Table, counts: Counter[str]) -> Dataset:
         # Each chunk numbers the groups for itself, so only their labels tell them apart.
         groups = np.array(table.texts[plan.where["group"]].labels)[groups.astype(np.intp)]
     return Dataset(plan.features(table), target, weights, groups, time)
-
-
-def _without_totals(source: Source, tables: Iterator[Table]) -> Iterator[Table]:
-    """Each chunk is held back until the next has come, since the last may end in a row of sums."""
-    if source.typed:  # Such a file was written by a program, and not made by hand.
-        yield from tables
-        return
-    last, above = next(tables, None), []
-    for table in tables:
-        assert last is not None
-        above.append(np.nansum(last.values, axis=0))
-        yield last
-        last = table
-    if last is not None:
-        yield last.take(slice(-1)) if ends_in_sums(source, last, above) else last
 
 
 def _spread(source: Source, plan: Plan, pieces: list[Source]) -> Stream:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tikhon.data.cells import Reading, likeness
-from tikhon.data.encoding import MAX_LEVELS
-from tikhon.data.table import Table, spread, text_column
+from tikhon.data.codes import lone_codes
+from tikhon.data.findings import MAX_LEVELS
+from tikhon.data.table import Table, label, spread, text_column
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
 from tikhon.inference.fitted import Fitted
@@ -50,7 +51,8 @@ class Roles:
         for given in getattr(self, option) or ():
             whole = source.spellings.find(given) is not None
             for name in [given] if whole else filter(str.strip, given.split(",")):
-                found.append(source.find(name, f"--{option}"))
+                name = source.names[source.find(name, f"--{option}")]
+                found += [j for j, other in enumerate(source.names) if other == name]
         return found
 
     def single(self, source: Source) -> dict[str, int]:
@@ -162,9 +164,13 @@ def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
     }
     if "group" in single:
         fixed[single["group"]] = AS_TEXT
-    if classify is not False and _must_be_text(source, single["target"], classify):
-        fixed[single["target"]] = AS_TEXT
-    readings = source.settle(dict.fromkeys([*predictors, *single.values()]), fixed)
+    source.survey(columns := list(dict.fromkeys([*predictors, *single.values()])))
+    for option in single.keys() & {"target", "time"}:
+        if reading := _role_reading(
+            source, single[option], classify if option == "target" else False
+        ):
+            fixed.setdefault(single[option], reading)
+    readings = source.settle(columns, fixed)
     where = {option: list(readings).index(j) for option, j in single.items()}
     names = {option: source.names[j] for option, j in single.items()}
     if "time" in single and readings[single["time"]].kind == "category":
@@ -177,8 +183,7 @@ def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
 
 def read_training(source: Source, plan: Plan) -> Training:
     table, where, counts = source.read(plan.readings), plan.where, Counter[str]()
-    if ends_in_sums(source, table):
-        table = table.take(slice(-1))
+    note_lone_codes(source, table)
     table = plan.complete_rows(table, counts)
     plan.note_dropped(source, counts)
     table = with_alike_levels(source, table, merge=plan.ignore_case)
@@ -191,30 +196,26 @@ def read_training(source: Source, plan: Plan) -> Training:
     return Training(Dataset(plan.features(table), y, *given), classify, plan.names)
 
 
-def _must_be_text(source: Source, column: int, classify: bool | None) -> bool:
-    """Whether labels would suffer from being read as numbers, as 007 does, or 1 beside "other"."""
-    if column in source.typed:
-        return False
-    cells = set(filter(None, map(AS_TEXT.clean, source.head(column)))) - set(source.options.missing)
-    if all(map(str.isdigit, cells)) and any(len(cell) > 1 and cell[0] == "0" for cell in cells):
-        return bool(classify) or len(cells) <= PERHAPS_CODES
-    return bool(classify) and any(likeness(cell).strip("-.0123456789") for cell in cells)
+def _role_reading(source: Source, column: int, classify: bool | None) -> Reading | None:
+    """Labels would suffer from being read as numbers, as 007 does, or 1 beside "other"."""
+    if (census := source.census.get(column)) is None:
+        return None
+    numbers, words = census.examples["number"], census.strays("number")
+    digits = not words and all(map(str.isdigit, numbers))
+    padded = digits and any(len(cell) > 1 and cell[0] == "0" for cell in numbers)
+    few = classify is None and len(numbers) <= PERHAPS_CODES
+    if (classify and (padded or words)) or (padded and few):
+        return AS_TEXT
+    return Reading("number") if digits else None
 
 
-def ends_in_sums(source: Source, table: Table, earlier: Sequence[FloatArray] = ()) -> bool:
-    """Whether most numbers of the last row, and at least two, add up several cells above them.
-
-    ``earlier`` are the sums of the chunks before this one. If so, the row is noted as dropped.
-    """
-    last, summed = table.values[-1], []
-    for j in np.flatnonzero(np.isfinite(last) & (last != 0))[:20].tolist():
-        if j not in table.texts and j not in table.dates:
-            above = np.nan_to_num(np.append([sums[j] for sums in earlier], table.values[:-1, j]))
-            adds_up = np.isclose(above.sum(), last[j], rtol=1e-6, atol=0)
-            summed.append(bool(adds_up and np.count_nonzero(above) > 3))
-    if ends := sum(summed) > max(1, len(summed) / 2):
-        source.note("Dropped the last row: its numbers are the sums of the rows above.")
-    return ends
+def note_lone_codes(source: Source, table: Table) -> None:
+    for j, codes in lone_codes(table.values).items():
+        if table.names and j not in table.texts and j not in table.dates:
+            source.note(
+                f"{table.names[j]!r} has {label(codes[0])}, far from its other values. If that "
+                f"stands for a missing cell, add --missing={label(codes[0])}."
+            )
 
 
 def with_alike_levels(source: Source, table: Table, merge: bool) -> Table:

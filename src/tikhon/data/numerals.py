@@ -2,79 +2,70 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from tikhon.data.arrow import Array, floats, mask, matching, respelled
 from tikhon.plain import FloatArray
 
-_OTHER_MARK = {".": ",", ",": "."}
-TRUTHS = {"true": 1.0, "false": 0.0}
-GROUPED = {
-    decimal: rf"[1-9][0-9]{{0,2}}(?:(?:[{mark}][0-9]{{3}})*|(?:[{mark}][0-9]{{2}})+)"
-    rf"[{mark}][0-9]{{3}}"
-    for decimal, mark in _OTHER_MARK.items()
-}
-"""For each decimal mark, a whole number with the other mark between its thousands or lakhs."""
+MARKS = (".", ",")
+STORED_MARK = "\N{DECIMAL SEPARATOR KEY SYMBOL}"
+"""The decimal mark of a number that a workbook stores, which says nothing of how its text is."""
 
-_DIGITS = {
-    decimal: re.compile(
-        rf"(?=[{decimal}]?\d)(\d*|{grouped}|[1-9]\d{{0,2}}(?:[ ']\d{{3}})+)"
-        rf"(?:[{decimal}](\d*))?(?:[eE]([+-]?\d{{1,4}}))?"
-    )
-    for decimal, grouped in GROUPED.items()
-}
-_CURRENCY = "[$€£¥₹₩₽₺₪]"
-_DRESSED = re.compile(
-    rf"([+-]?) ?(?:{_CURRENCY} ?)?([+-]?)([\d.,][\d.,' ]*?(?:[eE][+-]?\d+)?) ?(%|{_CURRENCY})?(-?)"
-)
+_CURRENCIES = "$€£¥₹₩₽₺₪"
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
-_SEPARATORS = str.maketrans("", "", ".,' ")
-_LONGEST = 400
 
 
-def read_number(cell: str, decimal: str) -> float | None:
-    """The value of an unpadded cell, or None if it is no number under this decimal mark."""
-    # Python reads 2020_01 as a number, which nobody means.
-    if "_" in cell or len(cell) > _LONGEST:
-        return None
-    if _OTHER_MARK[decimal] not in cell:
-        try:
-            return float(cell.replace(",", "."))
-        except ValueError:
-            pass
-    if (truth := TRUTHS.get(cell.lower())) is not None:
-        return truth
-    if not cell.isascii():
-        # Folding would also turn the power in 10² into a digit.
-        if any(unicodedata.category(character) == "No" for character in cell):
-            return None
-        cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
-    if cell.startswith("(") and cell.endswith(")"):
-        cell = "-" + cell[1:-1]
-    if not (dressed := _DRESSED.fullmatch(cell)):
-        return None
-    before, after, body, unit, trailing = dressed.groups()
-    sign, digits = before + after + trailing, _DIGITS[decimal].fullmatch(body)
-    if not digits or len(sign) > 1:
-        return None
-    whole, fraction, exponent = digits.groups("")
-    power = int(exponent or 0) - 2 * (unit == "%")
-    return float(f"{sign}{whole.translate(_SEPARATORS)}.{fraction}e{power}")
+def read_numbers(cells: Array, decimal: str) -> FloatArray:
+    """The values of unpadded cells; NaN for one that is no number under this decimal mark."""
+    cells = respelled(cells, rf"[^\x00-\x7f{_CURRENCIES}{STORED_MARK}]", _folded)
+    thousands = "," if decimal == "." else "."
+    valid, values = matching(cells, _grammar(decimal, thousands)), np.full(len(cells), np.nan)
+    if valid.any():
+        cells = cells.filter(mask(valid))
+        digits = pc.ascii_lower(pc.utf8_trim(cells, f"+-() {_CURRENCIES}"))
+        plain = {thousands: "", " ": "", "'": "", decimal: ".", STORED_MARK: ".", "%": "e-2"}
+        for written, meant in (plain | {"true": "1", "false": "0"}).items():
+            if holds(digits, written):
+                digits = pc.replace_substring(digits, written, meant)
+        values[valid] = np.where(matching(cells, r"^\D*[-(]|-$"), -1, 1) * floats(digits)
+    return values
 
 
-def plain_numbers(cells: Sequence[str], decimal: str) -> FloatArray | None:
-    """All the cells in one call, or None unless each is empty or a number written plainly."""
-    joined = "".join(cells)
-    if _OTHER_MARK[decimal] in joined or "_" in joined:
-        return None
-    try:
-        return np.array([cell.replace(",", ".") or "nan" for cell in cells], dtype=np.float64)
-    except ValueError:
-        return None
+def plain_numbers(cells: Array) -> tuple[FloatArray, str | None] | None:
+    """The values and their decimal mark, if all cells are written as a program writes numbers."""
+    mark = next((mark for mark in MARKS if holds(cells, mark)), None)
+    with suppress(pa.ArrowInvalid):
+        return floats(pc.replace_substring(cells, ",", ".") if mark == "," else cells), mark
+    return None
 
 
-def any_number(cell: str) -> float | None:
-    """The value under whichever decimal mark gives one, the point being tried first."""
-    value = read_number(cell, ".")
-    return read_number(cell, ",") if value is None else value
+def holds(cells: Array, text: str) -> bool:
+    """Whether the text may be in some cell. This is many times quicker than asking each."""
+    return text.encode() in bytes(cells.buffers()[2] or b"")
+
+
+def _grammar(decimal: str, thousands: str) -> str:
+    group, lakh, point = (
+        rf"[{thousands}]\d{{3}}",
+        rf"[{thousands}]\d\d",
+        f"[{decimal}{STORED_MARK}]",
+    )
+    whole = rf"\d+|[1-9]\d?\d?(({group})+|({lakh})+{group}|([ ']\d{{3}})+)"
+    digits, currency = rf"(({whole})({point}\d*)?|{point}\d+)", f"[{_CURRENCIES}]"
+    amount = rf"{digits}( ?%|(e[+-]?\d+)?( ?{currency})?)"
+    priced = f"({currency} ?)?{amount}"
+    signed = rf"[+-]? ?{priced}|{currency} ?[+-]{amount}|{priced}-|\({priced}\)"
+    return f"^({signed}|[+-]?inf(inity)?|(?-i:[Tt]rue|TRUE|[Ff]alse|FALSE))$"
+
+
+def _folded(cell: str) -> str:
+    """The cell with ASCII's digits and signs."""
+    # Folding would also turn the power in 10² into a digit.
+    if any(unicodedata.category(character) == "No" for character in cell):
+        return ""
+    cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
+    return re.sub(r"\d", lambda digit: str(int(digit[0])), cell)

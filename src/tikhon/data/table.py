@@ -1,19 +1,25 @@
 """Users' arrays and frames, as one kind of table."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
+from tikhon.data.arrow import TEXT, Array, floats
 from tikhon.data.cells import Reading
 from tikhon.errors import InputError
+from tikhon.numerics.threads import map_threads
 from tikhon.plain import FloatArray, Matrix, Rows, is_sparse
 
 _DAY = np.timedelta64(1, "D")
+_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+# Parquet's intervals come as three counts: months, days and milliseconds.
+_INTERVAL, _INTERVAL_DAYS = pa.binary(12), np.array([30, 1, 1 / 86_400e3])
 
 
 @dataclass(frozen=True)
@@ -44,13 +50,28 @@ class Table:
 
     @classmethod
     def of(cls, columns: Sequence[Column], names: tuple[str, ...] | None) -> "Table":
-        values = np.empty((len(columns[0][0]) if columns else 0, len(columns)), order="F")
-        # Unlike np.array, these copies let other threads run.
-        for j, (column, _) in enumerate(columns):
-            values[:, j] = column
-        texts = {j: kind for j, (_, kind) in enumerate(columns) if isinstance(kind, Text)}
-        dates = frozenset(j for j, (_, kind) in enumerate(columns) if kind == "date")
-        return cls(values, names, texts, dates)
+        return cls.joined([columns], names)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Sequence[Column]], names: tuple[str, ...] | None) -> "Table":
+        """From consecutive runs of rows, each of which numbers its labels for itself."""
+        rows = sum(len(columns[0][0]) for columns in parts if columns)
+        values, texts = np.empty((rows, len(parts[0])), order="F"), {}
+
+        def fill(j: int) -> None:
+            seen: dict[str, int] = {}
+            runs = []
+            for cells, kind in (columns[j] for columns in parts):
+                if isinstance(kind, Text) and len(parts) > 1:
+                    cells = spread([seen.setdefault(one, len(seen)) for one in kind.labels], cells)
+                runs.append(cells)
+            np.concatenate(runs, out=values[:, j])
+            if isinstance(kind, Text):
+                texts[j] = replace(kind, labels=tuple(seen)) if len(parts) > 1 else kind
+
+        map_threads(fill, range(len(parts[0])), 2 * values.size)
+        dates = frozenset(j for j, (_, kind) in enumerate(parts[0]) if kind == "date")
+        return cls(values, names, dict(sorted(texts.items())), dates)
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
@@ -75,18 +96,12 @@ class Table:
 
 def stack(tables: Sequence[Table]) -> Table:
     """The rows of tables that have the same columns. The last one's readings stand."""
-    values = np.empty((sum(map(len, tables)), tables[0].values.shape[1]), order="F")
-    np.concatenate([table.values for table in tables], out=values)
-    texts = {}
-    for j, text in tables[0].texts.items():
-        seen: dict[str, int] = {}
-        parts = []
-        for table in tables:
-            positions = [seen.setdefault(cell, len(seen)) for cell in table.texts[j].labels]
-            parts.append(spread(positions, table.values[:, j]))
-        values[:, j] = np.concatenate(parts)
-        texts[j] = replace(text, labels=tuple(seen))
-    return replace(tables[-1], values=values, texts=texts)
+    parts: list[list[Column]] = [
+        [(one, table.texts.get(j, "number")) for j, one in enumerate(table.values.T)]
+        for table in tables
+    ]
+    joined = Table.joined(parts, None)
+    return replace(tables[-1], values=joined.values, texts=joined.texts)
 
 
 def spread(values: Any, codes: FloatArray) -> FloatArray:
@@ -164,19 +179,19 @@ def text_column(cells: Iterable[Any]) -> tuple[FloatArray, tuple[str, ...]]:
     return np.fromiter(map(codes.__getitem__, cells), np.float64, len(cells)), tuple(positions)
 
 
-def _objects(name: str, cells: list[Any], declared: bool = False) -> Column:
+def _objects(name: str, cells: list[Any]) -> Column:
     """A column of Python objects: numbers if that is all they are, and otherwise text."""
-    if not declared and all(cell is None or isinstance(cell, Real) for cell in cells):
+    if all(cell is None or isinstance(cell, Real) for cell in cells):
         return np.array(cells, dtype=np.float64), "number"
     with suppress(TypeError):
         codes, labels = text_column(cells)
-        return codes, Text(labels, declared)
+        return codes, Text(labels)
     raise InputError(f"Column {name!r} holds lists or records. Drop or unpack it.")
 
 
 def _names(given: Sequence[Any]) -> tuple[str, ...] | None:
-    """Columns that are only numbered have no names, as in scikit-learn."""
-    if all(isinstance(name, Real) for name in given):
+    """Columns that are numbered by their positions have no names. Years and such are names."""
+    if all(isinstance(name, Real) and name == j for j, name in enumerate(given)):
         return None
     names = tuple(map(str, given))
     if len(set(names)) < len(names):
@@ -188,27 +203,21 @@ def _names(given: Sequence[Any]) -> tuple[str, ...] | None:
 def _from_frame(data: Any) -> Table:
     if hasattr(type(data), "to_delayed"):
         raise InputError("This needs all rows at once, and X is a Dask frame. Call X.compute().")
-    # Narwhals takes a few times longer over a pandas column, and can't look into one of objects.
+    # Arrow refuses a pandas column of mixed objects.
     if hasattr(data, "iloc"):
         names = _names(data.columns.tolist())
         if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(data.dtypes.tolist())):
             return Table(data.to_numpy(dtype=np.float64), names)
         return Table.of([_pandas_column(column) for _, column in data.items()], names)
-
-    import narwhals as nw
-
-    try:
-        frame = nw.from_native(data, eager_only=True)
-    except (TypeError, nw.exceptions.DuplicateError) as error:
+    if not hasattr(data, "__arrow_c_stream__"):
         raise InputError(
-            f"X can't be used as a table ({error}). Give a pandas or Polars DataFrame or an Arrow "
-            "Table with distinct column names; collect a lazy frame first."
-        ) from error
-    schema = frame.schema
-    names = _names(list(schema))
-    if all(dtype.is_float() or dtype.is_integer() for dtype in schema.values()):
-        return Table(frame.to_numpy().astype(np.float64, copy=False), names)
-    return Table.of([_narwhals_column(column) for column in frame.iter_columns()], names)
+            "X can't be used as a table. Give a pandas or Polars DataFrame or an Arrow Table; "
+            "collect a lazy frame first."
+        )
+    table = pa.table(data)
+    columns = zip(table.column_names, table.columns, strict=True)
+    read = [arrow_column(name, column.combine_chunks()) for name, column in columns]
+    return Table.of(read, _names(table.column_names))
 
 
 def _pandas_column(column: Any) -> Column:
@@ -227,18 +236,55 @@ def _pandas_column(column: Any) -> Column:
     if dtype.kind == "m":
         spans = cells.to_numpy(dtype="timedelta64[us]", na_value=np.timedelta64("NaT", "us"))
         return spans / _DAY, "number"
-    objects = cells.to_numpy(dtype=object, na_value=None).tolist()
-    return _objects(name, objects, declared=dtype.name == "category")
+    if dtype.name in ("category", "str", "string"):
+        positions, distinct = cells.factorize()
+        codes, labels = text_column(distinct.tolist())
+        return np.append(codes, np.nan)[positions], Text(labels, dtype.name == "category")
+    if hasattr(dtype, "pyarrow_dtype"):
+        return arrow_column(name, pa.chunked_array(pa.array(cells)).combine_chunks())
+    return _objects(name, cells.to_numpy(dtype=object, na_value=None).tolist())
 
 
-def _narwhals_column(column: Any) -> Column:
-    import narwhals as nw
+def stored_reading(stored: Any) -> Reading | None:
+    """What a type of Arrow's holds; None for text, which may hold anything."""
+    types = pa.types
+    if types.is_dictionary(stored) or types.is_nested(stored):
+        return Reading("category")
+    if types.is_timestamp(stored) or types.is_date(stored):
+        return Reading("date")
+    numeric = types.is_integer, types.is_floating, types.is_decimal, types.is_duration
+    if stored in (pa.bool_(), _INTERVAL) or any(is_kind(stored) for is_kind in numeric):
+        return Reading("number", truths=stored == pa.bool_())
+    return None
 
-    dtype = column.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        return column.cast(nw.Float64).to_numpy(), "number"
-    if dtype in (nw.Date, nw.Datetime):
-        return days(column.to_numpy()), "date"
-    if dtype == nw.Duration:
-        return column.to_numpy() / _DAY, "number"
-    return _objects(column.name, column.to_list(), declared=dtype in (nw.Categorical, nw.Enum))
+
+def arrow_column(name: str, array: Array) -> Column:
+    """A column of an Arrow or Polars frame, or of a Parquet file."""
+    stored, reading = array.type, stored_reading(array.type)
+    if stored == pa.null():
+        return np.full(len(array), np.nan), "number"
+    if reading is None or reading.kind == "category":
+        codes, labels = arrow_levels(name, array)
+        return codes, Text(labels, declared=reading is not None)
+    if stored == _INTERVAL:
+        spans = (cell and np.frombuffer(cell, "<u4") @ _INTERVAL_DAYS for cell in array.to_pylist())
+        return np.array(list(spans), dtype=np.float64), "number"
+    if pa.types.is_date(stored):
+        array = array.cast(stored := pa.timestamp("ms"))
+    if pa.types.is_temporal(stored):
+        values = floats(array.cast(pa.int64())) / _PER_DAY[stored.unit]
+        return values, "date" if reading.kind == "date" else "number"
+    # Arrow rounds a decimal correctly only by way of its digits.
+    return floats(array.cast(TEXT) if pa.types.is_decimal(stored) else array), "number"
+
+
+def arrow_levels(
+    name: str, array: Array, clean: Callable[[str], str | None] = str
+) -> tuple[FloatArray, tuple[str, ...]]:
+    """``text_column`` for an array of any type, with its labels cleaned."""
+    if pa.types.is_nested(array.type):
+        raise InputError(f"Column {name!r} holds lists or records. Drop or unpack it.")
+    encoded = array.dictionary_encode()
+    written = map(label, encoded.dictionary.to_pylist())
+    codes, labels = text_column(None if cell is None else clean(cell) for cell in written)
+    return spread(codes, floats(encoded.indices)), labels

@@ -52,6 +52,7 @@ def term_names(fitted: Fitted, columns: Sequence[str] | None) -> list[str]:
     encoder, design = fitted.encoder, _design(fitted)
     columns = columns or encoder.names or Layout(encoder.width).names
     used = [columns[j] for j in encoder.used]
+    used[encoder.distinct :] = encoder.layout.names[encoder.distinct : len(used)]
     flags = [f"{used[j]} missing" for j in design.layout.flags.values()]
     names = replace(design, layout=replace(design.layout, given_names=(*used, *flags))).names
     if not _is_rearranged(fitted):

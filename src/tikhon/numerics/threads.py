@@ -7,6 +7,7 @@ parallel work holds BLAS to one thread and runs whole pieces on threads of its o
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -18,6 +19,8 @@ R = TypeVar("R")
 # Below this many operations in all, starting threads costs more than it saves.
 _WORTH_THREADS = 2e7
 _WORTH_SPINNING = 4e9
+# Each result that is made ahead is held in memory.
+_MOST_AHEAD = 4
 _lock = threading.Lock()
 
 
@@ -75,6 +78,20 @@ def map_threads(
             return list(pool.map(function, items))
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """``map(function, items)``, with the next few results made on other threads meanwhile."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    coming: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads := min(cores(), _MOST_AHEAD)) as pool:
+        for item in items:
+            coming.append(pool.submit(function, item))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
 
 
 def row_blocks(rows: int, width: int, values: int = 2**17) -> list[slice]:

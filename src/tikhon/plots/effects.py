@@ -189,7 +189,7 @@ def _varying(fitted: Fitted, columns: dict[int, FloatArray]) -> Table:
     """Typical rows that differ in some encoded columns, as a table that a user could give."""
     encoder, categories = fitted.encoder, fitted.encoder.layout.categories
     values = np.zeros((len(next(iter(columns.values()))), encoder.width))
-    values[:, encoder.used] = encoder.fills
+    values[:, encoder.used[: encoder.distinct]] = encoder.fills[: encoder.distinct]
     commonest = {j: category.shares.argmax() for j, category in categories.items()}
     for j, column in (commonest | columns).items():
         values[:, encoder.used[j]] = column

@@ -83,6 +83,7 @@ def effect_panels(
     elif fitted.encoder.width <= _MAX_PROFILED_WIDTH:
         if count == 2 and not (layout.categories or layout.dates):
             panels = [effects.surface(fitted, shown, target)]
+        strongest = list(dict.fromkeys(map(fitted.encoder.origin, strongest)))
         panels += effects.profiles(fitted, strongest, shown, target)
     return [panel for panel in panels if panel]
 

@@ -26,10 +26,15 @@ class Chart(NamedTuple):
 
 def charts(section: str, panels: Iterable[Panel]) -> list[Chart]:
     """One drawing each, so that the page can set them side by side or one under another."""
-    return [
-        Chart(panel.title, _svg(panel, f"{section}{number}"), panel.caption)
-        for number, panel in enumerate(panels)
-    ]
+    return [_chart(panel, f"{section}{number}") for number, panel in enumerate(panels)]
+
+
+def _chart(panel: Panel, key: str) -> Chart:
+    """A chart that fails, as one of dates past the year 9999 does, must not cost the others."""
+    try:
+        return Chart(panel.title, _svg(panel, key), panel.caption)
+    except Exception as error:
+        return Chart(panel.title, Markup(), f"This chart could not be drawn: {error}")
 
 
 def _svg(panel: Panel, key: str) -> Markup:

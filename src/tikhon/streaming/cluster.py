@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.data.cells import Reading, read_column, settle
+from tikhon.data.arrow import strings
+from tikhon.data.cells import Cells, Census, Reading, read_column, settle
 from tikhon.data.partitions import CHANGED, NO_ORDER, is_dask_frame, partitions
 from tikhon.data.table import Table, Text, as_table, is_frame, spread, text_column
 from tikhon.errors import InputError, warn_of_data
@@ -191,10 +192,7 @@ def _texts(block: Any, textual: list[int], most: int) -> dict[int, tuple[Text, b
 
 def _proof(labels: tuple[str, ...]) -> tuple[str, ...]:
     """A cell that proves the decimal mark or the order of dates. It may be the only one."""
-    reading = settle(labels)
-    unproven = replace(reading, style=None)
-    proofs = (cell for cell in labels if unproven.shown_by([cell]).style)
-    return tuple(islice(proofs, 1)) if reading.style else ()
+    return tuple(Census().add(Cells(strings(labels))).proofs)
 
 
 def _readings(x: Any, texts: Sequence[dict[int, tuple[Text, bool]]]) -> dict[int, Reading]:

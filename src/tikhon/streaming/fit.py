@@ -8,6 +8,7 @@ import numpy as np
 
 from tikhon.catalog import MODELS
 from tikhon.contracts import Summable, SummedPath, Summing
+from tikhon.data.codes import far_target
 from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
 from tikhon.data.evidence import Units, settled_units
@@ -116,9 +117,17 @@ def summed(recipe: Recipe, stream: Stream) -> Summed:
     assert folds is not None and isinstance(recipe.family, Summable)
     look_up("rule", recipe.rule, RULES)
     dealer = Dealer(folds, recipe.seed)
-    if (found := stream.total(partial(survey, dealer))) is None:
+    if (found := stream.total(partial(survey, dealer, {}))) is None:
         raise InputError("There are no rows to fit.")
-    raw, encoder = found.sample, found.encoder()
+    codes, width = found.codes(), found.sample.table.values.shape[1]
+    targets = found.sample.y.reshape(len(found.sample), -1).T
+    doubts = [
+        far_target(c, targets[j - width], codes[j]) for j in codes if j >= width for c in codes[j]
+    ]
+    if codes := {j: values for j, values in codes.items() if j < width}:
+        found = stream.total(partial(survey, dealer, codes)) or found
+    raw, encoder = found.sample, found.encoder(codes, waves=not recipe.family.one_column)
+    encoder = replace(encoder, cautions=(*encoder.cautions, *doubts))
     recipe.check_columns(encoder)
     if raw.y.ndim > 1 and not recipe.family.many_targets:
         raise InputError(f"The {recipe.family.name} model takes one target. Give y one column.")
@@ -165,6 +174,7 @@ def _encoded(found: Survey, encoder: Encoder, seed: int) -> Drawn:
         return Drawn.whole(sample)
     ends, flags = np.array([found.low, found.high]), np.tile([[0], [1]], len(layout.flags))
     ends = np.hstack([ends[:, encoder.used], flags, ends[:, encoder.width :]])
+    ends[:, encoder.distinct : len(encoder.used)] = [[-1], [1]]
     for j, category in layout.categories.items():
         ends[:, j] = 0, len(category.levels) - 1
     return Drawn(sample, found.end, ends)

@@ -10,13 +10,17 @@ from functools import cached_property
 
 import numpy as np
 
-from tikhon.data.encoding import MAX_LEVELS, Encoder, Findings, columns_with_gaps
+from tikhon.data.codes import codes_among, far_codes
+from tikhon.data.encoding import Encoder, columns_with_gaps
+from tikhon.data.findings import MAX_LEVELS, Findings
 from tikhon.data.table import Table, Text, spread, stack
 from tikhon.numerics.moments import moments
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.hashed import PERIOD_ROWS, drawn
 from tikhon.streaming.cells import Cells, Dealer
 from tikhon.streaming.stream import Chunk
+
+Codes = dict[int, list[float]]
 
 DRAWN_ROWS = 50_000
 _DRAWN_VALUES = 2**22
@@ -58,6 +62,7 @@ class Survey:
 
     For each column, ``sums`` has three rows: the weighted sum of its known cells, their weight,
     and the number of its missing cells. ``low`` and ``high`` end with the targets' range.
+    ``far`` counts the values that some chunk took for codes, by their column among those.
     """
 
     end: int
@@ -68,6 +73,7 @@ class Survey:
     pieces: list[Chunk]
     cells: Cells | None
     seed: int
+    far: Counter[tuple[int, float]]
 
     def __add__(self, later: "Survey") -> "Survey":
         pieces = self.pieces + later.pieces
@@ -82,6 +88,7 @@ class Survey:
             pieces,
             self.cells + later.cells if self.cells and later.cells else None,
             self.seed,
+            self.far + later.far,
         )
 
     @cached_property
@@ -92,18 +99,40 @@ class Survey:
         joined = (None if parts[0] is None else np.concatenate(parts) for parts in arrays)
         return Chunk(stack(tables), *joined)  # type: ignore[arg-type]
 
-    def encoder(self) -> Encoder:
+    def codes(self) -> Codes:
+        """The far codes of the whole table, which the drawn rows alone may have too seldom."""
+        table, y = self.sample.table, self.sample.y.reshape(len(self.sample), -1)
+        found = Counter(_far(table, y)) + self.far
+        codes = {}
+        for j in sorted({j for j, _ in found}):
+            drawn = table.values[:, j] if j < table.values.shape[1] else y[:, j - len(self.low)]
+            seen = [
+                np.full(min(count, len(y) // 10), v) for (k, v), count in found.items() if k == j
+            ]
+            cells = np.concatenate([drawn, *seen, [self.low[j], self.high[j]]])
+            codes[j] = codes_among(cells, j in table.dates)
+        return {j: values for j, values in codes.items() if values}
+
+    def encoder(self, codes: Codes, waves: bool) -> Encoder:
         findings = Findings(self.sample.table)
+        findings.add_codes(codes)
+        findings.add_values(self.sample.table.values, self.sample.y)
         for j, tally in self.tallies.items():
             findings.add_levels(j, *tally.column())
         totals, weights, gaps = self.sums
         for j in np.flatnonzero(gaps).tolist():
             if j not in self.tallies:
                 findings.add_gaps(j, int(gaps[j]), self.end)
-        return findings.encoder(totals / np.where(weights > 0, weights, 1))
+        return findings.encoder(totals / np.where(weights > 0, weights, 1), waves)
 
 
-def survey(dealer: Dealer, chunk: Chunk) -> Survey:
+def survey(dealer: Dealer, codes: Codes, chunk: Chunk) -> Survey:
+    """``codes`` are taken for missing cells."""
+    if codes:
+        values = chunk.table.values.copy(order="K")
+        for j, marks in codes.items():
+            values[np.isin(values[:, j], marks), j] = np.nan
+        chunk = replace(chunk, table=replace(chunk.table, values=values))
     table, weights = chunk.table, chunk.weights
     x, y = table.values, chunk.y.reshape(len(chunk), -1)
     low, high = np.fmin.reduce(x), np.fmax.reduce(x)
@@ -113,7 +142,8 @@ def survey(dealer: Dealer, chunk: Chunk) -> Survey:
         known = ~np.isnan(x[:, j])
         sums[:, j] = weights[known] @ x[known, j], weights[known].sum(), np.sum(~known)
     small = dealer.folds.folds * x.shape[1] ** 2 <= _MOMENT_VALUES
-    plain = small and not (table.texts or sums[2].any()) and chunk.time is None
+    clocks = any(reading.kind == "time" for reading in table.readings.values())
+    plain = small and not (table.texts or clocks or sums[2].any()) and chunk.time is None
     end = int(chunk.numbers[-1]) + 1
     return Survey(
         end,
@@ -124,7 +154,20 @@ def survey(dealer: Dealer, chunk: Chunk) -> Survey:
         [_thinned(chunk, end, dealer.seed)],
         dealer.cells(moments, x.shape[1] ** 2, None, chunk) if plain else None,
         dealer.seed,
+        Counter(_far(table, y)),
     )
+
+
+def _far(table: Table, y: FloatArray) -> dict[tuple[int, float], int]:
+    """The number of rows of each far code. The targets are numbered after the table's columns."""
+    x = table.values
+    parts = (x, 0, far_codes(x, table.dates, table.texts)), (y, x.shape[1], far_codes(y))
+    return {
+        (first + j, code): int(np.sum(cells[:, j] == code))
+        for cells, first, found in parts
+        for j, codes in found.items()
+        for code in codes
+    }
 
 
 def _sample_size(chunk: Chunk) -> int:

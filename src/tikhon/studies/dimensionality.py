@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tikhon.data.encoding import learn_encoding
+from tikhon.data.findings import learn_encoding
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.numerics.scaling import mean_and_spread

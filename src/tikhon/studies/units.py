@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from tikhon.data.encoding import learn_encoding
 from tikhon.data.evidence import Copied, Units, settled_units
+from tikhon.data.findings import learn_encoding
 from tikhon.data.sample import Sample
 from tikhon.data.table import as_table
 

@@ -28,12 +28,12 @@ def open_source(name: str, options: ReadOptions) -> Iterator[Source]:
     with TemporaryDirectory(prefix="tikhon-") as scratch:
         path = _rereadable(name, Path(scratch))
         try:
-            yield _source(path, label, options, Path(scratch))
+            yield _source(path, label, options)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{label} is a damaged or cut-off gzip file ({error}).") from error
 
 
-def _source(path: Path, label: str, options: ReadOptions, scratch: Path) -> Source:
+def _source(path: Path, label: str, options: ReadOptions) -> Source:
     if path.is_dir():
         return Parquet(path, label, options)
     with path.open("rb") as file:
@@ -42,7 +42,7 @@ def _source(path: Path, label: str, options: ReadOptions, scratch: Path) -> Sour
         return Parquet(path, label, options)
     if magic in (_ZIP, _OLD_EXCEL):
         return Workbook(path, label, options)
-    return Delimited(path, label, options, scratch, compressed=magic.startswith(_GZIP))
+    return Delimited(path, label, options, compressed=magic.startswith(_GZIP))
 
 
 def _rereadable(name: str, scratch: Path) -> Path:

@@ -1,95 +1,189 @@
 """Rows of text under a header, as delimited files and spreadsheets have them."""
 
-import re
+from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
+import pyarrow.compute as pc
 
-from tikhon.data.cells import is_value, tidy
+from tikhon.data.arrow import flags, strings
+from tikhon.data.cells import Cells, Census, Reading, kinds_of, likeness, tidy
+from tikhon.data.table import Table
 from tikhon.errors import InputError
-from tikhon.io.tables.header import Row, find_header
-from tikhon.io.tables.source import Block, Readings, Source, TextCells
+from tikhon.io.tables.margins import REACH, Head, Row, Totals, first_note, labelled
+from tikhon.io.tables.source import Block, Readings, Source
+from tikhon.plain import BoolArray
 
-TOTAL = re.compile(
-    r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|итого|合计|合計):?\s*", re.IGNORECASE
-)
-
-
-def _are_numbered(rows: Sequence[Row], named: int) -> bool:
-    """Whether rows begin with a rising number that has no heading, as R's write.table gives."""
-    if len(rows) < 3 or any(len(row.cells) != named + 1 for row in rows):
-        return False
-    numbers = [int(row.cells[0]) for row in rows if row.cells[0].isdecimal()]
-    rising = len(numbers) == len(rows) and numbers == sorted(set(numbers))
-    return rising and any(row.cells[-1].strip() for row in rows)
+# A file of fewer cells is parsed once, and held.
+_HELD_CELLS = 2**26
+# Labels of totals stand in the first columns, and their sums in the last.
+_LABEL_COLUMNS, _SUM_COLUMNS = 4, 20
+_NOTE, _EMPTY = "Skipped {}: a note below the table.", "Skipped {}: the row is empty."
+_TOTAL = "Skipped {}: a row of totals or averages of other rows."
+_NAMES = "Skipped {}: it repeats the column names."
+_SHORT = "Took the absent last cells of {} as empty."
 
 
 class Grid(Source):
-    """``body`` has the first rows of data; a subclass supplies the rest."""
+    """``body`` has the first rows under the headings. A subclass supplies the rest."""
 
     unit = "line"
 
-    def begin(self, rows: Sequence[Row], whole: bool) -> None:
-        """Find the names among the first rows, which are ``whole`` if there are no others."""
-        filled = [row for row in rows if not row.blank]
-        if not filled:
+    @abstractmethod
+    def parts(self) -> Iterator[Block]:
+        """All rows under the headings, by way of ``block`` wherever they are not regular."""
+
+    def begin(self, rows: Sequence[Row]) -> None:
+        """Find the names among the first rows."""
+        given, model = self.options.header, self.options.model
+        if not (filled := [row for row in rows if any(map(str.strip, row.cells))]):
             raise InputError(f"{self.label} is empty.")
-        if self.options.header == 0:
-            self.header, self.body = [], list(rows)
-        else:
-            header, first = find_header(filled, self._given_header(filled))
-            self.header = filled[header].cells
-            self.body = [row for row in rows if row.line > filled[first - 1].line]
-            if _are_numbered(filled[first:], len(self.header)):
-                self.header = ["", *self.header]
-            if header:
-                self.note(
-                    f"Took {self.unit} {filled[header].line} for the column names and skipped "
-                    "what is above it. --header gives another."
-                )
-            for row in filled[header + 1 : first]:
-                self.note(f"Skipped {self.unit} {row.line}: it has units or headings, not values.")
-        self.names = self._names()
-        self._head = self.block(self.body, range(len(self.names)), last=whole).columns
+        if given and given not in (row.line for row in filled):
+            raise InputError(f"--header {given}: {self.label} has no names on {self.unit} {given}.")
+        head = Head([row for row in filled if row.line >= (given or 0)], self.options.missing)
+        at = 0 if given is not None else self._header(head)
+        self.header = head.rows[at].cells if given != 0 else []
+        self.names = self._names(head.rows[at + bool(self.header) :], filled[at:])
+        places = {self.spellings.find(name): levels for name, levels in (model or {}).items()}
+        self.levels = {j: levels for j, levels in places.items() if j is not None} or None
+        if self.header and head.rows[at] is not filled[0]:
+            self.note(
+                f"Took {self.unit} {head.rows[at].line} for the column names and skipped what is "
+                "above it. --header gives another."
+            )
+        while self.header and at + 1 < len(head.rows):
+            line, heading = head.rows[at + 1].line, head.is_heading(at + 1, self.levels)
+            if heading is False or not (heading or self._drops(line, "units or headings")):
+                break
+            self.note(f"Skipped {self.unit} {line}: it has units or headings, not values.")
+            at += 1
+        self.body = [row for row in rows if not self.header or row.line > head.rows[at].line]
+        self._odd: dict[str, set[int]] = defaultdict(set)
+        self._held: list[Block] | None = None
 
-    def head(self, column: int) -> Sequence[str]:
-        return self._head[column].text
-
-    def block(self, rows: Sequence[Row], columns: Readings | range, last: bool) -> Block:
-        """The columns of those rows that hold data. The ``last`` rows can end in a footer."""
-        skipped, kept, width = defaultdict(list), [], len(self.names)
-        end = self._end_of_data(rows) if last else len(rows)
-        footer = not all(row.blank for row in rows[end:])
-        for position, row in enumerate(rows):
-            place = f"{self.unit} {row.line}"
-            if row.blank:
-                if self._is_record(row, position < end, footer):
-                    kept.append(Row(row.line, [""] * width))
-                elif len(row.cells) > 1:
-                    skipped["the row is empty"].append(place)
-            elif position >= end:
-                skipped["a total or a note below the table"].append(place)
-            elif row.cells == self.header and not all(map(is_value, self.names)):
-                skipped["it repeats the column names"].append(place)
-            elif len(row.cells) < width or any(map(str.strip, row.cells[width:])):
-                raise self._ragged(row)
-            else:
-                kept.append(row)
-        cells = {
-            j: TextCells(np.full(len(kept), np.nan), slice(None), [row.cells[j] for row in kept])
-            for j in columns
-        }
-        return Block(cells, lambda row: f"{self.unit} {kept[row].line}", skipped)
-
-    def _is_record(self, row: Row, within: bool, footer: bool) -> bool:
-        """Whether a blank row, ``within`` the data or below it, is a row of missing cells."""
-        if len(self.names) > 1:
-            return self.options.empty_rows and len(row.cells) > 1 and (within or not footer)
+    def block(self, rows: Sequence[Row], last: bool) -> Block:
+        """The rows as columns, without blank lines. The ``last`` rows can end in notes."""
+        width, predicting = len(self.names), self.options.model is not None
+        end = first_note(rows, width, self.levels) if last and width > 1 else len(rows)
+        self._odd[_NOTE].update(row.line for row in rows[end:] if row.filled)
         # Some programs write the missing cell of a single column as "", and others as nothing.
-        return row.cells == [""] or (self.options.empty_rows and within)
+        while last and end and not rows[end - 1].cells:
+            end -= 1
+        inner = predicting and width == 1
+        rows = [
+            row
+            for row in rows[:end]
+            if inner or len(row.cells) > 1 or row.cells == [""] * width or row.filled
+        ]
+        for row in rows:
+            if len(row.cells) != width and row.filled:
+                self._check_width(row)
+        columns = zip_longest(*(row.cells[:width] for row in rows), fillvalue="")
+        cells = {j: Cells(strings(next(columns, [""] * len(rows)))) for j in range(width)}
+        return Block(cells, np.array([row.line for row in rows], np.intp), f"{self.unit} {{}}")
 
-    def _ragged(self, row: Row) -> InputError:
+    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
+        skipped = list(self._odd[_NAMES] | self._odd[_EMPTY] | self._odd[_TOTAL])
+        for block in self._held or self.parts():
+            if (kept := ~np.isin(block.lines, skipped)).any():
+                yield block.only(kept)
+
+    def read(self, readings: Readings) -> Table:
+        table, self._held = super().read(readings), None
+        return table
+
+    def survey(self, columns: Sequence[int]) -> None:
+        """Finds the margins too. Any column may label a total or prove a style, so all count."""
+        if self.census:
+            return
+        if not self.options.streamed and self.cells(len(self.names)) < _HELD_CELLS:
+            self._held = list(self.parts())
+        totals, doubts = self._surveyed()
+        self._odd[_TOTAL].update(totals, (line for line in doubts if self._drops(line, "totals")))
+        if self._odd[_TOTAL]:
+            self._surveyed()
+        if self.options.model is not None:
+            # An empty row is predicted too, unless it only sets a margin apart.
+            margins = self._odd[_TOTAL] | self._odd[_NOTE]
+            for line in sorted(self._odd[_EMPTY], reverse=True):
+                margins |= {line} if line + 1 in margins else set()
+            self._odd[_EMPTY] &= margins
+        for sentence, lines in self._odd.items():
+            if lines:
+                others = f" and {len(lines) - 1:,} more" if len(lines) > 1 else ""
+                self.note(sentence.format(f"{self.unit} {min(lines)}{others}"))
+
+    def _surveyed(self) -> tuple[list[int], list[int]]:
+        """Take the census of the rows that are not known to be margins, and find totals."""
+        self.census = {j: Census(self.options.missing) for j in range(len(self.names))}
+        totals, summed = Totals(), list[int]()
+        for block in map(self._without_fillers, self.blocks(())):
+            for j, cells in block.columns.items():
+                self.census[j].add(cells)
+            summed = summed or [j for j, one in self.census.items() if one.mostly("number")]
+            if summed and len(block.lines):
+                mark = self.styles_shown().get("number", self.likely_mark or ".")
+                usual = Reading("number", mark, self.options.missing)
+                numbers = [
+                    block.columns[j].values(self.census[j].applied(usual))[0]
+                    for j in summed[-_SUM_COLUMNS:]
+                ]
+                totals.add(block.lines, numbers, self._suspects(block))
+        return totals.judge(self.options.model is not None) if summed else ([], [])
+
+    def _suspects(self, block: Block) -> dict[str, BoolArray]:
+        """Rows that could be totals: those with a label, and those with a gap in its place."""
+        kinds = {"labelled": np.zeros(len(block.lines), bool)}
+        for j, cells in block.columns.items():
+            if not cells.plain:
+                kinds["labelled"] |= labelled(cells, (self.levels or {}).get(j, ()))
+            if j < _LABEL_COLUMNS:
+                kinds[f"gap {j}"] = _equal(cells, "")
+        return kinds
+
+    def _without_fillers(self, block: Block) -> Block:
+        """The block without rows that are empty or repeat the names."""
+        empty = _rows_like(block, [""] * len(self.names)) & (len(self.names) > 1)
+        names = _rows_like(block, self.header) & bool(self.header and self._has_words)
+        self._odd[_EMPTY].update(block.lines[empty].tolist())
+        self._odd[_NAMES].update(block.lines[names].tolist())
+        return block.only(~(empty | names))
+
+    def _header(self, head: Head) -> int:
+        """When predicting, the first row that has most of the model's names."""
+        wanted = set(map(likeness, self.options.model or ()))
+        for k, row in enumerate(head.rows[:REACH] if wanted else ()):
+            if len(wanted.intersection(map(likeness, row.cells))) > len(wanted) / 2:
+                return k
+        return head.header()
+
+    def _names(self, below: Sequence[Row], rows: Sequence[Row]) -> tuple[str, ...]:
+        firsts = [int(row.cells[0]) for row in below if row.cells[0].isdecimal()]
+        longer = all(len(row.cells) == len(self.header) + 1 for row in below)
+        # R's write.table gives rising row numbers no heading.
+        if longer and len(below) == len(firsts) > 2 and firsts == sorted(set(firsts)):
+            self.header = [""] * any(row.cells[-1].strip() for row in below) + self.header
+        written = list(map(tidy, self.header)) or [""] * max(len(row.cells) for row in rows)
+        while not written[-1] and not any(
+            "".join(r.cells[len(written) - 1 :]).strip() for r in rows
+        ):
+            written.pop()
+        self._has_words = False in kinds_of(written)
+        # pandas calls a nameless column so, and most often wrote it: it is the index.
+        nameless = "Unnamed: {0}" if self.header else "column{1}"
+        return tuple(name or nameless.format(j, j + 1) for j, name in enumerate(written))
+
+    def _check_width(self, row: Row) -> None:
+        """A row may omit its last cells, as some programs do where those are empty."""
+        count, width = len(row.cells), len(self.names)
+        if count < width and (2 * count >= width or count + 1 == width):
+            self._odd[_SHORT].add(row.line)
+        elif count < width or max(row.filled) >= width:
+            raise self.ragged(row)
+
+    def ragged(self, row: Row) -> InputError:
         remedy = "Put quotes around cells that hold the separator, or give --separator or --header."
         if len(row.cells) < len(self.names):
             remedy = "Is the file cut off, or a quote left open? Complete the row or delete it."
@@ -98,46 +192,25 @@ class Grid(Source):
             f"table has {len(self.names)} columns. {remedy}"
         )
 
-    def _given_header(self, filled: Sequence[Row]) -> int | None:
-        line, lines = self.options.header, [row.line for row in filled]
-        if line is not None and line not in lines:
-            raise InputError(f"--header {line}: {self.label} has no names on {self.unit} {line}.")
-        return None if line is None else lines.index(line)
+    def _drops(self, line: int, what: str) -> bool:
+        if self.options.margins is None:
+            raise InputError(
+                f"{self.label}, {self.unit} {line}: the row may hold {what}, or may be data. "
+                "Add --margins drop to skip such rows, or --margins keep to read them."
+            )
+        return self.options.margins == "drop"
 
-    def _names(self) -> tuple[str, ...]:
-        written = [tidy(cell) for cell in self.header]
-        written = written or [""] * max(len(row.cells) for row in self.body)
-        while not written[-1] and not any(
-            "".join(row.cells[len(written) - 1 :]).strip() for row in self.body
-        ):
-            written.pop()
-        names: dict[str, None] = {}
-        for j, name in enumerate(written):
-            if not name:
-                # pandas calls a nameless column so, and most often wrote it: it is the index.
-                name = f"Unnamed: {j}" if self.header else f"column{j + 1}"
-            if name in names:
-                raise InputError(
-                    f"{self.label} has more than one column named {name!r}. Rename one, or give "
-                    f"the {self.unit} of the names with --header (0 if there is none)."
-                )
-            names[name] = None
-        return tuple(names)
 
-    def _end_of_data(self, rows: Sequence[Row]) -> int:
-        end = len(rows)
-        while end and self._is_footer(rows, end - 1):
-            end -= 1
-        return end
+def _equal(cells: Cells, text: str) -> BoolArray:
+    if cells.plain and not np.isnan(cells.plain[1]).any() and not text[-1:].isdigit():
+        return np.zeros(len(cells.text), bool)
+    trimmed = pc.utf8_trim(cells.text, " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}")
+    return flags(pc.equal(trimmed, strings([text])[0]))
 
-    def _is_footer(self, rows: Sequence[Row], position: int) -> bool:
-        row = rows[position]
-        filled = [(j, cell) for j, cell in enumerate(row.cells) if cell.strip()]
-        if not filled or len(self.names) == 1:
-            return not filled
-        j, first = filled[0]
-        if TOTAL.fullmatch(first):
-            # A word that also stands further up is a level of its column.
-            return all(other.cells[j : j + 1] != [first] for other in rows[:position])
-        set_apart = len(row.cells) == 1 or (position > 0 and rows[position - 1].blank)
-        return len(filled) == 1 and set_apart and not is_value(first.strip())
+
+def _rows_like(block: Block, cells: Sequence[str]) -> BoolArray:
+    alike = np.ones(len(block.lines), bool)
+    for column, cell in zip(block.columns.values(), cells, strict=False):
+        if alike.any():
+            alike &= _equal(column, cell.strip())
+    return alike

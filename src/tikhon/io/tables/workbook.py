@@ -6,11 +6,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from tikhon.data.numerals import STORED_MARK
 from tikhon.data.table import label as as_text
 from tikhon.errors import InputError, look_up
 from tikhon.io.tables.grid import Grid
-from tikhon.io.tables.header import Row
-from tikhon.io.tables.source import Block, Readings, ReadOptions
+from tikhon.io.tables.margins import Row
+from tikhon.io.tables.source import Block, ReadOptions
 
 
 class Workbook(Grid):
@@ -18,20 +19,24 @@ class Workbook(Grid):
 
     def __init__(self, path: Path, label: str, options: ReadOptions) -> None:
         super().__init__(label, options)
-        self.begin(self._rows(path), whole=True)
+        self.begin(self._rows(path))
 
-    def blocks(self, readings: Readings) -> Iterator[Block]:
-        yield self.block(self.body, readings, last=True)
+    def parts(self) -> Iterator[Block]:
+        yield self.block(self.body, last=True)
 
     def _rows(self, path: Path) -> list[Row]:
         from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
+        from python_calamine import SheetVisibleEnum as Visibility
 
         try:
             with path.open("rb") as file:
                 book = CalamineWorkbook.from_filelike(file)
-            names = book.sheet_names
+            visible = [
+                one.name for one in book.sheets_metadata if one.visible == Visibility.Visible
+            ]
+            names = visible or book.sheet_names
             if (chosen := self.options.sheet) is not None:
-                names = [look_up("sheet", chosen, {name: name for name in names})]
+                names = [look_up("sheet", chosen, {name: name for name in book.sheet_names})]
             sheets = []
             for name in names:
                 sheets.append(sheet := book.get_sheet_by_name(name, load_merged_cells=False))
@@ -49,7 +54,7 @@ class Workbook(Grid):
                 f"{self.label} can't be read as a spreadsheet ({error}). If it is a zip archive, "
                 "unpack it; if it has a password, save it without one."
             ) from error
-        if len(names) > 1:
+        if chosen is None and len(book.sheet_names) > 1:
             self.note(f"Read the sheet {sheet.name!r}. --sheet chooses another.")
         top, left = sheet.start or (0, 0)
         rows = [Row(k, list(map(_text, row))) for k, row in enumerate(sheet.to_python(), top + 1)]
@@ -65,6 +70,4 @@ def _text(cell: Any) -> str:
     if isinstance(cell, timedelta):
         cell = cell / timedelta(days=1)
     text = as_text(cell) or ""
-    # A stored number is exact, so 1.234 is written in a way that no decimal mark makes 1234.
-    three_decimals = isinstance(cell, float) and text[-4:-3] == "." and "e" not in text
-    return f"{text}0" if three_decimals else text
+    return text.replace(".", STORED_MARK) if isinstance(cell, float) else text

@@ -1,0 +1,48 @@
+"""Between Arrow's arrays and NumPy's, by their buffers: Arrow's own conversions import pandas."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tikhon.plain import BoolArray, FloatArray
+
+Array: TypeAlias = Any
+TEXT = pa.string()
+
+
+def strings(cells: Iterable[str]) -> Array:
+    encoded = [cell.encode(errors="backslashreplace") for cell in cells]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(TEXT, len(encoded), buffers)
+
+
+def floats(array: Array) -> FloatArray:
+    """Numbers, with NaN for null. The result may be a view that can't be written to."""
+    array = array.cast(pa.float64(), safe=False)
+    values = np.frombuffer(array.buffers()[1] or b"", np.float64, len(array), 8 * array.offset)
+    return np.where(flags(array.is_null()), np.nan, values) if array.null_count else values
+
+
+def flags(array: Array) -> BoolArray:
+    return floats(array) == 1
+
+
+def mask(chosen: BoolArray) -> Array:
+    bits = pa.py_buffer(np.packbits(chosen, bitorder="little"))
+    return pa.Array.from_buffers(pa.bool_(), len(chosen), [None, bits])
+
+
+def matching(cells: Array, pattern: str) -> BoolArray:
+    """The cells in which a pattern is found, in any case. Its syntax is RE2's."""
+    return flags(pc.match_substring_regex(cells, pattern, ignore_case=True))
+
+
+def respelled(cells: Array, pattern: str, spell: Callable[[str], str]) -> Array:
+    """Python respells the cells that match, which had better be few."""
+    chosen = pc.match_substring_regex(cells, pattern)
+    spelled = strings(map(spell, cells.filter(chosen).to_pylist()))
+    return pc.replace_with_mask(cells, chosen, spelled) if len(spelled) else cells

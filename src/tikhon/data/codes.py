@@ -1,0 +1,166 @@
+"""Far, repeated values that stand for a missing one, as -200 does among readings near 3."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from tikhon.data.signal import follows
+from tikhon.errors import InputError
+from tikhon.numerics.threads import map_threads, row_blocks
+from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
+
+# A code lies beyond the other values by this multiple of their range. Where it is negative and
+# they never are, its sign gives it away at a fraction of that.
+_GAP, _GAP_BELOW_ZERO = 2, 0.1
+# So many distinct values at each end may be codes, as 97, 98 and 99 are, or lone slips.
+_OUTERMOST = 4
+# Other values show a scale only if there are so many: 0, 1, 10 and 100 are just doses.
+_MANY = 10
+# Unless its spelling gives it away, a code is this much commoner than the values nearest to it,
+# or is whole and has this share of the rows. A copied outlier is neither.
+_COMMONER, _SHARE = 5, 0.05
+# A later wave of a study is no code, unlike 1900-01-01 or 9999-12-31.
+_FAR_DAYS = 25 * 365
+_NINES = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})(\.9+)?")
+# Rows are dealt into so many classes. A prime keeps step with no period of the table.
+_CLASSES = 31
+
+
+def far_codes(
+    x: Matrix, dates: Collection[int] = (), levels: Collection[int] = ()
+) -> dict[int, list[float]]:
+    """The codes in each column that has some. The columns ``levels`` hold categories."""
+    if is_sparse(x) or len(x) < _MANY:
+        return {}
+    found = {j: codes_among(x[:, j], j in dates) for j in _suspects(x).tolist() if j not in levels}
+    return {j: codes for j, codes in found.items() if codes}
+
+
+def codes_among(cells: FloatArray, dated: bool = False, least: int = 2) -> list[float]:
+    """The codes in one column. One that is spelled like a code counts if it has ``least`` rows."""
+    values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
+    first, last = _body(values)
+    body, codes = values[first : last + 1], []
+    for k in [*range(first), *range(last + 1, len(values))]:
+        value, nearest = float(values[k]), counts[first : last + 1][:: 1 if k < first else -1]
+        usual = _COMMONER * float(np.median(nearest[:_MANY]))
+        usual = min(usual, _SHARE * len(cells)) if value.is_integer() else usual
+        # Zero is how a count or an amount says "none", and nobody types sixteen digits.
+        typed = value != 0 and (value.is_integer() or len(_digits(value)) < 8)
+        common = typed and counts[k] >= max(usual, 3) and len(body) >= _MANY
+        spelled = _is_spelled_as_code(value, body)
+        if dated:
+            common, spelled = False, np.abs(value - body).min() > _FAR_DAYS
+        if common or (spelled and counts[k] >= least):
+            codes.append(value)
+    return codes
+
+
+def lone_codes(x: FloatArray) -> dict[int, list[float]]:
+    """Far values such as -999, even in one row. Only the user can tell those from real ones."""
+    ends = np.array([np.fmin.reduce(x), np.fmax.reduce(x)]).T.tolist()
+    nines = [j for j, pair in enumerate(ends) if any(_NINES.fullmatch(_digits(v)) for v in pair)]
+    found = {j: set(codes_among(x[:, j], least=1)) - set(codes_among(x[:, j])) for j in nines}
+    return {j: sorted(codes) for j, codes in found.items() if codes}
+
+
+def check_target(y: FloatArray, x: Matrix) -> list[str]:
+    """Cautions about far, repeated targets that the predictors do not foresee."""
+    cautions = []
+    for k, codes in far_codes(y := y.reshape(len(y), -1)).items():
+        for code in codes:
+            caution = far_target(code, y[:, k], codes)
+            if is_sparse(x) or not follows(1.0 * (y[:, k] == code), x).any():
+                cautions.append(caution)
+    return cautions
+
+
+def far_target(code: float, y: FloatArray, codes: list[float]) -> str:
+    """Refuse a target that is spelled like a code. Another may be real, as a policy's limit is."""
+    others = y[~np.isin(y, codes)]
+    sentence = (
+        f"The target repeats {_digits(code)}, far from its other values ({others.min():.4g} to "
+        f"{others.max():.4g}). If that stands for a missing value, drop those rows: on the command "
+        f"line, add --missing={_digits(code)}."
+    )
+    if _is_spelled_as_code(code, others):
+        remedy = "If it is real, subtract it from the target, since zero is never taken for a code."
+        raise InputError(f"{sentence} {remedy}")
+    return sentence
+
+
+def _is_spelled_as_code(value: float, others: FloatArray) -> bool:
+    negative = value.is_integer() and value < 0 <= np.median(others)
+    return bool(negative or _NINES.fullmatch(_digits(value)))
+
+
+def _digits(value: float) -> str:
+    """The value as it was typed, though it may have been stored in single precision."""
+    single = abs(value) < 1e30 and float(np.float32(value)) == value
+    return np.format_float_positional(np.float32(value) if single else value, trim="-")
+
+
+def _body(values: FloatArray) -> tuple[int, int]:
+    """The first and last of the sorted distinct values that are not far from the rest."""
+    count = len(values)
+    for cut in range(2 * _OUTERMOST, 0, -1):
+        for first in range(max(cut - _OUTERMOST, 0), min(cut, _OUTERMOST) + 1):
+            last = count - 1 - (cut - first)
+            if last - first < max(cut, 1):
+                continue
+            far = _GAP * (spread := values[last] - values[first])
+            signed = values[first - 1] < 0 <= values[first] and last - first > 2 * _MANY
+            below = values[first] - values[first - 1] if first else np.inf
+            above = values[last + 1] - values[last] if first < cut else np.inf
+            if above > far and below > (_GAP_BELOW_ZERO * spread if signed else far):
+                return first, last
+    return 0, count - 1
+
+
+def _suspects(x: FloatArray) -> IntArray:
+    """Clears nearly all columns without sorting them, by the extremes of classes of rows.
+
+    A far value that repeats is the extreme of several classes, and far from a glance at the rest.
+    """
+    lows, highs = _extremes(x)
+    low, high = -_top_tie(-lows), _top_tie(highs)
+    if not len(columns := np.flatnonzero(np.isfinite(low) | np.isfinite(high))):
+        return columns
+    seen = np.vstack([lows, highs, x[:: len(x) // _CLASSES + 1]])[:, columns]
+    least, most, low, high = np.fmin.reduce(seen), np.fmax.reduce(seen), low[columns], high[columns]
+    low, high = np.where(np.isfinite(low), low, least), np.where(np.isfinite(high), high, most)
+    # Codes that lie side by side, as 98 and 99 do, count as one.
+    near = (high - low) / 20
+    first = np.where(seen > low + near, seen, np.inf).min(axis=0)
+    last = np.where(seen < high - near, seen, -np.inf).max(axis=0)
+    with np.errstate(invalid="ignore"):
+        below, above = first - low, high - last
+        far = [(below, high - first), (above, last - low), (np.minimum(below, above), last - first)]
+        wide = np.any([(gap > _GAP * body) & (body > 0) for gap, body in far], axis=0)
+        signed = (low < 0) & (first >= 0) & (below > _GAP_BELOW_ZERO * (high - first))
+    return columns[wide | (signed & (high != -low) & (high > first))]
+
+
+def _top_tie(ends: FloatArray) -> FloatArray:
+    """The highest value that is seen twice; -inf if none is. It may lie under a lone slip."""
+    top = np.fmax.reduce(ends)
+    adjacent = np.where(ends[1:] == ends[:-1], ends[1:], -np.inf).max(axis=0)
+    return np.where((ends == top).sum(axis=0) > 1, top, adjacent)
+
+
+def _extremes(x: FloatArray) -> tuple[FloatArray, FloatArray]:
+    if len(x) < 4 * _CLASSES:
+        # Classes would have too few rows. NaN is sorted last.
+        return np.sort(x, axis=0)[:_MANY], -np.sort(-x, axis=0)[:_MANY]
+
+    def of_slab(rows: slice) -> tuple[FloatArray, FloatArray]:
+        classes = x[rows.start * _CLASSES : rows.stop * _CLASSES].reshape(-1, _CLASSES, x.shape[1])
+        return np.fmin.reduce(classes), np.fmax.reduce(classes)
+
+    turns, rest = divmod(len(x), _CLASSES)
+    slabs = map_threads(of_slab, row_blocks(turns, _CLASSES * x.shape[1], 2**18), 10 * x.size)
+    lows, highs = np.fmin.reduce([low for low, _ in slabs]), np.fmax.reduce([up for _, up in slabs])
+    lows[:rest] = np.fmin(lows[:rest], x[len(x) - rest :])
+    highs[:rest] = np.fmax(highs[:rest], x[len(x) - rest :])
+    return lows, highs

@@ -1,0 +1,215 @@
+"""Learning from a training table how to encode it, and which of its columns to leave out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import floor
+
+import numpy as np
+
+from tikhon.data.cells import Kind, Reading, names_codes, settle
+from tikhon.data.codes import far_codes
+from tikhon.data.encoding import (
+    MISSING_LEVEL,
+    WAVES,
+    Encoder,
+    column_sums,
+    columns_with_gaps,
+    labelled,
+    read_values,
+    waves_of,
+)
+from tikhon.data.layout import Category, Layout
+from tikhon.data.signal import carries_signal
+from tikhon.data.table import Table, label
+from tikhon.data.targets import check_units
+from tikhon.errors import InputError
+from tikhon.plain import FloatArray, IntArray, Matrix
+
+MAX_LEVELS = 100_000
+# Below this many rows or levels, being all different is no sign of an identifier.
+_FEW = 10
+_INDEX_NAMES = ("Unnamed: 0", "__index_level_0__", "", "index")
+
+
+class Findings:
+    """What is learned of the columns, from a table or from tallies of one that it samples."""
+
+    def __init__(self, table: Table) -> None:
+        width = table.values.shape[1]
+        self.names = names = table.names or (Layout(width).names if table.texts else None)
+        # Plain numbers need nothing remembered, and a table can have very many of them.
+        readings = {j: Reading("date") for j in table.dates} | {
+            j: one for j, one in table.readings.items() if one != Reading("number")
+        }
+        for j, text in table.texts.items():
+            # All labels count, not only these rows', so that every split reads a column alike.
+            if j not in readings and text.declared:
+                readings[j] = Reading("category")
+            elif j not in readings and names:
+                readings[j] = settle(text.labels, name=names[j], rows=len(table))
+        self.table, self.readings = table, readings
+        self.reasons: dict[int, str] = {}
+        self.cautions: list[str] = []
+        self.categories: dict[int, Category] = {}
+        self.missing: dict[int, int] = {}
+        self.gaps: list[int] = []
+
+    def of_kind(self, kind: Kind) -> tuple[int, ...]:
+        return tuple(sorted(j for j, one in self.readings.items() if one.kind == kind))
+
+    def add_codes(self, codes: dict[int, list[float]]) -> None:
+        """From now on these values of these columns are missing cells."""
+        for j, values in codes.items():
+            reading = self.readings.get(j, Reading("number"))
+            dated = reading.kind == "date"
+            marks = [str(np.datetime64(floor(v), "D") if dated else label(v)) for v in values]
+            self.readings[j] = replace(reading, missing=(*reading.missing, *marks))
+            name = self.names[j] if self.names else f"x{j}"
+            self.cautions.append(
+                f"Column {name!r} repeats {' and '.join(marks)}, far from its other values. That "
+                "was taken for a missing cell, which gets an effect of its own."
+            )
+
+    def add_values(self, x: Matrix, y: FloatArray | None) -> None:
+        """Learn from the values of some or all rows: serial numbers, and the century of dates."""
+        for j in _serial_numbers(self.table):
+            name = self.table.names[j] if self.table.names else ""
+            # A frame's own index counts rows, so any signal in it is only how they were sorted.
+            index = name in _INDEX_NAMES and x[:, j].min() < len(x) / 2
+            if y is None or index or not carries_signal(x, j, y):
+                self.reasons[j] = "it is named and numbered like an identifier, and shows no signal"
+            elif np.ptp(x[:, j]) == len(x) - 1:
+                self.cautions.append(
+                    f"Column {name!r} counts the rows, and was used because the target follows it. "
+                    "Drop it if that is only how the rows were sorted."
+                )
+        for j in self.of_kind("date"):
+            # New rows may come with two-digit years, even if these did not.
+            if len(years := 1970 + x[~np.isnan(x[:, j]), j] / 365.2425):
+                middle = np.clip((years.min() + years.max()) / 2, 0, 9999)
+                if np.ptp(years) < 98:
+                    self.readings[j] = replace(self.readings[j], first_year=int(middle) - 49)
+
+    def add_levels(
+        self, j: int, column: Table, weights: FloatArray, repeats: IntArray | None = None
+    ) -> IntArray:
+        """Learn a category from a table of it alone, whose rows may repeat. Gives their codes."""
+        assert self.names is not None
+        codes, category = _learn_category(column, 0, self.readings[j], weights)
+        self.categories[j] = category
+        sizes = np.bincount(codes, repeats).astype(np.intp).tolist()
+        counts = dict(zip(category.levels, sizes, strict=True))
+        absent = counts.pop(MISSING_LEVEL, 0)
+        filled = list(counts.values())
+        if reason := _too_empty(sum(filled), absent) or _unusable(self.names[j], filled):
+            self.reasons[j] = reason
+        elif absent:
+            self.missing[j] = absent
+        return codes
+
+    def add_gaps(self, j: int, count: int, rows: int) -> None:
+        self.gaps.append(j)
+        if reason := _too_empty(rows - count, count):
+            self.reasons[j] = reason
+        else:
+            self.missing[j] = count
+
+    def encoder(self, fills: FloatArray, waves: bool = True) -> Encoder:
+        """Without ``waves``, a time of day is just its hours."""
+        width, names, readings, reasons = len(fills), self.names, self.readings, self.reasons
+        check_units(fills, lambda j: f"Column {names[j] if names else j!r}")
+        shown = names or (Layout(width).names if self.gaps else ())
+        used = np.setdiff1d(np.arange(width), list(reasons)) if reasons else np.arange(width)
+        ignored = {shown[j]: reason for j, reason in sorted(reasons.items())}
+        if not len(used):
+            causes = "".join(f" {name!r} is ignored: {reason}." for name, reason in ignored.items())
+            raise InputError(f"There is no column to predict from.{causes}")
+        new = {old: j for j, old in enumerate(used.tolist())} if shown or readings else {}
+        flagged = [j for j in self.gaps if j in new]
+        clocks = [j for j in self.of_kind("time") if j in new and waves]
+        waved = [f"{wave}({shown[j]})" for j in clocks for wave in WAVES]
+        count = len(used) + len(waved)
+        layout = Layout(
+            count + len(flagged),
+            (*(shown[j] for j in new), *waved, *(f"{shown[j]} missing" for j in flagged))
+            if shown
+            else None,
+            {new[j]: self.categories[j] for j in sorted(self.categories) if j in new},
+            tuple(new[j] for j in self.of_kind("date") if j in new),
+            {count + k: new[j] for k, j in enumerate(flagged)},
+        )
+        return Encoder(
+            width,
+            self.table.names,
+            np.append(used, np.repeat(clocks, len(WAVES))) if clocks else used,
+            {new[j]: reading for j, reading in readings.items() if j in new},
+            np.append(fills[used], waves_of(fills[None, clocks])) if clocks else fills[used],
+            ignored,
+            {shown[j]: count for j, count in sorted(self.missing.items())},
+            layout,
+            tuple(self.cautions),
+            tuple(new[j] for j in clocks),
+        )
+
+
+def learn_encoding(
+    table: Table, weights: FloatArray, y: FloatArray | None = None, waves: bool = True
+) -> tuple[Encoder, Matrix]:
+    """The encoder of a training table, and that table encoded."""
+    findings = Findings(table)
+    x, levels = read_values(table, findings.readings, findings.names), findings.of_kind("category")
+    if codes := far_codes(x, findings.of_kind("date"), levels):
+        findings.add_codes(codes)
+        x = read_values(table, findings.readings, findings.names)
+    for j in levels:
+        x[:, j] = findings.add_levels(j, table.select([j]), weights)
+    fills = column_sums(x, weights) / weights.sum()
+    for j in columns_with_gaps(x, fills, findings.names):
+        known = ~np.isnan(x[:, j])
+        findings.add_gaps(j, int(np.sum(~known)), len(known))
+        if known.any():
+            fills[j] = np.average(x[known, j], weights=weights[known])
+    findings.add_values(x, y)
+    encoder = findings.encoder(fills, waves)
+    x = x[:, encoder.used[: encoder.distinct]] if encoder.ignored else x
+    return encoder, encoder.completed(x, list(encoder.layout.flags.values()))
+
+
+def _learn_category(
+    table: Table, column: int, reading: Reading, weights: FloatArray
+) -> tuple[IntArray, Category]:
+    codes, labels = labelled(table, column, reading)
+    levels, merged = np.unique(np.array(labels, dtype=object), return_inverse=True)
+    codes = merged[codes]
+    return codes, Category(tuple(levels), np.bincount(codes, weights) / weights.sum())
+
+
+def _serial_numbers(table: Table) -> Iterator[int]:
+    """Columns of distinct whole numbers. Only the name tells those from years, so it must agree."""
+    names = table.names or ()
+    for j, name in enumerate(names if len(names) > 1 and len(table) > _FEW else ()):
+        if names_codes(name) and j not in table.texts and j not in table.dates:
+            cells = table.values[:, j]
+            if (cells == np.round(cells)).all() and len(np.unique(cells)) == len(cells):
+                yield j
+
+
+def _too_empty(filled: int, missing: int) -> str | None:
+    """A lone cell, such as a remark beside the table, says nothing about any other row."""
+    if filled == 1 and missing > _FEW:
+        return "it has a value in only one row"
+    return None if filled else "it has no values"
+
+
+def _unusable(name: str, counts: list[int]) -> str | None:
+    """Why a category with so many rows in each level can't be used, if it can't."""
+    count, rows, single = len(counts), sum(counts), counts.count(1)
+    # A level that occurs once says nothing about any other row.
+    if single > max(_FEW, rows / 2):
+        return f"it looks like an identifier, with {count:,} distinct values in {rows:,} rows"
+    if count > MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {count:,} levels, and the limit is {MAX_LEVELS:,}. "
+            "Drop it, or merge its rare levels."
+        )
+    return None
