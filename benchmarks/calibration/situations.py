@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.signal import lfilter
+from scipy.special import expit, ndtr
 
 FRESH_ROWS = 1500
 INVERSE_LINKS = {"identity": lambda link: link, "log": np.exp, "logit": expit}
@@ -156,6 +157,29 @@ def coded_first(rng, shape):
     return np.column_stack([levels(15)(rng, shape[0]), rng.random(shape)[:, 1:]])
 
 
+def persistent(rng, shape, rho):
+    """Standard normal AR(1) series, down the first axis."""
+    steps = rng.normal(size=shape)
+    steps[1:] *= np.sqrt(1 - rho**2)
+    return lfilter([1], [1, -rho], steps, axis=0)
+
+
+def in_order(rng, shape):
+    """The first column rises from row to row."""
+    x = rng.random(shape)
+    return x[np.argsort(x[:, 0])]
+
+
+def slow(rng, shape):
+    return ndtr(persistent(rng, shape, 0.8))
+
+
+def panel(rng, shape):
+    """Five series, one after another, with slow columns."""
+    series = np.arange(shape[0]) * 5 // shape[0]
+    return np.column_stack([series / 4, slow(rng, shape)[:, 1:]])
+
+
 def design(rng, shape):
     """Five settings of the first column by two of each other, as evenly as the rows allow."""
     run = np.arange(shape[0])
@@ -246,6 +270,10 @@ class Situation:
     group_sd: float = 0.0
     group_columns: tuple = ()
     groups_given: bool = True
+    autocorrelation: float = 0.0
+    """That of the training rows' shifts of ``group_sd``, from one row to the next."""
+    times: int | None = None
+    """If ``time`` is given: how many rows pass before it starts again."""
     steps: tuple = ()
     withheld: Callable | None = None
     """Which rows of the population are kept out of training."""
@@ -294,6 +322,8 @@ class Sample:
             arguments["counts"] = rows.counts
         if self.situation.group_size > 1 and self.situation.groups_given:
             arguments["groups"] = rows.groups
+        if self.situation.times:
+            arguments["time"] = np.arange(len(rows)) % self.situation.times
         return arguments
 
     def novel(self):
@@ -325,7 +355,8 @@ def draw(situation, loss, seed, *, one_column=False, straight=False):
     train = _population(
         situation, target, effects, (situation.rows, columns), situation.group_size, rng
     )
-    fresh = _population(situation, target, effects, (FRESH_ROWS, columns), 1, rng)
+    unrelated = replace(situation, autocorrelation=0.0)
+    fresh = _population(unrelated, target, effects, (FRESH_ROWS, columns), 1, rng)
     if not situation.weighted_future:
         fresh = replace(fresh, weights=np.ones(FRESH_ROWS))
     if situation.withheld:
@@ -355,7 +386,7 @@ def _population(situation, target, effects, shape, group_size, rng):
         counts=np.ones(size, dtype=int),
         y=np.zeros(size),
     )
-    shifts = situation.group_sd * rng.normal(size=size)[groups]
+    shifts = situation.group_sd * persistent(rng, size, situation.autocorrelation)[groups]
     return replace(rows, y=_observe(rows, target, shifts, rng))
 
 
@@ -398,6 +429,25 @@ _CLAIMS = Situation(
 _PRECISION = replace(_CLAIMS, targets=number(normal_average))
 _CLUSTERS = Situation(rows=400, group_size=20, group_sd=1.0)
 _CLUSTER_COLUMNS = replace(_CLUSTERS, rows=600, group_size=15, group_columns=(1, 3))
+_SERIAL_CURVE = Situation(
+    rows=400,
+    columns=1,
+    targets=number(normal(1e-3)),
+    predictors=in_order,
+    effects=(sine,),
+    curved=True,
+    group_sd=0.3,
+    autocorrelation=0.6,
+)
+_SERIAL_COLUMNS = Situation(
+    rows=400,
+    targets={"squared": replace(NUMBER, noise=normal(0.3)), "poisson": COUNT},
+    predictors=slow,
+    group_sd=0.7,
+    autocorrelation=0.8,
+    times=400,
+    effect_bands=True,
+)
 _RARE = -3.75  # With the default effects at half their size, about 16 events in 600 rows.
 
 CURVES = {
@@ -470,6 +520,15 @@ SITUATIONS = {
     "person-effect": Situation(
         rows=400, targets={"poisson": Target("log", poisson, 1.5)}, group_size=5, group_sd=1.0
     ),
+    # Serially correlated noise.
+    "serial-curve": _SERIAL_CURVE,
+    "serial-curve-timed": replace(_SERIAL_CURVE, autocorrelation=0.85, times=400),
+    "serial-columns": _SERIAL_COLUMNS,
+    "serial-trend": replace(_SERIAL_COLUMNS, predictors=in_order),
+    "serial-panel": replace(
+        _SERIAL_COLUMNS, rows=500, predictors=panel, times=100, categories=1, effect_bands=False
+    ),
+    "timed-white-noise": replace(_SERIAL_COLUMNS, autocorrelation=0.0),
     # New rows unlike the training rows.
     "missing-later": Situation(targets=EVERY_LOSS | _QUIET, missing_later=0.25, bands=False),
     "unseen-level": Situation(

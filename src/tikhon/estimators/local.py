@@ -23,8 +23,9 @@ class LocalRegressor(Regression):
         If true, the radius reaches to the nearest rows, and ``bandwidth`` is their share of all
         rows (of the weight, given weights), like the span of loess.
     risk : str, int, float, splitter or iterable of splits
-        How candidates are scored. "auto" is exact leave-one-out, or 10 folds given ``groups`` or
-        ``time``.
+        How candidates are scored. "auto" is exact leave-one-out, or Cp for one column along
+        which the noise is correlated. It is 10 folds given ``groups``, or a ``time`` that a lone
+        column does not follow.
     rule : {"min", "1se"}
         The least risk, or the widest window within one standard error of it.
     random_state : int

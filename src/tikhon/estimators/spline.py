@@ -32,8 +32,8 @@ class SplineRegressor(Regression):
     adaptive : bool
         Whether the smoothness may vary along x. ``alpha`` then multiplies a learned profile.
     risk : str, int, float, splitter or iterable of splits
-        How candidates are scored. "auto" is REML, GCV above 10,000 rows, or 10 folds given
-        ``groups`` or ``time``.
+        How candidates are scored. "auto" is REML, GCV above 10,000 rows, or Cp where the noise is
+        correlated along x. It is 10 folds given ``groups``, or a ``time`` that x does not follow.
     rule : {"min", "1se"}
         The least risk, or the smoothest fit within one standard error of it.
     random_state : int
@@ -45,6 +45,8 @@ class SplineRegressor(Regression):
         The choice, its degrees of freedom, and its estimated mean squared error.
     curve_ : Curve
         The risk of every candidate.
+    autocorrelation_ : float
+        Under the default risk, that of the noise of neighbours in x; 0 if none was found.
     leverage_ : ndarray
         The weight of each training row in its own fitted value.
     local_alpha_ : ndarray

@@ -108,7 +108,8 @@ class SerialNoise:
         slow = cosines(self.times.sums(directions * self.errors))[1 : count + 1]
         slow *= np.sqrt(len(self.times) / count)
         own = modelled.matrix.diagonal()
-        if np.all(np.sum(slow**2, axis=0) <= _chance_ratio(count, len(own)) * own):
+        within_chance = np.sum(slow**2, axis=0) <= _chance_ratio(count, len(own)) * own
+        if within_chance.all() and not self._rest_persists(directions):
             return modelled
         values, axes = np.linalg.eigh(modelled.matrix)
         seen = values > 1e-12 * values[-1]
@@ -116,6 +117,18 @@ class SerialNoise:
         ratios, turns = np.linalg.eigh((whitened := slow @ axes / values).T @ whitened)
         root = axes * values @ turns * np.sqrt(np.maximum(ratios, 1))
         return Covariance(root @ root.T, min(modelled.residual_dof, count))
+
+    def _rest_persists(self, directions: FloatArray) -> bool:
+        """Whether the scores of the noise that is taken to be white follow on from time to time."""
+        from scipy.special import ndtri
+
+        errors = self.errors
+        for cells, _ in self.components:
+            directions, errors = cells.rest(directions), cells.rest(errors)
+        scores = self.times.sums(directions * errors)
+        products = scores[1:] * scores[:-1]
+        limit = -ndtri(_CHANCE / scores.shape[1]) * np.linalg.norm(products, axis=0)
+        return bool(np.any(products.sum(axis=0) > limit))
 
     def variances(self, directions: FloatArray) -> FloatArray:
         """The diagonal of the modelled covariance."""

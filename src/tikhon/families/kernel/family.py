@@ -22,6 +22,7 @@ from tikhon.contracts import (
 from tikhon.contracts.shortcuts import Digest
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
+from tikhon.families.kernel.clock import with_steady_clock
 from tikhon.families.kernel.fits import ExactPath, FeatureFit
 from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.model import KernelExpansion
@@ -107,7 +108,8 @@ class KernelPath(Path):
     def learned(self) -> Widths:
         sample = self.sample
         y = sample.loss.stabilized(sample.y, sample.offset)
-        return Likelihood(self.kernel, sample.x, y, sample.weights, self.standard).learn(self.order)
+        likelihood = Likelihood(self.kernel, sample.x, y, sample.weights, self.standard)
+        return with_steady_clock(likelihood.learn(self.order), self.kernel, sample)
 
     def under(self, noise: NoiseAlongX) -> Path:
         if self.learns:
