@@ -46,7 +46,9 @@ def serial_sandwich(
     gradient, hessian = loss.derivatives(y, whole)
     information = np.maximum(loss.information(hessian, whole), 1e-12)
     errors = gradient * np.sqrt(weights / information)
-    directions = basis * np.sqrt(weights * information)[:, None]
+    # The meat has the fourth power of the target's unit, and only its ratios are of use.
+    unit = 1.0 if loss.known_dispersion else float(np.abs(errors).max()) or 1.0
+    errors, directions = errors / unit, basis * (np.sqrt(weights * information) / unit)[:, None]
     bread, covered = directions.T @ directions, len(rows) / len(sample)
     leverage = directions * np.sqrt(dof * covered / (bread.trace() or 1))
     if not (noise := serial_noise(sample.take(rows), errors, leverage)):

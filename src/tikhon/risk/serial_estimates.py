@@ -48,7 +48,7 @@ class SerialCp(Estimate):
         path, density = self.path, self.noise.spectrum.density
         dof = shortcuts.dof(path, knobs) + shortcuts.learned_dof(path)
         risk = path.train(knobs) + 2 * self.noise.covariance_penalty(dof) / path.count
-        independent = density.sum() ** 2 / np.sum(density**2)
+        independent = 1 / np.sum((density / density.sum()) ** 2)
         return Scores.without_folds(risk, risk * np.sqrt(2 / independent))
 
     def concluded(self, selected: Selected) -> Selected:
