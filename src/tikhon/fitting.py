@@ -21,6 +21,7 @@ from tikhon.inference.calibration import Deferred
 from tikhon.inference.choosing import choice_factor
 from tikhon.inference.drift import horizons
 from tikhon.inference.fitted import Fitted
+from tikhon.inference.forward import Forward, check_forwards
 from tikhon.inference.leaks import leaks
 from tikhon.inference.sandwich import correct_variance
 from tikhon.inference.support import learn_support
@@ -63,6 +64,8 @@ class Recipe:
     risk: Any = "auto"
     rule: str = "min"
     seed: int = 0
+    forecasts: bool = True
+    """Whether to prepare for later rows, which a fit to a random fold will not see."""
 
     def arguments(self) -> dict[str, Any]:
         """As the family's estimator takes them."""
@@ -96,6 +99,9 @@ class Recipe:
         calibration = None
         if not self.classify or model.interacting(sample.layout.width):
             calibration = Deferred(model, drawn, held_out, prepared.units.given, choice)
+        forward = Forward()
+        if self.forecasts:
+            forward = check_forwards(self.family, drawn, selected, prepared.units.given)
         return Fitted(
             family=self.family.name,
             rows=drawn.count,
@@ -112,7 +118,11 @@ class Recipe:
             weights_by_column=True,
             band_dof=band_dof,
             band_factor=band_factor,
-            choice=replace(choice, by_row=by_row, cautions=tuple(filter(None, cautions))),
+            forecast=forward.forecast,
+            open_ended=forward.open_ended,
+            choice=replace(
+                choice, by_row=by_row, cautions=tuple(filter(None, cautions)), forward=forward.check
+            ),
         )
 
     def prepare(self, data: Dataset) -> Prepared:

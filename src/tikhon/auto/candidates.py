@@ -20,7 +20,7 @@ from tikhon.plain import is_sparse
 
 # Fewer rows than this can't tell a curve from a line.
 _FEW_ROWS = 15
-_MAX_ADDITIVE_COLUMNS = 120
+MAX_ADDITIVE_COLUMNS = 120
 _MAX_KERNEL_COLUMNS = 2000
 # From here on a kernel's patches see only part of the table, so a low-rank fit sees the whole.
 _MANY_ROWS = 4000
@@ -120,7 +120,7 @@ def _suitable(sample: Sample) -> list[str]:
         return names
     if layout.width == 1 and not layout.categories and not sample.loss.classes:
         names.append("spline")
-    if layout.width <= min(_MAX_ADDITIVE_COLUMNS, len(sample)):
+    if layout.width <= min(MAX_ADDITIVE_COLUMNS, len(sample)):
         names.append("additive")
     return names + ["kernel"] * (layout.width <= _MAX_KERNEL_COLUMNS)
 

@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from tikhon.auto.baselines import auto_baselines
 from tikhon.auto.blending import blend_shares
-from tikhon.auto.candidates import candidates
+from tikhon.auto.candidates import MAX_ADDITIVE_COLUMNS, candidates
 from tikhon.auto.columns import importance, some
 from tikhon.auto.comparison import Comparison, Result
 from tikhon.auto.model import Blend, Member, smoothed_probabilities
 from tikhon.contracts import (
+    Baseline,
     Choice,
     Curve,
     Family,
     HeldOut,
+    Model,
     Selected,
     Selector,
     grid,
@@ -23,7 +26,7 @@ from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
 from tikhon.inference.permutation import IMPORTANCE_TABLE
 from tikhon.plain import FloatArray
-from tikhon.selection import RULES
+from tikhon.selection import RULES, Selection
 
 # The training error is for display only, and is measured on at most so many rows.
 _TRAINING_ROWS = 500
@@ -97,6 +100,14 @@ class Automatic(Family):
             importance=by_column,
         )
         return Selected(model, choice, HeldOut(comparison.rows, links[:, index]))
+
+    def baselines(self, sample: Sample, clock: int) -> list[Baseline]:
+        curves = self.models is None or "additive" in np.atleast_1d(self.models)
+        narrow = sample.layout.width <= MAX_ADDITIVE_COLUMNS
+        return auto_baselines(sample, clock, self.models) if curves and narrow else []
+
+    def refit(self, sample: Sample, choice: Choice) -> Model:
+        return self.choose(sample, Selection()).model
 
 
 def _floor(sample: Sample) -> float:

@@ -25,17 +25,26 @@ from tikhon.plain import FloatArray, IntArray, Knobs
 _LEAST_TRAINED = 2 / 3
 # Forward splits learn widths again after this much growth, from at most so many rows.
 _GROWTH, _FORWARD_ROWS = 1.8, 3000
+# With fewer groups, a charge for the widths is right only on average, and can be a quarter out.
+_MANY_GROUPS = 25
 
 
 def sharing_work(path: Path, splits: Sequence[Split]) -> Path:
     """A path that is quicker than this one on these splits, which are forward or group folds."""
     small = len(path.sample) <= CROSS_FITTED_ROWS
     if isinstance(path, PatchKernelPath) and path.family.base is None:
-        large = _FoldsPatchPath if path.sample.time is None else _ForwardPatchPath
+        large = _FoldsPatchPath if _has_many_groups(path.sample) else _RelearningPatchPath
         return (_SmallPatchPath if small else large)(path.family, path.sample, splits)
     if isinstance(path, KernelPath) and path.learns and not small:
         return _FeaturePath(path.family, path.sample)
     return path
+
+
+def _has_many_groups(sample: Sample) -> bool:
+    if sample.groups is None or sample.time is not None:
+        return False
+    sizes = np.bincount(sample.groups)
+    return bool(len(sample) ** 2 >= _MANY_GROUPS * (sizes @ sizes))
 
 
 class SharesWidths(Path, ABC):
@@ -105,7 +114,7 @@ class _OwnSplits(Validation):
         return self.path.held_out_links(split)[:, None]
 
 
-class _OneFitPath(PatchKernelPath):
+class OneFitPath(PatchKernelPath):
     """For a split's training rows, where nothing needs cross-fitted widths."""
 
     @cached_property
@@ -117,8 +126,8 @@ class _SmallPatchPath(_PatchPathOnSplits):
     """Group folds serve as the folds of cross-fitting too. Forward splits have too few rows."""
 
     @cached_property
-    def _trained(self) -> list[_OneFitPath]:
-        paths = [_OneFitPath(self.family, self.sample.take(train)) for train, _ in self.splits]
+    def _trained(self) -> list[OneFitPath]:
+        paths = [OneFitPath(self.family, self.sample.take(train)) for train, _ in self.splits]
         map_threads(lambda path: path.fits, paths, 1e3 * len(self.sample) ** 2)
         return paths
 
@@ -171,14 +180,15 @@ class _FoldsPatchPath(_LargePatchPath, SharesWidths):
         return self.charged_fit(folds)
 
 
-class _ForwardPatchPath(_LargePatchPath):
-    """Later rows have no say in a split's widths: no charge could tell what they give away."""
+class _RelearningPatchPath(_LargePatchPath):
+    """Later rows, or one of a few groups, have no say in a split's widths: no charge could tell
+    what they give away."""
 
     def split_widths(self, split: int) -> Widths:
-        return self._forward_widths[split]
+        return self._split_widths[split]
 
     @cached_property
-    def _forward_widths(self) -> list[Widths]:
+    def _split_widths(self) -> list[Widths]:
         widths: list[Widths] = []
         seen: IntArray = np.empty(0, dtype=np.intp)
         for train, _ in self.splits:

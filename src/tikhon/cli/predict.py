@@ -1,7 +1,6 @@
 """``tikhon predict``."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +10,9 @@ import numpy as np
 from tikhon.cli.terminal import tell
 from tikhon.cli.writing import MODEL_FILE, csv_text, spelled
 from tikhon.data.cells import Reading, kinds_of
-from tikhon.data.layout import UNSEEN
 from tikhon.data.table import Table
 from tikhon.errors import InputError
+from tikhon.inference.drift import Tally
 from tikhon.inference.predictor import Predictor
 from tikhon.io import model_file
 from tikhon.io.atomic import replacing
@@ -105,7 +104,7 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
     fitted = replace(
         request.fitted, encoder=replace(encoder, names=names, width=len(used), used=places)
     )
-    request, tally = replace(request, fitted=fitted), _Tally(fitted)
+    request, tally = replace(request, fitted=fitted), Tally(fitted)
     for chunk in source.chunks(source.settle(expected, expected)):
         table = replace(chunk.select(range(len(used))), names=names)
         for rows in row_blocks(len(table), 4 if classes is None else len(classes), _OUTPUT_CELLS):
@@ -145,36 +144,3 @@ def _by_target(name: str, values: FloatArray) -> Columns:
     if values.ndim == 1:
         return {name: values}
     return {f"{name}_{k}": column for k, column in enumerate(values.T)}
-
-
-class _Tally:
-    """Counts of the cells and rows about which the model had to assume something."""
-
-    def __init__(self, fitted: Predictor) -> None:
-        self.encoder = fitted.encoder
-        self.rows = self.outside = 0
-        self.missing: Counter[str] = Counter()
-        self.unseen: Counter[str] = Counter()
-
-    def add(self, table: Table, outside: FloatArray) -> None:
-        layout, gaps = self.encoder.layout, np.isnan(table.values)
-        self.rows += len(table)
-        self.outside += int(outside.sum())
-        self.missing += dict(zip(layout.names, gaps.sum(axis=0).tolist(), strict=False))
-        if layout.categories:
-            x = self.encoder.encode(table)
-            for j in layout.categories:
-                self.unseen[layout.names[j]] += int(np.sum((x[:, j] == UNSEEN) & ~gaps[:, j]))
-
-    def sentences(self) -> Iterator[str]:
-        for what, counts in (
-            ("Missing cells were filled", self.missing),
-            ("Levels that the model never saw got the average effect", +self.unseen),
-        ):
-            if listed := [f"{count:,} in {name!r}" for name, count in counts.most_common(10)]:
-                yield f"{what}: {', '.join(listed)}{', and others' * (len(counts) > 10)}."
-        if self.outside:
-            yield (
-                f"{self.outside:,} of {self.rows:,} rows are unlike the training rows (the column "
-                "'outside'). Trust their predictions less."
-            )

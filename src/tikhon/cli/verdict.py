@@ -8,6 +8,7 @@ import numpy as np
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import NEGLIGIBLE
 from tikhon.inference.permutation import IMPORTANCE_TABLE
+from tikhon.report.verdict import uses
 from tikhon.summary import Summary, show
 
 if TYPE_CHECKING:
@@ -32,9 +33,11 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
         "  measured by": assessment.method,
         **_plain_measures(assessment),
     }
+    if choice.forward and not assessment.forward:
+        facts[f"forward {error}"] = choice.forward.risk
     every = fitted.summary().tables
     tables = {title: every[title] for title in list(choice.tables | fitted.model.tables())[:1]}
-    notes = [assessment.verdict(), *assessment.notes, *fitted.notes]
+    notes = [assessment.verdict(), *uses(fitted, assessment), *assessment.notes, *fitted.notes]
     if "Leaderboard" in tables:
         heading = "Leaderboard (its risks made the choice, so are optimistic)"
         tables = {heading: every["Leaderboard"]}
@@ -68,7 +71,7 @@ def column_notes(fitted: Fitted) -> list[str]:
 def record(
     model: str, target: str, names: Sequence[str], fitted: Fitted, assessment: "Assessment"
 ) -> dict[str, Any]:
-    choice, kinds = fitted.choice, fitted.encoder.kinds
+    choice, forward, kinds = fitted.choice, fitted.choice.forward, fitted.encoder.kinds
     facts = {
         "model": model,
         "target": target,
@@ -85,6 +88,7 @@ def record(
         "test_risk": assessment.risk,
         "test_se": assessment.se,
         "test_method": assessment.method,
+        "forward_risk": assessment.risk if assessment.forward else forward and forward.risk,
         "baseline_risk": assessment.baseline_risk,
         "metrics": assessment.metrics,
     }

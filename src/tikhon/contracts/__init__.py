@@ -6,8 +6,9 @@ Predictions are on the link scale, without any offset. For several candidates th
 (rows, candidates), with a last axis for many targets or for more than two classes.
 """
 
+from tikhon.contracts.baseline import Baseline
 from tikhon.contracts.knobs import Axis, Curve, KnobValues, grid, ladder
-from tikhon.contracts.model import Choice, Equation, HeldOut, Model, Selected
+from tikhon.contracts.model import Choice, Equation, ForwardCheck, HeldOut, Model, Selected
 from tikhon.contracts.path import (
     BasePath,
     Family,
@@ -22,11 +23,13 @@ from tikhon.contracts.summing import Summable, SummedPath, Summing
 __all__ = [
     "Axis",
     "BasePath",
+    "Baseline",
     "Choice",
     "Curve",
     "Equation",
     "Family",
     "FamilyWithLoss",
+    "ForwardCheck",
     "HeldOut",
     "KnobValues",
     "Model",

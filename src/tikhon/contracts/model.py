@@ -80,6 +80,21 @@ class Model(Plain, ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class ForwardCheck(Plain):
+    """The ``risk`` of forecasts up to ``horizon`` ahead in the column ``clock``, and their blend.
+
+    ``departures`` is for a chart. Its rows are some forecasts' origins, their times, and how far
+    they lay above the fit to all rows.
+    """
+
+    clock: int
+    horizon: float
+    risk: float | FloatArray
+    shares: dict[str, float]
+    departures: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
 class Choice(Plain):
     """The evidence for a chosen model. No prediction depends on it.
 
@@ -104,6 +119,7 @@ class Choice(Plain):
     cautions: tuple[str, ...] = ()
     noise_level: float | None = None
     noise_dof: float | None = None
+    forward: ForwardCheck | None = None
 
     @property
     def chosen(self) -> Knobs:

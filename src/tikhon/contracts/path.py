@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
+from tikhon.contracts.baseline import Baseline
 from tikhon.contracts.knobs import Axis, grid
 from tikhon.contracts.model import Choice, HeldOut, Model, Selected
 from tikhon.data.sample import Sample
@@ -62,6 +63,14 @@ class Family:
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:
         return selector.select(self.path(sample))
+
+    def refit(self, sample: Sample, choice: Choice) -> Model:
+        """The chosen candidate, on other rows."""
+        return self.path(sample).model(choice.chosen)
+
+    def baselines(self, sample: Sample, clock: int) -> list[Baseline]:
+        """Its fits without a trend in the column ``clock``, if it can tell that trend apart."""
+        return []
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ _WIDTHS = np.array([1 / 1440, 1 / 288, 1 / 96, *(np.array([0.5, 1, 2, 3, 6, 12])
 _LEAST_LIFE, _FILLED = 4, 0.5
 # A second key must cross the first nearly everywhere, as items do stores.
 _CROSSED = 0.9
+_UNITS = {"years": 365.2425, "months": 30.437, "days": 1, "hours": 1 / 24, "minutes": 1 / 1440}
 _MONDAY = 4  # 1970 began on a Thursday.
 
 
@@ -127,3 +128,9 @@ def _cells(series: IntArray, periods: IntArray, least_filled: float) -> int:
     lives = np.maximum.reduceat(when, firsts) - when[firsts] + 1
     lasting = len(when) >= max(least_filled * lives.sum(), _LEAST_LIFE * len(lives))
     return len(when) if lasting else 0
+
+
+def duration(days: float) -> str:
+    """In the largest unit of which it holds about three or more."""
+    unit = next((name for name, length in _UNITS.items() if days > 2.5 * length), None)
+    return f"{days / _UNITS[unit]:,.0f} {unit}" if unit else f"{days * 86_400:.3g} seconds"

@@ -105,6 +105,13 @@ class Sample:
         gradient, hessian = self.loss.derivatives(self.y[rows, None], link)
         return predictions + gradient * (dof / len(self) / np.maximum(hessian.mean(axis=0), 1e-3))
 
+    def scores(self, rows: Rows, links: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Each row's gradient at links that lack the offset, and its information, kept from 0."""
+        whole = links if self.offset is None else links + self.offset[rows]
+        gradient, hessian = self.loss.derivatives(self.y[rows], whole)
+        information = self.loss.information(np.broadcast_to(hessian, gradient.shape), whole)
+        return gradient, np.maximum(information, 1e-3 * np.nanmean(information) + 1e-12)
+
     def total_loss(self, rows: Rows, predictions: FloatArray) -> FloatArray:
         """The weighted sum of ``row_losses``: one value per candidate (and target)."""
         return np.einsum("i,i...->...", self.weights[rows], self.row_losses(rows, predictions))

@@ -26,7 +26,7 @@ def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatAr
     try:
         if array.dtype.kind == "m":
             array = array / np.timedelta64(1, "D")
-        if array.dtype.kind in "OUS" and array.ndim:
+        if array.dtype.kind in "OUST" and array.ndim:
             array = _read(name, array.ravel(), Reading("number")).reshape(array.shape)
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
@@ -108,7 +108,7 @@ def group_codes(values: Any, rows: int) -> IntArray:
 
 def time_codes(values: Any, rows: int) -> IntArray:
     """Each row's rank among the distinct times. Text is read as dates, never sorted as text."""
-    if is_frame(values) or np.asarray(values).dtype.kind in "OUS":
+    if is_frame(values) or np.asarray(values).dtype.kind in "OUST":
         values = _read("time", values)
     return labels("time", values, rows)[1]
 

@@ -29,10 +29,18 @@ class AdditiveEstimator(Estimator):
         return cast(AdditiveModel, self.fitted_.model).effects()
 
     def contributions(self, X: Any) -> dict[str, FloatArray]:
-        """Each term's effect in these rows. With ``intercept_`` they sum to the link."""
+        """Each term's effect in these rows. With ``intercept_`` they sum to the link.
+
+        In rows later than the training rows, the date's also has all that the forecast changes.
+        """
         table = self._new_table(X)
-        model = cast(AdditiveModel, self.fitted_.model)
-        return model.contributions(self.fitted_.encoder.encode(table))
+        fitted, x = self.fitted_, self.fitted_.encoder.encode(table)
+        parts = cast(AdditiveModel, fitted.model).contributions(x)
+        if fitted.forecast and fitted.forecast.model:
+            ahead = fitted.encoded_link(x) - fitted.model.predict(x)
+            name = fitted.encoder.layout.names[fitted.forecast.clock]
+            parts[name] = parts.get(name, 0) + ahead
+        return parts
 
 
 class AdditiveRegressor(AdditiveEstimator, Regression):

@@ -22,7 +22,7 @@ from tikhon.estimators.records import are_records, records_table
 from tikhon.estimators.terms import attributes_by_column, term_names
 from tikhon.fitting import Dataset, Recipe
 from tikhon.inference.cautions import cautions
-from tikhon.inference.drift import Baseline
+from tikhon.inference.drift import Expectation
 from tikhon.inference.fitted import Fitted
 from tikhon.losses import Loss, loss_named
 from tikhon.plain import BoolArray, FloatArray
@@ -226,7 +226,7 @@ class Estimator(BaseEstimator):
     def _new_table(self, X: Any) -> Table:
         """Rows to predict, after a warning of any drift in them."""
         table = self._as_new(X)
-        warn_of_data(Baseline.of(self.fitted_).drift_in(table))
+        warn_of_data(Expectation.of(self.fitted_).drift_in(table))
         return table
 
     def _as_new(self, X: Any) -> Table:

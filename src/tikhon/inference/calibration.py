@@ -12,12 +12,12 @@ from tikhon.data.drawn import Drawn
 from tikhon.data.row_keys import row_keys
 from tikhon.inference.cover import Cover, learn_cover
 from tikhon.inference.quantiles import at_level, residual_ends
-from tikhon.inference.scale import FIT, OFFSET, WEIGHT, Covariates, Source
+from tikhon.inference.scale import FIT, OFFSET, STRETCH, WEIGHT, Covariates, Source
 from tikhon.inference.serial_errors import dependent_blocks
 from tikhon.inference.spread import Residuals, Spread, learn_spread
 from tikhon.losses import Loss
 from tikhon.numerics.scaling import reciprocal
-from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, dense
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, Rows, dense
 
 # So many rows, shared among the targets, settle an interval. Each target gets the second count.
 _MOST_ROWS, _LEAST_ROWS = 5000, 1000
@@ -39,6 +39,20 @@ class NewRows(NamedTuple):
     variance: FloatArray | None
     offset: FloatArray | None
     weights: FloatArray | None
+    stretch: FloatArray | None = None
+
+    def take(self, rows: BoolArray) -> "NewRows":
+        return NewRows._make(None if field is None else field[rows] for field in self)
+
+
+class Forecasts(NamedTuple):
+    """Of held-out rows that were forecast along ``clock``: what is known of their errors' sizes,
+    the ``blocks`` of time in which those errors are alike, and how many they are ``worth``."""
+
+    clock: int
+    stretch: FloatArray
+    blocks: IntArray
+    worth: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +85,7 @@ class Calibration(Plain):
         """The two ends, along a first axis."""
         means = loss.mean(rows.link).reshape(len(rows.link), -1)
         cells = dense(rows.x[:, self.columns])
-        covariates = _covariates(self.columns, cells, rows.offset, rows.weights)
+        covariates = _covariates(self.columns, cells, rows.offset, rows.weights, rows.stretch)
         far = sum((cover.variance(rows.x) for cover in self.covers), np.zeros(len(means)))
         ends = np.multiply.outer([-np.inf, np.inf], np.ones(means.shape))
         for k, target in enumerate(self.targets):
@@ -91,14 +105,21 @@ class Calibration(Plain):
 class Deferred:
     """Some held-out rows, which are only studied on first use: that keeps fitting quick.
 
-    A pickle or a model file gets what is learned from them, and not the rows.
+    A pickle or a model file gets what is learned from them, and not the rows. Their predictions'
+    ``origin`` is the choice of the model, or else a backtest.
     """
 
     def __init__(
-        self, model: Model, drawn: Drawn, held: HeldOut, given: FloatArray | None, choice: Choice
+        self,
+        model: Model | None,
+        drawn: Drawn,
+        held: HeldOut,
+        given: FloatArray | None,
+        origin: Choice | Forecasts,
     ) -> None:
         sample = drawn.sample
         y, (rows, link) = sample.y.reshape(len(sample), -1), held
+        chosen: Rows = slice(None)
         if len(rows) > (most := max(_MOST_ROWS // y.shape[1], _LEAST_ROWS)):
             chosen = np.random.default_rng(0).choice(len(rows), most, replace=False)
             rows, link = rows[chosen], link[chosen]
@@ -108,10 +129,16 @@ class Deferred:
             sample.layout,
             drawn.count,
         )
-        self.dof, self.signed = np.fmax(choice.dof, np.ones(y.shape[1])), drawn.lowest_targets() < 0
+        self.signed = drawn.lowest_targets() < 0
         self.offset = None if sample.offset is None else sample.offset[rows]
-        blocks = dependent_blocks(sample, choice)
-        self.groups = None if blocks is None else blocks[rows]
+        self.dof, self.groups = np.ones(y.shape[1]), None
+        self.stretch, self.clock, self.worth = None, None, np.inf
+        if isinstance(origin, Forecasts):
+            self.clock, self.worth = origin.clock, origin.worth
+            self.stretch, self.groups = origin.stretch[chosen], origin.blocks[chosen]
+        else:
+            self.dof, blocks = np.fmax(origin.dof, self.dof), dependent_blocks(sample, origin)
+            self.groups = None if blocks is None else blocks[rows]
         self.weights = None if given is None else given[rows]
         self.sizes = sample.pieces.sizes[rows] if sample.pieces else None
         self.y, self.link = y[rows], link if self.offset is None else link + self.offset
@@ -147,17 +174,13 @@ class Deferred:
             order = rng.choice(len(self.y), _MOST_ROWS, p=self.sizes / self.sizes.sum())
         layout, covers = self.layout, []
         numeric = [j for j in range(layout.width - len(layout.flags)) if j not in layout.categories]
-        for columns in self.model.interacting(layout.width) if self.whole else ():
-            covers.append(
-                learn_cover(
-                    self.model,
-                    self.x[order],
-                    np.array([j for j in columns if j in numeric], np.intp),
-                )
-            )
         variance = None
-        if self.whole and not self.loss.classes:
-            variance = self.model.variance(self.x[order[:_VARIANCE_ROWS]])
+        if self.model and self.whole:
+            for columns in self.model.interacting(layout.width):
+                spanned = np.array([j for j in columns if j in numeric], np.intp)
+                covers.append(learn_cover(self.model, self.x[order], spanned))
+            if not self.loss.classes:
+                variance = self.model.variance(self.x[order[:_VARIANCE_ROWS]])
         targets = range(0 if self.loss.classes else self.y.shape[1])
         return Calibration(
             self.columns,
@@ -175,9 +198,10 @@ class Deferred:
         rows, layout = order[used], self.layout
         if variance is not None:
             variance = variance.reshape(len(variance), -1)[used[: len(variance)], k]
-        covariates = _covariates(self.columns, self.x, self.offset, self.weights)
+        covariates = _covariates(self.columns, self.x, self.offset, self.weights, self.stretch)
         covariates = {name: values[rows] for name, values in covariates.items()}
-        sources = [Source(j, levels=j in layout.categories) for j in self.columns.tolist()]
+        columns = [j for j in self.columns.tolist() if j != self.clock]
+        sources = [Source(j, levels=j in layout.categories) for j in columns]
         held = Residuals(
             self.y[rows, k],
             covariates | {FIT: self.loss.mean(link[rows])},
@@ -188,6 +212,7 @@ class Deferred:
             bool(self.signed[k]),
             float(self.dof[k]),
             self.count,
+            self.worth,
         )
         slack = min(float(known.sum() / used.sum()), _MOST_SLACK)
         if self.weights is not None:
@@ -200,7 +225,7 @@ class Deferred:
     def _masses(self, k: int, rows: IntArray) -> tuple[dict[int, FloatArray], BoolArray]:
         """Their residuals are all one number, which would say nothing of any other row's."""
         masses, ordinary = {}, np.ones(len(rows), bool)
-        if self.whole and self.offset is None:
+        if self.whole and self.offset is None and self.clock is None:
             keys = row_keys(self.x)[rows]
             distinct, sizes = np.unique(keys, return_counts=True)
             for key in distinct[sizes >= max(_MASS_SHARE * len(rows), _MASS_ROWS)]:
@@ -211,9 +236,17 @@ class Deferred:
         return masses, ordinary
 
 
+def learned(calibration: Calibration | Deferred | None) -> Calibration | None:
+    return calibration.learned if isinstance(calibration, Deferred) else calibration
+
+
 def _covariates(
-    columns: IntArray, cells: FloatArray, offset: FloatArray | None, weights: FloatArray | None
+    columns: IntArray,
+    cells: FloatArray,
+    offset: FloatArray | None,
+    weights: FloatArray | None,
+    stretch: FloatArray | None,
 ) -> Covariates:
-    roles = {OFFSET: offset, WEIGHT: weights}
+    roles = {OFFSET: offset, WEIGHT: weights, STRETCH: stretch}
     covariates: Covariates = dict(zip(columns.tolist(), cells.T, strict=True))
     return covariates | {name: values for name, values in roles.items() if values is not None}

@@ -51,10 +51,17 @@ class Cover(Plain):
         """Of the link, for lying further from the training rows than is usual."""
         return np.clip(self._distance(x) - self.usual, 0, self.farthest) ** 2
 
+    def farthest_columns(self, x: Matrix) -> IntArray:
+        """In which column each row lies furthest from its nearest centre."""
+        points = self._points(x)
+        gaps = points - self.centres[_nearest(points, self.centres)[0]]
+        return self.columns[np.abs(gaps).argmax(axis=1)]
+
     def _distance(self, x: Matrix) -> FloatArray:
-        cells = dense(x[:, self.columns])
-        points = np.clip((cells - self.origin) * self.slopes, -1e100, 1e100)
-        return _nearest(points, self.centres)[1]
+        return _nearest(self._points(x), self.centres)[1]
+
+    def _points(self, x: Matrix) -> FloatArray:
+        return np.clip((dense(x[:, self.columns]) - self.origin) * self.slopes, -1e100, 1e100)
 
 
 def learn_cover(model: Model, x: FloatArray, columns: IntArray) -> Cover | None:

@@ -31,7 +31,7 @@ _GLANCE_CELLS, _GLANCE_ROWS = 2**14, (12, 256)
 _GOLDEN = (5**0.5 - 1) / 2
 _NAMED = 10
 _MISSING, _NEW, _BEYOND = range(3)
-_BASELINES: WeakKeyDictionary[Predictor, "Baseline"] = WeakKeyDictionary()
+_EXPECTATIONS: WeakKeyDictionary[Predictor, "Expectation"] = WeakKeyDictionary()
 
 
 class Counts(NamedTuple):
@@ -39,13 +39,12 @@ class Counts(NamedTuple):
 
     rows: int
     odd: IntArray
-    outside: int = 0
 
     def plus(self, other: "Counts") -> "Counts":
-        return Counts(self.rows + other.rows, self.odd + other.odd, self.outside + other.outside)
+        return Counts(self.rows + other.rows, self.odd + other.odd)
 
 
-class Baseline:
+class Expectation:
     """What a model's training rows lead it to expect of each column that it uses."""
 
     def __init__(self, fitted: Predictor) -> None:
@@ -77,11 +76,11 @@ class Baseline:
             self.odd[_NEW, j] = np.sum(category.shares * rows < 1.5)
 
     @staticmethod
-    def of(fitted: Predictor) -> "Baseline":
+    def of(fitted: Predictor) -> "Expectation":
         """It is kept while the model lives, since making it takes longer than predicting a row."""
-        if fitted not in _BASELINES:
-            _BASELINES[fitted] = Baseline(fitted)
-        return _BASELINES[fitted]
+        if fitted not in _EXPECTATIONS:
+            _EXPECTATIONS[fitted] = Expectation(fitted)
+        return _EXPECTATIONS[fitted]
 
     @property
     def nothing(self) -> Counts:
@@ -172,8 +171,9 @@ class Tally:
     """What a model had to assume about new rows that come in chunks."""
 
     def __init__(self, fitted: Predictor) -> None:
-        self.baseline = Baseline.of(fitted)
-        self.counts = self.baseline.nothing
+        self.expected = Expectation.of(fitted)
+        self.fitted, self.counts = fitted, self.expected.nothing
+        self.outside, self.causes = 0, np.zeros(len(fitted.encoder.used), np.intp)
 
     @property
     def rows(self) -> int:
@@ -181,25 +181,35 @@ class Tally:
 
     def add(self, table: Table, outside: BoolArray) -> None:
         """Count a chunk, given which of its rows are extrapolations."""
-        counts = self.baseline.count(table)._replace(outside=int(outside.sum()))
-        self.counts = self.counts.plus(counts)
+        self.counts = self.counts.plus(self.expected.count(table))
+        if len(rows := np.flatnonzero(outside)):
+            self.outside += len(rows)
+            self.causes += self.fitted.causes(table.take(rows)).sum(axis=0)
 
     def sentences(self) -> Iterator[str]:
         """Any drift, and then all that was filled in or extrapolated, however little."""
-        counts, names = self.counts, self.baseline.encoder.layout.names
-        yield from self.baseline.drift(counts)
+        counts, names = self.counts, self.expected.encoder.layout.names
+        yield from self.expected.drift(counts)
         for what, odd in (
             ("Missing cells were filled", counts.odd[_MISSING]),
             ("Levels that the model never saw got the average effect", counts.odd[_NEW]),
         ):
-            columns = np.argsort(-odd, kind="stable")[: np.count_nonzero(odd)]
-            if listed := [f"{odd[j]:,} in {names[j]!r}" for j in columns[:_NAMED]]:
-                yield f"{what}: {', '.join(listed)}{', and others' * (len(columns) > _NAMED)}."
-        if counts.outside:
+            if odd.any():
+                yield f"{what}: {_listed(odd, names)}."
+        if self.outside:
+            why = "their values don't go together"
+            if self.causes.any():
+                why = _listed(self.causes, names)
             yield (
-                f"{counts.outside:,} of {counts.rows:,} rows are unlike the training rows (the "
-                "column 'outside'). Trust their predictions less."
+                f"{self.outside:,} of {counts.rows:,} rows are unlike the training rows: {why}. "
+                "The column 'outside' marks them. Trust their predictions less."
             )
+
+
+def _listed(counts: IntArray, names: tuple[str, ...]) -> str:
+    columns = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    listed = ", ".join(f"{counts[j]:,} in {names[j]!r}" for j in columns[:_NAMED])
+    return listed + ", and others" * (len(columns) > _NAMED)
 
 
 def horizons(sample: Sample) -> dict[int, float]:

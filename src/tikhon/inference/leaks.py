@@ -25,6 +25,8 @@ def leaks(sample: Sample) -> list[str]:
     left = _left(sample.x[rows], _ranked(sample, rows))
     # A category needs its levels to repeat, which takes more rows.
     left[list(layout.categories)] = 0
+    # A time is known before the target is.
+    left[[*layout.dates, *([] if sample.clock is None else [sample.clock])]] = np.inf
     suspects = np.flatnonzero(left < _GLANCE_SHARE * max(sample.loss.classes, 1))
     if not len(suspects := suspects[np.argsort(left[suspects], kind="stable")[:_MOST_SUSPECTS]]):
         return []

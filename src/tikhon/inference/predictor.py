@@ -1,8 +1,8 @@
 """A fitted model with all that it needs to serve users' tables."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from tikhon.data.encoding import Encoder
 from tikhon.data.layout import UNSEEN
 from tikhon.data.table import Table
 from tikhon.errors import InputError, look_up
-from tikhon.inference.calibration import Calibration, Deferred, NewRows
+from tikhon.forecasting.model import FARTHEST, no_later
+from tikhon.inference.calibration import Calibration, Deferred, NewRows, learned
+from tikhon.inference.forecast import Forecast
 from tikhon.inference.imputation import impute, mixture_interval
 from tikhon.inference.quantiles import student
 from tikhon.inference.support import Support
@@ -45,20 +47,41 @@ class Predictor(Plain):
     """How far new rows may go on, without drift, in each column that rose with time."""
     weights_by_column: bool = False
     """Whether ``coef_`` follows X's columns. An earlier file's keeps the order that it had."""
+    forecast: Forecast | None = None
+    open_ended: tuple[int, ...] = ()
+    """The times, in which a row that is later than the training rows is not unusual."""
 
     @property
     def calibrated(self) -> Calibration | None:
-        found = self.calibration
-        return found.learned if isinstance(found, Deferred) else found
+        return learned(self.calibration)
 
     @property
     def has_probabilities(self) -> bool:
         return self.classes is not None and self.loss.has_mean
 
+    def without_rows(self) -> Self:
+        """With what held-out rows teach in place of those rows."""
+        forecast = self.forecast
+        if forecast:
+            forecast = replace(forecast, calibration=learned(forecast.calibration))
+        return replace(self, calibration=self.calibrated, forecast=forecast)
+
     def link(self, table: Table, offset: Any = None) -> FloatArray:
-        link = self.model.predict(self._limited(self.encoder.encode(table)))
+        link = self.encoded_link(self._limited(self.encoder.encode(table)))
         shift = self._offset(offset, table)
         return link if shift is None else link + shift
+
+    def encoded_link(self, x: Matrix) -> FloatArray:
+        """Without any offset."""
+        forecast = self.forecast
+        if not (forecast and forecast.model and (later := forecast.later(x)).any()):
+            return self.model.predict(x)
+        ahead = forecast.model.predict(x[later])
+        link = np.empty((len(later), *ahead.shape[1:]))
+        link[later] = ahead
+        if not later.all():
+            link[~later] = self.model.predict(x[~later])
+        return link
 
     def predictions(self, link: FloatArray) -> np.ndarray[Any, Any]:
         """Numbers in the target's units, or class labels."""
@@ -88,16 +111,17 @@ class Predictor(Plain):
                 f"An interval's level lies between 0 and 1, as 0.95 does, not {level}."
             )
         x, unknown = self._encoded(table)
-        link, shift = self.model.predict(x := self._limited(x)), self._offset(offset, table)
+        link, shift = self.encoded_link(x := self._limited(x)), self._offset(offset, table)
         given = None if weights is None else targets.given_weights(weights, len(table))
         rows = NewRows(x, link if shift is None else link + shift, None, shift, given)
-        ends = ends_of(rows._replace(variance=self.model.variance(x)), level)
+        ends = ends_of(rows._replace(variance=self._variance(x)), level)
         if unknown is not None:
             ends[:, unknown.any(axis=1)] = self._imputed(ends_of, rows, unknown, level)
         return ends[0], ends[1]
 
     def outside(self, table: Table) -> BoolArray:
         x, unknown = self._encoded(table)
+        x = self._in_the_present(x)
         outside = self.support.outside(x)
         for cover in self.calibrated.covers if self.calibrated else ():
             outside |= cover.outside(x)
@@ -105,12 +129,41 @@ class Predictor(Plain):
             outside[rows] = self._gaps_matter(x[rows], unknown[rows])
         return outside
 
+    def causes(self, table: Table) -> BoolArray:
+        """For rows that are ``outside``, the columns in use that make them so, if any one does."""
+        x, unknown = self._encoded(table)
+        x = dense(self._in_the_present(x))
+        causes = (x < self.support.floor) | (x > self.support.ceiling)
+        causes |= False if unknown is None else unknown & ~causes.any(axis=1, keepdims=True)
+        for cover in self.calibrated.covers if self.calibrated else ():
+            if len(rows := np.flatnonzero(cover.outside(x) & ~causes.any(axis=1))):
+                causes[rows, cover.farthest_columns(x[rows])] = True
+        for flag, source in self.encoder.layout.flags.items():
+            causes[:, source] |= causes[:, flag]
+        return causes[:, : len(self.encoder.used)]
+
+    def _variance(self, x: Matrix) -> FloatArray | None:
+        """The model's own. A forecast takes over from it at the last training time."""
+        if self.forecast and self.forecast.model:
+            x = no_later(x, self.forecast.clock, self.forecast.end)
+        return self.model.variance(x)
+
+    def _in_the_present(self, x: Matrix) -> Matrix:
+        """The rows at the last training time, if they are later and trends are followed so far."""
+        if not self.open_ended:
+            return x
+        x, columns = dense(x).copy(), list(self.open_ended)
+        first, last = self.support.lowest[columns], self.support.highest[columns]
+        near = x[:, columns] <= last + FARTHEST * (last - first)
+        x[:, columns] = np.where(near, np.minimum(x[:, columns], last), x[:, columns])
+        return x
+
     def _gaps_matter(self, x: FloatArray, unknown: BoolArray) -> BoolArray | bool:
         """Whether not knowing these cells makes a number's interval clearly wider."""
         if self.classes is not None:
             return True
         offset = np.zeros(len(x)) if self.needs_offset else None
-        rows = NewRows(x, self.model.predict(x), None, offset, None)
+        rows = NewRows(x, self.encoded_link(x), None, offset, None)
         ends = self._of_rows(rows, _LEVEL), self._imputed(self._of_rows, rows, unknown, _LEVEL)
         plain, wider = ((upper - lower).reshape(len(x), -1) for lower, upper in ends)
         return np.any(wider > _CLEARLY_WIDER * plain, axis=1)
@@ -118,7 +171,10 @@ class Predictor(Plain):
     def _of_rows(self, rows: NewRows, level: float) -> FloatArray:
         if self.classes is not None or self.calibrated is None:
             raise InputError("A class has no prediction interval. Use its probabilities.")
-        return self.calibrated.interval(self.loss, rows, level)
+        ends = self.calibrated.interval(self.loss, rows, level)
+        if self.forecast and (later := self.forecast.later(rows.x)).any():
+            ends[:, later] = self.forecast.interval(self.loss, rows.take(later), level)
+        return ends
 
     def _band(self, rows: NewRows, level: float) -> FloatArray:
         if rows.variance is None:
@@ -127,7 +183,10 @@ class Predictor(Plain):
                 + (' Use kind="prediction".' if self.classes is None else "")
             )
         dof = self.band_dof or (np.inf if self.loss.classes else self.rows - self.dof)
-        reach = student(dof, (1 - level) / 2) * np.sqrt(self.band_factor * rows.variance)
+        variance = self.band_factor * rows.variance
+        if self.forecast and variance.ndim == 1:
+            variance = variance + self.forecast.drift(self.loss, rows)
+        reach = student(dof, (1 - level) / 2) * np.sqrt(variance)
         return np.array([self.loss.mean(rows.link - reach), self.loss.mean(rows.link + reach)])
 
     def _imputed(
@@ -144,9 +203,9 @@ class Predictor(Plain):
         shift, given = (None if one is None else one[which] for one in (rows.offset, rows.weights))
         means, intervals, variance = list[FloatArray](), [], None
         for drawn in impute(self.encoder.layout, self.support.quantiles, x, unknown[which]):
-            own = self.model.predict(drawn) + (0 if shift is None else shift)
+            own = self.encoded_link(drawn) + (0 if shift is None else shift)
             # A variance is dear, and differs little between the draws.
-            variance = variance if means else self.model.variance(drawn)
+            variance = variance if means else self._variance(drawn)
             means.append(self.loss.mean(own))
             intervals.append(ends_of(NewRows(drawn, own, variance, shift, given), level))
         return mixture_interval(self.loss.mean(link), np.array(means), np.array(intervals), level)

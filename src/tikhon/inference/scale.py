@@ -18,6 +18,8 @@ from tikhon.numerics.hats import hats, spaced
 from tikhon.plain import FloatArray, Plain
 
 FIT, WEIGHT, OFFSET = "fit", "weight", "offset"
+STRETCH = "stretch"
+"""Not a covariate to learn from, but a factor of the size that is already known."""
 
 Covariates = dict[str | int, FloatArray]
 """What the size may follow: the three above, and encoded columns by position."""

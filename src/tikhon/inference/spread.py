@@ -14,6 +14,7 @@ import numpy as np
 from tikhon.inference.quantiles import SCORES, at_level, design_effect, residual_ends, tail_of
 from tikhon.inference.scale import (
     FIT,
+    STRETCH,
     Covariates,
     ScaleTerm,
     Source,
@@ -60,6 +61,11 @@ class Residuals(NamedTuple):
     signed: bool
     dof: float
     observations: int
+    most_independent: float = np.inf
+
+    def independent(self, sizes: FloatArray) -> float:
+        """How many separate rows would say as much about these sizes."""
+        return min(len(sizes) / design_effect(sizes, self.groups), self.most_independent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +106,7 @@ class Spread(Plain):
 
     def size(self, loss: Loss, covariates: Covariates) -> FloatArray:
         assumed = np.sqrt(loss.variance(np.maximum(covariates[FIT] / self.unit, 1e-8)))
-        return assumed * scale_at(self.terms, covariates)
+        return assumed * covariates.get(STRETCH, 1.0) * scale_at(self.terms, covariates)
 
     def fit_share(self, loss: Loss, covariates: Covariates, variance: FloatArray) -> FloatArray:
         """The variance of the fit, as a share of the typical squared residual."""
@@ -131,7 +137,7 @@ def learn_spread(loss: Loss, held: Residuals) -> Spread:
     positive = floor == 0 or (fitted.min() > 0 and not held.signed)
     shift = _LEAST_MEAN_SHARE * unit if positive else None
     sources = [Source(FIT, shift=shift, resolution=resolution), *held.sources]
-    independent = count / design_effect(sizes, held.groups)
+    independent = held.independent(sizes)
     terms = learn_scale(sizes, held.covariates, sources, independent, held.width)
     terms = tuple(
         term.with_growth(1 - loss.variance_power / 2) if positive and term.source == FIT else term
@@ -141,7 +147,7 @@ def learn_spread(loss: Loss, held: Residuals) -> Spread:
     size = spread.size(loss, held.covariates)
 
     scaled = errors / size
-    independent = count / design_effect(np.abs(scaled), held.groups)
+    independent = held.independent(np.abs(scaled))
     residual_dof = min(max(held.observations - held.dof, 1), independent)
     centres, ends = _bands(scaled, fitted, resolution, independent, residual_dof)
     spread = replace(

@@ -76,7 +76,7 @@ class Support(Plain):
             return None
         ends = np.array([self.lowest, self.highest])
         long = long_tails(ends, *self.quantiles[[0, len(SHARES) // 2, -1]])
-        long[:, list(layout.categories)] = False
+        long[:, [*layout.categories, *layout.dates]] = False
         return np.where(long, ends, _SIDES * np.inf) if long.any() else None
 
     def _outside(self, x: Matrix) -> BoolArray:

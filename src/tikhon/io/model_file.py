@@ -33,7 +33,7 @@ def write(path: str | PathLike[str], recipe: "Recipe", fitted: Fitted, columns: 
     sections = {
         "estimator": entry.classifier if recipe.classify else entry.regressor,
         "arguments": recipe.arguments() | {"risk": _kept(recipe.risk)},
-        "predictor": Predictor(**_predictor_fields(replace(fitted, calibration=fitted.calibrated))),
+        "predictor": Predictor(**_predictor_fields(fitted.without_rows())),
         "choice": fitted.choice if fitted.model.keeps_rows else replace(fitted.choice, by_row={}),
         "columns": columns,
     }

@@ -57,7 +57,7 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
         and effect.values.shape[1] == 1
         and not fitted.needs_offset
     ):
-        spread = fitted.interval(_varying(fitted, {0: grid}))
+        spread = fitted.interval(varying(fitted, {0: grid}))
 
     def draw(ax: Axes) -> None:
         if spread:
@@ -66,7 +66,7 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
         if numeric and shown and shown.y is not None and effect.values.shape[1] == 1:
             # A cell that was missing has no place on the axis.
             present = ~shown.x[:, 1:].any(axis=1) & ~_far(fitted, shown.x[:, 0])
-            style.points(ax, _on_axis(fitted, 0, shown.x[present, 0]), shown.y[present])
+            style.points(ax, on_axis(fitted, 0, shown.x[present, 0]), shown.y[present])
         _draw(ax, effect, band_label="95% confidence")
 
     caption = "The prediction for each value of the column."
@@ -105,7 +105,7 @@ def terms(
         table = tables[name]
         columns = dict(zip(_pair(name, fitted), (table["x"], table["x2"]), strict=True))
         places = map(fitted.encoder.layout.names.index, columns)
-        outside = fitted.outside(_varying(fitted, dict(zip(places, columns.values(), strict=True))))
+        outside = fitted.outside(varying(fitted, dict(zip(places, columns.values(), strict=True))))
         values = _masked(table["effect"], outside)
         draw = partial(_draw_surface, columns=columns, values=values, label=label)
         surfaces.append(Panel(name, draw, "The joint effect of two columns."))
@@ -137,7 +137,7 @@ def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Profile:
         # One point past each end of the usual range lets the line reach it.
         first, last = np.searchsorted(table["x"], [end[column] for end in usual_range(fitted)])
         rows = np.arange(max(first - 1, 0), min(last + 1, len(values)))
-        grid = _on_axis(fitted, column, table["x"][rows])
+        grid = on_axis(fitted, column, table["x"][rows])
     values, reach = values[rows], 1.96 * table["se"][rows]
     return Profile(name, grid, values[:, None], (values - reach, values + reach), label, note=note)
 
@@ -150,7 +150,7 @@ def _by_level(fitted: Fitted, name: str, table: Columns, label: str) -> Profile:
     note = " How each level departs from the common curve." + _CYCLE_NOTE * (not owners)
     if len(levels) > _MAX_OUTPUTS:
         note += f" The {_MAX_OUTPUTS} strongest of {len(levels):,} levels."
-    axis = _on_axis(fitted, owners[0], grid) if owners else grid
+    axis = on_axis(fitted, owners[0], grid) if owners else grid
     outputs = tuple(style.literal(levels[k], 16) for k in order)
     return Profile(name, axis, curves[:, order], None, label, outputs, note)
 
@@ -159,7 +159,7 @@ def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     """The whole model, where it has two numeric columns; of many outputs, the first."""
     low, high = usual_range(fitted)
     across, up = (mesh.ravel() for mesh in np.meshgrid(*np.linspace(low[:2], high[:2], 32).T))
-    values, label = _response(fitted, table := _varying(fitted, {0: across, 1: up}), target)
+    values, label = _response(fitted, table := varying(fitted, {0: across, 1: up}), target)
     label = f"{label} {_outputs(fitted, values.shape[1])[0]}".strip()
     heights = _masked(values[:, 0], fitted.outside(table))
     columns = dict(zip(fitted.encoder.layout.names[:2], (across, up), strict=True))
@@ -185,7 +185,7 @@ def _far(fitted: Fitted, cells: FloatArray) -> BoolArray:
     return np.abs(cells - (low + high) / 2) > high - low
 
 
-def _varying(fitted: Fitted, columns: dict[int, FloatArray]) -> Table:
+def varying(fitted: Fitted, columns: dict[int, FloatArray]) -> Table:
     """Typical rows that differ in some encoded columns, as a table that a user could give."""
     encoder, categories = fitted.encoder, fitted.encoder.layout.categories
     values = np.zeros((len(next(iter(columns.values()))), encoder.width))
@@ -224,13 +224,13 @@ def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Prof
     layout = fitted.encoder.layout
     if category := layout.categories.get(column):
         grid = np.sort(np.argsort(-category.shares, kind="stable")[:_MAX_LEVELS]) * 1.0
-    table = _varying(fitted, {column: grid})
+    table = varying(fitted, {column: grid})
     values, label = _response(fitted, table, target)
     band, row = None, fitted.encoder.encode(table.take(slice(1)))
     if values.shape[1] == 1 and fitted.model.variance(row) is not None:
         lower, upper = fitted.interval(table, kind="confidence", offset=_offset(fitted, table))
         band = lower.ravel(), upper.ravel()
-    axis, outputs = _on_axis(fitted, column, grid), _outputs(fitted, values.shape[1])
+    axis, outputs = on_axis(fitted, column, grid), _outputs(fitted, values.shape[1])
     note = _some_levels(len(category.levels), "commonest") if category else ""
     if values.shape[1] > _MAX_OUTPUTS:
         kind = "targets" if fitted.classes is None else "classes"
@@ -238,7 +238,7 @@ def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Prof
     return Profile(layout.names[column], axis, values, band, label, outputs, note)
 
 
-def _on_axis(fitted: Fitted, column: int, values: FloatArray) -> np.ndarray[Any, Any]:
+def on_axis(fitted: Fitted, column: int, values: FloatArray) -> np.ndarray[Any, Any]:
     """Encoded values as the levels, dates or numbers that they stand for."""
     layout = fitted.encoder.layout
     if category := layout.categories.get(column):
@@ -285,15 +285,20 @@ def _draw(
         if band:
             ax.fill_between(grid, *band, color=style.BLUE, alpha=0.2, lw=0, label=band_label)
         lines = ax.plot(grid, effect.values[:, :_MAX_OUTPUTS])
-        if grid.dtype.kind == "M":
-            locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-            ax.xaxis.set_major_locator(locator)
-            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        date_axis(ax, grid)
         ax.set(xlabel=style.literal(effect.name), ylabel=effect.label, ylim=limits or ax.get_ylim())
     if len(lines) > 1:
         style.add_legend(ax, handles=lines, labels=effect.outputs)
     else:
         style.add_legend(ax)
+
+
+def date_axis(ax: Axes, grid: np.ndarray[Any, Any]) -> None:
+    """Short labels along x, if it shows dates."""
+    if grid.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def _draw_surface(ax: Axes, columns: Columns, values: FloatArray, label: str) -> None:

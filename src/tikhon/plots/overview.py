@@ -16,6 +16,7 @@ from tikhon.plots import coefficients, effects, held_out, style
 from tikhon.plots.curve import draw_curve
 from tikhon.plots.effects import Shown
 from tikhon.plots.style import Panel
+from tikhon.plots.timeline import along_time
 
 _MAX_EFFECTS = 5
 # Wider than this, a model is a sum of many small parts, and a profile needs a dense grid of them.
@@ -30,8 +31,10 @@ def overview(fitted: Fitted, table: Table | None = None, y: Any = None) -> Figur
     target = name if isinstance(name, str) and name else "y"
     shown = None if table is None else shown_rows(fitted, table, y)
     panels = choice_panels(fitted) + effect_panels(fitted, table, shown, target)
+    if table is not None and (timeline := along_time(fitted, table, y, None, target)):
+        panels.append(timeline)
     if shown and shown.y is not None and fitted.classes is None and len(fitted.encoder.used) > 1:
-        predicted = fitted.predictions(fitted.model.predict(shown.x))
+        predicted = fitted.predictions(fitted.encoded_link(shown.x))
         first = (values.reshape(len(values), -1)[:, 0] for values in (shown.y, predicted))
         target = target if predicted.size == len(predicted) else "target 0"
         panels.append(held_out.agreement(next(first), next(first), target, "The given rows"))

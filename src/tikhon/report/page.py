@@ -16,9 +16,10 @@ from tikhon.inference.importance import some_rows
 from tikhon.inference.permutation import IMPORTANCE_TABLE
 from tikhon.plots.overview import choice_panels, effect_panels, own_effects, shown_rows
 from tikhon.plots.style import MAX_POINTS
+from tikhon.plots.timeline import along_time
 from tikhon.report import tables
 from tikhon.report.charts import charts
-from tikhon.report.verdict import verdict
+from tikhon.report.verdict import uses, verdict
 from tikhon.studies.assessed import Assessment
 from tikhon.summary import show
 
@@ -42,6 +43,7 @@ def render(
     shown = shown_rows(fitted, data.table, data.y, data.offset)
     listings = tables.of_model(fitted)
     listings.pop(IMPORTANCE_TABLE, None)
+    timeline = along_time(fitted, dataset.table, dataset.y, dataset.offset, target)
     kinds = list(fitted.encoder.kinds.values())
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -55,6 +57,8 @@ def render(
         model=fitted.summary().title,
         verdict=verdict(assessment, target),
         method=assessment.method,
+        uses=uses(fitted, assessment),
+        timeline=charts("time", [timeline] if timeline else []),
         warnings=_few([*fitted.notes, *assessment.notes]),
         notes=_few(list(notes)),
         leaderboard=listings.pop("Leaderboard", None),

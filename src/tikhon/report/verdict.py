@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tikhon.inference.fitted import Fitted
 from tikhon.studies.assessed import Assessment
 from tikhon.studies.metrics import of_numbers
 from tikhon.summary import show
@@ -39,6 +40,23 @@ def verdict(assessment: Assessment, target: str) -> Verdict:
     meaning += " The ± is a standard error." * bool(margin)
     risk = Figure(show(assessment.risk) + margin, assessment.loss.risk_name, meaning)
     return Verdict(useful, headline, assessment.verdict(), [*figures, risk])
+
+
+def uses(fitted: Fitted, assessment: Assessment) -> list[str]:
+    """Which error to expect of which rows, for a model that leans on a time."""
+    check = fitted.choice.forward
+    if check is None or assessment.forward:
+        return []
+    quadratic, name = assessment.loss.quadratic, fitted.encoder.layout.names[check.clock]
+    measure = "an RMSE" if quadratic else f"a {assessment.loss.risk_name}"
+    inside, ahead = (
+        show(risk ** (0.5 if quadratic else 1)) for risk in (assessment.risk, check.risk)
+    )
+    return [
+        f"To fill in rows within the training range of {name!r}, expect {measure} of {inside}.",
+        f"To forecast later rows, up to {fitted.horizon} ahead, expect {ahead}: that is the error "
+        "of forecasts made from earlier rows only.",
+    ]
 
 
 def _of_numbers(assessment: Assessment) -> list[Figure]:

@@ -37,7 +37,7 @@ def assess_summed(summed: Summed) -> Assessment:
         method = f"{len(outer)}-fold cross-validation, forward in time"
     elif len(outer) < len(cells):
         method = f"{len(outer)} folds of {method}"
-    return Assessment(method, sample.loss, folds)
+    return Assessment(method, sample.loss, folds, forward=forward)
 
 
 def _fold(summed: Summed, train: list[int], held: int) -> Fold:

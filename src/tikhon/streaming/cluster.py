@@ -15,7 +15,7 @@ from tikhon.data.partitions import CHANGED, NO_ORDER, is_dask_frame, partitions
 from tikhon.data.table import Table, Text, as_table, is_frame, spread, text_column
 from tikhon.errors import InputError, warn_of_data
 from tikhon.fitting import Dataset, Recipe
-from tikhon.inference.drift import Baseline, Counts
+from tikhon.inference.drift import Counts, Expectation
 from tikhon.inference.fitted import Fitted
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import IntArray, Rows
@@ -112,7 +112,7 @@ def predict_collection(fitted: Fitted, x: Any) -> Any:
         # The pass that counts the rows also looks for drift.
         counts = compute(*(delayed(_count)(shared, block) for block in rows.blocks))
         lengths = [one.rows for one in counts]
-        warn_of_data(Baseline.of(fitted).drift(reduce(Counts.plus, counts)))
+        warn_of_data(Expectation.of(fitted).drift(reduce(Counts.plus, counts)))
     if rows.shuffled:
         warn_of_data([_APART])
         if is_dask_frame(x):
@@ -141,7 +141,7 @@ def predictions_beside(fitted: Fitted, x: Any, y: Any, weights: Any) -> list[Any
 
 
 def _count(fitted: Fitted, block: Any) -> Counts:
-    baseline = Baseline.of(fitted)
+    baseline = Expectation.of(fitted)
     return baseline.count(as_table(block)) if len(block) else baseline.nothing
 
 

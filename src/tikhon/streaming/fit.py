@@ -85,7 +85,7 @@ class Summed:
         prepared = Prepared(drawn.sample, self.encoder, None, self._units(rows))
         if numbers is None and self.repeats:
             selected = selected._replace(choice=replace(selected.choice, cautions=(_REPEATS,)))
-        return recipe.fitted(prepared, selected, drawn), path
+        return replace(recipe, forecasts=numbers is None).fitted(prepared, selected, drawn), path
 
 
 def streaming_models() -> str:

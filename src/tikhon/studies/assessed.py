@@ -86,6 +86,8 @@ class Assessment:
     classes: np.ndarray[Any, Any] | None = None
     notes: Sequence[str] = ()
     repeats: float = 1
+    forward: bool = False
+    """Whether all held-out rows were later than the rows that predicted them."""
 
     @property
     def risk(self) -> Any:

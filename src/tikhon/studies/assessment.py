@@ -22,7 +22,7 @@ from tikhon.data.table import Table, unmasked
 from tikhon.errors import InputError, inner_fits, warn_of_data
 from tikhon.fitting import Dataset, Prepared, Recipe
 from tikhon.inference.cautions import cautions
-from tikhon.inference.drift import Baseline
+from tikhon.inference.drift import Expectation
 from tikhon.inference.fitted import Fitted
 from tikhon.losses import Loss, Multinomial, loss_named
 from tikhon.plain import FloatArray, IntArray
@@ -115,6 +115,7 @@ def assess_recipe(recipe: Recipe, dataset: Dataset) -> Assessment:
     rows, cells = len(dataset.table), dataset.table.values.size
     cv = 5 if rows <= 3000 and cells <= 5e6 else 3 if rows < 10_000 else 0.2
     judge = _judge(recipe.classify, recipe.family.loss_for(2 * recipe.classify), recipe.seed)
+    recipe = replace(recipe, forecasts=dataset.time is not None)
     return _cross_validate(RecipeProcedure(recipe), judge, dataset, cv, None)
 
 
@@ -224,7 +225,9 @@ def _cross_validate(
     elif units.caution and ours:
         notes.append(units.caution)
     repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
-    return Assessment(method, sample.loss, folds, checked.classes, notes, repeats)
+    return Assessment(
+        method, sample.loss, folds, checked.classes, notes, repeats, sample.time is not None
+    )
 
 
 def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
@@ -278,7 +281,7 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     forecast = procedure.forecast(model, x, offset, not sample.loss.has_mean)
     if isinstance(model, Fitted):
         # An estimator has told of these itself.
-        warn_of_data([*cautions(model), *Baseline.of(model).drift_in(x)])
+        warn_of_data([*cautions(model), *Expectation.of(model).drift_in(x)])
     fold = scored(
         sample, checked.classes, split, rows, forecast, procedure.selected(model, data.table)
     )

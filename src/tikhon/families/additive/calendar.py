@@ -11,6 +11,8 @@ from tikhon.plain import FloatArray
 # A term gets a basis function for so many rows. The solver's time is the cube of their number.
 _ROWS_PER_FUNCTION, _MOST_FUNCTIONS = 3, 400
 _LEAST_KNOTS, _MOST_GROWING_KNOTS, _MOST_SERIES_KNOTS = 4, 48, 12
+# In fewer turns, a cycle that grows could copy any wandering of the trend.
+_TURNS_TO_GROW = 3.5
 
 
 def seasons(name: str, column: int, days: FloatArray) -> list[Season]:
@@ -33,6 +35,7 @@ def calendar_terms(x: FloatArray, layout: Layout, column: int) -> list[Term]:
         Growth(f"{one.name} growth", one.columns, one, first, last)
         for one in cycles
         if len(one.splines.knots) <= _MOST_GROWING_KNOTS + 1
+        and last - first > _TURNS_TO_GROW * CYCLES[one.cycle].days
     ]
     periods = Periods.of(days, dated=True).numbers(days)
     room = min(len(x) // _ROWS_PER_FUNCTION, _MOST_FUNCTIONS)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tikhon.contracts import Selected, Selector, Summing
+from tikhon.contracts import Baseline, Selected, Selector, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
+from tikhon.families.additive.baseline import additive_baseline
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
 from tikhon.families.additive.sums import additive_summing
 from tikhon.risk.along_x import is_one_curve, noise_along_x
@@ -23,13 +24,23 @@ class Additive(AdditiveSettings):
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:
         by_default = isinstance(selector.risk, str) and selector.risk == "auto"
-        if not (by_default and sample.time is None and is_one_curve(sample)):
+        # Between known dates, following noise that persists gives the sharper predictions.
+        undated = sample.time is None and not sample.layout.dates
+        if not (by_default and undated and is_one_curve(sample)):
             return selector.select(AdditivePath(self, sample, _by_gcv(selector)))
         # Where the noise is correlated along x, x serves as the time.
         if noise_along_x(sample):
             sample = replace(sample, time=np.unique(sample.x[:, 0], return_inverse=True)[1])
         model, choice, held_out = selector.select(self.path(sample))
         return Selected(model, with_none_found(choice), held_out)
+
+    def baselines(self, sample: Sample, clock: int) -> list[Baseline]:
+        # A filter will follow the noise. A trend that did so too would rob the yearly cycle.
+        path = AdditivePath(self, replace(sample, time=None), stiff=sample.layout.names[clock])
+        # A line or a periodic curve that the user asked for goes on as it is.
+        if (request := path.spec.singles.get(clock)) and request.kind != "smooth":
+            return []
+        return [additive_baseline(self.name, path, clock)]
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         return additive_summing(self, drawn, _by_gcv(selector))

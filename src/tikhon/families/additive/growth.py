@@ -38,14 +38,21 @@ _NOISE_FREQUENCIES = 12
 
 
 def fit_with_enough_knots(
-    terms: Sequence[Term], sample: Sample, kept: frozenset[int], serial: bool
+    terms: Sequence[Term],
+    sample: Sample,
+    kept: frozenset[int],
+    serial: bool,
+    stiff: str | None = None,
 ) -> tuple[AdditiveProblem, AdditiveFit]:
-    """The fit by REML. With ``serial``, structure must be more than serial noise would leave."""
+    """The fit by REML. With ``serial``, structure must be more than serial noise would leave.
+
+    The term named ``stiff`` keeps its knots.
+    """
     problem = AdditiveProblem(TermBasis(terms), sample, kept)
     fit, room = problem.learn(), _MOST_ADDED / sample.loss.outputs
     for _ in range(_MOST_ROUNDS if any(isinstance(term, Smooth) for term in terms) else 0):
         residuals, grown = Residuals(problem, fit, _studied(sample, serial)), {}
-        for term in terms:
+        for term in (term for term in terms if term.name != stiff):
             if isinstance(term, Smooth) and (count := _knots_for(term, residuals, room, serial)):
                 splines = replace(term.splines, knots=term.splines.grid(count))
                 grown[term] = replace(term, splines=splines, grown=True)

@@ -95,7 +95,7 @@ class AdditiveModel(Model):
         return _in_blocks(of_block, x, 2**15)
 
     def variance(self, x: Matrix) -> FloatArray | None:
-        if len(self.intercept) > 1:
+        if len(self.intercept) > 1 or not self.intercept_root.size:
             return None
         dense = [part for part in self.parts if not isinstance(part.term, Levels)]
         root = np.concatenate([self.intercept_root, *(part.root[0] for part in dense)])
@@ -120,6 +120,10 @@ class AdditiveModel(Model):
             for part in self.parts
         )
         return replace(self, parts=parts, intercept_root=self.intercept_root * factor**0.5)
+
+    def without_variance(self) -> "AdditiveModel":
+        parts = tuple(replace(part, root=part.root[..., :0].copy()) for part in self.parts)
+        return replace(self, parts=parts, intercept_root=self.intercept_root[:, :0].copy())
 
     def interacting(self, width: int) -> list[Sequence[int]]:
         return [part.term.columns for part in self.parts if isinstance(part.term, Surface)]

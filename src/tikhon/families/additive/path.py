@@ -85,7 +85,7 @@ class AdditiveSettings(FamilyWithLoss):
 class AdditivePath(Path):
     """With ``gcv``, that criterion learns the terms' alphas in place of REML.
 
-    A ``parent`` lends its terms and their alphas.
+    A ``parent`` lends its terms and their alphas. The term named ``stiff`` gains no knots.
     """
 
     family: AdditiveSettings
@@ -97,6 +97,7 @@ class AdditivePath(Path):
         sample: Sample,
         gcv: bool = False,
         parent: "AdditivePath | None" = None,
+        stiff: str | None = None,
     ) -> None:
         if not sample.loss.smooth:
             raise InputError(
@@ -107,7 +108,7 @@ class AdditivePath(Path):
             sample = replace(sample, groups=np.unique(sample.groups, return_inverse=True)[1])
         super().__init__(family, sample)
         self.spec = read_spec(sample.layout, family.effects, family.keep)
-        self.gcv, self.parent = gcv, parent
+        self.gcv, self.parent, self.stiff = gcv, parent, stiff
         self._posteriors: dict[float, Posterior] = {}
         self._coefs: dict[float, FloatArray] = {}
         self._links: dict[float, FloatArray] = {}
@@ -130,7 +131,9 @@ class AdditivePath(Path):
         terms = plan_terms(Drawn.whole(sample), self.spec)
         if sample.groups is not None:
             terms.append(Levels("groups", (), (), np.arange(sample.groups.max() + 1)))
-        problem, fit = fit_with_enough_knots(terms, sample, self.spec.kept, self._in_series)
+        problem, fit = fit_with_enough_knots(
+            terms, sample, self.spec.kept, self._in_series, self.stiff
+        )
         given = self.family.given_alphas(problem.prior)
         return problem, problem.learn(self.gcv, given) if self.gcv or given else fit
 

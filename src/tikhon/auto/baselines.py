@@ -1,0 +1,84 @@
+"""The automatic model's members for rows that are later than its training rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tikhon.auto.candidates import View, Views
+from tikhon.auto.kernels import PatchKernel
+from tikhon.auto.model import Blend, Member
+from tikhon.auto.shared_widths import OneFitPath
+from tikhon.auto.transform import Inputs
+from tikhon.contracts import Baseline, grid
+from tikhon.data.calendar import Periods, series_columns
+from tikhon.data.sample import Sample
+from tikhon.families.additive.family import Additive
+from tikhon.families.kernel.widths import Widths
+from tikhon.kernels import Laplace
+from tikhon.plain import IntArray
+
+_LEAST_KERNEL_ROWS, _REFITTED_ROWS = 200, 1500
+
+
+def auto_baselines(sample: Sample, clock: int, models: Any) -> list[Baseline]:
+    """Curves level off where columns drift beyond their range, lines go on, and time alone
+    does not depend on them."""
+    views, layout, times = Views(sample), sample.layout, sample.x[:, clock]
+    series = series_columns(
+        sample.x, layout, Periods.of(times, clock in layout.dates).numbers(times)
+    )
+    others = sorted(set(range(layout.width)).difference([clock, *series]))
+    numeric = [j for j in others if j not in layout.categories and j not in layout.flags]
+    bounded = _fixed(replace(views.plain.inputs, levels={}, calendar=()), [clock], -np.inf, np.inf)
+    found = [additive := _additive("additive", Additive(), View(bounded, sample), clock)]
+    if numeric:
+        straight = Additive(effects=dict.fromkeys(numeric, "linear"))
+        found.append(_additive("linear", straight, View(bounded, sample), clock))
+    if others:
+        alone = View(_fixed(bounded, others, 0, 0), sample)
+        found.append(_additive("time alone", Additive(), alone, clock))
+    allowed = models is None or "kernel" in np.atleast_1d(models)
+    if others and allowed and len(sample) >= _LEAST_KERNEL_ROWS:
+        timeless = View(_fixed(views.ranked.inputs, [clock], 0, 0), sample)
+        found.append(_kernel(additive, timeless, clock))
+    return found
+
+
+def _fixed(inputs: Inputs, columns: list[int], low: float, high: float) -> Inputs:
+    lowest, highest = inputs.lowest.copy(), inputs.highest.copy()
+    lowest[columns], highest[columns] = low, high
+    return replace(inputs, lowest=lowest, highest=highest)
+
+
+def _additive(name: str, family: Additive, view: View, clock: int) -> Baseline:
+    [inner], outputs = family.baselines(view.sample, clock), view.original.loss.outputs
+
+    def fit(rows: IntArray) -> Blend:
+        member = Member(1.0, view.inputs, inner.fit(rows).without_variance())
+        return Blend(np.zeros(outputs if outputs > 1 else ()), (member,))
+
+    return Baseline(name, fit, inner.link)
+
+
+def _kernel(additive: Baseline, view: View, clock: int) -> Baseline:
+    """A correction to the additive baseline, for what columns and cycles do together.
+
+    Refits keep the widths of the first, which has the fewest rows.
+    """
+    time, widths = np.unique(view.original.x[:, clock], return_inverse=True)[1], list[Widths]()
+
+    def fit(rows: IntArray) -> Blend:
+        base, final = additive.fit(rows), len(rows) == len(time)
+        assert additive.link and isinstance(base, Blend)
+        if not final:
+            rows = np.random.default_rng(0).permutation(rows)[:_REFITTED_ROWS]
+        family = PatchKernel(Laplace(city_block=True), base=additive.link()[rows])
+        path = OneFitPath(family, replace(view.sample, time=time).take(rows))
+        if widths and not final:
+            path.widths = widths[0]
+        widths.append(path.widths)
+        correction = Member(1.0, view.inputs, path.model(grid(fit=0.0)[0]))
+        return replace(base, members=(*base.members, correction))
+
+    return Baseline("kernel on residuals", fit, additive.link, dear=True)

@@ -1,0 +1,131 @@
+"""Checking forwards a model that leans on a time."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.contracts import Family, ForwardCheck, HeldOut, Model, Selected
+from tikhon.contracts.model import WILD_LINK
+from tikhon.data.drawn import Drawn
+from tikhon.data.sample import Sample
+from tikhon.forecasting.backtest import Backtest, Trials, backtest
+from tikhon.forecasting.timeline import Timeline
+from tikhon.inference.calibration import Deferred, Forecasts
+from tikhon.inference.forecast import Forecast, first_output
+from tikhon.inference.permutation import shuffle_effects
+from tikhon.inference.quantiles import design_effect
+from tikhon.inference.widening import Misses, learn_widening, worth
+from tikhon.plain import FloatArray, IntArray, is_sparse
+
+# A date matters if it moves the link, or the errors' mean, by this share of a row's error.
+_LEANING = 0.1
+# Chance makes so many stretches' means vary by this factor more than they should once in 1,000.
+_STRETCHES, _CLEARLY = 16, 2.4
+_PROBED_ROWS, _ERROR_ROWS = 200, 5000
+
+
+class Forward(NamedTuple):
+    """``open_ended`` are the columns in which a later value is nothing unusual."""
+
+    forecast: Forecast | None = None
+    check: ForwardCheck | None = None
+    open_ended: tuple[int, ...] = ()
+
+
+def check_forwards(
+    family: Family, drawn: Drawn, selected: Selected, given: FloatArray | None
+) -> Forward:
+    """``given`` are the rows' weights as the user gave them."""
+    sample, dates = drawn.sample, drawn.sample.layout.dates
+    if is_sparse(sample.x) or not (dates or sample.clock is not None):
+        return Forward()
+    step = len(selected.held_out.rows) // _ERROR_ROWS + 1
+    rows, links = selected.held_out.rows[::step], selected.held_out.predictions[::step]
+    tame = np.abs(first_output(links)) < WILD_LINK
+    errors, information = _pearson(sample, rows[tame], links[tame])
+    noise, clock = float(np.sum(errors[:, 0] ** 2) / max(len(errors), 1)), sample.clock
+    if clock is None:
+        probes = sample.x[np.random.default_rng(0).permutation(len(sample))[:_PROBED_ROWS]]
+        effects = shuffle_effects(selected.model, probes, sample.layout, np.array(dates))
+        wandering = [_wandering(errors[:, 0], sample.x[rows[tame], j]) for j in dates]
+        effects = np.fmax(effects * np.sqrt(information / (noise or 1e-300)), wandering)
+        if not effects.max() > _LEANING:
+            return Forward(open_ended=dates)
+        clock = dates[int(effects.argmax())]
+    if (line := Timeline.of(sample, clock)) is None:
+        return Forward(open_ended=tuple(j for j in dates if j != clock))
+    tested = backtest(line, family, selected)
+    forecast = _forecast(tested, noise, given)
+    if drawn.ends is not None and len(line.sample) == len(sample):
+        forecast = replace(forecast, end=float(drawn.ends[1, clock]))
+    return Forward(forecast, _check(tested, selected.model), tuple(sorted({*dates, clock})))
+
+
+def _wandering(errors: FloatArray, times: FloatArray) -> float:
+    """How far the errors' mean moves between stretches of time, as a share of their size."""
+    blocks = np.searchsorted(np.sort(times), times) * _STRETCHES // max(len(times), 1)
+    ratio = design_effect(errors, blocks) if len(errors) > 2 * _STRETCHES else 1
+    return float(np.sqrt((ratio - 1) * _STRETCHES / len(errors))) if ratio > _CLEARLY else 0.0
+
+
+def _pearson(sample: Sample, rows: IntArray, links: FloatArray) -> tuple[FloatArray, float]:
+    """Residuals over the loss's own standard deviation, and the usual information about a link."""
+    if not (sample.loss.smooth and len(rows)):
+        return np.ones((len(rows), 1)), 1.0
+    gradient, information = sample.scores(rows, links)
+    return (gradient / np.sqrt(information)).reshape(len(rows), -1), float(information.mean())
+
+
+def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> Forecast:
+    line, (rows, origins, links) = tested.line, tested.trials
+    sample, periods, loss = line.sample, line.periods, line.sample.loss
+    errors = _pearson(sample, rows, links)[0]
+    # Many targets share one law, in the units of the first.
+    usual = np.abs(errors).mean(axis=0) + 1e-300
+    errors = np.copysign(np.mean(np.abs(errors) / usual, axis=1) * usual[0], errors[:, 0])
+    means = first_output(loss.mean(links if sample.offset is None else links + sample.offset[rows]))
+    ages = (periods.end - sample.x[rows, line.clock]) / periods.width
+    leads, lengths = np.maximum(-origins - ages, 0), 1 + origins / (1 - line.seen[0])
+    misses = Misses(errors, means, ages / line.horizon, leads / line.horizon, lengths)
+    positive = not loss.classes and sample.y.ndim == 1 and sample.y.min() >= 0
+    most_power = (1 - loss.variance_power / 2) * positive
+    widening, stretch = learn_widening(misses, line.horizon * periods.width, most_power)
+    calibration = None
+    if not loss.classes:
+        blocks = line.stretches(rows)
+        forecasts = Forecasts(line.clock, stretch, blocks, worth(errors / stretch, blocks))
+        given = None if given is None else given[line.rows]
+        calibration = Deferred(None, Drawn.whole(sample), HeldOut(rows, links), given, forecasts)
+    noise = min(noise, float(widening.errors[0] ** 2))
+    return Forecast(line.clock, periods.end, tested.model, widening, noise, calibration)
+
+
+def _check(tested: Backtest, model: Model) -> ForwardCheck:
+    line, sample = tested.line, tested.line.sample
+    near = line.within_horizon(tested.trials.rows, tested.trials.origins)
+    rows, origins, links = Trials._make(one[near] for one in tested.trials)
+    risk = sample.total_loss(rows, links[:, None])[0] / sample.weights[rows].sum()
+    return ForwardCheck(
+        line.clock,
+        line.horizon * line.periods.width,
+        risk if risk.ndim else float(risk),
+        {", trend ".join(filter(None, name)): share for name, share in tested.shares.items()},
+        _departures(line, rows, origins, links, model),
+    )
+
+
+def _departures(
+    line: Timeline, rows: IntArray, origins: IntArray, links: FloatArray, model: Model
+) -> FloatArray:
+    """From origins a horizon apart: each origin, each time, and the forecast less the fit then."""
+    sample, starts = line.sample, [int(origins.min())]
+    for origin in np.unique(origins).tolist():
+        if origin >= starts[-1] + 0.9 * line.horizon:
+            starts.append(origin)
+    shown = np.isin(origins, starts)
+    x, mean = sample.x[rows[shown]], sample.loss.mean
+    gaps = first_output(mean(links[shown]) - mean(model.predict(x)))
+    ends = line.periods.end + origins[shown] * line.periods.width
+    places, which = np.unique([ends, x[:, line.clock]], axis=1, return_inverse=True)
+    return np.vstack([places, np.bincount(which, gaps) / np.bincount(which)])
