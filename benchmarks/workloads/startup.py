@@ -1,7 +1,9 @@
-"""The command line: how soon it answers, and how fast it reads a large file."""
+"""The command line: how soon it answers, and how fast it reads and fits a large file."""
 
+import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,9 +15,22 @@ from harness import Race, clock, workload
 import tikhon as tk
 from tikhon.io.tables import ReadOptions, open_source
 
+READER = "import numpy, pyarrow.csv, pyarrow.compute"
+SCRIPT = """
+import sys, pandas as pd
+from sklearn.linear_model import LassoCV
+frame = getattr(pd, "read_" + sys.argv[1].rpartition(".")[2])(sys.argv[1])
+model = LassoCV(cv=10, n_jobs=2).fit(frame.drop(columns="y"), frame.y)
+print(model.mse_path_.mean(axis=1).min())
+"""
+
 
 def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True).returncode
+
+
+def printed(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, check=True).stdout
 
 
 def table(rows):
@@ -33,12 +48,12 @@ def startup():
     tk.save(tk.LinearRegressor().fit(frame, y), Path(folder.name, "model.tikhon"))
     return Race(
         lambda: python("-m", "tikhon", "predict", folder.name, Path(folder.name, "rows.csv")),
-        {"import numpy, duckdb": lambda: clock(lambda: python("-c", "import numpy, duckdb"))},
+        {READER: lambda: clock(lambda: python("-c", READER))},
         measure="exit status",
     )
 
 
-@workload("read-csv", "reading a CSV file of 1,000,000 x 21")
+@workload("read-csv", "reading a CSV file of 1,000,000 x 21", goal=1 / 1.5)
 def read_csv():
     import polars as pl
 
@@ -52,8 +67,25 @@ def read_csv():
             return source.read(source.settle(range(21))).values[:, 0].std()
 
     pl.from_pandas(table(1_000_000)[0]).write_csv(path())
-    peers = {
-        "pandas": lambda: clock(lambda: pd.read_csv(path())["x0"].std(ddof=0)),
-        "Polars": lambda: clock(lambda: pl.read_csv(path())["x0"].std(ddof=0)),
-    }
+    peers = {"pandas": lambda: clock(lambda: pd.read_csv(path())["x0"].std(ddof=0))}
     return Race(ours, peers, measure="spread of a column")
+
+
+def fit_file(suffix):
+    import polars as pl
+
+    folder = TemporaryDirectory()
+    x, y = datasets.linear(800_000, 25)
+    frame = pl.DataFrame(x.round(5)).with_columns(y=y.round(5))
+    getattr(frame, f"write_{suffix}")(path := Path(folder.name, f"rows.{suffix}"))
+
+    def ours():
+        options = "--target=y", "--model=lasso", "--json", f"--out={folder.name}"
+        return json.loads(printed("-m", "tikhon", "fit", path, *options))["risk"]
+
+    return Race(ours, {"pandas and LassoCV": lambda: clock(lambda: printed("-c", SCRIPT, path))})
+
+
+for name in ("CSV", "Parquet"):
+    title = f"`tikhon fit --model lasso`, 800,000 x 25 in {name}, report included"
+    workload(f"fit-{name.lower()}", title, goal=2)(partial(fit_file, name.lower()))

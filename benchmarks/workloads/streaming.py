@@ -17,12 +17,6 @@ from harness import Race, Timed, workload
 
 COLUMNS, ROWS_PER_FILE, ROWS_PER_GROUP = 50, 1_000_000, 122_880
 
-READ_WITH_DUCKDB = """
-import sys, pathlib, duckdb, numpy as np
-for file in pathlib.Path(sys.argv[1]).iterdir():
-    x = np.stack(list(duckdb.read_parquet(str(file)).fetchnumpy().values()))
-    x @ x.T
-"""
 READ_WITH_ARROW = """
 import sys, pathlib, numpy as np, pyarrow.parquet as pq
 for file in pathlib.Path(sys.argv[1]).iterdir():
@@ -30,10 +24,7 @@ for file in pathlib.Path(sys.argv[1]).iterdir():
         x = np.stack([column.to_numpy() for column in batch.columns])
         x @ x.T
 """
-READERS = {
-    "DuckDB and a Gram product": READ_WITH_DUCKDB,
-    "Arrow and a Gram product": READ_WITH_ARROW,
-}
+READERS = {"Arrow and a Gram product": READ_WITH_ARROW}
 
 
 def add_file(folder, number):
@@ -72,7 +63,7 @@ def lasso(folder):
     return seconds, megabytes, json.loads(output)["test_risk"]
 
 
-@workload("streaming", "`tikhon fit`, 10-fold lasso, 20,000,000 x 50 in Parquet", goal=0.5)
+@workload("streaming", "`tikhon fit`, 10-fold lasso, 20,000,000 x 50 in Parquet", goal=0.6)
 def streaming():
     folder = TemporaryDirectory()
     for number in range(20):

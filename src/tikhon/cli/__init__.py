@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -13,6 +15,10 @@ _ARGUMENT = re.compile(r"""\b(risk|rule|loss)=["']?([\w.-]*\w)["']?""")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: with 0, with 2 for bad input, or with 130 if interrupted."""
+    if arguments is None:
+        # Importing makes many objects and little garbage, and none needs collecting at the end.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     from tikhon.cli.commands import app
     from tikhon.cli.terminal import prepare_streams, tell
 

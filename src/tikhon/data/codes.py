@@ -154,13 +154,18 @@ def _extremes(x: FloatArray) -> tuple[FloatArray, FloatArray]:
         # Classes would have too few rows. NaN is sorted last.
         return np.sort(x, axis=0)[:_MANY], -np.sort(-x, axis=0)[:_MANY]
 
+    # Where a column's cells lie together, the inner loop is only as long as there are classes.
+    count = _CLASSES * (1 if x.strides[0] > x.strides[1] else min(len(x) // 1000 + 1, 32))
+    turns, rest = divmod(len(x), count)
+
     def of_slab(rows: slice) -> tuple[FloatArray, FloatArray]:
-        classes = x[rows.start * _CLASSES : rows.stop * _CLASSES].reshape(-1, _CLASSES, x.shape[1])
+        classes = x[rows.start * count : rows.stop * count].reshape(-1, count, x.shape[1])
         return np.fmin.reduce(classes), np.fmax.reduce(classes)
 
-    turns, rest = divmod(len(x), _CLASSES)
-    slabs = map_threads(of_slab, row_blocks(turns, _CLASSES * x.shape[1], 2**18), 10 * x.size)
-    lows, highs = np.fmin.reduce([low for low, _ in slabs]), np.fmax.reduce([up for _, up in slabs])
-    lows[:rest] = np.fmin(lows[:rest], x[len(x) - rest :])
-    highs[:rest] = np.fmax(highs[:rest], x[len(x) - rest :])
-    return lows, highs
+    slabs = map_threads(of_slab, row_blocks(turns, count * x.shape[1], 2**18), 10 * x.size)
+    ends = []
+    for extreme, parts in zip((np.fmin, np.fmax), zip(*slabs, strict=True), strict=True):
+        found = extreme.reduce(parts)
+        found[:rest] = extreme(found[:rest], x[len(x) - rest :])
+        ends.append(extreme.reduce(found.reshape(-1, _CLASSES, x.shape[1])))
+    return ends[0], ends[1]

@@ -90,6 +90,14 @@ def centre(block: FloatArray, weights: FloatArray) -> FloatArray:
     return origin + shift
 
 
+def moments_in_place(block: FloatArray, weights: FloatArray) -> Moments:
+    """The moments of a block of rows, which is overwritten."""
+    mean = centre(block, weights)
+    if (weights != 1).any():
+        block *= np.sqrt(weights)[:, None]
+    return Moments(float(weights.sum()), mean, block.T @ block)
+
+
 def moments(x: Matrix, y: FloatArray, weights: FloatArray, rows: IntArray | None = None) -> Moments:
     """The moments of some rows (by default all), read in blocks so that ``x`` is never copied."""
     rows = np.arange(len(y)) if rows is None else rows
@@ -99,11 +107,7 @@ def moments(x: Matrix, y: FloatArray, weights: FloatArray, rows: IntArray | None
     width = x.shape[1] + y.shape[1]
 
     def of_block(part: IntArray) -> Moments:
-        block, weight = np.concatenate([x[part], y[part]], axis=1), weights[part]
-        mean = centre(block, weight)
-        if (weight != 1).any():
-            block *= np.sqrt(weight)[:, None]
-        return Moments(float(weight.sum()), mean, block.T @ block)
+        return moments_in_place(np.concatenate([x[part], y[part]], axis=1), weights[part])
 
     def of_share(share: IntArray) -> Moments:
         blocks = row_blocks(len(share), width, max(2**17, max(_BLOCK_ROWS, 3 * width) * width))

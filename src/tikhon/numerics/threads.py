@@ -80,12 +80,12 @@ def map_threads(
             pool.shutdown(cancel_futures=True)
 
 
-def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """``map(function, items)``, with the next few results made on other threads meanwhile."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
     coming: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(threads := min(cores(), _MOST_AHEAD)) as pool:
+    with ThreadPoolExecutor(threads := min(threads, _MOST_AHEAD)) as pool:
         for item in items:
             coming.append(pool.submit(function, item))
             if len(coming) > threads:

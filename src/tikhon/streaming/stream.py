@@ -3,8 +3,8 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -13,6 +13,7 @@ from tikhon.data import targets
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
+from tikhon.numerics.threads import map_ahead, single_threaded
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.hashed import group_keys, refuse_both
 
@@ -52,24 +53,27 @@ class Stream(ABC):
 
 
 class LocalStream(Stream):
-    """Chunks that this process reads. The next is read while the last is worked on."""
+    """Chunks that this process reads. The next is read while other threads work on the last."""
 
     def __init__(self, read: Callable[[], Iterator[Dataset]]) -> None:
         self.read = read
 
     def total(self, function: Callable[[Chunk], S]) -> S | None:
-        return total_of(function, _ahead(self.read()), 0)
+        with single_threaded() as threads:
+            return reduce(merged, map_ahead(function, _chunks(self.read(), 0), threads), None)
 
 
 def total_of(function: Callable[[Chunk], S], parts: Iterable[Dataset], first: int) -> S | None:
     """``Stream.total`` over some consecutive parts, which begin with row number ``first``."""
-    total = None
+    return reduce(merged, map(function, _chunks(parts, first)), None)
+
+
+def _chunks(parts: Iterable[Dataset], first: int) -> Iterator[Chunk]:
     for part in parts:
         if count := rows_of_weight(part.weights, len(part.table)):
-            total = merged(total, function(_checked(part, first)))
+            yield _checked(part, first)
             first += count
             progress.info("Read %s rows", f"{first:,}")
-    return total
 
 
 def merged(*totals: Any) -> Any:
@@ -114,11 +118,3 @@ def _times(time: Any, rows: int) -> FloatArray:
     if table.texts:
         raise InputError("In a streamed fit, time must hold numbers or dates, and not text.")
     return targets.numbers("time", table.values[:, 0], rows)
-
-
-def _ahead(parts: Iterator[Dataset]) -> Iterator[Dataset]:
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, parts, None)
-        while (part := coming.result()) is not None:
-            coming = reader.submit(next, parts, None)
-            yield part

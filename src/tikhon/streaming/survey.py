@@ -14,7 +14,6 @@ from tikhon.data.codes import codes_among, far_codes
 from tikhon.data.encoding import Encoder, columns_with_gaps
 from tikhon.data.findings import MAX_LEVELS, Findings
 from tikhon.data.table import Table, Text, spread, stack
-from tikhon.numerics.moments import moments
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.hashed import PERIOD_ROWS, drawn
 from tikhon.streaming.cells import Cells, Dealer
@@ -152,7 +151,7 @@ def survey(dealer: Dealer, codes: Codes, chunk: Chunk) -> Survey:
         np.append(high, y.max(axis=0)),
         {j: Tally.of(x[:, j], text, weights) for j, text in table.texts.items()},
         [_thinned(chunk, end, dealer.seed)],
-        dealer.cells(moments, x.shape[1] ** 2, None, chunk) if plain else None,
+        dealer.raw_cells(chunk) if plain else None,
         dealer.seed,
         Counter(_far(table, y)),
     )

@@ -26,7 +26,7 @@ from tikhon.errors import InputError
 from tikhon.io.tables.grid import Grid
 from tikhon.io.tables.margins import REACH, Row, first_note
 from tikhon.io.tables.source import Block, ReadOptions
-from tikhon.numerics.threads import map_ahead
+from tikhon.numerics.threads import cores, map_ahead
 
 HEAD_CHARACTERS = 2**16
 BLOCK_CHARACTERS = 2**23
@@ -52,7 +52,7 @@ class Delimited(Grid):
         # Each column of a block has a fixed cost, so a wide table gets larger blocks.
         texts = self._texts(BLOCK_CHARACTERS * min(len(self.names) // 100 + 1, 16))
         line = 1
-        for text, last, columns in map_ahead(self._parsed, texts):
+        for text, last, columns in map_ahead(self._parsed, texts, cores()):
             if columns is None:
                 rows = self.body if line == 1 else self._rows(text, line)
                 if last and not text.endswith("\n") and rows:

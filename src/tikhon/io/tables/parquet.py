@@ -16,7 +16,7 @@ from tikhon.data.table import stored_reading
 from tikhon.errors import InputError
 from tikhon.io.tables.source import AS_TEXT, Block, ReadOptions, Source
 
-BLOCK_CELLS = 2**22
+BLOCK_CELLS = 2**21
 
 
 class _Span(NamedTuple):
