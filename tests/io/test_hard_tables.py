@@ -237,6 +237,13 @@ def test_small_numbers_that_add_up_by_chance_are_data():
     assert len(read(saved("x,y", *rows))) == 6
 
 
+@pytest.mark.parametrize("every", [2, 100])
+def test_a_brand_is_no_total_for_sharing_its_year_with_the_row_above(every):
+    brands = np.where(np.arange(60) % every == 1, "Total", "Esso")
+    frame = pd.DataFrame({"brand": brands, "year": 2020, "wave": 13, "y": PEOPLE.y[:60]})
+    assert len(read(csv(frame))) == 60
+
+
 def test_a_short_last_line_is_cut_off_unless_others_are_short(folder):
     (folder / "cut.csv").write_text("\n".join([HEADER, *LINES]).rsplit(",", 1)[0])
     assert "cut off" in refused("cut.csv")

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,7 @@ _NAMES_CODES = re.compile(
     r"|row([ _.]?(names?|number))?|unnamed: 0|__index_level_0__|)|.*[a-z](I[Dd]|Code|No)"
 )
 _CODE = re.compile(r"(?=.*\d)\w[\w /-]*")
+_MAY_BE_VALUE = re.compile(r"\W*(\d|inf|true|false|[a-z]{3,9}\W+\w*\W*\d)", re.IGNORECASE)
 _EXAMPLES = 500
 # So many distinct words, or words in this share of the cells, are slips among values.
 _FEW_WORDS, STRAY_SHARE = 5, 0.05
@@ -101,6 +102,17 @@ class Reading(Plain):
         return np.append(codes, np.clip(codes, *np.finfo("f").max * np.array([-1, 1])).astype("f"))
 
 
+class Plainly(NamedTuple):
+    """Cells as a program writes them, which Arrow reads itself. ``style`` is any decimal mark."""
+
+    kind: Kind
+    values: FloatArray
+    style: str | None
+
+    def suits(self, kind: Kind, style: str | None) -> bool:
+        return self.kind == kind and self.style in (None, style)
+
+
 class Cells:
     """Some rows of a column of text. Only its distinct cells are parsed, unless all are plain."""
 
@@ -108,19 +120,17 @@ class Cells:
         self.text = text.cast(TEXT)
 
     @cached_property
-    def plain(self) -> tuple[Kind, FloatArray, str | None] | None:
-        """The kind, values and style of cells that a program wrote, which Arrow can read itself."""
-        first = self.text[:20].to_pylist()
-        # Failing is slow, so the first cells are tried first.
-        if len(self.text) > 1000 and not Cells(strings(cell or "" for cell in first)).plain:
+    def plain(self) -> Plainly | None:
+        # Failing is slow, so a copy of the first cells is tried first.
+        if len(self.text) > 1000 and not Cells(pa.concat_arrays([self.text[:20]])).plain:
             return None
         if numbers := numerals.plain_numbers(self.text):
-            return "number", *numbers
+            return Plainly("number", *numbers)
         text = pc.ascii_trim_whitespace(self.text)
         text = pc.if_else(pc.is_in(text, _USUAL_GAPS), pa.nulls(len(text), TEXT), text)
         if numbers := numerals.plain_numbers(text):
-            return "number", *numbers
-        return None if (days := dates.plain_days(text)) is None else ("date", days, None)
+            return Plainly("number", *numbers)
+        return None if (days := dates.plain_days(text)) is None else Plainly("date", days, None)
 
     @cached_property
     def distinct(self) -> tuple[IntArray, Array]:
@@ -149,9 +159,8 @@ class Cells:
 
     def values(self, reading: Reading) -> tuple[FloatArray, BoolArray | None]:
         """Numbers, days since 1970 or hours. If any labels can't be read for certain, those too."""
-        kind, plain, style = self.plain or (None, None, None)
-        if plain is not None and kind == reading.kind and style in (None, reading.style):
-            return reading.blanked(plain), None
+        if self.plain and self.plain.suits(reading.kind, reading.style):
+            return reading.blanked(self.plain.values), None
         one, other = self.by_style(reading)
         values = other if reading.style in _STYLES[reading.kind][1:] else one
         wanted = self.present(reading.missing)
@@ -306,13 +315,20 @@ def settle(
     cells: Sequence[str], missing: tuple[str, ...] = (), name: str = "", rows: int = 2**62
 ) -> Reading:
     """The reading of a frame's column with these distinct cells. A predictor has a ``name``."""
+    words = (cell for cell in map(clean, cells) if cell not in (None, *_GAPS_AMONG_VALUES))
+    # Most text is plainly words, and Arrow takes a millisecond to compile its patterns.
+    if not any(map(_MAY_BE_VALUE.match, cells)) and any(words):
+        return Reading("category", missing=missing)
     census = Census(missing).add(Cells(strings(cells)))
     return census.reading(name, on_purpose=bool(name) and rows >= 2 * len(cells))
 
 
 def read_column(name: str, cells: Sequence[str], reading: Reading) -> FloatArray:
     """A frame's text as numbers, in the style that it proves, or else in that of ``reading``."""
-    census = Census(reading.missing).add(column := Cells(strings(cells)))
+    column = Cells(strings(cells))
+    if column.plain and column.plain.suits(reading.kind, reading.style or "."):
+        return reading.blanked(column.plain.values)
+    census = Census(reading.missing).add(column)
     reading = census.applied(reading)
     if reading.kind == "number" and reading.style is None:
         reading = replace(reading, style=census.usual_mark())

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee, zip_longest
 
 import numpy as np
 import pyarrow.compute as pc
@@ -61,7 +61,7 @@ class Grid(Source):
             at += 1
         self.body = [row for row in rows if not self.header or row.line > head.rows[at].line]
         self._odd: dict[str, set[int]] = defaultdict(set)
-        self._held: list[Block] | None = None
+        self._held: list[Block] = []
 
     def block(self, rows: Sequence[Row], last: bool) -> Block:
         """The rows as columns, without blank lines. The ``last`` rows can end in notes."""
@@ -91,19 +91,20 @@ class Grid(Source):
                 yield block.only(kept)
 
     def read(self, readings: Readings) -> Table:
-        table, self._held = super().read(readings), None
+        table, self._held = super().read(readings), []
         return table
 
     def survey(self, columns: Sequence[int]) -> None:
         """Finds the margins too. Any column may label a total or prove a style, so all count."""
         if self.census:
             return
-        if not self.options.streamed and self.cells(len(self.names)) < _HELD_CELLS:
-            self._held = list(self.parts())
-        totals, doubts = self._surveyed()
+        holds = not self.options.streamed and self.cells(len(self.names)) < _HELD_CELLS
+        parts, held = tee(self.parts()) if holds else (self.parts(), ())
+        totals, doubts = self._surveyed(parts)
+        self._held = list(held)
         self._odd[_TOTAL].update(totals, (line for line in doubts if self._drops(line, "totals")))
         if self._odd[_TOTAL]:
-            self._surveyed()
+            self._surveyed(self.blocks(columns))
         if self.options.model is not None:
             # An empty row is predicted too, unless it only sets a margin apart.
             margins = self._odd[_TOTAL] | self._odd[_NOTE]
@@ -115,11 +116,11 @@ class Grid(Source):
                 others = f" and {len(lines) - 1:,} more" if len(lines) > 1 else ""
                 self.note(sentence.format(f"{self.unit} {min(lines)}{others}"))
 
-    def _surveyed(self) -> tuple[list[int], list[int]]:
+    def _surveyed(self, blocks: Iterable[Block]) -> tuple[list[int], list[int]]:
         """Take the census of the rows that are not known to be margins, and find totals."""
         self.census = {j: Census(self.options.missing) for j in range(len(self.names))}
         totals, summed = Totals(), list[int]()
-        for block in map(self._without_fillers, self.blocks(())):
+        for block in map(self._without_fillers, blocks):
             for j, cells in block.columns.items():
                 self.census[j].add(cells)
             summed = summed or [j for j, one in self.census.items() if one.mostly("number")]
@@ -202,7 +203,7 @@ class Grid(Source):
 
 
 def _equal(cells: Cells, text: str) -> BoolArray:
-    if cells.plain and not np.isnan(cells.plain[1]).any() and not text[-1:].isdigit():
+    if cells.plain and not np.isnan(cells.plain.values).any() and not text[-1:].isdigit():
         return np.zeros(len(cells.text), bool)
     trimmed = pc.utf8_trim(cells.text, " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}")
     return flags(pc.equal(trimmed, strings([text])[0]))

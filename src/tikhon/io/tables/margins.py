@@ -24,7 +24,7 @@ _TOTAL = (
 _SENTENCE = re.compile(r"^\W|:|\S+\s+\S+\s+\S")
 # A sheet shows rounded numbers, and saves what it shows.
 _ROUNDING = 5e-3
-# Sums of fewer rows, and whole numbers up to this, agree with a cell by chance.
+# Without a label, sums of fewer rows, and whole numbers up to this, agree by chance.
 _LEAST_RUN, _SMALL = 3, 12
 # A table with more totals than this was not made by hand.
 _MOST_TOTALS = 100_000
@@ -181,11 +181,13 @@ class Totals:
         for expected in (whole, above, runs[:-1], runs[1:]):
             sums, counts = expected[:, ::2], expected[:, 1::2]
             close = filled & np.isclose(cells, sums, _ROUNDING, 0)
-            enough = telling & (counts >= (1 if named else _LEAST_RUN))
+            enough = telling & (counts >= _LEAST_RUN - named)
             fits = 2 * close.sum(axis=1) >= np.maximum(filled.sum(axis=1) + (not named), 1)
             if named and (expected is whole or expected is above):
-                close |= filled & np.isclose(cells * counts, sums, _ROUNDING, 0)
-                fits |= 2 * close.sum(axis=1) > filled.sum(axis=1)
+                mean = filled & np.isclose(cells * counts, sums, _ROUNDING, 0)
+                fits |= 2 * (close | mean).sum(axis=1) > filled.sum(axis=1)
+                # A year or a flag that hardly varies is its own mean.
+                close |= mean & (cells % 1 != 0)
             evidence = (close & enough).sum(axis=1)
             # One number is enough with a label, or where the row's other numbers are absent.
             bare = named | (own[:, 1::2].sum(axis=1) < cells.shape[1]) | (len(rows) > 1)
