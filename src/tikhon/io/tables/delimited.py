@@ -44,7 +44,8 @@ class Delimited(Grid):
         csv.field_size_limit(2**26)
         self.head, _ = next(self._texts(HEAD_CHARACTERS))
         self.separator = options.separator or _find_separator(self.head)
-        self.width = max(_widths(self.head, self.separator).most_common(1), default=(1, 0))[0]
+        widths = _widths(self.head, self.separator)
+        self.width = max(widths, key=widths.__getitem__, default=1)
         self.likely_mark = {",": ".", ";": ","}.get(self.separator)
         self.begin(self._rows(self.head, 1))
 
@@ -129,11 +130,8 @@ class Delimited(Grid):
         lines = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")) + 1
         # Arrow takes a quote after a space for text.
         spaced = '"' in text and f'{self.separator} "' in text
-        if (
-            spaced
-            or lines != len(table)
-            or any(matching(c.text, r"\S").any() for c in columns[width:])
-        ):
+        too_wide = any(matching(column.text, r"\S").any() for column in columns[width:])
+        if spaced or too_wide or lines != len(table):
             return text, last, None
         for column in columns:
             # This is the other half of the work, so it too is done ahead.

@@ -23,13 +23,13 @@ _LABEL_COLUMNS, _SUM_COLUMNS = 4, 20
 _NOTE, _EMPTY = "Skipped {}: a note below the table.", "Skipped {}: the row is empty."
 _TOTAL = "Skipped {}: a row of totals or averages of other rows."
 _NAMES = "Skipped {}: it repeats the column names."
-_SHORT = "Took the absent last cells of {} as empty."
 
 
 class Grid(Source):
     """``body`` has the first rows under the headings. A subclass supplies the rest."""
 
     unit = "line"
+    _first_short = 0
 
     @abstractmethod
     def parts(self) -> Iterator[Block]:
@@ -167,9 +167,8 @@ class Grid(Source):
         if longer and len(below) == len(firsts) > 2 and firsts == sorted(set(firsts)):
             self.header = [""] * any(row.cells[-1].strip() for row in below) + self.header
         written = list(map(tidy, self.header)) or [""] * max(len(row.cells) for row in rows)
-        while not written[-1] and not any(
-            "".join(r.cells[len(written) - 1 :]).strip() for r in rows
-        ):
+        reach = max(max(row.filled) for row in rows)
+        while not written[-1] and len(written) > reach + 1:
             written.pop()
         self._has_words = False in kinds_of(written)
         # pandas calls a nameless column so, and most often wrote it: it is the index.
@@ -179,8 +178,10 @@ class Grid(Source):
     def _check_width(self, row: Row) -> None:
         """A row may omit its last cells, as some programs do where those are empty."""
         count, width = len(row.cells), len(self.names)
-        if count < width and (2 * count >= width or count + 1 == width):
-            self._odd[_SHORT].add(row.line)
+        if width / 2 <= count < width:
+            self._first_short = self._first_short or row.line
+            place = f"{self.unit} {self._first_short}"
+            self.note(f"Took the absent last cells of {place}, and of any like it, as empty.")
         elif count < width or max(row.filled) >= width:
             raise self.ragged(row)
 

@@ -26,6 +26,8 @@ _SENTENCE = re.compile(r"^\W|:|\S+\s+\S+\s+\S")
 _ROUNDING = 5e-3
 # Without a label, sums of fewer rows, and whole numbers up to this, agree by chance.
 _LEAST_RUN, _SMALL = 3, 12
+# So many rows at the end are suspected of being totals, whatever they look like.
+_LAST_ROWS = 3
 # A table with more totals than this was not made by hand.
 _MOST_TOTALS = 100_000
 
@@ -102,13 +104,19 @@ class Head:
 def first_note(rows: Sequence[Row], width: int, levels: Levels | None) -> int:
     """Where the notes begin among a table's last rows: remarks that are set apart, or read so."""
     start = len(rows)
-    for k in reversed(range(len(rows))):
-        if not (cells := list(rows[k].filled.values())):
+    for k in reversed(range(len(rows))[-REACH:]):
+        if not (filled := rows[k].filled):
             continue
-        sparse = len(cells) == 1 or len(rows[k].cells) <= width / 2
-        if not sparse or kinds_of(cells[:1]) != [False] or rows[k].has_level(levels):
+        (j, first), short = min(filled.items()), len(rows[k].cells) < width / 2
+        if (
+            not (short or len(filled) == 1)
+            or rows[k].has_level(levels)
+            or kinds_of([first]) != [False]
+        ):
             break
-        if _SENTENCE.search(cells[0]) or (k and not rows[k - 1].filled):
+        # A row to predict may have nothing but a long name, though not in a column of values.
+        may_be_note = levels is None or short or (j in levels and not levels[j])
+        if (may_be_note and _SENTENCE.search(first)) or (k and not rows[k - 1].filled):
             start = k
     return start
 
@@ -128,23 +136,20 @@ class Totals:
         """A suspect is kept with its line, its cells, and the sums of all cells down to it."""
         for kind, chosen in kinds.items():
             chosen &= chosen.sum() + sum(map(len, self.suspects[kind])) <= _MOST_TOTALS
-        rows = np.flatnonzero(np.any([*kinds.values(), lines == lines[-1]], axis=0))
+        rows = np.flatnonzero(np.any([*kinds.values(), lines >= lines[-_LAST_ROWS:][0]], axis=0))
+        starts = np.append(0, rows[:-1] + 1)
         # Each column is followed by one that counts its cells, so the sums give means too.
         own, sums = np.zeros((2, len(rows), 2 * len(numbers)))
         for j, column in enumerate(numbers):
             known = np.isfinite(column)
-            for k, cells in enumerate(
-                (column if known.all() else np.where(known, column, 0), known)
-            ):
-                own[:, 2 * j + k] = cells[rows]
-                sums[:, 2 * j + k] = np.add.reduceat(
-                    cells, np.append(0, rows[:-1] + 1), dtype=float
-                )
+            column = column if known.all() else np.where(known, column, 0)
+            for k, cells in enumerate((column, known), 2 * j):
+                own[:, k], sums[:, k] = cells[rows], np.add.reduceat(cells, starts, dtype=float)
         sums = self.sums + sums.cumsum(axis=0)
         found, self.sums = np.column_stack([lines[rows], own, sums]), sums[-1]
         for kind, chosen in kinds.items():
             self.suspects[kind].append(found[chosen[rows]])
-        self.suspects["last"] = [np.concatenate([*self.suspects["last"], found])[-_LEAST_RUN:]]
+        self.suspects["last"] = [np.concatenate([*self.suspects["last"], found])[-_LAST_ROWS:]]
 
     def judge(self, predicting: bool) -> tuple[list[int], list[int]]:
         """The lines of the totals, and of rows that may be. A row to predict needs a label."""
