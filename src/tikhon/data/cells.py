@@ -109,8 +109,8 @@ class Plainly(NamedTuple):
     values: FloatArray
     style: str | None
 
-    def suits(self, kind: Kind, style: str | None) -> bool:
-        return self.kind == kind and self.style in (None, style)
+    def suits(self, reading: Reading) -> bool:
+        return self.kind == reading.kind and self.style in (None, reading.style)
 
 
 class Cells:
@@ -159,7 +159,7 @@ class Cells:
 
     def values(self, reading: Reading) -> tuple[FloatArray, BoolArray | None]:
         """Numbers, days since 1970 or hours. If any labels can't be read for certain, those too."""
-        if self.plain and self.plain.suits(reading.kind, reading.style):
+        if self.plain and self.plain.suits(reading):
             return reading.blanked(self.plain.values), None
         one, other = self.by_style(reading)
         values = other if reading.style in _STYLES[reading.kind][1:] else one
@@ -326,7 +326,7 @@ def settle(
 def read_column(name: str, cells: Sequence[str], reading: Reading) -> FloatArray:
     """A frame's text as numbers, in the style that it proves, or else in that of ``reading``."""
     column = Cells(strings(cells))
-    if column.plain and column.plain.suits(reading.kind, reading.style or "."):
+    if column.plain and column.plain.suits(replace(reading, style=reading.style or ".")):
         return reading.blanked(column.plain.values)
     census = Census(reading.missing).add(column)
     reading = census.applied(reading)

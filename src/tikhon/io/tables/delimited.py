@@ -29,7 +29,7 @@ from tikhon.io.tables.source import Block, ReadOptions
 from tikhon.numerics.threads import cores, map_ahead
 
 HEAD_CHARACTERS = 2**16
-BLOCK_CHARACTERS = 2**22
+BLOCK_CHARACTERS = 2**23
 _HEAD_LINES = 2 * REACH + 10
 _USUAL_COMPRESSION = 3
 _SEPARATORS = ("\t", ";", ",", "|")
@@ -51,7 +51,7 @@ class Delimited(Grid):
 
     def parts(self) -> Iterator[Block]:
         # Each column of a block has a fixed cost, so a wide table gets larger blocks.
-        texts = self._texts(BLOCK_CHARACTERS * min(len(self.names) // 50 + 1, 32))
+        texts = self._texts(BLOCK_CHARACTERS * min(len(self.names) // 100 + 1, 16))
         line = 1
         for text, last, columns in map_ahead(self._parsed, texts, cores()):
             if columns is None:

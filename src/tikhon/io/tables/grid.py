@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import tee, zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow.compute as pc
@@ -86,25 +86,25 @@ class Grid(Source):
 
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
         skipped = list(self._odd[_NAMES] | self._odd[_EMPTY] | self._odd[_TOTAL])
-        for block in self._held or self.parts():
+        for block in self.parts():
             if (kept := ~np.isin(block.lines, skipped)).any():
                 yield block.only(kept)
 
     def read(self, readings: Readings) -> Table:
-        table, self._held = super().read(readings), []
-        return table
+        """From what the survey held, unless that is the values of a column whose text is wanted."""
+        held, self._held = self._held, []
+        columns = ((block.columns[j], one) for block in held for j, one in readings.items())
+        suited = all(isinstance(cells, Cells) or cells.suits(one) for cells, one in columns)
+        return self._table(held, readings) if held and suited else super().read(readings)
 
     def survey(self, columns: Sequence[int]) -> None:
         """Finds the margins too. Any column may label a total or prove a style, so all count."""
         if self.census:
             return
-        holds = not self.options.streamed and self.cells(len(self.names)) < _HELD_CELLS
-        parts, held = tee(self.parts()) if holds else (self.parts(), ())
-        totals, doubts = self._surveyed(parts)
-        self._held = list(held)
+        totals, doubts = self._surveyed()
         self._odd[_TOTAL].update(totals, (line for line in doubts if self._drops(line, "totals")))
         if self._odd[_TOTAL]:
-            self._surveyed(self.blocks(columns))
+            self._surveyed()
         if self.options.model is not None:
             # An empty row is predicted too, unless it only sets a margin apart.
             margins = self._odd[_TOTAL] | self._odd[_NOTE]
@@ -116,11 +116,15 @@ class Grid(Source):
                 others = f" and {len(lines) - 1:,} more" if len(lines) > 1 else ""
                 self.note(sentence.format(f"{self.unit} {min(lines)}{others}"))
 
-    def _surveyed(self, blocks: Iterable[Block]) -> tuple[list[int], list[int]]:
+    def _surveyed(self) -> tuple[list[int], list[int]]:
         """Take the census of the rows that are not known to be margins, and find totals."""
         self.census = {j: Census(self.options.missing) for j in range(len(self.names))}
-        totals, summed = Totals(), list[int]()
-        for block in map(self._without_fillers, blocks):
+        totals, summed, self._held = Totals(), list[int](), []
+        holds = not self.options.streamed and self.cells(len(self.names)) < _HELD_CELLS
+        for block in map(self._without_fillers, self.blocks(())):
+            if holds and len(block.lines):
+                columns = {j: cells.plain or cells for j, cells in block.columns.items()}
+                self._held.append(block._replace(columns=columns))
             for j, cells in block.columns.items():
                 self.census[j].add(cells)
             summed = summed or [j for j, one in self.census.items() if one.mostly("number")]

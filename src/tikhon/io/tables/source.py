@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from shlex import quote
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tikhon.data import cells as text
-from tikhon.data.arrow import Array, mask
+from tikhon.data.arrow import mask
 from tikhon.data.cells import CellError, Cells, Census, Kind, Reading
 from tikhon.data.encoding import Spellings
 from tikhon.data.table import Column, Table, Text, arrow_column, arrow_levels
@@ -55,9 +55,9 @@ class ReadOptions:
 
 
 class Block(NamedTuple):
-    """Some rows: text as ``Cells``, or stored values. ``place`` is a template for their numbers."""
+    """Some rows: ``Cells``, plain values or Arrow's arrays. ``place`` words a line's number."""
 
-    columns: dict[int, Cells | Array]
+    columns: dict[int, Any]
     lines: IntArray
     place: str
 
@@ -214,12 +214,13 @@ class Source(ABC):
                 self.names[j], getattr(cells, "text", cells), reading.clean
             )
             return codes, Text(labels, declared=True)
-        if j in self.typed and self.typed[j].kind == reading.kind:
+        if isinstance(cells, text.Plainly):
+            values = reading.blanked(cells.values)
+        elif j in self.typed and self.typed[j].kind == reading.kind:
             values = reading.blanked(arrow_column(self.names[j], cells)[0])
         else:
-            values = self._read(
-                block, cells if isinstance(cells, Cells) else Cells(cells), j, reading
-            )
+            cells = cells if isinstance(cells, Cells) else Cells(cells)
+            values = self._read(block, cells, j, reading)
         if np.isinf(values).any():
             place = block.place.format(block.lines[np.isinf(values).argmax()])
             raise InputError(
