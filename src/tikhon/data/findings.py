@@ -129,6 +129,7 @@ class Findings:
         clocks = [j for j in self.of_kind("time") if j in new and waves]
         waved = [f"{wave}({shown[j]})" for j in clocks for wave in WAVES]
         count = len(used) + len(waved)
+        origins = np.append(used, np.repeat(clocks, len(WAVES))) if clocks else used
         layout = Layout(
             count + len(flagged),
             (*(shown[j] for j in new), *waved, *(f"{shown[j]} missing" for j in flagged))
@@ -137,11 +138,13 @@ class Findings:
             {new[j]: self.categories[j] for j in sorted(self.categories) if j in new},
             tuple(new[j] for j in self.of_kind("date") if j in new),
             {count + k: new[j] for k, j in enumerate(flagged)},
+            tuple(origins.tolist()) if reasons or clocks else (),
+            tuple(sorted(reasons)),
         )
         return Encoder(
             width,
             self.table.names,
-            np.append(used, np.repeat(clocks, len(WAVES))) if clocks else used,
+            origins,
             {new[j]: reading for j, reading in readings.items() if j in new},
             np.append(fills[used], waves_of(fills[None, clocks])) if clocks else fills[used],
             ignored,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,8 @@ class Layout(Plain):
     """Names and kinds of the encoded columns. A category is one column of level codes.
 
     ``dates`` hold days since 1970. ``flags`` maps each column that marks missing cells to the
-    column in which those cells were filled.
+    column in which those cells were filled. ``origins`` is ``in_table``, unless that just counts
+    up, and ``ignored`` are the positions of the other columns of the user's X.
     """
 
     width: int
@@ -40,26 +42,48 @@ class Layout(Plain):
     categories: dict[int, Category] = field(default_factory=dict)
     dates: tuple[int, ...] = ()
     flags: dict[int, int] = field(default_factory=dict)
+    origins: tuple[int, ...] = ()
+    ignored: tuple[int, ...] = ()
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return self.given_names or tuple(f"x{j}" for j in range(self.width))
 
+    @cached_property
+    def in_table(self) -> tuple[int, ...]:
+        """For each column but the flags, the column of the user's X that it comes from."""
+        return self.origins or tuple(range(self.width - len(self.flags)))
+
     def positions(self, columns: Iterable[str | int] | str | int, argument: str) -> list[int]:
-        """Where the columns are that a user's ``argument`` gives by name or position."""
-        known = {name: j for j, name in enumerate(self.names)}
+        """Where the columns are that a user's ``argument`` gives by name, or by position in X."""
+        known: dict[str | int, int] = {name: j for j, name in enumerate(self.names)}
+        for j, origin in enumerate(self.in_table):
+            known.setdefault(origin, j)
         found = []
-        for column in [columns] if isinstance(columns, str | int) else columns:
-            if isinstance(column, int | np.integer) and 0 <= column < self.width:
-                found.append(int(column))
-            elif isinstance(column, str) and column in known:
+        for column in [columns] if isinstance(columns, str | int | np.integer) else columns:
+            numbered = isinstance(column, int | np.integer)
+            if (numbered or isinstance(column, str)) and column in known:
                 found.append(known[column])
-            else:
-                raise InputError(
-                    f"{argument} names {column!r}, which is not among the columns in use. "
-                    f"{suggest(column, self.names)}"
-                )
+                continue
+            ignored = numbered and column in self.ignored
+            hint = "That column of X is ignored." if ignored else suggest(column, self.names)
+            raise InputError(
+                f"{argument} names {column!r}, which is not among the columns in use. {hint}"
+            )
         return found
+
+    def by_column(self, values: Any, argument: str) -> list[Any]:
+        """A user's sequence with an entry for each column of X, as one for each of ``in_table``."""
+        count = len({*self.in_table, *self.ignored})
+        entries = np.asarray(values, dtype=object)
+        if entries.shape == (count,):
+            return entries[list(self.in_table)].tolist()
+        # One for each column in use can mean only one thing, and release 0.1 asked for it.
+        if entries.shape == (len(self.in_table),):
+            return entries.tolist()
+        raise InputError(
+            f"{argument} needs a number for each of the {count} columns of X, or a dict by column."
+        )
 
     @cached_property
     def sources(self) -> IntArray:

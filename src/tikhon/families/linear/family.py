@@ -74,13 +74,7 @@ class Linear(FamilyWithLoss):
         if isinstance(given, Mapping):
             factors[layout.positions(given, "penalty_factor")] = list(given.values())
         elif given is not None:
-            count = layout.width - len(layout.flags)
-            if np.shape(given) != (count,):
-                raise InputError(
-                    f"penalty_factor needs a number for each of the {count} columns in use, "
-                    "or a dict from their names to numbers."
-                )
-            factors[:count] = given
+            factors[: len(layout.in_table)] = layout.by_column(given, "penalty_factor")
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise InputError("Penalty factors must be finite and not negative.")
         if self.keep is not None:
