@@ -25,6 +25,7 @@ from tikhon.inference.forward import Forward, check_forwards
 from tikhon.inference.leaks import leaks
 from tikhon.inference.sandwich import correct_variance
 from tikhon.inference.support import learn_support
+from tikhon.losses import Loss
 from tikhon.losses.verification import verify
 from tikhon.plain import FloatArray, is_sparse
 from tikhon.risk import Criterion
@@ -79,15 +80,18 @@ class Recipe:
             risk = resampling(risk, prepared.units)
         verify(sample.loss, sample.y)
         choose = partial(self.family.choose, selector=Selection(risk, self.rule))
-        sample, selected = choose_steadily(choose, sample, prepared.units.rows)
+        sample, selected = choose_steadily(choose, sample.absorbing_offset(), prepared.units.rows)
+        if (offset := prepared.sample.offset) is not None and sample.offset is None:
+            sample = replace(sample, y=sample.y + offset, offset=offset)
         return self.fitted(prepared, selected, Drawn.whole(sample))
 
     def fitted(self, prepared: Prepared, selected: Selected, drawn: Drawn) -> Fitted:
         """The chosen model, with all else that it takes to serve users' tables."""
         sample, (model, choice, held_out) = drawn.sample, selected
         by_row = {name: prepared.units.by_row(values) for name, values in choice.by_row.items()}
+        absorbed = replace(drawn, sample=sample.absorbing_offset())
         model, band_dof, choice = correct_variance(
-            model, drawn, held_out, choice, self.family.models_groups
+            model, absorbed, held_out, choice, self.family.models_groups
         )
         cautions = [*choice.cautions, prepared.units.caution, *leaks(sample)]
         support = learn_support(drawn)
@@ -143,11 +147,7 @@ class Recipe:
         y, classes = self._target(data.y, rows, used)
         loss = self.family.loss_for(0 if classes is None else len(classes))
         loss.check(y)
-        if data.offset is not None and not loss.takes_offset:
-            raise InputError(
-                'An offset is the log of an exposure, for loss="poisson" or "gamma", or a loss of '
-                "your own that sets takes_offset."
-            )
+        offset = None if data.offset is None else self._offset(data.offset, loss, y, rows)[used]
         if is_sparse(table.values) and not self.family.takes_sparse:
             raise InputError(f"The {self.family.name} model does not take sparse X. Make it dense.")
         if units.counted and not is_sparse(table.values):
@@ -164,7 +164,7 @@ class Recipe:
             weights / weights.mean(),
             encoder.layout,
             loss,
-            None if data.offset is None else targets.numbers("offset", data.offset, rows)[used],
+            offset,
             None if data.groups is None else targets.group_codes(data.groups, rows)[used],
             None if data.time is None else targets.time_codes(data.time, rows)[used],
             self.seed,
@@ -180,6 +180,15 @@ class Recipe:
                 f"{', '.join(encoder.layout.names[:5])}{', ...' * (len(encoder.used) > 5)}. "
                 "Pick one, or use the additive model."
             )
+
+    def _offset(self, offset: Any, loss: Loss, y: FloatArray, rows: int) -> FloatArray:
+        if not (loss.quadratic or self.family.fits_offsets):
+            raise InputError(
+                f"The {self.family.name} model takes no offset under the {loss.name} loss. Use a "
+                "linear, additive or kernel model, such as --model ridge."
+            )
+        outputs = (loss.outputs,) if loss.outputs > 1 else y.shape[1:]
+        return targets.offsets(offset, loss, (rows, *outputs))
 
     def _target(self, y: Any, rows: int, used: Any) -> tuple[Any, Any]:
         if not self.classify:

@@ -49,7 +49,7 @@ Margins = Annotated[str | None, _option("drop|keep", "For rows that may be total
 Features = Annotated[list[str] | None, _option("COLS", "Use only these columns.")]
 Drop = Annotated[list[str] | None, _option("COLS", "Leave these columns out.")]
 Categories = Annotated[list[str] | None, _option("COLS", "Read these columns as categories.")]
-Offset = Annotated[str | None, _option("COL", "The log of each row's exposure, for counts.")]
+Offset = Annotated[str | None, _option("COL", "A known part of the link, as a log exposure.")]
 Folder = Annotated[Path, _option("DIR", "Where to write the model and its report.")]
 
 

@@ -81,10 +81,12 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     keep = [source.names[j] for j in roles.several(source, "keep")]
     # Mistyped options are refused before a large file is read.
     recipe = method.recipe(bool(classify := method.classify()), keep)
-    if roles.offset is not None and not recipe.family.loss_for(2 * recipe.classify).takes_offset:
+    if roles.offset is not None and method.loss is None:
+        # The log of an exposure would pass unnoticed as an offset in the target's units.
         raise InputError(
-            "--offset is the log of an exposure. Add --loss poisson or --loss gamma, with "
-            "--model additive or ridge."
+            "--offset is on the scale of a loss's link. For the log of an exposure, add "
+            "--loss poisson or --loss gamma, with --model additive or ridge. For the target's own "
+            "units add --loss squared, and for log odds --loss logistic."
         )
     _check_folder(out)
     refuse_too_large(

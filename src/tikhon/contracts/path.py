@@ -47,6 +47,8 @@ class Family:
     one_column: ClassVar[bool] = False
     takes_sparse: ClassVar[bool] = False
     many_targets: ClassVar[bool] = False
+    fits_offsets: ClassVar[bool] = False
+    """Whether its paths read ``Sample.offset``. Under squared loss no family needs to."""
     has_path: ClassVar[bool] = True
     default_folds: ClassVar[int] = 10
     """The folds to use where groups or time rule out a path's default estimate."""
@@ -76,6 +78,8 @@ class Family:
 @dataclass(frozen=True, eq=False)
 class FamilyWithLoss(Family):
     loss: str | Loss | None = None
+
+    fits_offsets = True
 
     def loss_for(self, classes: int) -> Loss:
         return loss_named(self.loss, classes)

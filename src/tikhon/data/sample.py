@@ -90,6 +90,12 @@ class Sample:
             pieces=self.pieces and Pieces(self.pieces.sizes[rows], self.pieces.parts[rows]),
         )
 
+    def absorbing_offset(self) -> "Sample":
+        """Least squares with an offset is least squares on what the offset leaves of y."""
+        if self.offset is None or not self.loss.quadratic:
+            return self
+        return replace(self, y=self.y - self.offset, offset=None)
+
     def row_losses(self, rows: Rows, predictions: FloatArray) -> FloatArray:
         """Each row's loss under predictions shaped (rows, candidates[, outputs]), less offset."""
         if self.offset is not None:

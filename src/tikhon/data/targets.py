@@ -8,10 +8,9 @@ import numpy as np
 from tikhon.data.cells import CellError, Reading, read_column, settle
 from tikhon.data.table import as_table, is_frame, label, spread, unmasked
 from tikhon.errors import InputError
+from tikhon.losses import Loss
 from tikhon.plain import FloatArray, IntArray
 
-# No exposure is e**50 times another.
-_WIDEST_OFFSET = 50
 # Leaves room for sums of squares, and their ratios.
 _LARGEST = 1e120
 # Sums of more are no longer exact in floating point.
@@ -40,12 +39,21 @@ def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatAr
         raise InputError(f"{name} has {kind} values, first in row {first}. Drop or correct them.")
     if name == "y" and array.size:
         check_units(np.atleast_1d(array.mean(axis=0)), lambda _: name)
-    if name == "offset" and array.size and np.ptp(array) > _WIDEST_OFFSET:
-        raise InputError(
-            f"The offset runs from {array.min():g} to {array.max():g}, so it is no logarithm. "
-            "Give the log of each row's exposure."
-        )
     return array
+
+
+def offsets(values: Any, loss: Loss, shape: tuple[int, ...], name: str = "offset") -> FloatArray:
+    """An amount to add to each link of this shape. Many targets may share one column."""
+    offset = numbers(name, values, shape[0], many=len(shape) > 1)
+    loss.check_offset(offset)
+    if len(shape) > 1 and offset.size == len(offset) and not loss.link.relative:
+        return np.broadcast_to(offset.reshape(-1, 1), shape)
+    if offset.shape != shape:
+        each = "class, in sorted order" if loss.classes else "target"
+        raise InputError(
+            f"{name} needs a column for each {each}: its shape is {offset.shape}, not {shape}."
+        )
+    return offset
 
 
 def check_units(means: FloatArray, name: Callable[[int], str]) -> None:

@@ -109,7 +109,8 @@ class Estimator(BaseEstimator):
         time : array, optional
             Every split trains on earlier rows only.
         offset : array, optional
-            The logarithm of each row's exposure, for Poisson and gamma losses.
+            A known part of each row's link: the logarithm of its exposure under a log link, and
+            log odds for two classes. More than two classes need a column each.
         counts : array, optional
             How many observations each row stands for, as if it were repeated so often.
         """
@@ -246,11 +247,11 @@ class Estimator(BaseEstimator):
             )
         return table
 
-    def _to_score(self, X: Any, y: Any, sample_weight: Any) -> list[Any]:
+    def _to_score(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> list[Any]:
         """The predictions, y and the weights, which Dask must not compute one by one."""
-        if not in_dask(X):
+        if offset is not None or not in_dask(X):
             require_order(y=y, sample_weight=sample_weight)
-            return [self.predict(X), y, sample_weight]
+            return [self.predict(X, offset), y, sample_weight]
         from tikhon.streaming.cluster import predictions_beside
 
         check_is_fitted(self)
@@ -282,9 +283,9 @@ class Estimator(BaseEstimator):
 class Regression(RegressorMixin, Estimator):
     """An estimator of numbers."""
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R^2 of the predictions."""
-        predicted, y, weights = self._to_score(X, y, sample_weight)
+        predicted, y, weights = self._to_score(X, y, sample_weight, offset)
         return r2_score(y, predicted, sample_weight=weights)
 
 
@@ -293,19 +294,19 @@ class Classification(ClassifierMixin, Estimator):
 
     _classifies = True
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the rows whose class is predicted."""
-        predicted, y, weights = self._to_score(X, y, sample_weight)
+        predicted, y, weights = self._to_score(X, y, sample_weight, offset)
         return accuracy_score(y, predicted, sample_weight=weights)
 
-    def decision_function(self, X: Any) -> FloatArray:
+    def decision_function(self, X: Any, offset: Any = None) -> FloatArray:
         """The second class's log odds or margin; with more classes, a score for each."""
-        return self._link(X)
+        return self._link(X, offset)
 
     @available_if(lambda self: self._loss.has_mean)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> FloatArray:
+    def predict_proba(self, X: Any, offset: Any = None) -> FloatArray:
         """The probability of each class in ``classes_``."""
-        link = self._link(X)
+        link = self._link(X, offset)
         return self.fitted_.probabilities(link)
 
     def _target(self, y: Any) -> Any:

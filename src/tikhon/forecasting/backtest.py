@@ -5,6 +5,7 @@ References
 Tashman (2000), Out-of-sample tests of forecasting accuracy, Int. J. Forecasting 16.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -45,6 +46,9 @@ class Backtest(NamedTuple):
 
 
 def backtest(whole: Timeline, family: Family, selected: Selected) -> Backtest:
+    if (absorbed := whole.sample.absorbing_offset()) is not whole.sample:
+        tested = backtest(replace(whole, sample=absorbed), family, selected)
+        return tested._replace(line=whole.thinned(_MOST_ROWS))
     line, floor = whole.thinned(_MOST_ROWS), -np.inf
     if contenders := tracked(line, family):
         floor = 0.0 if line.sample.loss.quadratic and whole.sample.y.min() >= 0 else floor

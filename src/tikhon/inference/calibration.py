@@ -205,7 +205,7 @@ class Deferred:
         held = Residuals(
             self.y[rows, k],
             covariates | {FIT: self.loss.mean(link[rows])},
-            sources if self.offset is None else [*sources, Source(OFFSET)],
+            [*sources, Source(OFFSET)] if OFFSET in covariates else sources,
             layout.width,
             None if self.groups is None else self.groups[rows],
             variance if variance is not None and len(variance) else None,
@@ -247,6 +247,7 @@ def _covariates(
     weights: FloatArray | None,
     stretch: FloatArray | None,
 ) -> Covariates:
+    offset = None if offset is None else offset.reshape(len(offset), -1).mean(axis=1)
     roles = {OFFSET: offset, WEIGHT: weights, STRETCH: stretch}
     covariates: Covariates = dict(zip(columns.tolist(), cells.T, strict=True))
     return covariates | {name: values for name, values in roles.items() if values is not None}

@@ -68,7 +68,7 @@ class Predictor(Plain):
 
     def link(self, table: Table, offset: Any = None) -> FloatArray:
         link = self.encoded_link(self._limited(self.encoder.encode(table)))
-        shift = self._offset(offset, table)
+        shift = self._offset(offset, link)
         return link if shift is None else link + shift
 
     def encoded_link(self, x: Matrix) -> FloatArray:
@@ -111,7 +111,8 @@ class Predictor(Plain):
                 f"An interval's level lies between 0 and 1, as 0.95 does, not {level}."
             )
         x, unknown = self._encoded(table)
-        link, shift = self.encoded_link(x := self._limited(x)), self._offset(offset, table)
+        link = self.encoded_link(x := self._limited(x))
+        shift = self._offset(offset, link)
         given = None if weights is None else targets.given_weights(weights, len(table))
         rows = NewRows(x, link if shift is None else link + shift, None, shift, given)
         ends = ends_of(rows._replace(variance=self._variance(x)), level)
@@ -162,8 +163,8 @@ class Predictor(Plain):
         """Whether not knowing these cells makes a number's interval clearly wider."""
         if self.classes is not None:
             return True
-        offset = np.zeros(len(x)) if self.needs_offset else None
-        rows = NewRows(x, self.encoded_link(x), None, offset, None)
+        link = self.encoded_link(x)
+        rows = NewRows(x, link, None, np.zeros_like(link) if self.needs_offset else None, None)
         ends = self._of_rows(rows, _LEVEL), self._imputed(self._of_rows, rows, unknown, _LEVEL)
         plain, wider = ((upper - lower).reshape(len(x), -1) for lower, upper in ends)
         return np.any(wider > _CLEARLY_WIDER * plain, axis=1)
@@ -224,7 +225,7 @@ class Predictor(Plain):
             unknown[:, j] = cells
         return x, unknown
 
-    def _offset(self, offset: Any, table: Table) -> FloatArray | None:
+    def _offset(self, offset: Any, link: FloatArray) -> FloatArray | None:
         if self.needs_offset != (offset is not None):
             how = (
                 "with an offset, so it needs one"
@@ -232,4 +233,4 @@ class Predictor(Plain):
                 else "without an offset, so it takes none"
             )
             raise InputError(f"The model was fitted {how} to predict.")
-        return None if offset is None else targets.numbers("offset", offset, len(table))
+        return None if offset is None else targets.offsets(offset, self.loss, link.shape)

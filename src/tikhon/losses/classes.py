@@ -15,6 +15,7 @@ _MAX_DEVIANCE = -2 * np.log(1e-5)
 _LEAST_SHARE = 1e-9
 # The hinge term is too small to show in an error rate: it only breaks ties.
 _TIE_BREAK = 1e-11
+_MAX_SCALINGS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,11 @@ class ClassLoss(Loss):
         return (y[..., None] == np.arange(self.classes)).astype(y.dtype)
 
     def stabilized(self, y: FloatArray, offset: FloatArray | None) -> FloatArray:
-        return np.ascontiguousarray(self.indicators(y)[:, -self.outputs :])
+        columns = np.ascontiguousarray(self.indicators(y)[:, -self.outputs :])
+        if offset is None or not self.has_mean:
+            return columns
+        expected = self.mean(self.constant(y, np.ones(len(y)), offset) + offset)
+        return columns - expected.reshape(columns.shape)
 
     def variance(self, mean: FloatArray) -> FloatArray:
         return mean * (1 - mean)
@@ -63,9 +68,7 @@ class Logistic(ClassLoss):
     def constant(
         self, y: FloatArray, weights: FloatArray, offset: FloatArray | None = None
     ) -> FloatArray:
-        return self.link(
-            np.clip(np.asarray(weights @ y / weights.sum()), _LEAST_SHARE, 1 - _LEAST_SHARE)
-        )
+        return constant_log_odds(self, y, weights, offset)
 
     def formula(self, labels: list[str]) -> str:
         return f"probability of {labels[1]} = {self.link.formula.format('sum')}"
@@ -102,7 +105,14 @@ class Multinomial(ClassLoss):
     def constant(
         self, y: FloatArray, weights: FloatArray, offset: FloatArray | None = None
     ) -> FloatArray:
-        link = np.log(np.maximum(weights @ self.indicators(y) / weights.sum(), _LEAST_SHARE))
+        shares = weights / weights.sum()
+        link = wanted = np.log(np.maximum(shares @ self.indicators(y), _LEAST_SHARE))
+        # Iterative scaling: each class's predicted share is matched to its observed one.
+        for _ in range(0 if offset is None else _MAX_SCALINGS):
+            step = wanted - self.link(shares @ self.mean(link + offset))
+            link = link + step
+            if np.abs(step).max() < 1e-12:
+                break
         return link - link.mean()
 
     def formula(self, labels: list[str]) -> str:
@@ -146,6 +156,17 @@ class Hinge(ClassLoss):
         if self.classes == 2:
             return f"prediction = {labels[1]} if sum > 0, else {labels[0]}"
         return "prediction = the class with the largest sum"
+
+
+def constant_log_odds(
+    loss: Loss, y: FloatArray, weights: FloatArray, offset: FloatArray | None
+) -> FloatArray:
+    """The best constant for targets from 0 to 1. It stays finite if all are at one end."""
+    share = np.asarray(weights @ y / weights.sum())
+    if offset is not None and _LEAST_SHARE < share < 1 - _LEAST_SHARE:
+        return Loss.constant(loss, y, weights, offset)
+    link = loss.link(np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE))
+    return link if offset is None else link - np.average(offset, weights=weights)
 
 
 def decide(link: FloatArray, classes: int) -> FloatArray:

@@ -16,7 +16,6 @@ class Gamma(Loss):
 
     link = Log()
     explanation = "A measure of error relative to the outcome's size."
-    takes_offset = True
     takes_negative = False
     variance_power = 2.0
 

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from tikhon.errors import InputError
 from tikhon.plain import FloatArray, Plain
 
 # exp of this is finite even when squared.
@@ -14,6 +15,8 @@ _MAX_LOG = 300.0
 _MAX_LOG_ODDS = 80
 # Stands for a mean of zero, whose logarithm must stay finite.
 _TINY = 1e-100
+# No exposure is e**50 times another.
+_WIDEST_OFFSET = 50
 
 
 class Averaged(NamedTuple):
@@ -33,6 +36,9 @@ class Link(Plain, ABC):
     formula: ClassVar[str] = "inverse link({})"
     """The inverse in a spreadsheet's terms, with ``{}`` for the link."""
 
+    at_no_offset: ClassVar[str] = "at an offset of 0"
+    """What a prediction without its offset is, in words."""
+
     explosive = False
     """Whether the mean grows ever faster with the link, so that extrapolation runs away."""
 
@@ -48,6 +54,9 @@ class Link(Plain, ABC):
     @abstractmethod
     def inverse_derivative(self, link: FloatArray) -> FloatArray:
         """How fast the mean rises with the link."""
+
+    def check_offset(self, offset: FloatArray) -> None:
+        """Refuse an offset that is plainly not on this link's scale."""
 
     def without_offset(self, mean: FloatArray, offset: FloatArray) -> FloatArray:
         return self.inverse(self(mean) - offset)
@@ -79,6 +88,7 @@ class Identity(Link):
 @dataclass(frozen=True)
 class Log(Link):
     scale, formula = "the log of {}", "exp({})"
+    at_no_offset = "per unit of exposure"
     explosive = True
 
     def __call__(self, mean: FloatArray) -> FloatArray:
@@ -89,6 +99,13 @@ class Log(Link):
 
     def inverse_derivative(self, link: FloatArray) -> FloatArray:
         return self.inverse(link)
+
+    def check_offset(self, offset: FloatArray) -> None:
+        if self.explosive and offset.size and np.ptp(offset) > _WIDEST_OFFSET:
+            raise InputError(
+                f"The offset runs from {offset.min():g} to {offset.max():g}, so it is no "
+                "logarithm. Give the log of each row's exposure."
+            )
 
     def without_offset(self, mean: FloatArray, offset: FloatArray) -> FloatArray:
         return mean * np.exp(-offset)
@@ -112,7 +129,7 @@ class Logit(Link):
 class Softmax(Log):
     """Along a last axis of classes. Adding one amount to all their links changes nothing."""
 
-    scale = Logit.scale
+    scale, at_no_offset = Logit.scale, Logit.at_no_offset
     relative, explosive = True, False
 
     def inverse(self, link: FloatArray) -> FloatArray:

@@ -37,7 +37,11 @@ class Loss(Plain, ABC):
     variance_power: ClassVar[float] = 0.0
     """The variance of y is the dispersion times this power of the mean."""
 
-    takes_offset: ClassVar[bool] = False
+    takes_offset: ClassVar[bool] = True
+    """Whether a known amount may be added to each row's link."""
+
+    robust: ClassVar[bool] = False
+    """Whether a row's pull is bounded however far off its target is, so that none needs capping."""
 
     takes_negative: ClassVar[bool] = True
 
@@ -145,6 +149,11 @@ class Loss(Plain, ABC):
         if classes:
             raise InputError(f'The {self.name} loss is for numbers. Classes take loss="logistic".')
         return self
+
+    def check_offset(self, offset: FloatArray) -> None:
+        if not self.takes_offset:
+            raise InputError(f"The {self.name} loss takes no offset. Leave it out.")
+        self.link.check_offset(offset)
 
     def check(self, y: FloatArray) -> None:
         """Refuse targets that the loss is not defined for."""

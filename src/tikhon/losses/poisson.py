@@ -19,7 +19,7 @@ class Poisson(Loss):
 
     link = Log()
     explanation = "The measure of error that suits counts."
-    known_dispersion = takes_offset = discrete = canonical = True
+    known_dispersion = discrete = canonical = True
     takes_negative = False
     variance_power = 1.0
 

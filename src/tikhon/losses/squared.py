@@ -23,4 +23,4 @@ class Squared(Loss):
     def constant(
         self, y: FloatArray, weights: FloatArray, offset: FloatArray | None = None
     ) -> FloatArray:
-        return np.average(y, axis=0, weights=weights)
+        return np.average(y if offset is None else y - offset, axis=0, weights=weights)

@@ -198,7 +198,8 @@ def varying(fitted: Fitted, columns: dict[int, FloatArray]) -> Table:
 
 
 def _offset(fitted: Fitted, table: Table) -> FloatArray | None:
-    return np.zeros(len(table)) if fitted.needs_offset else None
+    shape = (len(table), fitted.loss.outputs) if fitted.loss.outputs > 1 else len(table)
+    return np.zeros(shape) if fitted.needs_offset else None
 
 
 def _response(fitted: Fitted, table: Table, target: str) -> tuple[FloatArray, str]:
@@ -206,7 +207,8 @@ def _response(fitted: Fitted, table: Table, target: str) -> tuple[FloatArray, st
     link = fitted.link(table, _offset(fitted, table))
     values = fitted.loss.mean(link).reshape(len(link), -1)
     if fitted.classes is None:
-        return values, style.literal(target, 22) + " per unit of exposure" * fitted.needs_offset
+        without = f" {fitted.loss.link.at_no_offset}" * fitted.needs_offset
+        return values, style.literal(target, 22) + without
     label = "chance of" if fitted.has_probabilities else "margin for"
     if link.ndim > 1:
         return values, f"{label} class"

@@ -50,10 +50,13 @@ def shown_rows(fitted: Fitted, table: Table, y: Any, offset: Any = None) -> Show
         return Shown(x, None)
     if fitted.classes is None:
         values = targets.numbers("y", y, len(table), many=True)[rows]
-        return Shown(x, values if offset is None else values / np.exp(np.asarray(offset)[rows]))
+        if offset is not None:
+            shift = targets.offsets(np.asarray(offset)[rows], fitted.loss, values.shape)
+            values = fitted.loss.link.without_offset(values, shift)
+        return Shown(x, values)
     if len(y := np.asarray(y)) != len(table):
         raise InputError(f"y needs one value for each of the {len(table)} rows of X, not {len(y)}.")
-    chances = fitted.has_probabilities and len(fitted.classes) == 2
+    chances = fitted.has_probabilities and len(fitted.classes) == 2 and offset is None
     return Shown(x, (y[rows] == fitted.classes[1]) * 1.0 if chances else None)
 
 

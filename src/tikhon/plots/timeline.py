@@ -84,9 +84,11 @@ def _observed(fitted: Fitted, y: object, offset: object, rows: int) -> FloatArra
     if y is None or (fitted.needs_offset and offset is None):
         return None
     if fitted.classes is not None:
-        return (np.asarray(y) == fitted.classes[1]) * 1.0
+        return (np.asarray(y) == fitted.classes[1]) * 1.0 if offset is None else None
     values = first_output(targets.numbers("y", y, rows, many=True))
-    return values if offset is None else values / np.exp(targets.numbers("offset", offset, rows))
+    if offset is None:
+        return values
+    return fitted.loss.link.without_offset(values, targets.numbers("offset", offset, rows))
 
 
 def _draw_future(ax: Axes, fitted: Fitted, step: float) -> None:

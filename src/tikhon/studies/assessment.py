@@ -269,7 +269,10 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     )
     offset = None
     if test.offset is not None:
-        offset = np.append(data.offset, targets.numbers("test_offset", test.offset, test_count))
+        later = targets.numbers("test_offset", test.offset, test_count, many=True)
+        if later.size * count != np.size(data.offset) * test_count:
+            raise InputError("test_offset needs as many columns as offset has.")
+        offset = np.vstack([np.reshape(data.offset, (count, -1)), later.reshape(test_count, -1)])
     # Checked as one table, the two have the same codes even for a class that one of them lacks.
     y = np.concatenate([data.y, test.y])
     both = Dataset(_blank(len(y)), y, np.concatenate(weights), offset=offset)
@@ -343,7 +346,9 @@ def _baseline(sample: Sample, split: Split) -> FloatArray:
     """The training rows' mean or base rates, for each held-out row."""
     loss, train = sample.loss, sample.take(split.train)
     if loss.classes:
-        loss = Multinomial(loss.classes)
+        if loss.classes == 2 and sample.offset is not None:
+            sample = replace(sample, offset=np.outer(sample.offset, [0, 1]))
+        loss, train = Multinomial(loss.classes), sample.take(split.train)
     link = loss.constant(train.y, train.weights, train.offset)
     links = np.broadcast_to(link, (len(split.test), *np.shape(link)))
     return loss.mean(links if sample.offset is None else links + sample.offset[split.test])

@@ -126,17 +126,16 @@ class EstimatorProcedure(Procedure):
     def forecast(self, model: Any, x: Any, offset: Any, margins: bool) -> Forecast:
         from sklearn.base import is_classifier
 
+        given = {} if offset is None else {"offset": offset}
         if not is_classifier(model):
-            return Forecast(
-                np.asarray(model.predict(x, **{} if offset is None else {"offset": offset}))
-            )
+            return Forecast(np.asarray(model.predict(x, **given)))
         classes = np.asarray(model.classes_)
         if not margins:
-            return Forecast(model.predict_proba(x), classes)
+            return Forecast(model.predict_proba(x, **given), classes)
         # Some classifiers' decision functions disagree with their predictions, which count.
-        chosen = np.asarray(model.predict(x))[:, None] == classes
+        chosen = np.asarray(model.predict(x, **given))[:, None] == classes
         if hasattr(model, "decision_function"):
-            scores = _columns(model.decision_function(x))
+            scores = _columns(model.decision_function(x, **given))
             if scores.shape == chosen.shape and (scores.argmax(1) == chosen.argmax(1)).all():
                 return Forecast(scores, classes)
         return Forecast(2.0 * chosen - 1, classes)

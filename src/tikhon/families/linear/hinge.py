@@ -5,6 +5,7 @@ References
 Cortes and Vapnik (1995), Support-vector networks.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -70,10 +71,17 @@ class HingePath(IterativePath):
             hinge.PrimalDual(np.zeros(len(self.column_scales)), np.zeros(len(self.sample)))
         ] * len(signs)
         nearest = min(self.known, key=lambda known: abs(np.log(known / alpha)), default=0.0)
+        problems = self._per_link if self.sample.offset is not None else [self.svm] * len(signs)
         return [
-            self.svm.solve(sign, alpha, start, tolerance)
-            for sign, start in zip(signs, self.known.get(nearest, flat), strict=True)
+            svm.solve(sign, alpha, start, tolerance)
+            for svm, sign, start in zip(problems, signs, self.known.get(nearest, flat), strict=True)
         ]
+
+    @cached_property
+    def _per_link(self) -> list[hinge.SvmProblem]:
+        assert self.sample.offset is not None
+        offsets = self.sample.offset.reshape(len(self.sample), -1).T
+        return [replace(self.svm, offset=offset) for offset in offsets]
 
     def _unstandardize(self, machines: list[list[hinge.PrimalDual]]) -> Fits:
         weights = np.array([[machine.beta for machine in links] for links in machines])

@@ -51,6 +51,7 @@ class SvmProblem:
     x: Matrix
     row_weights: FloatArray
     penalized: BoolArray
+    offset: FloatArray | float = 0.0
 
     @cached_property
     def csr(self) -> _Csr:
@@ -88,8 +89,8 @@ class SvmProblem:
         beta[free] += (centres := start.beta[free])
         rows, gaps = np.arange(len(y)), [np.inf] * (_PATIENCE + 1)
         while tol < min(gaps) <= min(gaps[:-_PATIENCE]) / 2:
-            _ascend(self.csr, wy, steps, rows, fit, free, centres)
-            slack = 1 - y * (x @ beta)
+            _ascend(self.csr, wy, 1 - y * self.offset, steps, rows, fit, free, centres)
+            slack = 1 - y * (x @ beta + self.offset)
             loss = w @ np.maximum(slack, 0)
             infeasibility = np.abs(beta[free] - centres) / steps[free] @ (1 + np.abs(centres))
             gap = loss - w @ (dual * slack) + infeasibility
@@ -101,7 +102,7 @@ class SvmProblem:
         self, y: FloatArray, alpha: float, start: PrimalDual, sigma: float, tol: float
     ) -> PrimalDual:
         x, w, (beta, dual) = self.x, self.row_weights, start
-        ridge, slack = alpha * self.penalized, 1 - y * (x @ beta)
+        ridge, slack = alpha * self.penalized, 1 - y * (x @ beta + self.offset)
         definite_ridge = np.where(self.penalized, alpha, 1e-6 * w.mean())
         for _ in range(_MAX_STEPS):
             trial = dual + sigma * slack
@@ -129,6 +130,7 @@ class SvmProblem:
 def _ascend(
     x: _Csr,
     wy: FloatArray,
+    margins: FloatArray,
     steps: FloatArray,
     rows: IntArray,
     fit: PrimalDual,
@@ -153,7 +155,7 @@ def _ascend(
             else:
                 for k in range(len(row)):
                     link += row[k] * beta[k]
-            slack = 1 - np.sign(wy[i]) * link
+            slack = margins[i] - np.sign(wy[i]) * link
             if dual[i] == (slack > 0):
                 continue
             if not diagonal[i]:

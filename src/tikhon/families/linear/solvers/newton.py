@@ -60,7 +60,7 @@ class Datafit:
     offset: FloatArray | None
 
     def mean_loss(self, link: FloatArray, row_weights: FloatArray) -> FloatArray:
-        predictor = link.swapaxes(1, 2) if self.loss.outputs > 1 else self._shifted(link[:, 0])
+        predictor = self._shifted(link.swapaxes(1, 2) if self.loss.outputs > 1 else link[:, 0])
         deviance = self.loss.deviance(self.y.astype(link.dtype)[None], predictor)
         # Summing in pairs keeps the digits of single precision.
         return np.multiply(deviance, row_weights, out=deviance).sum(axis=1).astype(np.float64) / 2
@@ -69,7 +69,7 @@ class Datafit:
         y, w = self.y.astype(link.dtype), row_weights[:, None]
         tiny = max(float(np.finfo(link.dtype).eps), 1e-13)
         if self.loss.outputs > 1:
-            joint = self.loss.joint_derivatives(y, link.swapaxes(1, 2))
+            joint = self.loss.joint_derivatives(y, self._shifted(link.swapaxes(1, 2)))
             gradient, coupling = (np.ascontiguousarray(part.swapaxes(1, 2)) for part in joint)
             # The excess keeps the Hessian positive through rounding.
             hessian = coupling * (1 + 4 * tiny) + tiny
@@ -80,7 +80,7 @@ class Datafit:
         return Derivatives(link, gradient * w, hessian * w, np.empty((len(link), 1, 0), link.dtype))
 
     def _shifted(self, link: FloatArray) -> FloatArray:
-        return link if self.offset is None else link + self.offset
+        return link if self.offset is None else link + self.offset.astype(link.dtype, copy=False)
 
 
 class Stepper(ABC):
