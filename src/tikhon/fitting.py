@@ -101,7 +101,7 @@ class Recipe:
         if not model.allows_for_choice:
             band_factor = choice_factor(choice, sample.loss, drawn.count)
         calibration = None
-        if not self.classify or model.interacting(sample.layout.width):
+        if not (self.classify or sample.loss.levels) or model.interacting(sample.layout.width):
             calibration = Deferred(model, drawn, held_out, prepared.units.given, choice)
         forward = Forward()
         if self.forecasts:

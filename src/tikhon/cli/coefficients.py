@@ -65,7 +65,8 @@ def _variables(fitted: Fitted) -> Iterator[tuple[str, dict[str, Any]]]:
 def _headings(fitted: Fitted, outputs: int) -> list[str]:
     if outputs == 1:
         return ["coefficient"]
-    labels = range(outputs) if fitted.classes is None else fitted.classes.tolist()
+    numbers = fitted.loss.levels or range(outputs)
+    labels = numbers if fitted.classes is None else fitted.classes.tolist()
     return [f"coefficient {spelled(label)}" for label in labels]
 
 

@@ -103,7 +103,10 @@ def fit(
     model: Annotated[str, _option("NAME", f"One of {', '.join(MODELS)}.")] = "auto",
     task: Annotated[str, _option("auto|number|class", "What the target holds.")] = "auto",
     loss: Annotated[
-        str | None, _option("NAME", "squared, poisson, gamma, logistic or hinge.")
+        str | None, _option("NAME", "squared, poisson, gamma, quantile, logistic or hinge.")
+    ] = None,
+    quantiles: Annotated[
+        str | None, _option("LEVELS", "For --loss quantile, such as 0.1,0.5,0.9. By default 0.5.")
     ] = None,
     risk: Annotated[
         str, _option("R", "How to estimate risk: loo, gcv, ..., a number of folds, or a share.")
@@ -147,7 +150,7 @@ def fit(
     roles = Roles(
         target, features, drop, keep, category, weights, group, time, offset, ignore_case, counts
     )
-    method = Method(model, task, loss, risk, rule, seed, stream, scheduler)
+    method = Method(model, task, loss, risk, rule, seed, stream, scheduler, quantiles=quantiles)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     refuse_replacing([out / name for name in OUTPUTS], data)
     with open_source(data, replace(options, streamed=bool(stream))) as source:

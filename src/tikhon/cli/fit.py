@@ -20,7 +20,7 @@ from tikhon.inference.fitted import Fitted
 from tikhon.io import model_file
 from tikhon.io.atomic import replacing
 from tikhon.io.tables import Source
-from tikhon.losses import CLASS_LOSSES, LOSSES
+from tikhon.losses import CLASS_LOSSES, LOSSES, Quantile
 from tikhon.risk.estimates import RISK_NAMES
 
 _REPORT, _COEFFICIENTS = "report.html", "coefficients.csv"
@@ -42,6 +42,7 @@ class Method:
     seed: int = 0
     stream: bool | None = None
     scheduler: str | None = None
+    quantiles: str | None = None
 
     def classify(self) -> bool | None:
         """Whether the target is a class, or None if these options leave that to its values."""
@@ -63,10 +64,23 @@ class Method:
         arguments: dict[str, Any] = {"keep": keep} if keep else {}
         if self.loss is not None and ("loss" in own or self.loss not in ("squared", "logistic")):
             arguments["loss"] = self.loss
+        if self.quantiles is not None:
+            arguments["loss"] = self._quantile()
         for name in arguments.keys() - own:
             raise InputError(f"--model {self.model} takes no --{name}. Try ridge or additive.")
         look_up("rule", self.rule, {"min": 0, "1se": 0})
         return Recipe(entry.family(**arguments), classify, self._risk(), self.rule, self.seed)
+
+    def _quantile(self) -> Quantile:
+        if self.loss != "quantile":
+            raise InputError("--quantiles goes with --loss quantile. Add that.")
+        try:
+            levels = sorted({float(level) for level in str(self.quantiles).split(",")})
+        except ValueError:
+            raise InputError(
+                f"--quantiles takes levels such as 0.1,0.5,0.9, not {self.quantiles!r}."
+            ) from None
+        return Quantile(levels)
 
     def _risk(self) -> str | float:
         with suppress(ValueError):

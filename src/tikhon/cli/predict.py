@@ -61,6 +61,8 @@ class Request:
         fitted = self.fitted
         link = fitted.link(table, offset)
         columns = _by_target("prediction", fitted.predictions(link))
+        if len(levels := fitted.loss.levels) > 1:
+            columns = dict(zip((f"quantile_{one}" for one in levels), link.T, strict=True))
         if fitted.classes is not None and fitted.has_probabilities:
             names = [f"probability_{spelled(label)}" for label in fitted.classes.tolist()]
             columns |= zip(names, fitted.probabilities(link).T, strict=True)

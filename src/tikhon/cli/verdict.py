@@ -20,7 +20,6 @@ _MOST_COLUMNS = 8
 
 def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -> Summary:
     choice, error = fitted.choice, fitted.loss.risk_name
-    baseline = "the mean" if fitted.classes is None else "the base rate"
     facts = {
         "rows": fitted.rows,
         "columns used": len(fitted.encoder.used),
@@ -29,7 +28,7 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
         "chosen by": choice.method,
         f"held-out {error}": assessment.risk,
         "  its standard error": assessment.se,
-        f"  predicting {baseline}": assessment.baseline_risk,
+        f"  predicting {assessment.guess}": assessment.baseline_risk,
         "  measured by": assessment.method,
         **_plain_measures(assessment),
     }
@@ -52,6 +51,9 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
 def _plain_measures(assessment: "Assessment") -> dict[str, Any]:
     """The error in terms that need no statistics."""
     metrics = assessment.metrics
+    if levels := assessment.loss.levels:
+        shares = zip(levels, np.atleast_1d(metrics["coverage"]), strict=True)
+        return {f"held-out coverage of {level:g}": f"{share:.1%}" for level, share in shares}
     if assessment.classes is None:
         return {"held-out average miss": metrics["mae"]}
     return {"held-out accuracy": f"{metrics['accuracy']:.1%}", "held-out AUC": metrics["auc"]}
@@ -92,7 +94,7 @@ def record(
         "baseline_risk": assessment.baseline_risk,
         "metrics": assessment.metrics,
     }
-    return _plain(facts)
+    return _plain(facts | ({"quantiles": list(fitted.loss.levels)} if fitted.loss.levels else {}))
 
 
 def _plain(value: Any) -> Any:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from tikhon.contracts import Family
 from tikhon.data.partitions import in_dask, is_dask_frame, require_order
 from tikhon.data.table import Table, as_table, is_frame, unmasked
+from tikhon.data.targets import numbers, row_weights
 from tikhon.errors import InputError, warn_of_data
 from tikhon.estimators.records import are_records, records_table
 from tikhon.estimators.terms import attributes_by_column, term_names
@@ -24,7 +25,7 @@ from tikhon.fitting import Dataset, Recipe
 from tikhon.inference.cautions import cautions
 from tikhon.inference.drift import Expectation
 from tikhon.inference.fitted import Fitted
-from tikhon.losses import Loss, loss_named
+from tikhon.losses import Loss, Quantile, loss_named
 from tikhon.plain import BoolArray, FloatArray
 from tikhon.summary import Summary
 
@@ -284,8 +285,11 @@ class Regression(RegressorMixin, Estimator):
     """An estimator of numbers."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """R^2 of the predictions."""
+        """R^2 of the predictions. For quantiles it is that of the pinball loss."""
         predicted, y, weights = self._to_score(X, y, sample_weight, offset)
+        if levels := self.fitted_.loss.levels:
+            y, weights = numbers("y", y, len(predicted)), row_weights(weights, len(predicted))
+            return Quantile(levels).skill(y, predicted, weights)
         return r2_score(y, predicted, sample_weight=weights)
 
 

@@ -181,7 +181,7 @@ class Deferred:
                 covers.append(learn_cover(self.model, self.x[order], spanned))
             if not self.loss.classes:
                 variance = self.model.variance(self.x[order[:_VARIANCE_ROWS]])
-        targets = range(0 if self.loss.classes else self.y.shape[1])
+        targets = range(0 if self.loss.classes or self.loss.levels else self.y.shape[1])
         return Calibration(
             self.columns,
             tuple(self._target(k, order, variance) for k in targets),

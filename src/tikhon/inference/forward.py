@@ -38,7 +38,8 @@ def check_forwards(
 ) -> Forward:
     """``given`` are the rows' weights as the user gave them."""
     sample, dates = drawn.sample, drawn.sample.layout.dates
-    if is_sparse(sample.x) or not (dates or sample.clock is not None):
+    # Forecasts are blended and widened by their residuals about a mean, which quantiles lack.
+    if sample.loss.levels or is_sparse(sample.x) or not (dates or sample.clock is not None):
         return Forward()
     step = len(selected.held_out.rows) // _ERROR_ROWS + 1
     rows, links = selected.held_out.rows[::step], selected.held_out.predictions[::step]

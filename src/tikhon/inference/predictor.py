@@ -14,6 +14,7 @@ from tikhon.data.table import Table
 from tikhon.errors import InputError, look_up
 from tikhon.forecasting.model import FARTHEST, no_later
 from tikhon.inference.calibration import Calibration, Deferred, NewRows, learned
+from tikhon.inference.centiles import between_levels
 from tikhon.inference.forecast import Forecast
 from tikhon.inference.imputation import impute, mixture_interval
 from tikhon.inference.quantiles import student
@@ -110,6 +111,8 @@ class Predictor(Plain):
             raise InputError(
                 f"An interval's level lies between 0 and 1, as 0.95 does, not {level}."
             )
+        if self.loss.levels:
+            return between_levels(self.loss.levels, self.link(table, offset), level, kind)
         x, unknown = self._encoded(table)
         link = self.encoded_link(x := self._limited(x))
         shift = self._offset(offset, link)
@@ -161,7 +164,7 @@ class Predictor(Plain):
 
     def _gaps_matter(self, x: FloatArray, unknown: BoolArray) -> BoolArray | bool:
         """Whether not knowing these cells makes a number's interval clearly wider."""
-        if self.classes is not None:
+        if self.classes is not None or self.loss.levels:
             return True
         link = self.encoded_link(x)
         rows = NewRows(x, link, None, np.zeros_like(link) if self.needs_offset else None, None)

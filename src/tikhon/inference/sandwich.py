@@ -58,7 +58,7 @@ def correct_variance(
 ) -> tuple[Model, float | None, Choice]:
     """The model, the degrees of freedom of its variance, and the choice with what was found."""
     sample = drawn.sample
-    if choice.noise_dof is not None:
+    if choice.noise_dof is not None or sample.loss.levels:
         return model, choice.noise_dof, choice
     # An estimate that has looked for serial noise has the last word on it.
     unseen = sample.time is not None and "autocorrelation" not in choice.attributes

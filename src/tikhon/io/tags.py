@@ -41,6 +41,7 @@ HOMES = {
     "squared-loss": "losses.squared.Squared",
     "poisson-loss": "losses.poisson.Poisson",
     "gamma-loss": "losses.gamma.Gamma",
+    "quantile-loss": "losses.quantile.Quantile",
     "logistic-loss": "losses.classes.Logistic",
     "multinomial-loss": "losses.classes.Multinomial",
     "hinge-loss": "losses.classes.Hinge",
@@ -77,6 +78,7 @@ HOMES = {
     "hashed-folds": "risk.hashed.HashedFolds",
     # Models.
     "linear-model": "families.linear.model.LinearModel",
+    "linear-quantiles": "families.linear.quantile_model.LinearQuantiles",
     "linear-uncertainty": "families.linear.model.Uncertainty",
     "subset-model": "families.subset.model.SubsetModel",
     "series-model": "families.series.model.SeriesModel",
@@ -93,6 +95,7 @@ HOMES = {
     "patch": "families.kernel.model.Patch",
     "patch-cut": "families.kernel.model.Cut",
     "additive-model": "families.additive.model.AdditiveModel",
+    "additive-quantiles": "families.additive.quantile_model.AdditiveQuantiles",
     "additive-effect": "families.additive.model.Effect",
     "random-intercept": "families.additive.model.RandomIntercept",
     "line-term": "families.additive.terms.Line",

@@ -8,6 +8,7 @@ from tikhon.losses.gamma import Gamma
 from tikhon.losses.links import Identity, Link, Log, Logit
 from tikhon.losses.loss import Loss
 from tikhon.losses.poisson import Poisson
+from tikhon.losses.quantile import Quantile
 from tikhon.losses.squared import Squared
 
 __all__ = [
@@ -21,10 +22,11 @@ __all__ = [
     "Loss",
     "Multinomial",
     "Poisson",
+    "Quantile",
     "Squared",
 ]
 
-LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Poisson(), Gamma())}
+LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Poisson(), Gamma(), Quantile())}
 CLASS_LOSSES: dict[str, ClassLoss] = {loss.name: loss for loss in (Logistic(), Hinge())}
 
 

@@ -72,6 +72,11 @@ class Loss(Plain, ABC):
         """The links of a row. If there are several, they lie along a last axis."""
         return self.classes if self.classes > 2 else 1
 
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """The quantiles of y that the links estimate, if that is what they do."""
+        return ()
+
     @abstractmethod
     def deviance(self, y: FloatArray, link: FloatArray) -> FloatArray:
         """Twice the loss that a fit minimizes, in a new array."""
@@ -133,6 +138,10 @@ class Loss(Plain, ABC):
                 break
             link = link - step
         return link
+
+    def initial_link(self) -> FloatArray | None:
+        """A link near the answer, if the loss is too sharp to be fitted from a constant."""
+        return None
 
     def stabilized(self, y: FloatArray, offset: FloatArray | None) -> FloatArray:
         """The target as columns of about even variance, for a least-squares look at the rows."""

@@ -55,7 +55,7 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
         numeric
         and fitted.classes is None
         and effect.values.shape[1] == 1
-        and not fitted.needs_offset
+        and not (fitted.needs_offset or fitted.loss.levels)
     ):
         spread = fitted.interval(varying(fitted, {0: grid}))
 
@@ -63,7 +63,12 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
         if spread:
             low, high, name = spread[0].ravel(), spread[1].ravel(), "95% of new rows"
             ax.fill_between(effect.grid, low, high, color=style.BLUE, alpha=0.08, lw=0, label=name)
-        if numeric and shown and shown.y is not None and effect.values.shape[1] == 1:
+        if (
+            numeric
+            and shown
+            and shown.y is not None
+            and (effect.values.shape[1] == 1 or fitted.loss.levels)
+        ):
             # A cell that was missing has no place on the axis.
             present = ~shown.x[:, 1:].any(axis=1) & ~_far(fitted, shown.x[:, 0])
             style.points(ax, on_axis(fitted, 0, shown.x[present, 0]), shown.y[present])
@@ -218,6 +223,8 @@ def _response(fitted: Fitted, table: Table, target: str) -> tuple[FloatArray, st
 def _outputs(fitted: Fitted, count: int) -> tuple[str, ...]:
     if count == 1:
         return ("",)
+    if fitted.loss.levels:
+        return tuple(f"quantile {level:g}" for level in fitted.loss.levels)
     names = [f"target {k}" for k in range(count)] if fitted.classes is None else fitted.classes
     return tuple(style.literal(name, 16) for name in names[:_MAX_OUTPUTS])
 
@@ -229,7 +236,7 @@ def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Prof
     table = varying(fitted, {column: grid})
     values, label = _response(fitted, table, target)
     band, row = None, fitted.encoder.encode(table.take(slice(1)))
-    if values.shape[1] == 1 and fitted.model.variance(row) is not None:
+    if values.shape[1] == 1 and not fitted.loss.levels and fitted.model.variance(row) is not None:
         lower, upper = fitted.interval(table, kind="confidence", offset=_offset(fitted, table))
         band = lower.ravel(), upper.ravel()
     axis, outputs = on_axis(fitted, column, grid), _outputs(fitted, values.shape[1])

@@ -42,7 +42,7 @@ def _residuals(y: FloatArray, predicted: FloatArray, target: str) -> Panel:
     def draw(ax: Axes) -> None:
         style.points(ax, predicted[rows], errors[rows], style.BLUE)
         ax.axhline(0, color=style.GREY, lw=1, linestyle="--")
-        means = _binned(predicted, errors, np.ones(len(y)))
+        means = binned(predicted, errors, np.ones(len(y)))
         ax.plot(*means[:2], color=style.RED, label="average")
         ax.set(xlabel=f"predicted {style.literal(target, 28)}", ylabel="actual minus predicted")
         style.add_legend(ax)
@@ -54,7 +54,7 @@ def _residuals(y: FloatArray, predicted: FloatArray, target: str) -> Panel:
     return Panel("Held-out residuals", draw, caption)
 
 
-def _binned(
+def binned(
     x: FloatArray, y: FloatArray, weights: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The means of both in up to ten equally full bins of x, and each bin's effective rows."""
@@ -89,7 +89,7 @@ def _calibration(y: IntArray, chances: FloatArray, weights: FloatArray, event: s
         stated, happened = chances.max(axis=1), y == chances.argmax(axis=1)
 
     def draw(ax: Axes) -> None:
-        said, seen, rows = _binned(stated, happened * 1.0, weights)
+        said, seen, rows = binned(stated, happened * 1.0, weights)
         # Wilson's interval keeps a width where a bin holds one class only.
         centre = (seen + 2 / rows) / (1 + 4 / rows)
         reach = 2 * np.sqrt(seen * (1 - seen) / rows + 1 / rows**2) / (1 + 4 / rows)

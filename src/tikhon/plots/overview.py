@@ -12,7 +12,7 @@ from tikhon.errors import InputError
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import NEGLIGIBLE, influence, some_rows
 from tikhon.plain import Columns, FloatArray, dense
-from tikhon.plots import coefficients, effects, held_out, style
+from tikhon.plots import centiles, coefficients, effects, held_out, style
 from tikhon.plots.curve import draw_curve
 from tikhon.plots.effects import Shown
 from tikhon.plots.style import Panel
@@ -35,6 +35,10 @@ def overview(fitted: Fitted, table: Table | None = None, y: Any = None) -> Figur
         panels.append(timeline)
     if shown and shown.y is not None and fitted.classes is None and len(fitted.encoder.used) > 1:
         predicted = fitted.predictions(fitted.encoded_link(shown.x))
+        if levels := fitted.loss.levels:
+            weights = np.ones(len(predicted))
+            panels.append(centiles.coverage(shown.y, predicted, weights, levels, "The given rows"))
+            return style.figure_of(panels)
         first = (values.reshape(len(values), -1)[:, 0] for values in (shown.y, predicted))
         target = target if predicted.size == len(predicted) else "target 0"
         panels.append(held_out.agreement(next(first), next(first), target, "The given rows"))
@@ -95,8 +99,8 @@ def effect_panels(
 
 
 def own_effects(fitted: Fitted) -> dict[str, Columns]:
-    """The terms of a model that sums them. Among many classes, chances are easier to read."""
-    return fitted.model.effects() if fitted.loss.classes <= 2 else {}
+    """The terms of a model that sums them. With several outputs, profiles are easier to read."""
+    return fitted.model.effects() if fitted.loss.outputs == 1 else {}
 
 
 def _strongest(measures: FloatArray | None, count: int) -> list[int]:

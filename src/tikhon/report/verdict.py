@@ -61,6 +61,8 @@ def uses(fitted: Fitted, assessment: Assessment) -> list[str]:
 
 def _of_numbers(assessment: Assessment) -> list[Figure]:
     held, metrics = assessment.held_out, assessment.metrics
+    if levels := assessment.loss.levels:
+        return list(map(_of_quantile, levels, np.atleast_1d(metrics["coverage"])))
     guess = of_numbers(held.y, held.baseline, held.weights)
     mae, rmse = (f"Always predicting the mean gives {show(guess[key])}." for key in ("mae", "rmse"))
     large = "Large misses count for more."
@@ -69,6 +71,11 @@ def _of_numbers(assessment: Assessment) -> list[Figure]:
         Figure(show(metrics["rmse"]), "root mean squared error", f"{large} {rmse}"),
         Figure(show(metrics["bias"]), "bias", "The average prediction minus the average outcome."),
     ]
+
+
+def _of_quantile(level: float, coverage: float) -> Figure:
+    meaning = f"The share of outcomes at or below it, which should be near {100 * level:g}%."
+    return Figure(f"{coverage:.1%}", f"coverage of quantile {level:g}", meaning)
 
 
 def _of_classes(assessment: Assessment) -> list[Figure]:

@@ -75,7 +75,8 @@ class Assessment:
     probabilities : ndarray or None
         A column for each of ``classes``.
     metrics : dict
-        "rmse", "mae" and "bias"; or "accuracy", "auc", "brier" and "calibration_slope".
+        "rmse", "mae" and "bias"; or "accuracy", "auc", "brier" and "calibration_slope"; or
+        each quantile's "pinball" and "coverage".
     selected : dict
         For each column, the share of the fits that used it. It is empty where that is not known.
     """
@@ -152,7 +153,9 @@ class Assessment:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         _, y, model, _, weights, _ = self.held_out
-        if self.classes is None:
+        if self.loss.levels:
+            found = metrics.of_quantiles(y, model, weights, self.loss.levels)
+        elif self.classes is None:
             found = metrics.of_numbers(y, model, weights)
             if self.loss.quadratic:
                 # The risk covers every held-out row, even if only a sample of them was kept.
@@ -171,9 +174,16 @@ class Assessment:
         names = dict.fromkeys(name for used in known for name in used)
         return {name: sum(int(used.get(name, 0)) for used in known) / len(known) for name in names}
 
+    @property
+    def guess(self) -> str:
+        """What the baseline predicts, in words."""
+        if self.loss.levels:
+            return "the overall quantile" + "s" * (len(self.loss.levels) > 1)
+        return "the mean" if self.classes is None else "the base rate"
+
     def verdict(self) -> str:
         """The result in one sentence."""
-        guess = "the mean" if self.classes is None else "the base rate"
+        guess = self.guess
         if not self.loss.has_mean:
             guess = "the commonest class"
         if np.ndim(self.risk):
@@ -197,6 +207,7 @@ class Assessment:
             "standard error": self.se,
             "baseline": self.baseline_risk,
             "skill": self.skill,
+            **({"quantile": np.array(self.loss.levels)} if self.loss.levels else {}),
             **{_HEADINGS.get(k, k.replace("_", " ")): value for k, value in self.metrics.items()},
         }
         folds: Columns = {"fold": np.arange(len(self.folds)) + 1}
@@ -213,10 +224,12 @@ class Assessment:
         return Summary(f"Assessment by {self.method}", facts, tables, [self.verdict(), *self.notes])
 
     def panels(self, target: str = "y") -> list["Panel"]:
-        from tikhon.plots import held_out
+        from tikhon.plots import centiles, held_out
 
         _, y, model, _, weights, _ = self.held_out
-        if self.classes is None:
+        if self.loss.levels:
+            panels = [centiles.coverage(y, model, weights, self.loss.levels, "Held-out coverage")]
+        elif self.classes is None:
             panels = held_out.of_numbers(y, model, target)
         else:
             codes, calibrated = y.astype(np.intp), self.probabilities is not None
@@ -262,7 +275,9 @@ class Assessment:
     def _of_baseline(self, amount: Any) -> Any:
         """As a share of the baseline's error, of which a constant target has only rounding."""
         held = self.held_out
-        exact = self.classes is None and np.isclose(held.baseline, held.y, 1e-13, 0).all(axis=0)
+        guesses = held.baseline.T if self.loss.levels else held.baseline
+        axis = None if self.loss.levels else 0
+        exact = self.classes is None and np.isclose(guesses, held.y, 1e-13, 0).all(axis=axis)
         return amount / np.where(exact | (self.baseline_risk <= 0), np.inf, self.baseline_risk)
 
     def _standard_error(self, of_baseline: Any = 0) -> Any:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.losses import Multinomial
+from tikhon.losses import Multinomial, Quantile
+from tikhon.losses.quantile import covered
 from tikhon.plain import FloatArray, IntArray
 
 _NEWTON_STEPS = 50
@@ -17,6 +18,15 @@ def of_numbers(y: FloatArray, predicted: FloatArray, weights: FloatArray) -> dic
         "mae": shares @ np.abs(errors),
         "bias": shares @ errors,
     }
+
+
+def of_quantiles(
+    y: FloatArray, predicted: FloatArray, weights: FloatArray, levels: tuple[float, ...]
+) -> dict[str, Any]:
+    """Each level's pinball loss, and the share of the targets at or below its predictions."""
+    shares, columns = weights / weights.sum(), predicted.reshape(len(y), -1).T
+    losses = [shares @ Quantile(one).risk(y, own) for one, own in zip(levels, columns, strict=True)]
+    return {"pinball": np.squeeze(losses), "coverage": np.squeeze(shares @ covered(y, predicted))}
 
 
 def of_scores(

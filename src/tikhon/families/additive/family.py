@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tikhon.contracts import Baseline, Selected, Selector, Summing
+from tikhon.contracts import Baseline, Path, Selected, Selector, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.families.additive.baseline import additive_baseline
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
+from tikhon.families.additive.quantile import quantile_path
 from tikhon.families.additive.sums import additive_summing
 from tikhon.risk.along_x import is_one_curve, noise_along_x
 from tikhon.risk.criteria import Criterion
@@ -19,10 +20,12 @@ class Additive(AdditiveSettings):
     name = "additive"
     models_groups = True
 
-    def path(self, sample: Sample) -> AdditivePath:
-        return AdditivePath(self, sample)
+    def path(self, sample: Sample) -> Path:
+        return quantile_path(self, sample) if sample.loss.levels else AdditivePath(self, sample)
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:
+        if sample.loss.levels:
+            return selector.select(self.path(sample))
         by_default = isinstance(selector.risk, str) and selector.risk == "auto"
         # Between known dates, following noise that persists gives the sharper predictions.
         undated = sample.time is None and not sample.layout.dates

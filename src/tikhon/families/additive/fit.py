@@ -73,7 +73,8 @@ class AdditiveProblem:
             f"An additive model of {len(sample):,} rows with {basis.size:,} basis functions",
             "Drop the categories with the most levels, or fit a sample of the rows.",
         )
-        self._first = self._linearize(np.zeros((len(self.base), len(sample))))
+        initial, flat = loss.initial_link(), np.zeros((len(self.base), len(sample)))
+        self._first = self._linearize(flat if initial is None else initial[None] - self.base)
         self.prior = prior or Prior(basis, self._first.sums[0], kept)
 
     @cached_property
@@ -114,7 +115,10 @@ class AdditiveProblem:
         if self.quadratic:
             posterior = choose_lambdas(start, gcv)
             return AdditiveFit(posterior.coef, self.first, posterior)
-        fit = self._rebuilt(self._descend(np.zeros_like(start.coef), start, 1.0, 4)[0], start)
+        coef = np.zeros_like(start.coef)
+        if self.sample.loss.initial_link() is not None:
+            coef = (start := choose_lambdas(start, tolerance=1e-2)).coef
+        fit = self._rebuilt(self._descend(coef, start, 1.0, 4)[0], start)
         for turn in range(_MAX_ROUNDS):
             before = fit.posterior
             after = choose_lambdas(before, gcv, 1e-2 if turn < 2 else 1e-4)

@@ -66,6 +66,8 @@ class KernelPath(Path):
     family: KernelMachine
 
     def __init__(self, family: KernelMachine, sample: Sample) -> None:
+        if sample.loss.levels:
+            raise InputError("A kernel model can't fit quantiles. Use an additive or linear model.")
         super().__init__(family, sample)
         self.kernel = kernel_named(family.kernel).in_dimensions(sample.layout.width)
         self.standard = standard_metric(sample, self.kernel.power)

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from tikhon.bases.design import Design
-from tikhon.contracts import FamilyWithLoss, KnobValues, Selector, Summing
+from tikhon.contracts import FamilyWithLoss, KnobValues, Path, Selector, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.families.linear.path import LinearPath, PenalizedDesign
+from tikhon.families.linear.quantile_model import LinearQuantiles
 from tikhon.families.linear.ridge import RidgePath, SummedRidge
 from tikhon.families.shared.designs import design_for
 from tikhon.families.shared.least_squares_sums import summing_moments
+from tikhon.families.shared.levels import LevelsPath
 from tikhon.penalties import ElasticNet, Ridge, penalty_named
 from tikhon.plain import FloatArray, is_sparse
 
@@ -41,7 +43,9 @@ class Linear(FamilyWithLoss):
     takes_sparse = True
     many_targets = True
 
-    def path(self, sample: Sample) -> LinearPath:
+    def path(self, sample: Sample) -> Path:
+        if len(sample.loss.levels) > 1:
+            return LevelsPath(self, sample, self.path, LinearQuantiles.of)
         terms = self._terms(Drawn.whole(sample))
         return _path_type(sample, terms)(self, sample, terms)
 
@@ -92,6 +96,10 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     many = sample.y.ndim == 2
     if ridge and squared and (many or not sparse or min(rows, columns) <= _MAX_SPARSE_SIDE):
         return RidgePath
+    if sample.loss.levels:
+        from tikhon.families.linear.quantile import QuantilePath
+
+        return QuantilePath
     if not sample.loss.smooth and not ridge:
         raise InputError(
             'loss="hinge" goes with penalty="ridge" only. For other penalties use loss="logistic".'

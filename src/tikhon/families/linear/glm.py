@@ -39,6 +39,7 @@ def alo_is_reliable(sample: Sample) -> bool:
 
 
 class GlmPath(SmoothBase, IterativePath):
+    solver_type: type[GlmPaths] = GlmPaths
     _whole: tuple[GlmPaths, int] | None = None
     _last_influence: tuple[float, Influence] | None = None
 
@@ -46,7 +47,8 @@ class GlmPath(SmoothBase, IterativePath):
     def whole(self) -> tuple[GlmPaths, int]:
         """A solver, and which of its sets is all the rows."""
         if self._whole is None:
-            self._whole = GlmPaths(self.problem, self.shares[None], self.scales()[None]), 0
+            solver = self.solver_type(self.problem, self.shares[None], self.scales()[None])
+            self._whole = solver, 0
         return self._whole
 
     @cached_property
@@ -99,7 +101,7 @@ class GlmPath(SmoothBase, IterativePath):
             shares = np.tile(self.shares, (len(rows), 1))
             shares[np.arange(len(rows)), rows] = 0
             scales = [self.scales(1.0 * (r > 0)) for r in self.problem.relative_spreads(shares)]
-            solver = GlmPaths(self.problem, shares, np.array(scales))
+            solver = self.solver_type(self.problem, shares, np.array(scales))
             links = [
                 solver.fits(knobs["alpha"], k).link(self.z, rows[[k]]) for k in range(len(rows))
             ]
@@ -159,7 +161,7 @@ class JointFolds(SeparateFolds):
         self.groups = np.array_split(joint[::-1], min(count, len(joint)))
         self.places: dict[int, tuple[GlmPaths, int]] = {}
         for group in self.groups:
-            solver = GlmPaths(path.problem, shares[group], scales[group])
+            solver = path.solver_type(path.problem, shares[group], scales[group])
             self.places |= {int(split): (solver, k) for k, split in enumerate(group)}
 
     def predict(self, split: int, knobs: Knobs) -> FloatArray:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
-from tikhon.families.linear.solvers.newton import Batch, Stepper, minimize
+from tikhon.families.linear.solvers.newton import Batch, Derivatives, Stepper, minimize
 from tikhon.families.linear.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision
 from tikhon.families.linear.solvers.ridge_steps import ByConjugateGradients
 from tikhon.families.linear.solvers.warm_starts import NEGLIGIBLE, Fits, alpha_grid
@@ -76,10 +76,10 @@ class GlmPaths:
         design = self.problem.design(np.float64)
         link = design.take(free).link(start.reshape(len(start), -1))
         self.null_loss = float(datafit.mean_loss(link, self.row_weights).max())
-        if len(free) > 1:
+        if len(free) > 1 or not datafit.loss.smooth:
             start = self._solve(free, [0.0], start[None], None, FINAL)[0]
             link = design.take(free).link(start.reshape(len(start), -1))
-        local = datafit.derivatives(link, self.row_weights)
+        local = self._derivatives(link)
         entry_alphas, norms = self._entry_alphas(design.gradient(local.gradient))
         self.known[np.inf] = Solution(free, start, entry_alphas)
         self.null_hessians = local.intercept_hessian().max(axis=1)
@@ -100,7 +100,7 @@ class GlmPaths:
     def final(self, alpha: float, index: int) -> Fits:
         """One set's fit, to full precision."""
         start = self._at(np.array([alpha]))[0]
-        alone = GlmPaths(self.problem, self.row_weights[index, None], self.scales[index, None])
+        alone = type(self)(self.problem, self.row_weights[index, None], self.scales[index, None])
         alone.null_loss = self.null_loss
         start = Solution(start.columns, start.beta[index, None])
         allowed = None
@@ -189,7 +189,7 @@ class GlmPaths:
                 return start
             assert self._stepper
             link = self._stepper[1].design.link(beta.reshape(len(beta), -1))
-            local = self.datafit.derivatives(link, self.row_weights.astype(link.dtype))
+            local = self._derivatives(link)
             gradient = self.problem.design(precision.dtype).gradient(local.gradient)
             entry_alphas, _ = self._entry_alphas(gradient)
             if not ((entry_alphas > alpha) & ~allowed).any():
@@ -226,7 +226,16 @@ class GlmPaths:
             # With one class present the loss falls for ever, by amounts that are of no account.
             floor = 1e3
         stepper = self._stepper_for(columns, precision.dtype)
-        return minimize(stepper, batch, precision, floor + 1e-14).reshape(starts.shape)
+        return self._minimize(stepper, batch, precision, floor + 1e-14).reshape(starts.shape)
+
+    def _minimize(
+        self, stepper: Stepper, batch: Batch, precision: Precision, floor: float
+    ) -> FloatArray:
+        return minimize(stepper, batch, precision, floor)
+
+    def _derivatives(self, link: FloatArray) -> Derivatives:
+        """At the links of the last solution."""
+        return self.datafit.derivatives(link, self.row_weights.astype(link.dtype))
 
     def _stepper_for(self, columns: IntArray, dtype: Any) -> Stepper:
         if self._stepper and self._stepper[0] is columns and self._stepper[1].design.dtype == dtype:

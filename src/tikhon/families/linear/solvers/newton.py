@@ -99,10 +99,13 @@ class Stepper(ABC):
     def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
         """The new beta. ``n_iter`` counts the steps that this batch has had."""
 
-    def mean_hessian(self, batch: Batch, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def mean_hessian(self, batch: Batch, local: Derivatives) -> tuple[FloatArray, FloatArray]:
         """The rows' hessian and coupling that stand for the whole batch."""
+        if not self.datafit.loss.smooth:
+            # Its solver makes up the rows' hessians, which the links alone don't give.
+            return local.hessian.mean(axis=0), local.coupling[0]
         row_weights = batch.row_weights.mean(axis=0)[None]
-        local = self.datafit.derivatives(link.mean(axis=0)[None], row_weights)
+        local = self.datafit.derivatives(local.link.mean(axis=0)[None], row_weights)
         return local.hessian[0], local.coupling[0]
 
 

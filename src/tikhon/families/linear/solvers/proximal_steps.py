@@ -63,7 +63,7 @@ class OnSharedHessian(ProximalStepper):
     def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
         gradients = np.ascontiguousarray(self.design.gradient(local.gradient))[:, None]
         if n_iter < _PATIENCE:
-            hessian, coupling = self.mean_hessian(batch, local.link)
+            hessian, coupling = self.mean_hessian(batch, local)
             if n_iter == _PATIENCE // 2 or (not n_iter and self._stale(hessian)):
                 self.hessian, self.gram = hessian, self._gram(hessian, coupling)
             return self.descend(self._quadratic(self.gram, gradients), batch, tols)

@@ -57,7 +57,7 @@ class ByConjugateGradients(Stepper):
         free = batch.scales > 0
         iteration_flops, factor_flops = self._flops(len(ridge))
         if self.spent_flops + iteration_flops > factor_flops:
-            self._factorize(batch, local.link, ridge)
+            self._factorize(batch, local, ridge)
         diagonal = self._diagonal(local) + ridge
         residual = -(self.design.gradient(local.gradient) + ridge * batch.beta) * free
         direction = self._precondition(residual, diagonal) * free
@@ -88,16 +88,16 @@ class ByConjugateGradients(Stepper):
         factor = (design.rows + 3 * count) * count**2 if count <= MAX_FACTORIZED else np.inf
         return iteration + _CALL_OVERHEAD_FLOPS, factor + _CALL_OVERHEAD_FLOPS
 
-    def _factorize(self, batch: Batch, link: FloatArray, ridge: FloatArray) -> None:
-        every = np.arange(ridge.shape[1])
-        gram = self.design.gram(every, *self.mean_hessian(batch, link))
+    def _factorize(self, batch: Batch, local: Derivatives, ridge: FloatArray) -> None:
+        every, dtype = np.arange(ridge.shape[1]), local.link.dtype
+        gram = self.design.gram(every, *self.mean_hessian(batch, local))
         gram[every, every] += ridge.mean(axis=0)
         if self.outputs > 1:
             # No step adds one amount to all classes, so that direction may be given any curvature.
             by_output = every.reshape(self.outputs, -1)
             gram[by_output[:, None], by_output] += gram.diagonal()[by_output].mean(axis=0)
-        jitter = 1e4 * np.finfo(np.float64).eps + 8 * np.finfo(link.dtype).eps
-        self.root, self.spent_flops = inverse_root(gram, float(jitter)).astype(link.dtype), 0.0
+        jitter = 1e4 * np.finfo(np.float64).eps + 8 * np.finfo(dtype).eps
+        self.root, self.spent_flops = inverse_root(gram, float(jitter)).astype(dtype), 0.0
 
     def _diagonal(self, local: Derivatives) -> FloatArray:
         """What it would be if the rows' Hessians had nothing to do with the columns."""

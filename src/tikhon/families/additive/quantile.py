@@ -1,0 +1,231 @@
+"""An additive model of one quantile, by a smoothed pinball loss that REML can work with.
+
+A pilot fit finds the centre of the rows and their spread about it. The loss is divided by that
+spread, and smoothed over a share of it. Smoothing and overfitting both bias a quantile, so the
+targets are then moved by the multiple of the spread that gives held-out rows the right coverage.
+
+References
+----------
+Fasiolo, Wood, Zaffran, Nedellec and Goude (2021), Fast calibrated additive quantile regression,
+JASA 116.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from tikhon.contracts import Axis, Path, Split, Validation, grid, shortcuts
+from tikhon.data.sample import Sample
+from tikhon.families.additive.model import AdditiveModel
+from tikhon.families.additive.path import AdditivePath, AdditiveSettings
+from tikhon.families.additive.quantile_model import AdditiveQuantiles, in_units
+from tikhon.families.shared.kept_folds import KeptFolds
+from tikhon.families.shared.levels import LevelsPath
+from tikhon.losses import Logit, Loss, Squared
+from tikhon.losses.quantile import less_offset, typical_size, weighted_quantile
+from tikhon.plain import FloatArray, Knobs, Matrix, Rows
+from tikhon.risk.splits import KFold
+
+T = TypeVar("T")
+
+_AS_LEARNED = grid(alpha=np.ones(1))
+# The centre's residuals are clipped at this many typical sizes, until those stop shrinking.
+_CLIP, _SHRINKING, _MAX_PASSES = 3, 0.8, 30
+# In typical sizes: what keeps the logarithm of a residual finite, and the most that one counts.
+_LEAST_RESIDUAL, _MOST_RESIDUAL = 0.1, 100
+_LEAST_UNIT = 1e-6  # Of the target's own size, for a perfect fit.
+_LEAST_BANDWIDTH = 0.02  # In spreads, where ties leave no width to a window.
+_BANDWIDTHS_PER_WINDOW = 4
+_ROWS_PER_DOF = 2  # With fewer beyond the level, leaving a row out moves a fit too far to guess.
+_WIDEST_WINDOW = 0.9  # As a share of the rows beyond the level.
+
+
+class Pilot(NamedTuple):
+    """``sample`` holds ``(y - offset - origin) / unit``. The rest is in those units."""
+
+    sample: Sample
+    origin: float
+    unit: float
+    centre: FloatArray
+    spread: FloatArray
+    dof: float
+
+
+def fit_pilot(family: AdditiveSettings, sample: Sample) -> Pilot:
+    """Huber's iteration for the centre, and then least squares on the residuals' logarithms."""
+    y = less_offset(sample.y, sample.offset)
+    weights, plain = sample.weights, type(family)(effects=family.effects)
+    origin = float(weighted_quantile(y, weights, 0.5))
+    y = y - origin
+
+    def smooth(target: FloatArray) -> tuple[FloatArray, float]:
+        path = AdditivePath(plain, replace(sample, y=target, loss=Squared(), offset=None))
+        return path.predict(_AS_LEARNED, sample.x)[:, 0], float(path.dof(_AS_LEARNED)[0])
+
+    target, unit, least = y, np.inf, _LEAST_UNIT * typical_size(y, weights)
+    for _ in range(_MAX_PASSES):
+        centre, dof = smooth(target)
+        before, unit = unit, max(typical_size(y - centre, weights), least)
+        if unit > _SHRINKING * before:
+            break
+        target = centre + np.clip(y - centre, -_CLIP * unit, _CLIP * unit)
+    sizes = np.minimum(np.abs(y - centre) / unit, _MOST_RESIDUAL) + _LEAST_RESIDUAL
+    spread = np.exp(smooth(np.log(sizes))[0])
+    return Pilot(replace(sample, y=y / unit, offset=None), origin, unit, centre / unit, spread, dof)
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothedPinball(Loss):
+    """The pinball loss of residuals over their ``spread``, convolved with a logistic kernel.
+
+    It is bound to its rows. ``start`` is a link near the answer, and ``density`` the mean hessian
+    there at a spread of 1.
+    """
+
+    level: float
+    bandwidth: float
+    spread: FloatArray
+    start: FloatArray
+    density: float
+
+    def deviance(self, y: FloatArray, link: FloatArray) -> FloatArray:
+        """Less a constant for each row, as a gross target would take the others' digits."""
+        spread, start = self._like(self.spread, y), self._like(self.start, y)
+        above = y > start
+        move, distance = (link - start) / spread, np.abs(y - start) / spread
+        crossed = (np.where(above, move, -move) - distance) / self.bandwidth
+        return 2 * (move * (~above - self.level) + self.bandwidth * np.logaddexp(0, crossed))
+
+    def derivatives(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        spread = self._like(self.spread, y)
+        below = Logit().inverse((link - y) / (spread * self.bandwidth))
+        return (below - self.level) / spread, below * (1 - below) / (self.bandwidth * spread**2)
+
+    def information(self, hessian: FloatArray, link: FloatArray) -> FloatArray:
+        """The floor keeps a poor link, which few rows are near, from calling for a vast step."""
+        return max(float(np.mean(hessian * self.spread**2)), self.density / 2) / self.spread**2
+
+    def constant(
+        self, y: FloatArray, weights: FloatArray, offset: FloatArray | None = None
+    ) -> FloatArray:
+        return np.asarray(np.average(self.start, weights=weights))
+
+    def initial_link(self) -> FloatArray:
+        return self.start
+
+    def of_rows(self, rows: Rows) -> "SmoothedPinball":
+        return replace(self, spread=self.spread[rows], start=self.start[rows])
+
+    @staticmethod
+    def _like(by_row: FloatArray, y: FloatArray) -> FloatArray:
+        return by_row.reshape(y.shape)
+
+
+def _refitted(path: AdditivePath, knobs: Knobs) -> FloatArray:
+    """Each row's links from the other folds, at the terms' alphas as they were learned."""
+    sample, loss = path.sample, cast(SmoothedPinball, path.sample.loss)
+    links = np.empty((len(sample), len(knobs)))
+    for train, test in KFold().splits(sample):
+        fold = replace(sample.take(train), loss=loss.of_rows(train))
+        links[test] = path.same_design(fold).predict(knobs, sample.x[test])
+    return links
+
+
+class QuantilePath(Path):
+    """Its risks are pinball losses, of fits that ``inner`` makes under the smoothed loss."""
+
+    family: AdditiveSettings
+    default_risk: Any = "reml"
+
+    def __init__(self, family: AdditiveSettings, sample: Sample, pilot: Pilot) -> None:
+        super().__init__(family, sample)
+        self.pilot, self.level = pilot, sample.loss.levels[0]
+
+    @cached_property
+    def inner(self) -> AdditivePath:
+        sample, _, _, centre, spread, _ = self.pilot
+        start = centre + spread * self._quantile(centre, self.level)
+        first = self._smoothed(sample.y, start)
+        # A new row falls below the k-th of n residuals with the chance k / (n + 1).
+        rank = np.clip(self.level + (self.level - 0.5) / sample.count, 0, 1)
+        shift = spread * self._quantile(self._held_out(first, _AS_LEARNED)[:, 0], rank)
+        return self._smoothed(sample.y + shift, start + shift)
+
+    @cached_property
+    def bandwidth(self) -> float:
+        """The kernel spans a window of ranks that narrows as the cube root of the evidence."""
+        pilot, tail = self.pilot, min(self.level, 1 - self.level)
+        window = tail * min((pilot.dof / (tail * self.sample.count)) ** (1 / 3), _WIDEST_WINDOW)
+        low, high = self._quantile(pilot.centre, [self.level - window, self.level + window])
+        return max(float(high - low) / _BANDWIDTHS_PER_WINDOW, _LEAST_BANDWIDTH)
+
+    def _quantile(self, link: FloatArray, level: Any) -> FloatArray:
+        """Of the residuals from a link, in spreads."""
+        sample = self.pilot.sample
+        return weighted_quantile((sample.y - link) / self.pilot.spread, sample.weights, level)
+
+    def _smoothed(self, y: FloatArray, start: FloatArray) -> AdditivePath:
+        loss = SmoothedPinball(self.level, self.bandwidth, self.pilot.spread, start, 0.0)
+        density = np.mean(loss.derivatives(y, start)[1] * loss.spread**2)
+        loss = replace(loss, density=float(density))
+        return AdditivePath(self.family, replace(self.pilot.sample, y=y, loss=loss))
+
+    def _held_out(self, path: AdditivePath, knobs: Knobs) -> FloatArray:
+        """One Newton step stands for a refit only where many rows lie beyond the curve."""
+        sample, beyond = path.sample, min(self.level, 1 - self.level) * self.sample.count
+        independent = sample.groups is None and sample.time is None
+        if independent and beyond < _ROWS_PER_DOF * path.dof(_AS_LEARNED)[0]:
+            return _refitted(path, knobs)
+
+        def charged(rows: Rows, links: FloatArray) -> FloatArray:
+            return path.sample.charged(rows, links, path.learned_dof())
+
+        return np.concatenate(path.approximate_leave_one_out(knobs, charged))
+
+    def axes(self) -> list[Axis]:
+        return self.family.axes()
+
+    def model(self, knob: Knobs) -> AdditiveModel:
+        return in_units(self.inner.model(knob), self.pilot.origin, self.pilot.unit)
+
+    def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
+        return self.pilot.origin + self.pilot.unit * self.inner.predict(knobs, x)
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return KeptFolds(self, splits)
+
+    def shortcut(self, protocol: type[T]) -> T | None:
+        """The criteria would take the pinball loss for a deviance."""
+        return None if protocol is shortcuts.CountsDof else super().shortcut(protocol)
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        return self.inner.dof(knobs, squared)
+
+    def rough_dof(self, knobs: Knobs) -> FloatArray:
+        return self.inner.rough_dof(knobs)
+
+    def reml(self, knobs: Knobs) -> FloatArray:
+        return self.inner.reml(knobs)
+
+    def noise_along_time(self) -> object:
+        return self.inner.noise_along_time()
+
+    def approximate_leave_one_out(self, knobs: Knobs, digest: shortcuts.Digest[T]) -> list[T]:
+        links = self.pilot.origin + self.pilot.unit * self._held_out(self.inner, knobs)
+        return [digest(slice(0, len(self.sample)), links)]
+
+
+class _Levels(LevelsPath):
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        """A fold's levels then share its pilot."""
+        return KeptFolds(self, splits)
+
+
+def quantile_path(family: AdditiveSettings, sample: Sample) -> Path:
+    pilot = fit_pilot(family, sample)
+    if sample.loss.outputs == 1:
+        return QuantilePath(family, sample, pilot)
+    return _Levels(family, sample, lambda one: QuantilePath(family, one, pilot), AdditiveQuantiles)
