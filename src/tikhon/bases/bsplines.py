@@ -70,10 +70,31 @@ class Splines(Plain):
         cell, values = self._evaluate(self.pieces, x)
         return Run(self.firsts.take(cell), values)
 
-    def combine(self, x: FloatArray, coef: FloatArray) -> FloatArray:
-        """The splines weighted by each row of ``coef``: (outputs, rows)."""
+    def combine(self, x: FloatArray, coef: FloatArray, exact_flats: bool = False) -> FloatArray:
+        """The splines weighted by each row of ``coef``: (outputs, rows).
+
+        With ``exact_flats``, rounding leaves no ripple where neighbouring coefficients are equal.
+        """
+        return self._evaluate(self.polynomials(coef, exact_flats), x)[1]
+
+    def polynomials(self, coef: FloatArray, exact_flats: bool = False) -> FloatArray:
+        """Those of each cell, as ``pieces`` has them: (powers, outputs, cells)."""
         local = coef[:, self.firsts + np.arange(4)[:, None]]
-        return self._evaluate(np.einsum("psc,osc->poc", self.pieces, local), x)[1]
+        if not exact_flats:
+            return np.einsum("psc,osc->poc", self.pieces, local)
+        # The splines sum to 1, so any constant may be taken out and put back.
+        level = local[:, 1].copy()
+        level[:, -1] = local[:, 2, -1]
+        rest = local - level[:, None]
+        # A straight stretch owes nothing to the spline that is zero at its end knot.
+        rest[:, 3, 0] = rest[:, 0, -1] = 0
+        polynomials = np.einsum("psc,osc->poc", self.pieces, rest)
+        polynomials[0] += level
+        return polynomials
+
+    def subdivided(self, parts: int) -> "Splines":
+        """With each cell cut into so many equal parts."""
+        return Splines(self.grid(parts * (len(self.knots) - 1) + 1))
 
     def grid(self, count: int) -> FloatArray:
         """Points that are denser where the knots are."""

@@ -62,6 +62,10 @@ class Model(Plain, ABC):
         """The link in terms that a spreadsheet can work out, if it has such a form."""
         return None
 
+    def monotone(self) -> dict[int, int]:
+        """The columns in which the link never falls (1), or never rises (-1)."""
+        return {}
+
     def effects(self) -> dict[str, Columns]:
         """Each term's partial effect, if the link is a sum of curves."""
         return {}

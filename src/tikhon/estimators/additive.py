@@ -55,7 +55,10 @@ class AdditiveRegressor(AdditiveEstimator, Regression):
         A multiplier on all the learned penalties. By default a range around 1 is searched.
     effects : dict, optional
         From a column to ``"smooth"`` (the default), ``"linear"``, ``"periodic"`` or
-        ``("periodic", period)``, and from a tuple of two columns to ``"smooth"``.
+        ``("periodic", period)``, and from a tuple of two columns to ``"smooth"``. Two numeric
+        columns give a surface. With a category, each level gets a curve, shrunk to a common one.
+    monotone : dict, optional
+        From a column to 1, if predictions must never fall as it rises, or -1 if never rise.
     keep : sequence of names or positions, optional
         Columns whose straight line, or whose levels, are not penalized.
     loss : {"squared", "poisson", "gamma"} or an object of ``tk.losses``
@@ -89,6 +92,7 @@ class AdditiveRegressor(AdditiveEstimator, Regression):
         alpha: KnobValues = None,
         *,
         effects: Any = None,
+        monotone: Any = None,
         keep: Any = None,
         loss: str | Loss = "squared",
         term_alpha: Any = None,
@@ -106,7 +110,7 @@ class AdditiveClassifier(AdditiveEstimator, Classification):
 
     Parameters
     ----------
-    alpha, effects, keep, term_alpha, risk, rule, random_state
+    alpha, effects, monotone, keep, term_alpha, risk, rule, random_state
         As for :class:`AdditiveRegressor`.
     loss : {"logistic"}
 
@@ -122,6 +126,7 @@ class AdditiveClassifier(AdditiveEstimator, Classification):
         alpha: KnobValues = None,
         *,
         effects: Any = None,
+        monotone: Any = None,
         keep: Any = None,
         loss: str | Loss = "logistic",
         term_alpha: Any = None,

@@ -101,7 +101,7 @@ def tracked(line: Timeline, family: Family) -> list[Contender]:
 
 
 def as_fitted(line: Timeline, model: Model, refit: Callable[[Sample], Model]) -> list[Contender]:
-    """The model as it is. Unless users can read its equation, it may also level off."""
+    """The model as it is. It may also level off, unless its equation or its shape is promised."""
     sample, fits = line.sample, {len(line.sample): model}
 
     def fit(rows: IntArray) -> Model:
@@ -113,4 +113,5 @@ def as_fitted(line: Timeline, model: Model, refit: Callable[[Sample], Model]) ->
         return Stopped(fit(rows), line.clock, float(sample.x[rows, line.clock].max()))
 
     own = [Baseline("the fit goes on", fit), Baseline("the fit levels off", stopped)]
-    return [Contender(line, one, sample) for one in own[: 1 if model.equation() else 2]]
+    as_it_is = model.equation() or line.clock in model.monotone()
+    return [Contender(line, one, sample) for one in own[: 1 if as_it_is else 2]]

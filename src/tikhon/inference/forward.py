@@ -56,6 +56,8 @@ def check_forwards(
         clock = dates[int(effects.argmax())]
     if (line := Timeline.of(sample, clock)) is None:
         return Forward(open_ended=tuple(j for j in dates if j != clock))
+    # A trend for each value of a monotone column could put those values out of order.
+    line = replace(line, series=[j for j in line.series if j not in selected.model.monotone()])
     tested = backtest(line, family, selected)
     forecast = _forecast(tested, noise, given)
     if drawn.ends is not None and len(line.sample) == len(sample):

@@ -63,6 +63,24 @@ class Factor:
         head = dpotrs(self.lower, head - self.multipliers.T @ tail, lower=True)[0]
         return np.concatenate([head, (tail.T / self.pivots).T - self.multipliers @ head])
 
+    def feasible(self, coef: FloatArray) -> FloatArray:
+        """The nearest coefficients that obey any constraints."""
+        return coef
+
+    def response(self, right: FloatArray) -> FloatArray:
+        """How far the coefficients move when the moments do: ``V @ right``, if they are free."""
+        return self.solve(right)
+
+    @property
+    def face(self) -> "Factor":
+        """The linear fit that takes the constraints which bind as equalities."""
+        return self
+
+    @cached_property
+    def held(self) -> FloatArray:
+        """The number of those constraints, shared among the blocks."""
+        return np.zeros(len(self.lambdas))
+
     @cached_property
     def coef(self) -> FloatArray:
         return self.solve(self.equations.moment)
@@ -102,7 +120,7 @@ class Factor:
         penalty_gradients = np.zeros((len(self.penalty), len(self.lambdas)))
         blocks = np.repeat(np.arange(len(self.lambdas)), np.diff(self.edges))
         penalty_gradients[np.arange(len(blocks)), blocks] = self.penalty * self.coef
-        return self.solve(penalty_gradients)
+        return self.response(penalty_gradients)
 
     def pair_products(self) -> FloatArray:
         """``coef @ S_j @ V @ S_k @ coef`` for all pairs of blocks."""

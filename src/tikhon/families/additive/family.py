@@ -40,8 +40,9 @@ class Additive(AdditiveSettings):
     def baselines(self, sample: Sample, clock: int) -> list[Baseline]:
         # A filter will follow the noise. A trend that did so too would rob the yearly cycle.
         path = AdditivePath(self, replace(sample, time=None), stiff=sample.layout.names[clock])
-        # A line or a periodic curve that the user asked for goes on as it is.
-        if (request := path.spec.singles.get(clock)) and request.kind != "smooth":
+        # A line, or a periodic or monotone curve, that the user asked for goes on as it is.
+        request = path.spec.singles.get(clock)
+        if (request and request.kind != "smooth") or clock in path.spec.signs:
             return []
         return [additive_baseline(self.name, path, clock)]
 

@@ -220,7 +220,7 @@ class AdditiveProblem:
             difference = (gradient - last_gradient).ravel()
             if (product := lbfgs.dot(last_step, difference)) > 0:
                 lbfgs.remember(memory, last_step, difference, product)
-            step = _direction(memory, gradient, posterior)
+            step = _direction(memory, coef, gradient, posterior)
             gain = -np.sum(step * gradient)
             if gain < tolerance * (value / len(self.sample) + 1e-3):
                 return coef, True
@@ -239,7 +239,13 @@ class AdditiveProblem:
         return coef, bool(gain < rounding)
 
 
-def _direction(memory: lbfgs.Memory, gradient: FloatArray, posterior: Posterior) -> FloatArray:
+def _direction(
+    memory: lbfgs.Memory, coef: FloatArray, gradient: FloatArray, posterior: Posterior
+) -> FloatArray:
+    if posterior.blocks.cone is not None:
+        # A projected step leads downhill only if it is projected in the metric that made it.
+        factor = posterior.factors[0]
+        return factor.feasible(coef[0] - factor.solve(gradient[0])) - coef
     vector = -gradient.ravel()
     multipliers = lbfgs.first_loop(memory, vector)
     step = np.stack(list(map(Factor.solve, posterior.factors, vector.reshape(gradient.shape))))

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import Model
-from tikhon.families.additive.terms import Levels, Surface, Term
+from tikhon.families.additive.terms import ByLevel, Levels, Surface, Term
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import Columns, FloatArray, Matrix, Plain
+
+_DIRECTIONS = {0: "", 1: ", never falls", -1: ", never rises"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +130,9 @@ class AdditiveModel(Model):
     def interacting(self, width: int) -> list[Sequence[int]]:
         return [part.term.columns for part in self.parts if isinstance(part.term, Surface)]
 
+    def monotone(self) -> dict[int, int]:
+        return {part.term.columns[0]: part.term.sign for part in self.parts if part.term.sign}
+
     def effects(self) -> dict[str, Columns]:
         """Each term's partial effect on the link, with a mean of zero over the training rows.
 
@@ -158,7 +163,7 @@ class AdditiveModel(Model):
         effects = self.effects().values()
         columns = {
             "term": [part.term.name for part in self.parts],
-            "kind": [part.term.kind for part in self.parts],
+            "kind": [part.term.kind + _DIRECTIONS[part.term.sign] for part in self.parts],
             "degrees of freedom": np.array([round(part.dof, 2) for part in self.parts]),
             "range of effect": np.array([np.ptp(one["effect"], axis=0).max() for one in effects]),
         }
@@ -170,6 +175,12 @@ class AdditiveModel(Model):
             "effect."
             for term in (part.term for part in self.parts)
             if isinstance(term, Levels) and term.size < len(term.places)
+        ]
+        notes += [
+            f"In {term.name!r}, the {term.copies:,} commonest of {len(term.places):,} levels have "
+            "their own curve. The others follow the common one."
+            for term in (part.term for part in self.parts)
+            if isinstance(term, ByLevel) and term.places is not None
         ]
         if groups := self.groups:
             notes.append(

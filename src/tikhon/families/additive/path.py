@@ -27,11 +27,12 @@ from tikhon.families.additive.block_ridge import Factor
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
 from tikhon.families.additive.growth import fit_with_enough_knots
 from tikhon.families.additive.model import AdditiveModel
-from tikhon.families.additive.planning import plan_terms, read_spec
+from tikhon.families.additive.planning import plan_terms
 from tikhon.families.additive.prior import Prior, choose_lambdas
 from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermMatrix
 from tikhon.families.additive.serial import SerialFit, under_serial_noise
+from tikhon.families.additive.spec import TermSpec, read_spec
 from tikhon.families.additive.terms import Levels, Surface, Term
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.numerics.threads import single_threaded
@@ -61,6 +62,16 @@ class AdditiveSettings(FamilyWithLoss):
     effects: Any = None
     keep: Any = None
     term_alpha: Any = None
+    monotone: Any = None
+
+    def spec(self, sample: Sample) -> TermSpec:
+        spec = read_spec(sample.layout, self.effects, self.keep, self.monotone)
+        if spec.signs and sample.loss.classes > 2:
+            raise InputError(
+                f"monotone needs a number or two classes, and y has {sample.loss.classes} classes, "
+                "whose chances can't all rise together. Fit one class against the rest."
+            )
+        return spec
 
     def axes(self) -> list[Axis]:
         if self.alpha is not None:
@@ -107,7 +118,7 @@ class AdditivePath(Path):
         if sample.groups is not None and parent is None:
             sample = replace(sample, groups=np.unique(sample.groups, return_inverse=True)[1])
         super().__init__(family, sample)
-        self.spec = read_spec(sample.layout, family.effects, family.keep)
+        self.spec = family.spec(sample)
         self.gcv, self.parent, self.stiff = gcv, parent, stiff
         self._posteriors: dict[float, Posterior] = {}
         self._coefs: dict[float, FloatArray] = {}
@@ -252,7 +263,9 @@ class AdditivePath(Path):
         return self.sample.weights * self._variances(float(knob["alpha"]))[0]
 
     def shortcut(self, protocol: type[T]) -> T | None:
-        if protocol is shortcuts.LeavesOneOut and self.sample.groups is not None:
+        # Leaving a row out can change which constraints bind.
+        inexact = self.sample.groups is not None or bool(self.spec.signs)
+        if protocol is shortcuts.LeavesOneOut and inexact:
             return None
         linear_only = protocol is shortcuts.LeavesOneOut or protocol is shortcuts.HasLeverage
         valid = self.sample.loss.quadratic or not linear_only
@@ -326,7 +339,7 @@ class AdditivePath(Path):
     def _variances(self, alpha: float) -> FloatArray:
         """Of each training row's link, at a scale of 1."""
         if self._last_variances is None or self._last_variances[0] != alpha:
-            problem, factors = self.problem, self._fit(alpha).posterior.factors
+            problem, factors = self.problem, self._fit(alpha).posterior.face.factors
             with single_threaded():
                 covariances = [problem.prior.covariance(factor) for factor in factors]
             variances = np.stack([problem.design.variances(*each) for each in covariances])
@@ -367,9 +380,10 @@ class AdditivePath(Path):
 
 def total_dof(fits: Sequence[Posterior], squared: bool = False) -> FloatArray:
     with single_threaded():
-        dof = np.array([fit.dof.sum() for fit in fits])
+        dof = np.array([fit.spent_dof.sum() for fit in fits])
         if squared:
-            dof += [fit.pair_traces.sum() - fit.penalty_traces.sum() for fit in fits]
+            faces = (fit.face for fit in fits)
+            dof += [face.pair_traces.sum() - face.penalty_traces.sum() for face in faces]
     return dof
 
 

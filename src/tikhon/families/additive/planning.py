@@ -1,88 +1,27 @@
 """From rows to the terms of an additive model: which kind each column gets, and its knots."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Real
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from tikhon.bases.bsplines import Splines
 from tikhon.data.drawn import Drawn
 from tikhon.data.layout import Category, Layout
-from tikhon.errors import InputError, look_up
 from tikhon.families.additive.calendar import calendar_terms
-from tikhon.families.additive.terms import Levels, Line, Smooth, Surface, Term
+from tikhon.families.additive.spec import Request, TermSpec
+from tikhon.families.additive.terms import ByLevel, Levels, Line, Smooth, Surface, Term
 from tikhon.numerics.threads import map_threads
 from tikhon.plain import FloatArray
 
-MAX_COLUMNS = 2000
 # The levels that all categories but the largest may have between them.
 MAX_DENSE_LEVELS = 2000
 _MOST_KNOTS = 40
 _QUANTILE_SHARE = 0.6  # Of the knots' spacing. The rest is even steps.
 _OUTLIER_GAP = 8  # A gap of so many times the other values' range cuts off those beyond it.
-_KINDS = dict.fromkeys(("smooth", "linear", "periodic"))
-
-
-class Request(NamedTuple):
-    """What a user asked of a column. A period of None is taken from the data."""
-
-    kind: str
-    period: float | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class TermSpec:
-    """The checked ``effects`` and ``keep``, by position."""
-
-    singles: dict[int, Request]
-    pairs: list[tuple[int, int]]
-    kept: frozenset[int]
-
-
-def read_spec(layout: Layout, effects: Any, keep: Any) -> TermSpec:
-    if layout.width > MAX_COLUMNS:
-        raise InputError(
-            f"X has {layout.width:,} columns, and an additive model takes up to {MAX_COLUMNS:,}. "
-            'Use a linear model with penalty="lasso".'
-        )
-    if not isinstance(effects, Mapping | None):
-        raise InputError(f'effects must be a dict such as {{"age": "linear"}}, not {effects!r}.')
-    singles, pairs = {}, []
-    for key, value in (effects or {}).items():
-        columns = tuple(layout.positions(key if isinstance(key, tuple) else [key], "effects"))
-        request = _request(key, value)
-        if categories := [layout.names[j] for j in columns if j in layout.categories]:
-            raise InputError(
-                f"effects names {categories[0]!r}, a category, which always gets one shrunken "
-                "effect for each level. Leave it out, or make the column numeric."
-            )
-        if len(columns) == 1:
-            singles[columns[0]] = request
-        elif len(columns) != 2 or columns[0] == columns[1] or request.kind != "smooth":
-            raise InputError(
-                f"effects has {key!r}: {value!r}, but a joint effect is a smooth of two different "
-                'columns, such as {("x", "y"): "smooth"}.'
-            )
-        else:
-            pairs.append(columns)
-    kept = set(layout.positions(() if keep is None else keep, "keep"))
-    kept |= {flag for flag, source in layout.flags.items() if source in kept}
-    return TermSpec(singles, pairs, frozenset(kept))
-
-
-def _request(key: Any, value: Any) -> Request:
-    match value:
-        case ("periodic", Real() as period) if 0 < float(period) < np.inf:
-            return Request("periodic", float(period))
-        case tuple() | list():
-            raise InputError(
-                f"effects has {value!r} for {key!r}. A period is a positive number, given as "
-                '("periodic", 24).'
-            )
-    look_up("effect called", value, _KINDS)
-    return Request(value)
+# Rising coefficients take three cells to pass from one flat stretch to another.
+_CELLS_PER_STEP = 3
+# The levels' own curves share so many basis functions, and have between these numbers of knots.
+_BY_LEVEL_FUNCTIONS, _BY_LEVEL_KNOTS = 600, (3, 14)
 
 
 def plan_terms(drawn: Drawn, spec: TermSpec) -> list[Term]:
@@ -94,15 +33,19 @@ def plan_terms(drawn: Drawn, spec: TermSpec) -> list[Term]:
     count = _knot_count(rows, len(numeric) - len(layout.flags), sample.loss.outputs)
 
     def alone(j: int) -> Term:
-        return _single(layout.names[j], j, *_distinct(x[:, j], unequal), spec, count)
+        term = _single(layout.names[j], j, *_distinct(x[:, j], unequal), spec, count)
+        return _monotone(term, spec.signs[j]) if j in spec.signs else term
 
     singles = [j for j in numeric if j not in paired or j in spec.singles]
     terms = map_threads(alone, singles, 200 * len(sample) * len(singles) * (len(sample) > 20_000))
     terms += _categories(layout, 0 if sample.groups is None else len(np.unique(sample.groups)))
-    for j in sorted(set(layout.dates).difference(spec.singles, paired)):
+    for j in sorted(set(layout.dates).difference(spec.singles, paired, spec.signs)):
         # A date that was filled in lies in no cycle.
         flags = [flag for flag, source in layout.flags.items() if source == j]
         terms += calendar_terms(x[~x[:, flags].any(axis=1)], layout, j)
+    asked = [_by_level(layout, x, unequal, pair, spec, count) for pair in spec.by_level]
+    # A date may have been given the same term unasked.
+    terms = [term for term in terms if all(term.name != one.name for one in asked)] + asked
     terms.sort(key=lambda term: term.columns)
     side = int(np.clip(1.5 * rows**0.25, 6, 14))
     return terms + [_surface(layout, x, unequal, pair, spec, side) for pair in spec.pairs]
@@ -132,6 +75,36 @@ def _single(
     return Smooth(name, (j,), splines)
 
 
+def _monotone(term: Term, sign: int) -> Term:
+    """The curve gets finer cells, up to the usual limit: a dose may have only a few values."""
+    if isinstance(term, Smooth):
+        parts = np.clip(_MOST_KNOTS // (len(term.splines.knots) - 1), 1, _CELLS_PER_STEP)
+        term = replace(term, splines=term.splines.subdivided(int(parts)))
+    return replace(term, sign=sign)
+
+
+def _by_level(
+    layout: Layout,
+    x: FloatArray,
+    weights: FloatArray | None,
+    pair: tuple[int, int],
+    spec: TermSpec,
+    count: int,
+) -> ByLevel:
+    """Many levels get fewer knots each, and beyond that only the commonest get a curve."""
+    (j, owner), room = pair, _BY_LEVEL_FUNCTIONS // len(spec.by_level)
+    category, name = layout.categories[owner], layout.names[j]
+    knots = np.clip(min(room // len(category.levels) - 2, max(count, 10)), *_BY_LEVEL_KNOTS)
+    curve = Smooth(name, (j,), _joint_splines(x[:, j], weights, spec.singles.get(j), int(knots)))
+    title, most = f"{name} by {layout.names[owner]}", max(room // curve.size, 2)
+    if len(category.levels) <= most:
+        return ByLevel(title, pair, curve, category.levels)
+    codes = np.sort(np.argsort(-category.shares, kind="stable")[:most])
+    places = np.full(len(category.levels), -1)
+    places[codes] = np.arange(most)
+    return ByLevel(title, pair, curve, tuple(category.levels[k] for k in codes), places)
+
+
 def _surface(
     layout: Layout,
     x: FloatArray,
@@ -140,13 +113,18 @@ def _surface(
     spec: TermSpec,
     count: int,
 ) -> Surface:
-    sides = []
-    for j in pair:
-        values, mass = _distinct(x[:, j], weights)
-        if len(values) == 1:
-            values, mass = values[0] + np.array([0, 1 + abs(values[0])]), np.ones(2)
-        sides.append(_splines(values, mass, spec.singles.get(j), count))
+    sides = [_joint_splines(x[:, j], weights, spec.singles.get(j), count) for j in pair]
     return Surface(" x ".join(layout.names[j] for j in pair), pair, *sides)
+
+
+def _joint_splines(
+    x: FloatArray, weights: FloatArray | None, request: Request | None, count: int
+) -> Splines:
+    """A column's side of a joint effect, which it has even if it is constant in these rows."""
+    values, mass = _distinct(x, weights)
+    if len(values) == 1:
+        values, mass = values[0] + np.array([0, 1 + abs(values[0])]), np.ones(2)
+    return _splines(values, mass, request, count)
 
 
 def _distinct(x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:

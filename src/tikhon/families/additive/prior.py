@@ -6,6 +6,7 @@ sum of squares of its new coefficients, scaled so that they would give an effect
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from tikhon.bases.bsplines import Splines
 from tikhon.families.additive.block_ridge import Equations, Factor
 from tikhon.families.additive.model import AdditiveModel, Effect, RandomIntercept
+from tikhon.families.additive.monotone import rises, without_rounding
 from tikhon.families.additive.reml import (
     PenaltyBlocks,
     Posterior,
@@ -85,6 +87,14 @@ class Prior:
         for transform, raw, own in self._places:
             self._means[own] = 0 if transform is None else self.shares[raw] @ transform
 
+    @cached_property
+    def cone(self) -> FloatArray | None:
+        """A row for each step of a monotone term, in the parts' dense coefficients."""
+        if not (shaped := [term for term in self.basis.terms if term.sign]):
+            return None
+        functions = self.to_basis(np.eye(self.edges[-1], self.dense))
+        return np.concatenate([rises(term, functions[self.basis.spans[term]]) for term in shaped])
+
     def to_basis(self, coef: FloatArray) -> FloatArray:
         """The basis functions' coefficients from the parts', along the first axis."""
         out = np.zeros((self.basis.size, *coef.shape[1:]))
@@ -152,7 +162,7 @@ class Prior:
         hyperprior *= _POOLING * (learned.sum() / evidence) ** 2
         unpenalized = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
         bounds = np.log(low), np.log(high)
-        blocks = PenaltyBlocks(self.edges, *bounds, hyperprior, unpenalized, classes)
+        blocks = PenaltyBlocks(self.edges, *bounds, hyperprior, unpenalized, classes, cone=self.cone)
         first = np.full(len(kinds), weight / rows * max(learned.sum() / 2, 1))
         for k in np.flatnonzero(grown):
             # From a stiff start, REML would take a fast wave for noise. This frees half the curve.
@@ -203,10 +213,11 @@ class Prior:
             roots.append(np.column_stack(columns))
         root = np.stack(roots)
         lambdas, effects, groups = np.exp(fit.rho[1:]), [], None
+        spent = fit.spent_dof[1:]
         for term in self.basis.terms:
             span = self.basis.spans[term]
             mine = [k for k, part in enumerate(self.parts) if part.term is term]
-            dof = float(fit.dof[1:][mine].sum())
+            dof = max(float(spent[mine].sum()), 0.0)
             variance = (
                 float(levels[1 + mine[0]] / lambdas[mine[0]]) if isinstance(term, Levels) else 0.0
             )
@@ -216,6 +227,8 @@ class Prior:
             if variance and self.parts[mine[0]].kept:
                 variance = float(coef[:, span].var())
             alphas = {self.parts[k].name: float(lambdas[k] / rows) for k in mine}
+            if term.sign:
+                coef[0, span] = without_rounding(term, coef[0, span])
             arrays = coef[:, span].copy(), root[:, span].copy(), own[:, span].copy()
             effects.append(Effect(term, *arrays, self.shares[span], variance, alphas, dof))
         dispersion = None if fit.blocks.known_dispersion else scale
@@ -245,17 +258,19 @@ def _split(term: Term, gram: FloatArray, means: FloatArray, kept: frozenset[int]
         shapes = {name: np.kron(np.eye(term.copies), shape) for name, shape in shapes.items()}
         lines = []
     else:
-        shapes = _shapes(term.splines, gram) if isinstance(term, Smooth) else {"line": np.eye(1)}
+        shapes = {"line": np.eye(1)}
+        if isinstance(term, Smooth):
+            shapes = _shapes(term.splines, gram, whole=bool(term.sign))
         lines = ["line"]
     free = [name for name, j in zip(lines, term.columns, strict=False) if j in kept]
     return [
         Part(term, name, transform, name in free)
         for name, shape in shapes.items()
-        if (transform := _standardized(shape, covariance)).size
+        if (transform := _standardized(shape, covariance, whole=bool(term.sign))).size
     ]
 
 
-def _shapes(splines: Splines, gram: FloatArray) -> dict[str, FloatArray]:
+def _shapes(splines: Splines, gram: FloatArray, whole: bool = False) -> dict[str, FloatArray]:
     """The straight line, and curves of equal roughness that hold no line or constant."""
     size, roughness = splines.size, _roughness(splines)
     if splines.periodic:
@@ -273,7 +288,7 @@ def _shapes(splines: Splines, gram: FloatArray) -> dict[str, FloatArray]:
         line = np.convolve(splines.padded[1:-1], np.ones(3), "valid")[:, None] / splines.padded[-1]
         shapes["line"] = line = _standardized(line - means @ line, covariance)
         curves = curves - line @ (line.T @ covariance @ curves)
-    return shapes | {"curve": _standardized(curves - means @ curves, covariance)}
+    return shapes | {"curve": _standardized(curves - means @ curves, covariance, whole)}
 
 
 def _roughness(splines: Splines) -> FloatArray:
@@ -291,8 +306,12 @@ def _roughness(splines: Splines) -> FloatArray:
     return np.tensordot(matrix, matrix, ((0, 1), (0, 1)))
 
 
-def _standardized(shape: FloatArray, covariance: FloatArray) -> FloatArray:
-    """The combinations of these columns that vary over the rows, with a total variance of 1."""
+def _standardized(shape: FloatArray, covariance: FloatArray, whole: bool = False) -> FloatArray:
+    """The combinations of these columns that vary over the rows, with a total variance of 1.
+
+    ``whole`` keeps the others too. A monotone curve needs them, to level off between its rows.
+    """
     variances, vectors = np.linalg.eigh(shape.T @ covariance @ shape)
     seen = variances > 1e-13 * np.sum(shape**2) / len(shape)
+    seen |= whole and seen.any()
     return shape @ vectors[:, seen] / np.sqrt(variances[seen].sum() or 1)

@@ -10,6 +10,7 @@ JASA 111: the correction for smoothing uncertainty.
 
 import warnings
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from tikhon.errors import ConvergenceWarning
 from tikhon.families.additive.block_ridge import Equations, Factor
+from tikhon.families.additive.monotone import ConeFactor
 from tikhon.plain import BoolArray, FloatArray, IntArray
 
 _MAX_STEPS = 200
@@ -35,6 +37,7 @@ class PenaltyBlocks:
     Each lies between ``low`` and ``high``, which are equal for one that is not to be learned.
     ``hyperprior`` is the matrix of a quadratic penalty on rho. ``unpenalized`` counts the
     coefficients whose lambda is as good as zero. An estimated dispersion stops at ``least_scale``.
+    A ``cone`` has a row for each combination of the coefficients that may not be negative.
     """
 
     edges: IntArray
@@ -44,6 +47,12 @@ class PenaltyBlocks:
     unpenalized: int
     known_dispersion: bool
     least_scale: float = 0.0
+    cone: FloatArray | None = None
+
+    def factor(self, equations: Equations, rho: FloatArray) -> Factor:
+        if self.cone is None:
+            return Factor(equations, self.edges, np.exp(rho))
+        return ConeFactor(equations, self.edges, np.exp(rho), self.cone)
 
 
 class Posterior:
@@ -56,7 +65,7 @@ class Posterior:
         self, equations: Sequence[Equations], blocks: PenaltyBlocks, rho: FloatArray
     ) -> None:
         self.equations, self.blocks, self.rho = equations, blocks, rho
-        self.factors = [Factor(one, blocks.edges, np.exp(rho)) for one in equations]
+        self.factors = [blocks.factor(one, rho) for one in equations]
         self.class_factor = max(len(equations) - 1, 1) / len(equations)
         self.residual_dof = max(equations[0].rows - blocks.unpenalized, 1)
 
@@ -70,6 +79,22 @@ class Posterior:
     @cached_property
     def dof(self) -> FloatArray:
         return self.class_factor * np.sum([factor.dof for factor in self.factors], axis=0)
+
+    @property
+    def face(self) -> "Posterior":
+        """This fit with the traces of the cone's face, on which it is linear in the response."""
+        if self.blocks.cone is None:
+            return self
+        face = copy(self)
+        face.factors = [factor.face for factor in self.factors]
+        for name in ("dof", "pair_traces"):
+            vars(face).pop(name, None)
+        return face
+
+    @property
+    def spent_dof(self) -> FloatArray:
+        """Each block's degrees of freedom, less those that its constraints take back."""
+        return self.face.dof - self.factors[0].held
 
     @cached_property
     def penalties(self) -> FloatArray:

@@ -11,7 +11,7 @@ from tikhon.families.additive.block_ridge import Equations
 from tikhon.families.additive.growth import fit_with_enough_knots
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.path import AdditiveSettings, total_dof
-from tikhon.families.additive.planning import plan_terms, read_spec
+from tikhon.families.additive.planning import plan_terms
 from tikhon.families.additive.prior import Prior, choose_lambdas
 from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
@@ -23,7 +23,7 @@ from tikhon.risk.along_x import may_be_serial
 def additive_summing(family: AdditiveSettings, drawn: Drawn, gcv: bool) -> Summing:
     """The knots are placed on the drawn rows. Every fit learns its own alphas."""
     sample = drawn.sample
-    spec = read_spec(sample.layout, family.effects, family.keep)
+    spec = family.spec(sample)
     if sample.groups is not None:
         raise InputError(
             "A streamed additive model can't give each group an intercept. Leave the groups "

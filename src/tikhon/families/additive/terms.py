@@ -17,10 +17,14 @@ _SURFACE_POINTS = 31
 
 @dataclass(frozen=True, eq=False)
 class Term(Plain, ABC):
-    """A function of the encoded ``columns``. Its methods take those columns alone."""
+    """A function of the encoded ``columns``. Its methods take those columns alone.
+
+    With a ``sign`` of 1 it never falls, and with -1 it never rises.
+    """
 
     name: str
     columns: tuple[int, ...]
+    sign: int = field(default=0, kw_only=True)
 
     @property
     @abstractmethod
@@ -97,7 +101,7 @@ class Smooth(Term):
         return [self.splines.run(x[0])]
 
     def combine(self, coef: FloatArray, *x: FloatArray) -> FloatArray:
-        return self.splines.combine(x[0], coef)
+        return self.splines.combine(x[0], coef, exact_flats=bool(self.sign))
 
     def grid(self) -> tuple[Columns, list[FloatArray]]:
         points = self.splines.grid(_CURVE_POINTS)
@@ -160,9 +164,13 @@ class Growth(Varying):
 
 @dataclass(frozen=True, eq=False)
 class ByLevel(Varying):
-    """How the curve of each of a category's ``levels`` departs from the common one."""
+    """How the curve of each of a category's ``levels`` departs from the common one.
+
+    If only some levels have a curve, ``places`` gives each code's among ``levels``, or -1.
+    """
 
     levels: Any
+    places: IntArray | None = None
 
     kind = "by level"
 
@@ -172,6 +180,8 @@ class ByLevel(Varying):
 
     def runs(self, *x: FloatArray) -> list[Run]:
         codes = x[1].astype(np.intp)
+        if self.places is not None:
+            codes = np.where(codes >= 0, self.places[codes], -1)
         first = np.maximum(codes, 0) * self.curve.size
         return [
             Run(first + start, values * (codes >= 0)) for start, values in self.curve.runs(x[0])
@@ -181,6 +191,8 @@ class ByLevel(Varying):
         shown, (points,) = self.curve.grid()
         codes = np.repeat(np.arange(self.copies), len(points))
         table = {"x": np.tile(shown["x"], self.copies), "level": [self.levels[k] for k in codes]}
+        if self.places is not None:
+            codes = np.flatnonzero(self.places >= 0)[codes]
         return table, [np.tile(points, self.copies), codes * 1.0]
 
 
