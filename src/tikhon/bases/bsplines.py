@@ -11,6 +11,8 @@ from tikhon.plain import FloatArray, IntArray, Plain
 # Among few knots, counting has no branches to mispredict, and is several times faster than
 # bisection. The count must fit a byte.
 _MOST_COUNTED = 100
+# Rising coefficients take three cells to pass from one flat stretch to another.
+_CELLS_PER_STEP = 3
 
 
 class Run(NamedTuple):
@@ -92,9 +94,21 @@ class Splines(Plain):
         polynomials[0] += level
         return polynomials
 
-    def subdivided(self, parts: int) -> "Splines":
-        """With each cell cut into so many equal parts."""
-        return Splines(self.grid(parts * (len(self.knots) - 1) + 1))
+    def for_steps(self, most_cells: int) -> "Splines":
+        """With cells cut finer, up to a limit, so that a monotone curve can step within one."""
+        cells = len(self.knots) - 1
+        return Splines(self.grid(cells * max(min(most_cells // cells, _CELLS_PER_STEP), 1) + 1))
+
+    def curvatures(self, factors: FloatArray) -> FloatArray:
+        """Two rows for each cell, times its factor: (2, cells, splines).
+
+        Their squares sum to the integral of the squared second derivative, were the cell 1 wide.
+        """
+        square, cube = self.pieces[2:, :, 1:-1]
+        roots, cells = np.stack([2 * square + 3 * cube, np.sqrt(3) * cube]), np.arange(len(factors))
+        matrix = np.zeros((2, len(cells), self.size))
+        matrix[:, cells, cells + np.arange(4)[:, None]] = roots * factors
+        return matrix
 
     def grid(self, count: int) -> FloatArray:
         """Points that are denser where the knots are."""

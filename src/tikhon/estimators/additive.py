@@ -5,7 +5,8 @@ from typing import Any, cast
 from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import KnobValues
-from tikhon.estimators.base import Classification, Estimator, Regression
+from tikhon.estimators.base import Classification, Estimator
+from tikhon.estimators.inverting import Invertible
 from tikhon.families.additive.family import Additive
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.losses import Loss
@@ -43,7 +44,7 @@ class AdditiveEstimator(Estimator):
         return parts
 
 
-class AdditiveRegressor(AdditiveEstimator, Regression):
+class AdditiveRegressor(AdditiveEstimator, Invertible):
     """A smooth function of each numeric column plus a shrunken effect of each category.
 
     Every term learns its own penalty, and a useless one shrinks to nothing. With ``groups``,

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import KnobValues
-from tikhon.estimators.base import Regression
+from tikhon.estimators.inverting import Invertible
 from tikhon.families.shared.missing import WithMissing
 from tikhon.families.spline.family import Spline
 from tikhon.families.spline.model import SplineModel
+from tikhon.families.spline.monotone_model import MonotoneSpline
 from tikhon.plain import FloatArray
 
 
-class SplineRegressor(Regression):
+class SplineRegressor(Invertible):
     """The exact smoothing spline in one column, which chooses its own smoothness.
 
     It minimizes ``RSS / (2n) + alpha / 2 * integral(f^(order)(x)**2)`` with a knot at every
@@ -31,6 +32,9 @@ class SplineRegressor(Regression):
         Makes the curve repeat, with this period in the units of x (days, for dates).
     adaptive : bool
         Whether the smoothness may vary along x. ``alpha`` then multiplies a learned profile.
+    monotone : {1, -1} or None
+        Makes the curve never fall (1) or never rise (-1), at any x. It is then cubic, on up to
+        100 cells, and :meth:`inverse` reads it backwards.
     risk : str, int, float, splitter or iterable of splits
         How candidates are scored. "auto" is REML, GCV above 10,000 rows, or Cp where the noise is
         correlated along x. It is 10 folds given ``groups``, or a ``time`` that x does not follow.
@@ -70,6 +74,7 @@ class SplineRegressor(Regression):
         order: int = 2,
         period: float | None = None,
         adaptive: bool = False,
+        monotone: int | None = None,
         risk: Any = "auto",
         rule: str = "min",
         random_state: Any = 0,
@@ -84,5 +89,5 @@ class SplineRegressor(Regression):
         table = self._new_table(X)
         x, model = self.fitted_.encoder.encode(table), self.fitted_.model
         curve = model.curve if isinstance(model, WithMissing) else model
-        assert isinstance(curve, SplineModel)
+        assert isinstance(curve, SplineModel | MonotoneSpline)
         return np.where(x[:, 1:].any(axis=1), np.nan, curve.derivative(x, order))

@@ -82,6 +82,7 @@ HOMES = {
     "linear-uncertainty": "families.linear.model.Uncertainty",
     "subset-model": "families.subset.model.SubsetModel",
     "series-model": "families.series.model.SeriesModel",
+    "monotone-spline": "families.spline.monotone_model.MonotoneSpline",
     "spline-model": "families.spline.model.SplineModel",
     "with-missing": "families.shared.missing.WithMissing",
     "local-model": "families.local.model.LocalModel",

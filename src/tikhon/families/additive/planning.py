@@ -18,8 +18,6 @@ MAX_DENSE_LEVELS = 2000
 _MOST_KNOTS = 40
 _QUANTILE_SHARE = 0.6  # Of the knots' spacing. The rest is even steps.
 _OUTLIER_GAP = 8  # A gap of so many times the other values' range cuts off those beyond it.
-# Rising coefficients take three cells to pass from one flat stretch to another.
-_CELLS_PER_STEP = 3
 # The levels' own curves share so many basis functions, and have between these numbers of knots.
 _BY_LEVEL_FUNCTIONS, _BY_LEVEL_KNOTS = 600, (3, 14)
 
@@ -78,8 +76,7 @@ def _single(
 def _monotone(term: Term, sign: int) -> Term:
     """The curve gets finer cells, up to the usual limit: a dose may have only a few values."""
     if isinstance(term, Smooth):
-        parts = np.clip(_MOST_KNOTS // (len(term.splines.knots) - 1), 1, _CELLS_PER_STEP)
-        term = replace(term, splines=term.splines.subdivided(int(parts)))
+        term = replace(term, splines=term.splines.for_steps(_MOST_KNOTS))
     return replace(term, sign=sign)
 
 

@@ -297,12 +297,8 @@ def _roughness(splines: Splines) -> FloatArray:
     For even knots that is the usual penalty. In a skewed column it lets a curve bend about as
     freely among the crowded values as in the tail.
     """
-    square, cube = splines.pieces[2:, :, 1:-1]
-    roots, cells = np.stack([2 * square + 3 * cube, np.sqrt(3) * cube]), np.arange(cube.shape[1])
     widths = np.diff(splines.knots)
-    roots *= np.clip(np.median(widths) / widths, 1 / 4, 4) ** 0.5
-    matrix = np.zeros((2, len(cells), splines.size))
-    matrix[:, cells, cells + np.arange(4)[:, None]] = roots
+    matrix = splines.curvatures(np.clip(np.median(widths) / widths, 1 / 4, 4) ** 0.5)
     return np.tensordot(matrix, matrix, ((0, 1), (0, 1)))
 
 

@@ -42,6 +42,9 @@ class WithMissing(Model):
         curve = self.curve.scaled_variance(factors)
         return WithMissing(curve, self.level, self.level_variance * factors.item())
 
+    def monotone(self) -> dict[int, int]:
+        return self.curve.monotone()
+
     def attributes(self) -> dict[str, Any]:
         return self.curve.attributes()
 

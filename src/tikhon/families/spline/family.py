@@ -3,6 +3,7 @@
 from tikhon.contracts import Path
 from tikhon.data.sample import Sample
 from tikhon.families.shared.missing import MissingPath, is_one_column_with_gaps
+from tikhon.families.spline.monotone import MonotoneSplinePath
 from tikhon.families.spline.settings import SplineSettings
 
 
@@ -15,4 +16,6 @@ class Spline(SplineSettings):
         self.check()
         if is_one_column_with_gaps(sample):
             return MissingPath(self, sample)
+        if self.sign:
+            return MonotoneSplinePath(self, sample)
         return (AdaptiveSplinePath if self.adaptive else SplinePath)(self, sample)

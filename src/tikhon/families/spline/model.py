@@ -44,8 +44,7 @@ class SplineModel(Model):
         return self.derivative(x, 0)
 
     def derivative(self, x: Matrix, order: int) -> FloatArray:
-        if not isinstance(order, Integral) or order < 0:
-            raise InputError(f"A derivative's order is a whole number from 0 up, not {order!r}.")
+        check_derivative(order)
         values = np.zeros(len(x))
         if order >= 2 * self.order:
             return values
@@ -89,6 +88,11 @@ class SplineModel(Model):
         for k in reversed(range(order, 2 * self.order - 1)):
             total = total * steps / (k + 1 - order) + terms[:, k]
         return total / self.unit**order if order else total + self.level
+
+
+def check_derivative(order: int) -> None:
+    if not isinstance(order, Integral) or order < 0:
+        raise InputError(f"A derivative's order is a whole number from 0 up, not {order!r}.")
 
 
 def wrapped(x: FloatArray, unit: float, periodic: bool) -> FloatArray:

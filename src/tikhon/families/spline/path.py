@@ -72,10 +72,7 @@ class SplinePath(ClosedFormLeaveOneOut, Path):
     def scale(self) -> float:
         """The system's penalty at ``alpha = 1``."""
         unit = self.family.period or np.ptp(self.ties.points[[0, -1]]) or 1
-        power = 2 * int(self.family.order) - 1
-        if abs(np.log10(unit)) * power > 200:
-            raise InputError(f"x spans {unit:g}, which puts alpha out of range. Change its units.")
-        return len(self.sample) / float(unit) ** power
+        return self.family.penalty_scale(len(self.sample), float(unit))
 
     def axes(self) -> list[Axis]:
         family = self.family
