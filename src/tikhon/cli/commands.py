@@ -115,6 +115,9 @@ def fit(
     features: Features = None,
     drop: Drop = None,
     keep: Annotated[list[str] | None, _option("COLS", "Never penalize these columns.")] = None,
+    monotone: Annotated[
+        list[str] | None, _option("COL=1|-1", "Predictions never fall (1), or never rise, with it.")
+    ] = None,
     category: Categories = None,
     weights: Annotated[str | None, _option("COL", "Each row's relative weight.")] = None,
     counts: Annotated[str | None, _option("COL", "How many observations a row stands for.")] = None,
@@ -150,7 +153,9 @@ def fit(
     roles = Roles(
         target, features, drop, keep, category, weights, group, time, offset, ignore_case, counts
     )
-    method = Method(model, task, loss, risk, rule, seed, stream, scheduler, quantiles=quantiles)
+    method = Method(
+        model, task, loss, risk, rule, seed, stream, scheduler, quantiles, monotone or ()
+    )
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     refuse_replacing([out / name for name in OUTPUTS], data)
     with open_source(data, replace(options, streamed=bool(stream))) as source:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from tikhon.catalog import MODELS
 from tikhon.cli import verdict
 from tikhon.cli.coefficients import coefficient_table
+from tikhon.cli.monotone import read_monotone
 from tikhon.cli.terminal import progress, tell
 from tikhon.cli.training import Roles, plan_training, read_training
 from tikhon.cli.writing import MODEL_FILE, csv_text
@@ -43,6 +45,7 @@ class Method:
     stream: bool | None = None
     scheduler: str | None = None
     quantiles: str | None = None
+    monotone: Sequence[str] = ()
 
     def classify(self) -> bool | None:
         """Whether the target is a class, or None if these options leave that to its values."""
@@ -58,7 +61,7 @@ class Method:
             raise InputError(f"--model {self.model} only predicts numbers. For classes: {able}.")
         return classify if entry.classifier else False
 
-    def recipe(self, classify: bool, keep: list[str]) -> Recipe:
+    def recipe(self, classify: bool, keep: list[str], signs: dict[str, int]) -> Recipe:
         entry = MODELS[self.model]
         own = {field.name for field in fields(entry.family())}
         arguments: dict[str, Any] = {"keep": keep} if keep else {}
@@ -66,6 +69,10 @@ class Method:
             arguments["loss"] = self.loss
         if self.quantiles is not None:
             arguments["loss"] = self._quantile()
+        if signs and "monotone" not in own:
+            raise InputError(f"--model {self.model} takes no --monotone. Try additive or spline.")
+        if signs:
+            arguments["monotone"] = max(signs.values()) if entry.family().one_column else signs
         for name in arguments.keys() - own:
             raise InputError(f"--model {self.model} takes no --{name}. Try ridge or additive.")
         look_up("rule", self.rule, {"min": 0, "1se": 0})
@@ -93,8 +100,9 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     from tikhon.streaming.fit import obstacle
 
     keep = [source.names[j] for j in roles.several(source, "keep")]
+    signs = read_monotone(source, method.monotone, roles.predictors(source))
     # Mistyped options are refused before a large file is read.
-    recipe = method.recipe(bool(classify := method.classify()), keep)
+    recipe = method.recipe(bool(classify := method.classify()), keep, signs)
     if roles.offset is not None and method.loss is None:
         # The log of an exposure would pass unnoticed as an offset in the target's units.
         raise InputError(
@@ -113,7 +121,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
         training = streamed or read_training(source, plan)
     tell(*source.notes)
     dataset, target = training.dataset, training.columns["target"]
-    recipe, notes = method.recipe(training.classify, keep), list(source.notes)
+    recipe, notes = method.recipe(training.classify, keep, signs), list(source.notes)
     with progress() as warned:
         fitted = training.fit(recipe)
         _log.info("Measuring the error on held-out rows")

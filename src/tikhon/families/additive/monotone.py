@@ -17,7 +17,7 @@ from tikhon.families.additive.terms import Term
 from tikhon.numerics.cones import Projection, project
 from tikhon.plain import FloatArray, IntArray
 
-_ROUNDING = 1e-11  # A step below this share of a curve's size is one that its constraint holds.
+_ROUNDING = 1e-11  # A step below this share of the largest coefficient is held at zero.
 
 
 def rises(term: Term, coef: FloatArray) -> FloatArray:
@@ -25,10 +25,10 @@ def rises(term: Term, coef: FloatArray) -> FloatArray:
     return term.sign * (np.diff(coef, axis=0) if term.size > 1 else coef)
 
 
-def without_rounding(term: Term, coef: FloatArray) -> FloatArray:
-    """One output's coefficients, with those of a flat stretch equal to the last bit."""
+def without_rounding(term: Term, coef: FloatArray, size: float) -> FloatArray:
+    """Coefficients that are equal to the last bit where flat. ``size`` is the model's largest."""
     steps = rises(term, coef)
-    steps = term.sign * np.where(steps > _ROUNDING * np.abs(coef).max(), steps, 0.0)
+    steps = term.sign * np.where(steps > _ROUNDING * size, steps, 0.0)
     return np.cumsum([coef[0], *steps]) if term.size > 1 else steps
 
 

@@ -19,7 +19,7 @@ _MOST_KNOTS = 40
 _QUANTILE_SHARE = 0.6  # Of the knots' spacing. The rest is even steps.
 _OUTLIER_GAP = 8  # A gap of so many times the other values' range cuts off those beyond it.
 # The levels' own curves share so many basis functions, and have between these numbers of knots.
-_BY_LEVEL_FUNCTIONS, _BY_LEVEL_KNOTS = 600, (3, 14)
+_BY_LEVEL_FUNCTIONS, _BY_LEVEL_KNOTS = 1000, (3, 14)
 
 
 def plan_terms(drawn: Drawn, spec: TermSpec) -> list[Term]:

@@ -162,7 +162,9 @@ class Prior:
         hyperprior *= _POOLING * (learned.sum() / evidence) ** 2
         unpenalized = int(np.diff(self.edges)[kept].sum() - np.sum(kept & (kinds == "levels")))
         bounds = np.log(low), np.log(high)
-        blocks = PenaltyBlocks(self.edges, *bounds, hyperprior, unpenalized, classes, cone=self.cone)
+        blocks = PenaltyBlocks(
+            self.edges, *bounds, hyperprior, unpenalized, classes, cone=self.cone
+        )
         first = np.full(len(kinds), weight / rows * max(learned.sum() / 2, 1))
         for k in np.flatnonzero(grown):
             # From a stiff start, REML would take a fast wave for noise. This frees half the curve.
@@ -228,7 +230,7 @@ class Prior:
                 variance = float(coef[:, span].var())
             alphas = {self.parts[k].name: float(lambdas[k] / rows) for k in mine}
             if term.sign:
-                coef[0, span] = without_rounding(term, coef[0, span])
+                coef[0, span] = without_rounding(term, coef[0, span], np.abs(coef).max())
             arrays = coef[:, span].copy(), root[:, span].copy(), own[:, span].copy()
             effects.append(Effect(term, *arrays, self.shares[span], variance, alphas, dof))
         dispersion = None if fit.blocks.known_dispersion else scale

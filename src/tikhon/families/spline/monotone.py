@@ -167,7 +167,7 @@ class MonotoneSplinePath(Path):
             (rows, target, rest), stacked = self._data, self._stacked(alpha)
             padded = np.pad(target, (0, len(stacked) - len(target)))
             with single_threaded():
-                upper = np.linalg.qr(np.column_stack([stacked, padded]), mode="r")
+                upper = _triangle(np.column_stack([stacked, padded]))
                 steps = non_negative(upper[:-1, :-1], upper[:-1, -1])
             log_det = 2 * np.log(np.abs(upper.diagonal()[:-1])).sum()
             self._fits[alpha] = _Fit(
@@ -184,12 +184,16 @@ class MonotoneSplinePath(Path):
 
     def _root(self, alpha: float, moving: BoolArray) -> FloatArray:
         """Of the covariance of these steps, with the others held at zero."""
-        return np.linalg.inv(np.linalg.qr(self._stacked(alpha)[:, moving], mode="r"))
+        return np.linalg.inv(_triangle(self._stacked(alpha)[:, moving]))
 
     def _covariance(self, alpha: float, moving: BoolArray) -> FloatArray:
         with single_threaded():
             root = self._stairs[:, moving] @ self._root(alpha, moving)
             return root @ root.T + 1 / self.count
+
+
+def _triangle(rows: FloatArray) -> FloatArray:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def _splines(x: FloatArray) -> Splines:
