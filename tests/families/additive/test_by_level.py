@@ -9,8 +9,8 @@ import tikhon as tk
 pytestmark = pytest.mark.filterwarnings("ignore::tikhon.DataWarning")
 
 
-def data(rows, levels, apart=1.0):
-    rng = np.random.default_rng(0)
+def data(rows, levels, apart=1.0, seed=0):
+    rng = np.random.default_rng(seed)
     age, codes = rng.random(rows), rng.integers(levels, size=rows)
     truth = np.sin(5 * age) + apart * np.cos(codes * 2.0) * np.cos(6 * age)
     frame = pd.DataFrame({"age": age, "town": [f"t{code}" for code in codes]})
@@ -51,9 +51,16 @@ def test_each_level_gets_its_curve_in_either_order():
     assert list(parts) == ["age", "age by town", "town"]
     assert_allclose(model.intercept_ + sum(parts.values()), model.predict(frame))
     assert set(model.partial_effects()["age by town"]) == {"x", "level", "effect", "se"}
-    lower, upper = model.predict_interval(frame, kind="confidence")
-    assert np.mean((lower < truth) & (truth < upper)) > 0.9
     assert "age by town" in [ax.get_xlabel() for ax in model.plot().axes]
+
+
+def test_bands_cover():
+    covered = []
+    for seed in range(10):
+        frame, y, truth = data(900, 3, seed=seed)
+        lower, upper = fit(frame, y).predict_interval(frame, kind="confidence")
+        covered.append((lower < truth) & (truth < upper))
+    assert np.mean(covered) > 0.93
 
 
 def test_levels_that_are_alike_share_the_common_curve():
