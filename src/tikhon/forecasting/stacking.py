@@ -13,6 +13,8 @@ from tikhon.plain import FloatArray, IntArray
 # So much of each forecast's error is taken to be its own, which draws the shares together.
 _EVENNESS = 0.1
 _LEAST_SHARE = 0.02
+# A forecast with so many times the least error could only help by cancelling a passing bias.
+_POOR = 2
 _WILD = 1e100
 
 
@@ -37,6 +39,10 @@ def shares_of(residuals: FloatArray) -> FloatArray:
     norms = np.linalg.norm(errors, axis=1)
     if not norms.all():
         return np.eye(len(norms))[norms.argmin()]
+    if not (good := norms < _POOR * norms.min()).all():
+        shares = np.zeros(len(norms))
+        shares[good] = shares_of(errors[good])
+        return shares
     errors = errors / norms[:, None]
     root = np.linalg.cholesky(errors @ errors.T + _EVENNESS * np.eye(len(norms)))
     # The least quadratic form on the simplex is a multiple of this problem's solution.

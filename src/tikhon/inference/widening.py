@@ -68,7 +68,7 @@ def learn_widening(
     misfit += np.add.outer(np.log(laws) @ counts, np.log(factors) @ counts)
     weights = np.exp(misfit.min() - misfit)
     level_power, length_power = (weights.sum(axis=0) @ powers / weights.sum()).tolist()
-    mixed = np.sum(weights * scales, axis=1) @ _laws(_LEADS)
+    mixed = np.sqrt(np.sum(weights * scales**2, axis=1) @ _laws(_LEADS) ** 2)
     shape = Widening(_LEADS * horizon, mixed / mixed[0], unit, level_power)
     stretch = shape.at(all_misses.leads * horizon, all_misses.means)
     stretch *= all_misses.lengths**length_power
@@ -100,7 +100,10 @@ def worth(errors: FloatArray, blocks: IntArray) -> float:
 
 
 def _laws(leads: FloatArray) -> FloatArray:
-    growths = _GROWTHS[:, None, None] * leads ** _POWERS[:, None]
+    # No backtest can show that a drift will pass, or that a slope is right. So past the horizon
+    # each law is at least between those of a random walk and of a wrong slope.
+    shapes = np.where(leads > 1, leads ** np.maximum(_POWERS, 1.5)[:, None], leads ** _POWERS[:, None])
+    growths = _GROWTHS[:, None, None] * shapes
     return np.sqrt(1 + growths).reshape(-1, len(leads))
 
 
