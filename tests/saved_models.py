@@ -135,6 +135,12 @@ def tikhon(*arguments):
     return done.stdout
 
 
+def panel(frame):
+    """Two rows a day, which the role ``time`` tells too. A few rows are new, and come later."""
+    days = np.arange(len(frame)) // 2 + 100 * (len(frame) < 20)
+    return frame.assign(day=np.datetime64("2020-01-01") + days)
+
+
 def sparse(frame):
     return csr_array(frame.where(frame > 0.3, 0).to_numpy())
 
@@ -272,6 +278,10 @@ CASES = {
     "ridge_spread": Case(linear(), "x z level", "skewed", "sample_weight", rows=400),
     "network_cover": Case(tk.NetworkRegressor(0.01, units=2), "x z", rows=120),
     "series_tail": Case(tk.SeriesRegressor(), "x", rows=120, form=lambda x: np.exp(8 * x)),
+    # Forecasts, which serve the new rows: by series and from logarithms, and a fit that may stop.
+    "additive_dated": Case(additive(), "day level", "skewed", "time", rows=120, form=panel),
+    "auto_dated": Case(tk.Regressor(["additive"]), "x day level", "y", "time", 60, panel),
+    "spline_dated": Case(tk.SplineRegressor(), "day", "y", "time", 40, panel),
     # Objects as arguments.
     "parts_ridge": Case(
         linear(penalty=tk.penalties.Ridge(), basis=tk.bases.Polynomial(2), risk=tk.risk.HoldOut()),

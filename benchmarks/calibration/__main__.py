@@ -39,8 +39,7 @@ def main():
     sys.path[0] = str(Path(__file__).resolve().parents[2])
     from joblib import Parallel, delayed
 
-    from benchmarks.calibration.scoring import HEADING, MODELS, grid, score
-    from benchmarks.calibration.situations import SITUATIONS
+    from benchmarks.calibration.scoring import EVERY_SITUATION, HEADING, MODELS, grid, score
 
     parser = argparse.ArgumentParser(
         prog="python benchmarks/calibration",
@@ -51,7 +50,7 @@ def main():
     parser.add_argument("--jobs", type=positive, default=1)
     parser.add_argument("--models", type=names_from(MODELS), default=MODELS, metavar="A,B")
     parser.add_argument(
-        "--situations", type=names_from(SITUATIONS), default=SITUATIONS, metavar="C,D"
+        "--situations", type=names_from(EVERY_SITUATION), default=EVERY_SITUATION, metavar="C,D"
     )
     parser.add_argument("--failures", action="store_true", help="print only the cells that fail")
     options = parser.parse_args()

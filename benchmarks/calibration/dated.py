@@ -20,6 +20,9 @@ class Dated:
     series: int = 1
     noise: float = 0.5
     timed: bool = False
+    models: tuple = ("additive", "automatic", "ridge", "spline")
+    tables: int = 3
+    may_refuse: bool = False
 
     def draw(self, seed):
         """The table, its target, and which rows are for training."""
@@ -59,5 +62,7 @@ DATED = {
     "later-passing": Dated(passing),
     "later-bending-trend": Dated(bending, step="MS", noise=0.3),
     "later-growing-season": Dated(growing, steps=180, step="MS", noise=2),
-    "later-series": Dated(walk, steps=120, series=8),
+    "later-series": Dated(
+        walk, steps=120, series=4, models=("additive", "automatic", "ridge"), tables=1
+    ),
 }

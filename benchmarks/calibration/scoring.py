@@ -10,9 +10,11 @@ from scipy.special import xlogy
 
 import tikhon as tk
 
+from .dated import DATED
 from .situations import CURVES, SITUATIONS, draw
 
 LEVEL, BAND_LEVEL = 0.9, 0.95
+EVERY_SITUATION = SITUATIONS | DATED
 ORACLE_REPLICATES = 200
 LINKS = {"squared": "identity", "poisson": "log", "gamma": "log", "logistic": "logit"}
 
@@ -99,12 +101,16 @@ class Cell:
     worst_seed: float | None = None
     bands: dict = field(default_factory=dict)
 
+    @property
+    def judged(self):
+        return self.situation in DATED or SITUATIONS[self.situation].judged
+
     def failures(self, limits=None):
         """The reasons why the cell fails, if it does. A figure that is NaN fails."""
         limits, reasons = limits or Limits(), []
         if self.errors:
             reasons.append(f"{len(self.errors)} raised, first {self.errors[0]}")
-        if not SITUATIONS[self.situation].judged:
+        if not self.judged:
             return reasons
         if self.coverage is not None and not self.coverage >= limits.least_coverage:
             reasons.append("covers too little")
@@ -132,7 +138,7 @@ class Cell:
         ]
         shown = ["-" if value is None else format(value, spec) for value, spec in figures]
         notes = [f"refused {self.refusals}"] if self.refusals else []
-        if not SITUATIONS[self.situation].judged:
+        if not self.judged:
             notes.append("not judged")
         if reasons := self.failures():
             notes.append("FAIL " + "; ".join(reasons))
@@ -150,15 +156,22 @@ def _lowest(shares):
     return min(shares.items(), key=lambda item: item[1], default=(None, None))
 
 
-def grid(situations=SITUATIONS, models=MODELS):
+def grid(situations=EVERY_SITUATION, models=MODELS):
     """The pairs of names in which the situation has a target that suits the model."""
     return [
         (situation, model)
         for situation in situations
         for model in models
-        if MODELS[model].loss in SITUATIONS[situation].targets
-        and (situation in CURVES or not MODELS[model].curves_only)
+        if _suits(situation, model)
     ]
+
+
+def _suits(situation, model):
+    if situation in DATED:
+        return model in DATED[situation].models
+    if MODELS[model].curves_only and situation not in CURVES:
+        return False
+    return MODELS[model].loss in SITUATIONS[situation].targets
 
 
 def score(situation, model, seeds):
@@ -170,10 +183,11 @@ def score(situation, model, seeds):
         warnings.simplefilter("ignore")
         for seed in range(seeds):
             try:
-                for kind, name, value in _measure(SITUATIONS[situation], MODELS[model], seed):
+                measure = _measure_later if situation in DATED else _measure
+                for kind, name, value in measure(EVERY_SITUATION[situation], MODELS[model], seed):
                     tallies[kind][name].append(value)
             except Exception as error:
-                if isinstance(error, tk.InputError) and SITUATIONS[situation].may_refuse:
+                if isinstance(error, tk.InputError) and EVERY_SITUATION[situation].may_refuse:
                     refusals += 1
                 else:
                     text = " ".join(str(error).split())[:90]
@@ -190,7 +204,7 @@ def score(situation, model, seeds):
             parts=_means(parts),
             width=means["width"] / means["oracle width"] if "width" in means else None,
             risk_ratio=means["claimed"] / means["true"] if "true" in means else None,
-            worst_seed=np.max(figures["over baseline"]) if "true" in means else None,
+            worst_seed=max(figures["over baseline"], default=None),
             bands=_means(bands),
         )
 
@@ -230,6 +244,23 @@ def _measure(situation, model, seed):
     if not classifies:
         told = {"sample_weight": sample.fresh.weights} if situation.weighted_future else {}
         yield from _intervals(sample, predicted, *fitted.predict_interval(X, LEVEL, **told))
+
+
+def _measure_later(situation, model, seed):
+    """One forecast's errors go together, so a seed is several tables."""
+    for table in range(situation.tables):
+        X, y, past = situation.draw([seed, table])
+        fitted = model.make().fit(X[past], y[past], time=X.date[past] if situation.timed else None)
+        errors = y[~past] - fitted.predict(X[~past])
+        inside = _inside(y[~past], *fitted.predict_interval(X[~past], LEVEL))
+        yield "figure", "claimed", getattr(fitted, "forward_risk_", fitted.risk_)
+        yield "figure", "true", np.mean(errors**2)
+        yield "figure", "coverage", inside.mean()
+        yield "figure", "oracle coverage", LEVEL
+        for place, third in zip(
+            ("first", "middle", "last"), np.array_split(inside, 3), strict=True
+        ):
+            yield "part", f"{place} third of the future", third.mean()
 
 
 def _inside(values, lower, upper):

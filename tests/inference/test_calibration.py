@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 import tikhon as tk
-from benchmarks.calibration.scoring import MODELS, Cell, Limits, deviance, grid, score
+from benchmarks.calibration.scoring import (
+    EVERY_SITUATION,
+    MODELS,
+    Cell,
+    Limits,
+    deviance,
+    grid,
+    score,
+)
 from benchmarks.calibration.situations import SITUATIONS, draw
 
 SEEDS = 4
@@ -44,6 +52,7 @@ SLICE = {
     "serial-panel": ["ridge"],
     "missing-later": ["ridge", "additive"],
     "gross-target": ["additive"],
+    "later-steady": ["additive"],
     "copies+groups": ["kernel"],
     "copies+weights": ["local"],
 }
@@ -99,4 +108,4 @@ def test_an_exception_fails_its_cell(monkeypatch):
 
 def test_every_situation_and_model_is_in_the_grid():
     situations, models = map(set, zip(*grid(), strict=True))
-    assert (situations, models) == (set(SITUATIONS), set(MODELS))
+    assert (situations, models) == (set(EVERY_SITUATION), set(MODELS))

@@ -15,7 +15,7 @@ from tikhon.inference.calibration import Deferred, Forecasts
 from tikhon.inference.forecast import Forecast, first_output
 from tikhon.inference.permutation import shuffle_effects
 from tikhon.inference.quantiles import design_effect
-from tikhon.inference.widening import Misses, learn_widening, worth
+from tikhon.inference.widening import Misses, Widening, learn_widening, worth
 from tikhon.plain import FloatArray, IntArray, is_sparse
 
 # A date matters if it moves the link, or the errors' mean, by this share of a row's error.
@@ -62,7 +62,9 @@ def check_forwards(
     forecast = _forecast(tested, noise, given)
     if drawn.ends is not None and len(line.sample) == len(sample):
         forecast = replace(forecast, end=float(drawn.ends[1, clock]))
-    return Forward(forecast, _check(tested, selected.model), tuple(sorted({*dates, clock})))
+    return Forward(
+        forecast, _check(tested, selected.model, forecast.widening), tuple(sorted({*dates, clock}))
+    )
 
 
 def _wandering(errors: FloatArray, times: FloatArray) -> float:
@@ -97,18 +99,24 @@ def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> Forec
     calibration = None
     if not loss.classes:
         blocks = line.stretches(rows)
-        forecasts = Forecasts(line.clock, stretch, blocks, worth(errors / stretch, blocks))
+        drifts = widening.drift_worth(line.horizon * periods.width, len(np.unique(blocks)))
+        independent = min(worth(errors / stretch, blocks), drifts)
+        forecasts = Forecasts(line.clock, stretch, blocks, independent)
         given = None if given is None else given[line.rows]
         calibration = Deferred(None, Drawn.whole(sample), HeldOut(rows, links), given, forecasts)
     noise = min(noise, float(widening.errors[0] ** 2))
     return Forecast(line.clock, periods.end, tested.model, widening, noise, calibration)
 
 
-def _check(tested: Backtest, model: Model) -> ForwardCheck:
+def _check(tested: Backtest, model: Model, widening: Widening) -> ForwardCheck:
     line, sample = tested.line, tested.line.sample
     near = line.within_horizon(tested.trials.rows, tested.trials.origins)
     rows, origins, links = Trials._make(one[near] for one in tested.trials)
     risk = sample.total_loss(rows, links[:, None])[0] / sample.weights[rows].sum()
+    if widening.level_power:
+        # Errors that follow the level are restated at the level of the latest rows.
+        sizes = widening.at(np.zeros(1), sample.y) ** 2
+        risk *= sizes[line.numbers > -line.horizon].mean() / sizes[rows].mean()
     return ForwardCheck(
         line.clock,
         line.horizon * line.periods.width,

@@ -40,6 +40,12 @@ class Widening(Plain):
         growth = np.interp(leads, self.leads, self.errors) / self.errors[0]
         return growth * _levels(means, self.unit) ** self.level_power
 
+    def drift_worth(self, horizon: float, stretches: int) -> float:
+        """Satterthwaite's count: each stretch of time shows the drift about once and a half, and
+        the noise is well known."""
+        share = 1 - (self.errors[0] / np.interp(horizon, self.leads, self.errors)) ** 2
+        return float(1.5 * stretches / max(share, 1e-6) ** 2)
+
 
 class Misses(NamedTuple):
     """Forecasts' ``errors`` and ``means``. ``ages`` and ``leads`` are in horizons, and ``lengths``
@@ -102,7 +108,9 @@ def worth(errors: FloatArray, blocks: IntArray) -> float:
 def _laws(leads: FloatArray) -> FloatArray:
     # No backtest can show that a drift will pass, or that a slope is right. So past the horizon
     # each law is at least between those of a random walk and of a wrong slope.
-    shapes = np.where(leads > 1, leads ** np.maximum(_POWERS, 1.5)[:, None], leads ** _POWERS[:, None])
+    shapes = np.where(
+        leads > 1, leads ** np.maximum(_POWERS, 1.5)[:, None], leads ** _POWERS[:, None]
+    )
     growths = _GROWTHS[:, None, None] * shapes
     return np.sqrt(1 + growths).reshape(-1, len(leads))
 
