@@ -12,6 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tikhon as tk
 from tikhon.catalog import MODELS
+from tikhon.data.table import as_table
+from tikhon.families.additive.family import Additive
+from tikhon.fitting import Dataset
+from tikhon.forecasting.backtest import backtest
+from tikhon.forecasting.timeline import Timeline
 
 WEEK = np.array([0, 1, 2, 1, 0, -2, -3])
 FORECASTERS = [tk.AdditiveRegressor, tk.Regressor]
@@ -196,7 +201,7 @@ def test_every_model_is_checked_forwards_and_saved(name, tmp_path):
         assert_array_equal(copy.predict(X), model.predict(X))
         assert_array_equal(copy.predict_interval(X), model.predict_interval(X))
         assert copy.forward_risk_ == model.forward_risk_
-    assert not model.outside(X[70:]).any()
+    assert not model.outside(X[70:72]).any()
 
 
 def test_the_order_of_the_rows_changes_no_forecast():
@@ -289,3 +294,84 @@ def test_hourly_demand_is_judged_forwards():
     model = tk.Regressor().fit(X[past], y[past])
     assert 1 / 1.5 < np.sqrt(model.forward_risk_) / rmse(model.predict(X[future]), y[future]) < 1.5
     assert covered(model, X[future], y[future]).mean() > 0.8
+
+
+def steady(seed=3):
+    noise = np.random.default_rng(seed).normal(size=450)
+    return dated(450), 50 + 0.05 * np.arange(450) + WEEK[np.arange(450) % 7] + noise
+
+
+@pytest.mark.parametrize("slip", [-35, 30, 100])
+def test_one_odd_last_row_does_not_move_the_forecast(slip):
+    X, y = steady()
+    model = tk.AdditiveRegressor().fit(X[:400], y[:400] + slip * (np.arange(400) == 399))
+    assert rmse(model.predict(X[400:]), y[400:]) < 2
+    assert covered(model, X[400:], y[400:]).mean() > 0.85
+
+
+def test_a_fresh_jump_widens_the_interval_and_an_old_one_does_not():
+    X, y = steady()
+    for start, jumped in (397, True), (370, False):
+        shifted = y + 20 * (np.arange(450) >= start)
+        model = tk.AdditiveRegressor().fit(X[:400], shifted[:400])
+        assert covered(model, X[400:], shifted[400:]).mean() > 0.85
+        assert ("too soon to tell" in str(model.summary())) == jumped
+
+
+def test_a_birth_date_is_not_the_clock():
+    X, y = walk(0)
+    X["birth"] = X.date - pd.to_timedelta(np.random.default_rng(0).integers(7e3, 3e4, 360), "D")
+    model = tk.AdditiveRegressor().fit(X[["birth", "date"]], y + (X.date - X.birth).dt.days / 365)
+    assert model.horizon_ == 45
+
+
+def test_a_polynomial_that_runs_away_is_outside():
+    X, y = walk(0)
+    model = tk.SeriesRegressor(12).fit(X[:200], y[:200])
+    assert not model.outside(X[200:201]).any()
+    assert model.outside(X[300:]).all()
+
+
+def test_series_that_open_later_do_not_inflate_the_error():
+    X, y = stations(160)
+    opened = (np.arange(800) // 5 >= 28 * (np.arange(800) % 5)) & (np.arange(800) < 700)
+    y = y + 300 * (np.arange(800) % 5)
+    with warnings.catch_warnings(action="error"):
+        model = tk.AdditiveRegressor().fit(X[opened], y[opened])
+    assert np.sqrt(model.forward_risk_) < 5
+
+
+def test_a_day_that_is_always_closed_stays_closed():
+    X, y = steady()
+    y = y * (np.arange(450) % 7 < 6)
+    model = tk.AdditiveRegressor().fit(X[:400], y[:400])
+    assert covered(model, X[400:], y[400:])[y[400:] == 0].all()
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_later_rows_hardly_move_an_earlier_origins_forecasts(loss):
+    rng, X = np.random.default_rng(0), dated(400)
+    past, first = rng.poisson(0.05, 200), []
+    for rate in 0.05, 5:
+        y = np.append(past, rng.poisson(rate, 200))
+        sample = tk.AdditiveRegressor(loss=loss).recipe().prepare(Dataset(as_table(X), y)).sample
+        trials = backtest(Timeline.of(sample, 0), Additive(loss), None).trials
+        first.append(sample.loss.mean(trials.links[trials.origins == -200][:50]).mean())
+    assert abs(first[1] - first[0]) < 0.05
+
+
+def test_a_thinned_backtest_keeps_the_whole_blend(monkeypatch):
+    monkeypatch.setattr("tikhon.forecasting.backtest._MOST_ROWS", 300)
+    X, y = stations(200)
+    y = y + 30
+    y[3] = -1
+    model = tk.AdditiveRegressor().fit(X[:900], y[:900])
+    assert rmse(model.predict(X[900:]), y[900:]) < 1.5
+
+
+def test_each_targets_band_counts_its_drift():
+    X, y = walk(1)
+    both = tk.LinearRegressor().fit(X[:300], np.column_stack([y, 10 * y])[:300])
+    alone = tk.LinearRegressor().fit(X[:300], y[:300])
+    widths = (np.diff(m.predict_interval(X[-1:], kind="confidence"), axis=0) for m in (both, alone))
+    assert_allclose(next(widths).ravel(), next(widths).item() * np.array([1, 10]), rtol=0.2)

@@ -10,8 +10,7 @@ from tikhon.auto.kernels import PatchKernel
 from tikhon.auto.model import Blend, Member
 from tikhon.auto.shared_widths import OneFitPath
 from tikhon.auto.transform import Inputs
-from tikhon.contracts import Baseline, grid
-from tikhon.data.calendar import Periods, series_columns
+from tikhon.contracts import Baseline, Detrended, grid
 from tikhon.data.sample import Sample
 from tikhon.families.additive.family import Additive
 from tikhon.families.kernel.widths import Widths
@@ -21,13 +20,10 @@ from tikhon.plain import IntArray
 _LEAST_KERNEL_ROWS, _REFITTED_ROWS = 200, 1500
 
 
-def auto_baselines(sample: Sample, clock: int, models: Any) -> list[Baseline]:
+def auto_baselines(sample: Sample, clock: int, series: list[int], models: Any) -> list[Baseline]:
     """Curves level off where columns drift beyond their range, lines go on, and time alone
     does not depend on them."""
-    views, layout, times = Views(sample), sample.layout, sample.x[:, clock]
-    series = series_columns(
-        sample.x, layout, Periods.of(times, clock in layout.dates).numbers(times)
-    )
+    views, layout = Views(sample), sample.layout
     others = sorted(set(range(layout.width)).difference([clock, *series]))
     numeric = [j for j in others if j not in layout.categories and j not in layout.flags]
     bounded = _fixed(replace(views.plain.inputs, levels={}, calendar=()), [clock], -np.inf, np.inf)
@@ -52,13 +48,21 @@ def _fixed(inputs: Inputs, columns: list[int], low: float, high: float) -> Input
 
 
 def _additive(name: str, family: Additive, view: View, clock: int) -> Baseline:
-    [inner], outputs = family.baselines(view.sample, clock), view.original.loss.outputs
+    [inner], outputs = family.baselines(view.sample, clock, []), view.original.loss.outputs
+    # The kernel builds on each fit, right after it is made.
+    last: dict[int, Detrended] = {}
 
-    def fit(rows: IntArray) -> Blend:
-        member = Member(1.0, view.inputs, inner.fit(rows).without_variance())
-        return Blend(np.zeros(outputs if outputs > 1 else ()), (member,))
+    def fit(rows: IntArray) -> Detrended:
+        if len(rows) not in last:
+            model, links = inner.fit(rows)
+            blend = Blend(
+                np.zeros(outputs if outputs > 1 else ()), (Member(1, view.inputs, model),)
+            )
+            last.clear()
+            last[len(rows)] = Detrended(blend, links)
+        return last[len(rows)]
 
-    return Baseline(name, fit, inner.link)
+    return Baseline(name, fit)
 
 
 def _kernel(additive: Baseline, view: View, clock: int) -> Baseline:
@@ -68,17 +72,16 @@ def _kernel(additive: Baseline, view: View, clock: int) -> Baseline:
     """
     time, widths = np.unique(view.original.x[:, clock], return_inverse=True)[1], list[Widths]()
 
-    def fit(rows: IntArray) -> Blend:
-        base, final = additive.fit(rows), len(rows) == len(time)
-        assert additive.link and isinstance(base, Blend)
-        if not final:
-            rows = np.random.default_rng(0).permutation(rows)[:_REFITTED_ROWS]
-        family = PatchKernel(Laplace(city_block=True), base=additive.link()[rows])
-        path = OneFitPath(family, replace(view.sample, time=time).take(rows))
+    def fit(rows: IntArray) -> Detrended:
+        (base, links), final = additive.fit(rows), len(rows) == len(time)
+        assert isinstance(base, Blend)
+        some = np.random.default_rng(0).permutation(len(rows))[: None if final else _REFITTED_ROWS]
+        family = PatchKernel(Laplace(city_block=True), base=links[some])
+        path = OneFitPath(family, replace(view.sample, time=time).take(rows[some]))
         if widths and not final:
             path.widths = widths[0]
         widths.append(path.widths)
         correction = Member(1.0, view.inputs, path.model(grid(fit=0.0)[0]))
-        return replace(base, members=(*base.members, correction))
+        return Detrended(replace(base, members=(*base.members, correction)), links)
 
-    return Baseline("kernel on residuals", fit, additive.link, dear=True)
+    return Baseline("kernel on residuals", fit, dear=True)

@@ -101,10 +101,10 @@ class Automatic(Family):
         )
         return Selected(model, choice, HeldOut(comparison.rows, links[:, index]))
 
-    def baselines(self, sample: Sample, clock: int) -> list[Baseline]:
+    def baselines(self, sample: Sample, clock: int, series: list[int]) -> list[Baseline]:
         curves = self.models is None or "additive" in np.atleast_1d(self.models)
         narrow = sample.layout.width <= MAX_ADDITIVE_COLUMNS
-        return auto_baselines(sample, clock, self.models) if curves and narrow else []
+        return auto_baselines(sample, clock, series, self.models) if curves and narrow else []
 
     def refit(self, sample: Sample, choice: Choice) -> Model:
         return self.choose(sample, Selection()).model

@@ -91,6 +91,8 @@ def record(
         "test_se": assessment.se,
         "test_method": assessment.method,
         "forward_risk": assessment.risk if assessment.forward else forward and forward.risk,
+        "forward_column": forward and fitted.encoder.layout.names[forward.clock],
+        "forward_horizon": forward and forward.horizon,
         "baseline_risk": assessment.baseline_risk,
         "metrics": assessment.metrics,
     }

@@ -6,7 +6,7 @@ Predictions are on the link scale, without any offset. For several candidates th
 (rows, candidates), with a last axis for many targets or for more than two classes.
 """
 
-from tikhon.contracts.baseline import Baseline
+from tikhon.contracts.baseline import Baseline, Detrended
 from tikhon.contracts.knobs import Axis, Curve, KnobValues, grid, ladder
 from tikhon.contracts.model import Choice, Equation, ForwardCheck, HeldOut, Model, Selected
 from tikhon.contracts.path import (
@@ -26,6 +26,7 @@ __all__ = [
     "Baseline",
     "Choice",
     "Curve",
+    "Detrended",
     "Equation",
     "Family",
     "FamilyWithLoss",

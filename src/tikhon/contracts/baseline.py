@@ -1,22 +1,25 @@
 """What a family gives to a forecast."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tikhon.contracts.model import Model
 from tikhon.plain import FloatArray, IntArray
 
 
-@dataclass(frozen=True, eq=False)
-class Baseline:
-    """A model that ``fit`` makes of the rows before some time, for the rows after it.
+class Detrended(NamedTuple):
+    """A ``model`` that leaves out the trend, and the ``links`` of its training rows with it."""
 
-    If there is a ``link``, the model leaves out the trend, and a filter follows what it leaves.
-    The link is of a fit to all rows, trend included: near it a loss is taken to be quadratic.
-    Neither does any work until it is called. One that is ``dear`` is not also tried on logarithms.
+    model: Model
+    links: FloatArray
+
+
+class Baseline(NamedTuple):
+    """``fit`` takes the rows before some time. A filter then follows what its model leaves.
+
+    One that is ``dear`` is not also tried on logarithms.
     """
 
     name: str
-    fit: Callable[[IntArray], Model]
-    link: Callable[[], FloatArray] | None = None
+    fit: Callable[[IntArray], Detrended]
     dear: bool = False

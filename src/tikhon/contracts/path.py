@@ -70,8 +70,11 @@ class Family:
         """The chosen candidate, on other rows."""
         return self.path(sample).model(choice.chosen)
 
-    def baselines(self, sample: Sample, clock: int) -> list[Baseline]:
-        """Its fits without a trend in the column ``clock``, if it can tell that trend apart."""
+    def baselines(self, sample: Sample, clock: int, series: list[int]) -> list[Baseline]:
+        """Its fits without a trend in the column ``clock``, if it can tell that trend apart.
+
+        The columns ``series`` tell apart series that run side by side.
+        """
         return []
 
 

@@ -106,14 +106,16 @@ class Forecaster(Model):
 
 @dataclass(frozen=True, eq=False)
 class Stopped(Model):
-    """A model that is shown no time after ``end``."""
+    """A model of which this ``share`` is shown no time after ``end``."""
 
     model: Model
     clock: int
     end: float
+    share: float = 1.0
 
     def predict(self, x: Matrix) -> FloatArray:
-        return self.model.predict(no_later(x, self.clock, self.end))
+        link = self.model.predict(no_later(x, self.clock, self.end))
+        return link if self.share == 1 else link + (1 - self.share) * (self.model.predict(x) - link)
 
 
 def no_later(x: Matrix, clock: int, end: float) -> FloatArray:

@@ -63,12 +63,23 @@ class Timeline:
         counts = (round(CYCLES[name].days / self.periods.width) for name in cycles)
         return next((count for count in counts if count > 1), 1)
 
+    @cached_property
+    def _series_codes(self) -> IntArray:
+        keys = series_keys(self.sample.x, np.array(self.series))
+        return np.unique(keys, return_inverse=True)[1]
+
+    @cached_property
+    def first_periods(self) -> IntArray:
+        """For each row, when its series began."""
+        firsts = np.zeros(self._series_codes.max() + 1, np.intp)
+        np.minimum.at(firsts, self._series_codes, self.numbers)
+        return firsts[self._series_codes]
+
     def thinned(self, most: int) -> "Timeline":
         """About so many of the rows, in whole series as far as those allow."""
         if len(self.sample) <= most:
             return self
-        rng, keys = np.random.default_rng(0), series_keys(self.sample.x, np.array(self.series))
-        series = np.unique(keys, return_inverse=True)[1]
+        rng, series = np.random.default_rng(0), self._series_codes
         count = int(series.max()) + 1
         kept = max(count * most // len(series), _LEAST_SERIES)
         rows = np.flatnonzero(rng.permutation(count)[series] < kept)

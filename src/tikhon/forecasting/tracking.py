@@ -29,10 +29,11 @@ _PRIOR, _LEAST_GAIN = 0.05, 2e-4
 # Variances are chosen on so many cells, in whole series.
 _MOST_CELLS = 8000
 _LEADS = 4
+_BACKFITS, _SETTLED = 30, 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class PeriodMeans:
     """The weighted means of each output in each series and period, in that order."""
 
     keys: IntArray
@@ -41,12 +42,14 @@ class Cells:
     values: FloatArray
     weights: FloatArray
 
-    def before(self, until: int) -> "Cells":
+    def before(self, until: int) -> "PeriodMeans":
         """A few series' cells up to a period."""
         owners = np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
         kept = (self.periods <= until) & (owners % (len(owners) // _MOST_CELLS + 1) == 0)
         starts = np.append(np.flatnonzero(np.diff(owners[kept], prepend=-1)), kept.sum())
-        return Cells(self.keys, starts, self.periods[kept], self.values[kept], self.weights[kept])
+        return PeriodMeans(
+            self.keys, starts, self.periods[kept], self.values[kept], self.weights[kept]
+        )
 
 
 class Layer:
@@ -59,17 +62,35 @@ class Layer:
         cells, self.cell_of = np.unique(series * count + periods + count - 1, return_inverse=True)
         self.owners, self.periods = cells // count, cells % count - count + 1
 
-    def cells(self, values: FloatArray, weights: FloatArray) -> tuple[Cells, FloatArray]:
+    def offsets(self, common: "Layer", values: FloatArray, weights: FloatArray) -> FloatArray:
+        """Each row's series' effect, beside an effect for each period, by backfitting."""
+        series, offsets = self.owners[self.cell_of], np.zeros(values.shape)
+        for _ in range(_BACKFITS):
+            rest = (
+                values - offsets - _means(common.cell_of, values - offsets, weights)[common.cell_of]
+            )
+            offsets += (step := _means(series, rest, weights)[series])
+            if np.abs(step).max() <= _SETTLED * np.abs(rest).mean():
+                break
+        return offsets
+
+    def cells(self, values: FloatArray, weights: FloatArray) -> tuple[PeriodMeans, FloatArray]:
         """Of rows with a column for each output; and what the cells' means leave of those rows."""
-        totals = np.array([np.bincount(self.cell_of, column) for column in weights.T])
-        sums = np.array([np.bincount(self.cell_of, column) for column in (weights * values).T])
-        means = sums / totals
+        totals, means = _sums(self.cell_of, weights).T, _means(self.cell_of, values, weights).T
         owners = self.owners + len(self.keys) * np.arange(len(means))[:, None]
         starts = np.append(np.flatnonzero(np.diff(owners.ravel(), prepend=-1)), owners.size)
         periods, relative = np.tile(self.periods, len(means)), totals.ravel() / totals.mean()
-        return Cells(self.keys, starts, periods, means.ravel(), relative), values - means.T[
+        return PeriodMeans(self.keys, starts, periods, means.ravel(), relative), values - means.T[
             self.cell_of
         ]
+
+
+def _sums(codes: IntArray, values: FloatArray) -> FloatArray:
+    return np.column_stack([np.bincount(codes, column) for column in values.T]).astype(np.float64)
+
+
+def _means(codes: IntArray, values: FloatArray, weights: FloatArray) -> FloatArray:
+    return _sums(codes, weights * values) / _sums(codes, weights)
 
 
 class Dynamics(NamedTuple):
@@ -83,8 +104,15 @@ class Dynamics(NamedTuple):
 
     @property
     def searched(self) -> list[int]:
-        slopes = [] if self.trend == "levels off" else [_SLOPE] + [_FIRST_SLOPE] * (not self.alone)
-        return [_LEVEL, *slopes, _PASSING, _MEMORY] + [_SEASON, _FIRST_SEASON] * (self.slots > 1)
+        slopes = [_SLOPE] if self.alone else [_SLOPE, _FIRST_SLOPE]
+        seasons = [_SEASON, _FIRST_SEASON] if self.slots > 1 else []
+        return [
+            _LEVEL,
+            *([] if self.trend == "levels off" else slopes),
+            _PASSING,
+            _MEMORY,
+            *seasons,
+        ]
 
     def values(self) -> FloatArray:
         """As ``run_filter`` takes them."""
@@ -97,13 +125,13 @@ class Dynamics(NamedTuple):
         values[-1] = np.exp(-1 / max(self.horizon, 5)) if self.trend == "is damped" else 1
         return values
 
-    def track(self, layer: Layer, cells: Cells, until: int) -> Track:
+    def track(self, layer: Layer, cells: PeriodMeans, until: int) -> Track:
         values = self.values()
         states = _run(cells, values, self.slots, until, np.empty(0, np.intp), np.empty((0, 2)))[1]
         states = states.reshape(-1, len(layer.keys), states.shape[1])
         return Track(layer.columns, layer.keys, states, float(values[-1]), float(values[_MEMORY]))
 
-    def tuned(self, cells: Cells, fresh: bool) -> "Dynamics":
+    def tuned(self, cells: PeriodMeans, fresh: bool) -> "Dynamics":
         """By a search along each variance in turn, from these."""
         if not len(cells.periods):
             return self
@@ -136,7 +164,12 @@ class Dynamics(NamedTuple):
 
 
 def _run(
-    cells: Cells, dynamics: FloatArray, slots: int, until: int, leads: IntArray, table: FloatArray
+    cells: PeriodMeans,
+    dynamics: FloatArray,
+    slots: int,
+    until: int,
+    leads: IntArray,
+    table: FloatArray,
 ) -> tuple[FloatArray, FloatArray]:
     states = np.empty((len(cells.starts) - 1, 4 + slots))
     given = cells.starts, cells.periods, cells.values, cells.weights
@@ -153,14 +186,15 @@ class Tracker:
             [Dynamics(trend, _START, line.horizon, line.slots, not one) for one in keys]
             for trend in TRENDS
         ]
-        self.cells: list[Cells] = []
+        self.cells: list[PeriodMeans] = []
 
     def follow(self, values: FloatArray, weights: FloatArray, until: int) -> None:
         """Take these residuals, and choose the variances on those up to a period."""
-        self.cells = []
-        for layer in self.layers:
-            cells, values = layer.cells(values, weights)
-            self.cells.append(cells)
+        common, *series = self.layers
+        # A series that begins or ends must not move the mean of the others.
+        offsets = series[0].offsets(common, values, weights) if series else 0
+        cells, rest = common.cells(values - offsets, weights)
+        self.cells = [cells, *(layer.cells(rest + offsets, weights)[0] for layer in series)]
         known = [cells.before(until) for cells in self.cells]
         self.dynamics = [
             [one.tuned(cells, self.fresh) for one, cells in zip(each, known, strict=True)]

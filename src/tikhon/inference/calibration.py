@@ -45,7 +45,7 @@ class NewRows(NamedTuple):
         return NewRows._make(None if field is None else field[rows] for field in self)
 
 
-class Forecasts(NamedTuple):
+class Backtested(NamedTuple):
     """Of held-out rows that were forecast along ``clock``: what is known of their errors' sizes,
     the ``blocks`` of time in which those errors are alike, and how many they are ``worth``."""
 
@@ -115,7 +115,7 @@ class Deferred:
         drawn: Drawn,
         held: HeldOut,
         given: FloatArray | None,
-        origin: Choice | Forecasts,
+        origin: Choice | Backtested,
     ) -> None:
         sample = drawn.sample
         y, (rows, link) = sample.y.reshape(len(sample), -1), held
@@ -133,7 +133,7 @@ class Deferred:
         self.offset = None if sample.offset is None else sample.offset[rows]
         self.dof, self.groups = np.ones(y.shape[1]), None
         self.stretch, self.clock, self.worth = None, None, np.inf
-        if isinstance(origin, Forecasts):
+        if isinstance(origin, Backtested):
             self.clock, self.worth = origin.clock, origin.worth
             self.stretch, self.groups = origin.stretch[chosen], origin.blocks[chosen]
         else:

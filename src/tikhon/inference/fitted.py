@@ -18,7 +18,13 @@ class Fitted(Predictor):
 
     @property
     def notes(self) -> list[str]:
-        return [*self.choice.cautions, *self.choice.notes, *self.model.notes()]
+        notes = [*self.choice.cautions, *self.choice.notes, *self.model.notes()]
+        if self.forecast and self.forecast.widening.jump:
+            notes.append(
+                "The last rows lie far from what the rows before them foretold. It is too soon to "
+                "tell whether that will last, so intervals for later rows are wide."
+            )
+        return notes
 
     @property
     def horizon(self) -> str:

@@ -16,6 +16,7 @@ class Forecast(Plain):
     """For rows whose column ``clock`` is past ``end``. ``model`` is None if the fit serves them.
 
     ``noise`` is the variance that no forecast could remove, in the units of ``widening`` squared.
+    ``scales`` are each target's errors over the first's. A link beyond ``bounds`` has run away.
     """
 
     clock: int
@@ -23,10 +24,16 @@ class Forecast(Plain):
     model: Model | None
     widening: Widening
     noise: float
+    scales: FloatArray
+    bounds: FloatArray
     calibration: Calibration | Deferred | None
 
     def later(self, x: Matrix) -> BoolArray:
         return self._leads(x) > 0
+
+    def has_run_away(self, x: Matrix, link: FloatArray) -> BoolArray:
+        links = link.reshape(len(link), -1)
+        return self.later(x) & np.any((links < self.bounds[0]) | (links > self.bounds[1]), axis=1)
 
     def interval(self, loss: Loss, rows: NewRows, level: float) -> FloatArray:
         calibration = learned(self.calibration)
@@ -37,12 +44,12 @@ class Forecast(Plain):
 
     def drift(self, loss: Loss, rows: NewRows) -> FloatArray:
         """The variance of the link that comes of not knowing the future."""
-        mean, link = loss.mean(rows.link), first_output(rows.link)
-        size = self.widening.at(np.zeros(1), first_output(mean))
-        errors = np.interp(self._leads(rows.x), self.widening.leads, self.widening.errors)
-        information = first_output(loss.derivatives(mean, rows.link)[1] + np.zeros(mean.shape))
-        variance = (errors**2 - self.noise) * size**2 / np.maximum(information, 1e-12)
-        return np.where(self.later(rows.x), variance, 0 * link)
+        mean = loss.mean(rows.link)
+        first, leads = first_output(mean), self._leads(rows.x)
+        total = (self.widening.errors[0] * self.widening.at(leads, first)) ** 2
+        drift = (total - self.noise * self.widening.by_level(first) ** 2) * (leads > 0)
+        information = np.maximum(loss.derivatives(mean, rows.link)[1], 1e-12)
+        return np.outer(drift, self.scales**2).reshape(mean.shape) / information
 
     def _leads(self, x: Matrix) -> FloatArray:
         return dense(x[:, [self.clock]])[:, 0] - self.end

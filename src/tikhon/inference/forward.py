@@ -10,8 +10,9 @@ from tikhon.contracts.model import WILD_LINK
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.forecasting.backtest import Backtest, Trials, backtest
+from tikhon.forecasting.model import FARTHEST
 from tikhon.forecasting.timeline import Timeline
-from tikhon.inference.calibration import Deferred, Forecasts
+from tikhon.inference.calibration import Backtested, Deferred
 from tikhon.inference.forecast import Forecast, first_output
 from tikhon.inference.permutation import shuffle_effects
 from tikhon.inference.quantiles import design_effect
@@ -22,6 +23,8 @@ from tikhon.plain import FloatArray, IntArray, is_sparse
 _LEANING = 0.1
 # Chance makes so many stretches' means vary by this factor more than they should once in 1,000.
 _STRETCHES, _CLEARLY = 16, 2.4
+# A jump lies within so many last periods, and is this many times the median miss.
+_FRESH_PERIODS, _JUMP = 5, 6
 _PROBED_ROWS, _ERROR_ROWS = 200, 5000
 
 
@@ -38,7 +41,7 @@ def check_forwards(
 ) -> Forward:
     """``given`` are the rows' weights as the user gave them."""
     sample, dates = drawn.sample, drawn.sample.layout.dates
-    # Forecasts are blended and widened by their residuals about a mean, which quantiles lack.
+    # Backtested are blended and widened by their residuals about a mean, which quantiles lack.
     if sample.loss.levels or is_sparse(sample.x) or not (dates or sample.clock is not None):
         return Forward()
     step = len(selected.held_out.rows) // _ERROR_ROWS + 1
@@ -51,16 +54,20 @@ def check_forwards(
         effects = shuffle_effects(selected.model, probes, sample.layout, np.array(dates))
         wandering = [_wandering(errors[:, 0], sample.x[rows[tame], j]) for j in dates]
         effects = np.fmax(effects * np.sqrt(information / (noise or 1e-300)), wandering)
-        if not effects.max() > _LEANING:
+        if not (
+            matter := [j for j, effect in zip(dates, effects, strict=True) if effect > _LEANING]
+        ):
             return Forward(open_ended=dates)
-        clock = dates[int(effects.argmax())]
+        # A birth or a due date is the time of the row plus a lag, and so is spread more widely.
+        clock = min(matter, key=lambda j: np.ptp(np.quantile(sample.x[:, j], [0.1, 0.9])) or np.inf)
     if (line := Timeline.of(sample, clock)) is None:
         return Forward(open_ended=tuple(j for j in dates if j != clock))
     # A trend for each value of a monotone column could put those values out of order.
     line = replace(line, series=[j for j in line.series if j not in selected.model.monotone()])
     tested = backtest(line, family, selected)
     forecast = _forecast(tested, noise, given)
-    if drawn.ends is not None and len(line.sample) == len(sample):
+    if drawn.ends is not None and line.periods.numbers(drawn.ends[1:, clock]) <= line.horizon:
+        # Rows that were not drawn may be a little later. One that is far later is a placeholder.
         forecast = replace(forecast, end=float(drawn.ends[1, clock]))
     return Forward(
         forecast, _check(tested, selected.model, forecast.widening), tuple(sorted({*dates, clock}))
@@ -101,11 +108,46 @@ def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> Forec
         blocks = line.stretches(rows)
         drifts = widening.drift_worth(line.horizon * periods.width, len(np.unique(blocks)))
         independent = min(worth(errors / stretch, blocks), drifts)
-        forecasts = Forecasts(line.clock, stretch, blocks, independent)
+        forecasts = Backtested(line.clock, stretch, blocks, independent)
         given = None if given is None else given[line.rows]
         calibration = Deferred(None, Drawn.whole(sample), HeldOut(rows, links), given, forecasts)
     noise = min(noise, float(widening.errors[0] ** 2))
-    return Forecast(line.clock, periods.end, tested.model, widening, noise, calibration)
+    jump = _jump(line, tested.trials, errors / stretch, stretch / widening.errors[0])
+    bounds = _bounds(sample) if tested.as_fitted else np.array([-np.inf, np.inf])
+    return Forecast(
+        line.clock,
+        periods.end,
+        tested.model,
+        replace(widening, jump=jump),
+        noise,
+        usual / usual[0],
+        bounds,
+        calibration,
+    )
+
+
+def _jump(line: Timeline, trials: Trials, errors: FloatArray, units: FloatArray) -> float:
+    """How far the last period's rows lay from their latest forecast, if that is out of the
+    ordinary and they have only just moved. ``errors`` times ``units`` is in the jump's units."""
+    periods = line.numbers[trials.rows]
+    cells, which = np.unique([trials.origins, periods], axis=1, return_inverse=True)
+    means = np.bincount(which, errors) / np.bincount(which)
+    latest = cells[0] == cells[0].max()
+    fresh = cells[1] >= line.seen[-_FRESH_PERIODS]
+    limit = _JUMP * np.median(np.abs(means[~fresh])) if not fresh.all() else np.inf
+    last, before = np.abs(means[latest][-1]), np.abs(means[latest & ~fresh][-1:])
+    if not last > limit or (before > limit).any():
+        return 0.0
+    return float(last * units[which == len(means) - 1].mean())
+
+
+def _bounds(sample: Sample) -> FloatArray:
+    """The links that the steepest trend could reach, if the targets tell that."""
+    if not sample.loss.quadratic or sample.offset is not None:
+        return np.array([-np.inf, np.inf])
+    y = sample.y.reshape(len(sample), -1)
+    reach = FARTHEST * np.ptp(y, axis=0)
+    return np.array([y.min(axis=0) - reach, y.max(axis=0) + reach])
 
 
 def _check(tested: Backtest, model: Model, widening: Widening) -> ForwardCheck:
@@ -115,13 +157,13 @@ def _check(tested: Backtest, model: Model, widening: Widening) -> ForwardCheck:
     risk = sample.total_loss(rows, links[:, None])[0] / sample.weights[rows].sum()
     if widening.level_power:
         # Errors that follow the level are restated at the level of the latest rows.
-        sizes = widening.at(np.zeros(1), sample.y) ** 2
+        sizes = widening.by_level(sample.y) ** 2
         risk *= sizes[line.numbers > -line.horizon].mean() / sizes[rows].mean()
     return ForwardCheck(
         line.clock,
         line.horizon * line.periods.width,
         risk if risk.ndim else float(risk),
-        {", trend ".join(filter(None, name)): share for name, share in tested.shares.items()},
+        tested.shares,
         _departures(line, rows, origins, links, model),
     )
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tikhon.data.calendar import series_columns
+from tikhon.data.row_keys import row_keys
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, is_sparse
 
@@ -34,6 +36,12 @@ def leaks(sample: Sample) -> list[str]:
     left = _left(sample.x[np.ix_(rows, suspects)], _ranked(sample, rows))
     limit = _LEAK + 2 * sample.loss.classes / len(rows)
     named = [int(suspects[k]) for k in np.argsort(left)[:_MOST_NAMED] if left[k] < limit]
+    if named and (clocks := layout.dates or ([] if sample.clock is None else [sample.clock])):
+        # The name of a series is known before its rows are.
+        times = np.unique(sample.x[:, clocks[0]], return_inverse=True)[1]
+        series = series_columns(sample.x, layout, times)
+        if len(np.unique(row_keys(sample.x[:, [clocks[0], *series]]))) == count:
+            named = [j for j in named if j not in series]
     return [
         f"{layout.names[j]!r} alone nearly determines the target, so it is a likely leak. "
         "Drop it unless it is known before the target is."

@@ -125,8 +125,8 @@ class Predictor(Plain):
 
     def outside(self, table: Table) -> BoolArray:
         x, unknown = self._encoded(table)
-        x = self._in_the_present(x)
-        outside = self.support.outside(x)
+        runaway, x = self._run_away(x), self._in_the_present(x)
+        outside = self.support.outside(x) | runaway
         for cover in self.calibrated.covers if self.calibrated else ():
             outside |= cover.outside(x)
         if unknown is not None and len(rows := np.flatnonzero(unknown.any(axis=1) & ~outside)):
@@ -136,8 +136,10 @@ class Predictor(Plain):
     def causes(self, table: Table) -> BoolArray:
         """For rows that are ``outside``, the columns in use that make them so, if any one does."""
         x, unknown = self._encoded(table)
-        x = dense(self._in_the_present(x))
+        runaway, x = self._run_away(x), dense(self._in_the_present(x))
         causes = (x < self.support.floor) | (x > self.support.ceiling)
+        if self.forecast:
+            causes[:, self.forecast.clock] |= runaway & ~causes.any(axis=1)
         causes |= False if unknown is None else unknown & ~causes.any(axis=1, keepdims=True)
         for cover in self.calibrated.covers if self.calibrated else ():
             if len(rows := np.flatnonzero(cover.outside(x) & ~causes.any(axis=1))):
@@ -151,6 +153,12 @@ class Predictor(Plain):
         if self.forecast and self.forecast.model:
             x = no_later(x, self.forecast.clock, self.forecast.end)
         return self.model.variance(x)
+
+    def _run_away(self, x: Matrix) -> BoolArray | bool:
+        """Which later rows a fit that goes on as it is sends beyond any trend."""
+        if not self.forecast or not np.isfinite(self.forecast.bounds).any():
+            return False
+        return self.forecast.has_run_away(x, self.encoded_link(self._limited(x)))
 
     def _in_the_present(self, x: Matrix) -> Matrix:
         """The rows at the last training time, if they are later and trends are followed so far."""
@@ -188,7 +196,7 @@ class Predictor(Plain):
             )
         dof = self.band_dof or (np.inf if self.loss.classes else self.rows - self.dof)
         variance = self.band_factor * rows.variance
-        if self.forecast and variance.ndim == 1:
+        if self.forecast:
             variance = variance + self.forecast.drift(self.loss, rows)
         reach = student(dof, (1 - level) / 2) * np.sqrt(variance)
         return np.array([self.loss.mean(rows.link - reach), self.loss.mean(rows.link + reach)])

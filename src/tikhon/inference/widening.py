@@ -28,17 +28,24 @@ _MOST_ERRORS = 3000
 
 @dataclass(frozen=True, eq=False)
 class Widening(Plain):
-    """The root mean square ``errors`` at the ``leads``, for a forecast of the size ``unit``."""
+    """The root mean square ``errors`` at the ``leads``, for a forecast of the size ``unit``.
+
+    The last rows made a ``jump``, which may last or not. It is a multiple of the first error.
+    """
 
     leads: FloatArray
     errors: FloatArray
     unit: float
     level_power: float
+    jump: float = 0.0
 
     def at(self, leads: FloatArray, means: FloatArray) -> FloatArray:
         """As a multiple of the error at no lead and the usual level."""
         growth = np.interp(leads, self.leads, self.errors) / self.errors[0]
-        return growth * _levels(means, self.unit) ** self.level_power
+        return np.hypot(growth * self.by_level(means), self.jump)
+
+    def by_level(self, means: FloatArray) -> FloatArray:
+        return _levels(means, self.unit) ** self.level_power
 
     def drift_worth(self, horizon: float, stretches: int) -> float:
         """Satterthwaite's count: each stretch of time shows the drift about once and a half, and

@@ -68,7 +68,7 @@ def along_time(
         ax.set(xlabel=style.literal(name), ylabel=style.literal(target, 22))
         style.add_legend(ax)
 
-    caption = "Each red forecast was made from only the rows before it."
+    caption = "Each red forecast was fitted to the rows before it."
     caption += " Each point is a mean of several rows." * (len(edges) < len(times))
     caption += " The band should hold 90% of the rows still to come." * alone
     return Panel("Along time", draw, caption)

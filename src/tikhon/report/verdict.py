@@ -45,8 +45,10 @@ def verdict(assessment: Assessment, target: str) -> Verdict:
 def uses(fitted: Fitted, assessment: Assessment) -> list[str]:
     """Which error to expect of which rows, for a model that leans on a time."""
     check = fitted.choice.forward
-    if check is None or assessment.forward:
+    if check is None:
         return []
+    if assessment.forward:
+        return ["These errors are those of forecasts: each is of rows later than its fit's."]
     quadratic, name = assessment.loss.quadratic, fitted.encoder.layout.names[check.clock]
     measure = "an RMSE" if quadratic else f"a {assessment.loss.risk_name}"
     inside, ahead = (
@@ -55,7 +57,7 @@ def uses(fitted: Fitted, assessment: Assessment) -> list[str]:
     return [
         f"To fill in rows within the training range of {name!r}, expect {measure} of {inside}.",
         f"To forecast later rows, up to {fitted.horizon} ahead, expect {ahead}: that is the error "
-        "of forecasts made from earlier rows only.",
+        "of forecasts of the later half of the rows, each refitted to the rows before it.",
     ]
 
 

@@ -249,7 +249,12 @@ def stretches(time: IntArray, most: int) -> IntArray:
     ends = np.cumsum(np.bincount(time))
     phases = (ends - 1) * (_STRETCHES / len(time)) % 1
     rows = np.flatnonzero((phases >= 1 - most / len(time))[time])
-    return rows if len(rows) > most / 2 else np.arange(len(time))
+    if most / 2 < len(rows) < 2 * most:
+        return rows
+    # A few times have all the rows, so each gives its first.
+    order = np.argsort(time, kind="stable")
+    places = np.arange(len(time)) - np.searchsorted(time[order], time[order])
+    return np.sort(order[np.argsort(places, kind="stable")[:most]])
 
 
 def with_autocorrelation(choice: Choice, autocorrelation: float, allowed_in: str) -> Choice:

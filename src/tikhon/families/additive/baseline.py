@@ -1,12 +1,10 @@
 """An additive model without its trend, for a forecast."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
-from tikhon.contracts import Baseline, grid
-from tikhon.families.additive.model import AdditiveModel
+from tikhon.contracts import Baseline, Detrended, grid
 from tikhon.families.additive.path import AdditivePath
 from tikhon.families.additive.terms import ByLevel, Line, Season, Smooth, Term
 from tikhon.plain import IntArray
@@ -16,16 +14,16 @@ _AS_LEARNED = grid(alpha=np.ones(1))[0]
 
 def additive_baseline(name: str, path: AdditivePath, clock: int) -> Baseline:
     """Fits to fewer rows keep the terms of all rows, and their alphas."""
-    whole = cache(lambda: path.model(_AS_LEARNED))
 
-    def fit(rows: IntArray) -> AdditiveModel:
-        if len(rows) < len(path.sample):
-            model = path.same_design(path.sample.take(rows)).model(_AS_LEARNED)
-        else:
-            model = whole()
-        return replace(model, parts=tuple(p for p in model.parts if not _is_trend(p.term, clock)))
+    def fit(rows: IntArray) -> Detrended:
+        own = path if len(rows) == len(path.sample) else path.same_design(path.sample.take(rows))
+        model = own.model(_AS_LEARNED)
+        parts = tuple(part for part in model.parts if not _is_trend(part.term, clock))
+        return Detrended(
+            replace(model, parts=parts).without_variance(), model.predict(own.sample.x)
+        )
 
-    return Baseline(name, fit, cache(lambda: whole().predict(path.sample.x)))
+    return Baseline(name, fit)
 
 
 def _is_trend(term: Term, clock: int) -> bool:

@@ -37,7 +37,7 @@ class Additive(AdditiveSettings):
         model, choice, held_out = selector.select(self.path(sample))
         return Selected(model, with_none_found(choice), held_out)
 
-    def baselines(self, sample: Sample, clock: int) -> list[Baseline]:
+    def baselines(self, sample: Sample, clock: int, series: list[int]) -> list[Baseline]:
         # A filter will follow the noise. A trend that did so too would rob the yearly cycle.
         path = AdditivePath(self, replace(sample, time=None), stiff=sample.layout.names[clock])
         # A line, or a periodic or monotone curve, that the user asked for goes on as it is.
