@@ -5,6 +5,7 @@ References
 Tashman (2000), Out-of-sample tests of forecasting accuracy, Int. J. Forecasting 16.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -48,13 +49,12 @@ class Backtest(NamedTuple):
 
 
 def backtest(whole: Timeline, family: Family, selected: Selected) -> Backtest:
-    line, shift, quadratic = (
-        whole.thinned(_MOST_ROWS),
-        log_shift(whole.sample),
-        whole.sample.loss.quadratic,
-    )
+    if (absorbed := whole.sample.absorbing_offset()) is not whole.sample:
+        tested = backtest(replace(whole, sample=absorbed), family, selected)
+        return tested._replace(line=whole.thinned(_MOST_ROWS))
+    line, shift = whole.thinned(_MOST_ROWS), log_shift(whole.sample)
     if has_trend := bool(contenders := tracked(line, family, shift)):
-        runs = line.origins(*(_MOVING if quadratic else _REFITTED))
+        runs = line.origins(*(_MOVING if line.sample.loss.quadratic else _REFITTED))
     else:
         contenders = [AsFitted(line, selected.model, partial(family.refit, choice=selected.choice))]
         runs = line.origins(*(_REFITTED if family.has_path else _SELECTED))
