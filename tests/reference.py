@@ -35,4 +35,4 @@ def case(file, name):
 
 def _column(rows, name):
     column, _, level = name.partition("=")
-    return (rows[column] == level).astype(float) if level else rows[column].astype(float)
+    return (rows[column].astype(str) == level if level else rows[column]).astype(float)

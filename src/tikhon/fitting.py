@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Family, Selected
+from tikhon.contracts import Family, Selected, Selector
 from tikhon.data import targets
 from tikhon.data.codes import check_target
 from tikhon.data.drawn import Drawn
@@ -15,7 +15,7 @@ from tikhon.data.evidence import Units, declared_units, settled_units
 from tikhon.data.findings import learn_encoding
 from tikhon.data.sample import Sample
 from tikhon.data.table import Table
-from tikhon.dominance import choose_steadily
+from tikhon.dominance import Choosing, choose_steadily
 from tikhon.errors import InputError, require_memory
 from tikhon.inference.calibration import Deferred
 from tikhon.inference.choosing import choice_factor
@@ -24,10 +24,12 @@ from tikhon.inference.fitted import Fitted
 from tikhon.inference.forward import Forward, check_forwards
 from tikhon.inference.leaks import leaks
 from tikhon.inference.sandwich import correct_variance
+from tikhon.inference.separation import separation
 from tikhon.inference.support import learn_support
+from tikhon.learning import choose_learning
 from tikhon.losses import Loss
 from tikhon.losses.verification import verify
-from tikhon.plain import FloatArray, is_sparse
+from tikhon.plain import FloatArray, IntArray, is_sparse
 from tikhon.risk import Criterion
 from tikhon.risk.estimates import resampling
 from tikhon.selection import Selection
@@ -44,6 +46,15 @@ class Dataset:
     time: Any = None
     offset: Any = None
     counts: Any = None
+    trials: Any = None
+
+    def as_shares(self) -> "Dataset":
+        """With successes over their trials for y, and the rows of no trials deleted by weight."""
+        if self.trials is None:
+            return self
+        tried = targets.trials(self.trials, rows := len(self.table))
+        weights = targets.row_weights(self.weights, rows) * tried
+        return replace(self, y=targets.shares(self.y, tried), weights=weights, trials=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +90,14 @@ class Recipe:
         if not (isinstance(risk, str | Criterion) or callable(risk)):
             risk = resampling(risk, prepared.units)
         verify(sample.loss, sample.y)
-        choose = partial(self.family.choose, selector=Selection(risk, self.rule))
-        sample, selected = choose_steadily(choose, sample.absorbing_offset(), prepared.units.rows)
+        choose, selection = partial(self._choose, prepared.units.rows), Selection(risk, self.rule)
+        sample, selected = choose_learning(choose, sample.absorbing_offset(), selection)
         if (offset := prepared.sample.offset) is not None and sample.offset is None:
             sample = replace(sample, y=sample.y + offset, offset=offset)
         return self.fitted(prepared, selected, Drawn.whole(sample))
+
+    def _choose(self, rows: IntArray, sample: Sample, selector: Selector) -> Choosing:
+        return choose_steadily(partial(self.family.choose, selector=selector), sample, rows)
 
     def fitted(self, prepared: Prepared, selected: Selected, drawn: Drawn) -> Fitted:
         """The chosen model, with all else that it takes to serve users' tables."""
@@ -93,7 +107,8 @@ class Recipe:
         model, band_dof, choice = correct_variance(
             model, absorbed, held_out, choice, self.family.models_groups
         )
-        cautions = [*choice.cautions, prepared.units.caution, *leaks(sample)]
+        model, separated = separation(model, sample, self.family.unpenalized(sample, choice))
+        cautions = [*choice.cautions, prepared.units.caution, *separated, *leaks(sample)]
         support = learn_support(drawn)
         # A slope in a long-tailed column is set by its last few rows, and is no guide beyond them.
         runs_away = sample.loss.link.explosive and len(choice.curve) > 1 and model.design_weights()
@@ -138,7 +153,7 @@ class Recipe:
     def declared(self, data: Dataset) -> Units:
         if not len(data.table):
             raise InputError("There are no rows to fit.")
-        return declared_units(len(data.table), data.weights, data.counts, self.seed)
+        return declared_units(len(data.table), data.weights, data.counts, self.seed, data.trials)
 
     def encoded(self, data: Dataset, units: Units) -> Prepared:
         table, rows, used, weights = data.table, units.total, units.selection, units.weights
@@ -146,7 +161,18 @@ class Recipe:
             raise InputError("There is only one row (1 sample), and a fit needs at least two.")
         y, classes = self._target(data.y, rows, used)
         loss = self.family.loss_for(0 if classes is None else len(classes))
+        trials = mean_trials = None
+        if data.trials is not None:
+            if not loss.takes_trials:
+                raise InputError(
+                    'trials go with loss="binomial" (--loss binomial), in a linear, additive or '
+                    "kernel regressor."
+                )
+            trials = targets.trials(data.trials, rows)
+            y, trials = targets.shares(data.y, trials)[used], trials[used]
+            mean_trials, weights = float(np.average(trials, weights=weights)), weights * trials
         loss.check(y)
+        loss = loss.for_trials(y, mean_trials)
         offset = None if data.offset is None else self._offset(data.offset, loss, y, rows)[used]
         if is_sparse(table.values) and not self.family.takes_sparse:
             raise InputError(f"The {self.family.name} model does not take sparse X. Make it dense.")
@@ -170,6 +196,7 @@ class Recipe:
             self.seed,
             None if data.groups is None else np.asarray(data.groups)[used],
             units.pieces,
+            trials=trials,
         )
         return Prepared(sample, encoder, classes, units)
 

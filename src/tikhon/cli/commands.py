@@ -11,6 +11,7 @@ from tikhon.cli.writing import refuse_replacing
 from tikhon.data.dates import DAY_FIRST, MONTH_FIRST
 from tikhon.errors import InputError, look_up
 from tikhon.io.tables import ReadOptions, open_source
+from tikhon.losses import CLASS_LOSSES, LOSSES
 
 app = typer.Typer(
     help="Fit a model to a table, with its complexity chosen for you, and predict with it.",
@@ -50,6 +51,7 @@ Features = Annotated[list[str] | None, _option("COLS", "Use only these columns."
 Drop = Annotated[list[str] | None, _option("COLS", "Leave these columns out.")]
 Categories = Annotated[list[str] | None, _option("COLS", "Read these columns as categories.")]
 Offset = Annotated[str | None, _option("COL", "A known part of the link, as a log exposure.")]
+Trials = Annotated[str | None, _option("COL", "The trials of which the target counts successes.")]
 Folder = Annotated[Path, _option("DIR", "Where to write the model and its report.")]
 
 
@@ -103,7 +105,7 @@ def fit(
     model: Annotated[str, _option("NAME", f"One of {', '.join(MODELS)}.")] = "auto",
     task: Annotated[str, _option("auto|number|class", "What the target holds.")] = "auto",
     loss: Annotated[
-        str | None, _option("NAME", "squared, poisson, gamma, quantile, logistic or hinge.")
+        str | None, _option("NAME", f"One of {', '.join(LOSSES | CLASS_LOSSES)}.")
     ] = None,
     quantiles: Annotated[
         str | None, _option("LEVELS", "For --loss quantile, such as 0.1,0.5,0.9. By default 0.5.")
@@ -124,6 +126,7 @@ def fit(
     group: Annotated[str | None, _option("COL", "Rows that are never split apart.")] = None,
     time: Annotated[str | None, _option("COL", "Validate on later rows only.")] = None,
     offset: Offset = None,
+    trials: Trials = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the folds.")] = 0,
     stream: Annotated[
         bool | None,
@@ -153,6 +156,7 @@ def fit(
     roles = Roles(
         target, features, drop, keep, category, weights, group, time, offset, ignore_case, counts
     )
+    roles = replace(roles, trials=trials)
     method = Method(
         model, task, loss, risk, rule, seed, stream, scheduler, quantiles, monotone or ()
     )
@@ -169,6 +173,7 @@ def predict(
     interval: Annotated[float | None, _option("LEVEL", "Add an interval, such as 0.95.")] = None,
     out: Annotated[Path | None, _option("FILE", "Write here, not to standard output.")] = None,
     offset: Offset = None,
+    trials: Trials = None,
     separator: Separator = None,
     encoding: Encoding = None,
     header: Header = None,
@@ -184,7 +189,7 @@ def predict(
     refuse_replacing([out] if out else [], model_path(model), data)
     if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
         raise InputError(f"predict writes CSV, which {out.name} would not be. End it in .csv.")
-    request = Request.load(model, interval, offset)
+    request = Request.load(model, interval, offset).with_trials(trials)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     with open_source(data, request.reading(options)) as source:
         predict_source(request, source, out)

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +101,8 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
 
     keep = [source.names[j] for j in roles.several(source, "keep")]
     signs = read_monotone(source, method.monotone, roles.predictors(source))
+    if roles.trials is not None and method.loss is None:
+        method = replace(method, loss="binomial")
     # Mistyped options are refused before a large file is read.
     recipe = method.recipe(bool(classify := method.classify()), keep, signs)
     if roles.offset is not None and method.loss is None:

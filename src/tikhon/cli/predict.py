@@ -32,6 +32,8 @@ class Request:
     level: float | None
     offset: str | None
     weights: str | None
+    trials: str | None = None
+    """The training rows' column of trials, which new rows need not have."""
 
     @classmethod
     def load(cls, path: Path, level: float | None = None, offset: str | None = None) -> "Request":
@@ -44,7 +46,13 @@ class Request:
         if offset is not None and not fitted.needs_offset:
             raise InputError("The model was fitted without an offset, so it takes no --offset.")
         weighs = level is not None and fitted.calibrated and fitted.calibrated.follows_weight
-        return cls(fitted, level, offset, columns.get("weights") if weighs else None)
+        trials = None if level is None else columns.get("trials")
+        return cls(fitted, level, offset, columns.get("weights") if weighs else None, trials)
+
+    def with_trials(self, name: str | None) -> "Request":
+        if name is not None and self.level is None:
+            raise InputError("--trials bears only on intervals, so add --interval 0.95.")
+        return replace(self, trials=name or self.trials)
 
     def reading(self, options: ReadOptions) -> ReadOptions:
         """The user's options, with what the model knows of its columns."""
@@ -56,7 +64,11 @@ class Request:
         return replace(options, streamed=True, model=model)
 
     def columns(
-        self, table: Table, offset: FloatArray | None, weights: FloatArray | None
+        self,
+        table: Table,
+        offset: FloatArray | None,
+        weights: FloatArray | None,
+        trials: FloatArray | None = None,
     ) -> Columns:
         fitted = self.fitted
         link = fitted.link(table, offset)
@@ -67,7 +79,9 @@ class Request:
             names = [f"probability_{spelled(label)}" for label in fitted.classes.tolist()]
             columns |= zip(names, fitted.probabilities(link).T, strict=True)
         if self.level is not None:
-            lower, upper = fitted.interval(table, self.level, offset=offset, weights=weights)
+            lower, upper = fitted.interval(
+                table, self.level, offset=offset, weights=weights, trials=trials
+            )
             columns |= _by_target("lower", lower) | _by_target("upper", upper)
         return columns | {"outside": fitted.outside(table)}
 
@@ -93,11 +107,13 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
     used = _used_columns(request, source)[: encoder.distinct]
     expected = {j: encoder.readings.get(k, Reading("number")) for k, j in enumerate(used)}
     roles = {} if request.offset is None else {"offset": source.find(request.offset, "The offset")}
-    if request.weights is not None:
-        if (found := source.spellings.find(request.weights)) is None:
-            source.note(f"Without the column {request.weights!r}, intervals are for any weight.")
+    for role, name in ("weight", request.weights), ("number of trials", request.trials):
+        if name is None:
+            continue
+        if (found := source.spellings.find(name)) is None:
+            source.note(f"Without the column {name!r}, intervals are for any {role}.")
         else:
-            roles["weight"] = found
+            roles[role] = found
     for j in roles.values():
         expected.setdefault(j, Reading("number"))
     # The table holds only the used columns, under the model's own names.
@@ -116,7 +132,9 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
                 if np.isnan(values).any():
                     row = tally.rows + np.isnan(values).argmax() + 1
                     raise InputError(f"{source.label}: row {row} has no {role}. Fill it in.")
-            columns = request.columns(part, given.get("offset"), given.get("weight"))
+            columns = request.columns(
+                part, given.get("offset"), given.get("weight"), given.get("number of trials")
+            )
             yield csv_text(columns, header=not tally.rows)
             tally.add(part, columns["outside"])
     if not tally.rows:

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class Roles:
     offset: str | None = None
     ignore_case: bool = False
     counts: str | None = None
+    trials: str | None = field(default=None, kw_only=True)
 
     def several(self, source: Source, option: str) -> list[int]:
         """The columns of an option that takes a list. Commas separate, unless part of a name."""
@@ -59,7 +60,7 @@ class Roles:
         """The position of each column that has a role, by its option."""
         found = {
             option: source.find(name, f"--{option}")
-            for option in ("target", "weights", "group", "time", "offset", "counts")
+            for option in ("target", "weights", "group", "time", "offset", "counts", "trials")
             if (name := getattr(self, option)) is not None
         }
         for option, j in found.items():
@@ -160,7 +161,7 @@ def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
     fixed = dict.fromkeys(roles.several(source, "category"), AS_TEXT)
     fixed |= {
         single[option]: Reading("number")
-        for option in single.keys() & {"weights", "offset", "counts"}
+        for option in single.keys() & {"weights", "offset", "counts", "trials"}
     }
     if "group" in single:
         fixed[single["group"]] = AS_TEXT
@@ -191,7 +192,7 @@ def read_training(source: Source, plan: Plan) -> Training:
     y, classify = read_target(source, table, where["target"], plan.classify, rows)
     given = [
         table.values[:, where[option]] if option in where else None
-        for option in ("weights", "group", "time", "offset", "counts")
+        for option in ("weights", "group", "time", "offset", "counts", "trials")
     ]
     return Training(Dataset(plan.features(table), y, *given), classify, plan.names)
 

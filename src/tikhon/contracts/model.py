@@ -58,6 +58,14 @@ class Model(Plain, ABC):
         """The weight of every column of a linear model's design."""
         return None
 
+    def design_matrix(self, x: Matrix) -> Matrix | None:
+        """The columns that a linear model weighs."""
+        return None
+
+    def with_unbounded(self, directions: FloatArray) -> "Model":
+        """This model, told that its intercept and weights could go on for ever along these."""
+        return self
+
     def equation(self) -> Equation | None:
         """The link in terms that a spreadsheet can work out, if it has such a form."""
         return None

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
@@ -69,6 +69,10 @@ class Family:
     def refit(self, sample: Sample, choice: Choice) -> Model:
         """The chosen candidate, on other rows."""
         return self.path(sample).model(choice.chosen)
+
+    def unpenalized(self, sample: Sample, choice: Choice) -> Sequence[int]:
+        """The encoded columns whose weights nothing holds back in the chosen candidate."""
+        return ()
 
     def baselines(self, sample: Sample, clock: int, series: list[int]) -> list[Baseline]:
         """Its fits without a trend in the column ``clock``, if it can tell that trend apart.
@@ -156,6 +160,14 @@ class Path(BasePath):
     def same_design(self, sample: Sample) -> "Path":
         """The path for other rows, with this one's scaling, knots and centres."""
         return self.family.path(sample)
+
+    def with_loss(self, loss: Loss) -> "Path":
+        """The path for the same rows and design, under another value of the loss's parameter."""
+        return self.same_design(replace(self.sample, loss=loss))
+
+    def fitted_links(self, knob: Knobs) -> FloatArray:
+        """One candidate's links for the training rows, with any effects of their own groups."""
+        return self.predict(np.atleast_1d(knob), self.sample.x)[:, 0]
 
 
 class Validation:

@@ -90,7 +90,8 @@ def rough_dof(path: object, knobs: Knobs) -> FloatArray:
 
 
 def learned_dof(path: object) -> float:
-    return path.learned_dof() if isinstance(path, LearnsParameters) else 0.0
+    of_loss = isinstance(path, Path) and path.sample.loss.learns
+    return of_loss + (path.learned_dof() if isinstance(path, LearnsParameters) else 0.0)
 
 
 def leave_one_out(path: Path, knobs: Knobs, digest: Digest[T]) -> list[T]:

@@ -97,12 +97,14 @@ class Copied:
         return f"{count:,} rows are exact copies of others, in the columns used."
 
 
-def declared_units(total: int, weights: Any, counts: Any, seed: int) -> Units:
+def declared_units(total: int, weights: Any, counts: Any, seed: int, trials: Any = None) -> Units:
     """The units that the user declares: a zero deletes its row, and a count repeats it."""
     scaled = targets.row_weights(weights, total)
     given = None if weights is None else targets.given_weights(weights, total)
     units = Units(total, np.arange(total), scaled, given)
-    if weights is not None and not scaled.all():
+    if trials is not None and not np.any(scaled := scaled * (targets.trials(trials, total) > 0)):
+        raise InputError("Every row has no trials or no weight, which leaves no row to fit.")
+    if not (weights is None and trials is None) and not scaled.all():
         rows = np.flatnonzero(scaled)
         units = Units(total, rows, scaled[rows], None if given is None else given[rows])
     if counts is None:
@@ -112,6 +114,8 @@ def declared_units(total: int, weights: Any, counts: Any, seed: int) -> Units:
 
 def settled_units(units: Units, sample: Sample) -> Units:
     """The units that the rows themselves show. ``sample`` holds the declared ones."""
+    if _agree_only_at_the_edges(sample):
+        return units
     exact = _exact_units(units, sample)
     if exact is not units and not exact.copied:
         return exact
@@ -119,6 +123,16 @@ def settled_units(units: Units, sample: Sample) -> Units:
     if near is None or near.max() >= _MOSTLY * len(exact.rows):
         return exact
     return replace(units, pieces=Pieces(np.ones(len(near)), near), alike=True)
+
+
+def _agree_only_at_the_edges(sample: Sample) -> bool:
+    """Replicates in which all trials fail, or all succeed, agree without being copies. So it is for
+    the shares in between to show that rows were copied."""
+    if sample.loss.ceiling == np.inf or sample.loss.is_binary(sample.y):
+        return False
+    between = sample.take(np.flatnonzero((sample.y > 0) & (sample.y < sample.loss.ceiling)))
+    repeats = find_repeats(between)
+    return not (repeats and repeats.copies()) and near_copies(between) is None
 
 
 def _exact_units(units: Units, sample: Sample) -> Units:

@@ -1,6 +1,6 @@
 """The rows that a family fits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -41,6 +41,8 @@ class Sample:
     seed: int = 0
     group_labels: np.ndarray[Any, Any] | None = None
     pieces: Pieces | None = None
+    trials: FloatArray | None = field(default=None, kw_only=True)
+    """Those of which ``y`` is a share. ``weights`` already count them."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -87,6 +89,7 @@ class Sample:
             groups=None if self.groups is None else self.groups[rows],
             time=None if self.time is None else self.time[rows],
             group_labels=None if self.group_labels is None else self.group_labels[rows],
+            trials=None if self.trials is None else self.trials[rows],
             pieces=self.pieces and Pieces(self.pieces.sizes[rows], self.pieces.parts[rows]),
         )
 

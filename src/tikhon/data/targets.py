@@ -96,6 +96,32 @@ def counts(values: Any, rows: int) -> IntArray:
     return array.astype(np.int64)
 
 
+def trials(values: Any, rows: int, name: str = "trials") -> FloatArray:
+    array = numbers(name, np.full(rows, values) if np.isscalar(values) else values, rows)
+    if len(wrong := np.flatnonzero((array < 0) | (array != np.round(array)))):
+        raise InputError(
+            f"{name} must be whole numbers from 0 up, but row {wrong[0]} has {array[wrong[0]]:g}. "
+            "For proportions with relative weights, give sample_weight (--weights)."
+        )
+    return array
+
+
+def shares(y: Any, tried: FloatArray) -> FloatArray:
+    """Successes over their trials. A row of no trials has a share of 0."""
+    successes = numbers("y", y, len(tried))
+    if len(wrong := np.flatnonzero((successes < 0) | (successes > tried))):
+        raise InputError(
+            f"Successes lie between 0 and their trials, but row {wrong[0]} has "
+            f"{successes[wrong[0]]:g} successes in {tried[wrong[0]]:g} trials."
+        )
+    if successes.max() <= 1 and len(wrong := np.flatnonzero(successes % 1)):
+        raise InputError(
+            f"With trials, y counts successes, but row {wrong[0]} has {successes[wrong[0]]:g}. "
+            "If y holds proportions, multiply it by the trials."
+        )
+    return successes / np.maximum(tried, 1)
+
+
 def labels(name: str, values: Any, rows: int) -> tuple[np.ndarray[Any, Any], IntArray]:
     """The sorted distinct labels, of any type, and each row's position among them."""
     array = _shaped(name, unmasked(values), rows)

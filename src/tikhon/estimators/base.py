@@ -94,6 +94,7 @@ class Estimator(BaseEstimator):
         time: Any = None,
         offset: Any = None,
         counts: Any = None,
+        trials: Any = None,
     ) -> Self:
         """Score the candidates, choose one, and fit it to all rows.
 
@@ -114,8 +115,10 @@ class Estimator(BaseEstimator):
             log odds for two classes. More than two classes need a column each.
         counts : array, optional
             How many observations each row stands for, as if it were repeated so often.
+        trials : array or int, optional
+            For ``loss="binomial"``: the number of trials in which each row had y successes.
         """
-        recipe, roles = self.recipe(), (sample_weight, groups, time, offset, counts)
+        recipe, roles = self.recipe(), (sample_weight, groups, time, offset, counts, trials)
         if in_dask(X):
             from tikhon.streaming.cluster import fit_collections
 
@@ -124,7 +127,7 @@ class Estimator(BaseEstimator):
             fitted = fit_collections(recipe, Dataset(X, y, *roles))
         else:
             require_order(y=y, sample_weight=sample_weight, groups=groups, time=time)
-            require_order(offset=offset, counts=counts)
+            require_order(offset=offset, counts=counts, trials=trials)
             fitted = recipe.fit(Dataset(self._table(X), self._target(y), *roles))
         self._adopt(recipe, fitted)
         warn_of_data(cautions(fitted))
@@ -151,15 +154,17 @@ class Estimator(BaseEstimator):
         kind: str = "prediction",
         offset: Any = None,
         sample_weight: Any = None,
+        trials: Any = None,
     ) -> tuple[FloatArray, FloatArray]:
         """``(lower, upper)`` for a new observation, or with ``kind="confidence"`` for its mean.
 
         ``sample_weight`` gives the new rows' weights, in the units of the training rows'. It
-        matters where the noise was found to follow the weight.
+        matters where the noise was found to follow the weight. Under ``loss="binomial"`` the
+        interval is for a share of so many ``trials``, or else of as many as the training rows had.
         """
-        require_order(offset=offset, sample_weight=sample_weight)
+        require_order(offset=offset, sample_weight=sample_weight, trials=trials)
         table = self._new_table(X)
-        return self.fitted_.interval(table, level, kind, offset, sample_weight)
+        return self.fitted_.interval(table, level, kind, offset, sample_weight, trials)
 
     def outside(self, X: Any) -> BoolArray:
         """Which rows are unlike the training rows, so that predicting them extrapolates."""
@@ -284,9 +289,17 @@ class Estimator(BaseEstimator):
 class Regression(RegressorMixin, Estimator):
     """An estimator of numbers."""
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """R^2 of the predictions. For quantiles it is that of the pinball loss."""
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, trials: Any = None
+    ) -> float:
+        """R^2 of the predictions. For quantiles it is that of the pinball loss, and with ``trials``
+        that of the shares, weighted by those."""
+        if trials is not None:
+            shares = Dataset(self._as_new(X), y, sample_weight, trials=trials).as_shares()
+            y, sample_weight = shares.y, shares.weights
         predicted, y, weights = self._to_score(X, y, sample_weight, offset)
+        if self.fitted_.loss.takes_trials:
+            self.fitted_.loss.check(np.asarray(y))
         if levels := self.fitted_.loss.levels:
             y, weights = numbers("y", y, len(predicted)), row_weights(weights, len(predicted))
             return Quantile(levels).skill(y, predicted, weights)

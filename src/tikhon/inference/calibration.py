@@ -12,8 +12,9 @@ from tikhon.data.drawn import Drawn
 from tikhon.data.row_keys import row_keys
 from tikhon.inference.cover import Cover, learn_cover
 from tikhon.inference.quantiles import at_level, residual_ends
-from tikhon.inference.scale import FIT, OFFSET, STRETCH, WEIGHT, Covariates, Source
+from tikhon.inference.scale import FIT, OFFSET, STRETCH, TRIALS, WEIGHT, Covariates, Source
 from tikhon.inference.serial_errors import dependent_blocks
+from tikhon.inference.shares import ShareSpread, learn_share_spread
 from tikhon.inference.spread import Residuals, Spread, learn_spread
 from tikhon.losses import Loss
 from tikhon.numerics.scaling import reciprocal
@@ -40,6 +41,7 @@ class NewRows(NamedTuple):
     offset: FloatArray | None
     weights: FloatArray | None
     stretch: FloatArray | None = None
+    trials: FloatArray | None = None
 
     def take(self, rows: BoolArray) -> "NewRows":
         return NewRows._make(None if field is None else field[rows] for field in self)
@@ -67,6 +69,7 @@ class Target(Plain):
     by_weight: Spread | None
     masses: dict[int, FloatArray]
     slack: float
+    by_trials: ShareSpread | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +84,10 @@ class Calibration(Plain):
     def follows_weight(self) -> bool:
         return any(target and target.by_weight for target in self.targets)
 
+    @property
+    def follows_trials(self) -> bool:
+        return any(target and target.by_trials for target in self.targets)
+
     def interval(self, loss: Loss, rows: NewRows, level: float) -> FloatArray:
         """The two ends, along a first axis."""
         means = loss.mean(rows.link).reshape(len(rows.link), -1)
@@ -94,6 +101,10 @@ class Calibration(Plain):
             spread = (rows.weights is not None and target.by_weight) or target.spread
             own = None if rows.variance is None else rows.variance.reshape(means.shape)[:, k]
             mean, aim = means[:, k], max(1 - (1 - level) * target.slack, level / 2)
+            if rows.trials is not None and target.by_trials:
+                known = covariates | {FIT: mean, TRIALS: rows.trials}
+                ends[..., k] = target.by_trials.interval(known, own, far, level)
+                continue
             ends[..., k] = spread.interval(loss, covariates | {FIT: mean}, own, far, aim)
             keys = row_keys(cells) if target.masses else np.empty(0)
             for key, table in target.masses.items():
@@ -140,6 +151,7 @@ class Deferred:
             self.dof, blocks = np.fmax(origin.dof, self.dof), dependent_blocks(sample, origin)
             self.groups = None if blocks is None else blocks[rows]
         self.weights = None if given is None else given[rows]
+        self.trials = None if sample.trials is None else sample.trials[rows]
         self.sizes = sample.pieces.sizes[rows] if sample.pieces else None
         self.y, self.link = y[rows], link if self.offset is None else link + self.offset
         self.columns = self._likely_columns(sample.x, rows)
@@ -215,6 +227,11 @@ class Deferred:
             self.worth,
         )
         slack = min(float(known.sum() / used.sum()), _MOST_SLACK)
+        if self.trials is not None:
+            tried = held._replace(covariates=held.covariates | {TRIALS: self.trials[rows]})
+            return Target(
+                learn_spread(self.loss, held), None, masses, slack, learn_share_spread(tried)
+            )
         if self.weights is not None:
             sources = [Source(WEIGHT, shift=0.0), *held.sources]
             by_weight = learn_spread(self.loss, held._replace(sources=sources))
@@ -225,7 +242,7 @@ class Deferred:
     def _masses(self, k: int, rows: IntArray) -> tuple[dict[int, FloatArray], BoolArray]:
         """Their residuals are all one number, which would say nothing of any other row's."""
         masses, ordinary = {}, np.ones(len(rows), bool)
-        if self.whole and self.offset is None and self.clock is None:
+        if self.whole and self.offset is None and self.clock is None and self.trials is None:
             keys = row_keys(self.x)[rows]
             distinct, sizes = np.unique(keys, return_counts=True)
             for key in distinct[sizes >= max(_MASS_SHARE * len(rows), _MASS_ROWS)]:

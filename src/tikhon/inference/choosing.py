@@ -30,7 +30,7 @@ def choice_factor(choice: Choice, loss: Loss, count: int) -> float | FloatArray:
     factors = np.ones(np.size(choice.index))
     for k, (risk, dof, train) in enumerate(zip(*columns, strict=True)):
         index, known = np.ravel(choice.index)[k], np.flatnonzero(np.isfinite(risk) & (dof > 0))
-        dispersion = 1.0 if loss.known_dispersion else float(np.ravel(choice.risk)[k])
+        dispersion = loss.dispersion if loss.known_dispersion else float(np.ravel(choice.risk)[k])
         dispersion = choice.noise_level or dispersion
         if len(known) < 2 or index not in known or not _TINY < dispersion < np.inf:
             continue

@@ -41,6 +41,7 @@ class Fitted(Predictor):
         common = {"curve": choice.curve, "risk": choice.risk, "dof": choice.dof}
         if choice.forward:
             common |= {"forward_risk": choice.forward.risk, "horizon": choice.forward.horizon}
+        common |= self.loss.attributes()
         return common | choice.knob | self.model.attributes() | choice.attributes | choice.by_row
 
     def summary(self) -> Summary:
@@ -48,6 +49,7 @@ class Fitted(Predictor):
         facts = {
             "rows": self.rows,
             **choice.knob,
+            **self.loss.attributes(),
             "degrees of freedom": choice.dof,
             "chosen by": choice.method,
             f"{self.loss.risk_name} at the choice (optimistic)": choice.risk,

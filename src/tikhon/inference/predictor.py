@@ -103,6 +103,7 @@ class Predictor(Plain):
         kind: str = "prediction",
         offset: Any = None,
         weights: Any = None,
+        trials: Any = None,
     ) -> tuple[FloatArray, FloatArray]:
         ends_of = look_up(
             "kind of interval called", kind, {"prediction": self._of_rows, "confidence": self._band}
@@ -118,6 +119,7 @@ class Predictor(Plain):
         shift = self._offset(offset, link)
         given = None if weights is None else targets.given_weights(weights, len(table))
         rows = NewRows(x, link if shift is None else link + shift, None, shift, given)
+        rows = rows._replace(trials=self._trials(trials, len(table)))
         ends = ends_of(rows._replace(variance=self._variance(x)), level)
         if unknown is not None:
             ends[:, unknown.any(axis=1)] = self._imputed(ends_of, rows, unknown, level)
@@ -210,16 +212,15 @@ class Predictor(Plain):
     ) -> FloatArray:
         """The ends for the rows that have unknown cells, over the values that those might have."""
         assert self.support.quantiles is not None
-        which = unknown.any(axis=1)
-        x, link = rows.x[which], rows.link[which]
-        shift, given = (None if one is None else one[which] for one in (rows.offset, rows.weights))
+        rows = rows.take(which := np.asarray(unknown.any(axis=1)))
+        x, link, shift = rows.x, rows.link, rows.offset
         means, intervals, variance = list[FloatArray](), [], None
         for drawn in impute(self.encoder.layout, self.support.quantiles, x, unknown[which]):
             own = self.encoded_link(drawn) + (0 if shift is None else shift)
             # A variance is dear, and differs little between the draws.
             variance = variance if means else self._variance(drawn)
             means.append(self.loss.mean(own))
-            intervals.append(ends_of(NewRows(drawn, own, variance, shift, given), level))
+            intervals.append(ends_of(rows._replace(x=drawn, link=own, variance=variance), level))
         return mixture_interval(self.loss.mean(link), np.array(means), np.array(intervals), level)
 
     def _limited(self, x: Matrix) -> Matrix:
@@ -235,6 +236,15 @@ class Predictor(Plain):
         for j, cells in (gaps | {j: x[:, j] == UNSEEN for j in unseen}).items():
             unknown[:, j] = cells
         return x, unknown
+
+    def _trials(self, trials: Any, rows: int) -> FloatArray | None:
+        if trials is None:
+            return None
+        if not (self.calibrated and self.calibrated.follows_trials):
+            raise InputError("The model was fitted without trials, so it takes none to predict.")
+        if not (tried := targets.trials(trials, rows)).all():
+            raise InputError(f"A share needs a trial at least, and row {tried.argmin()} has none.")
+        return tried
 
     def _offset(self, offset: Any, link: FloatArray) -> FloatArray | None:
         if self.needs_offset != (offset is not None):

@@ -92,7 +92,9 @@ def _despite_time(
     else:
         known, baseline = _is_dispersion_known(model, sample), len(sample) / sample.count
         factors = [
-            _factor(one.bread, one.meat) / (1 if known else one.dispersion) if one else baseline
+            _factor(one.bread, one.meat) / (sample.loss.dispersion if known else one.dispersion)
+            if one
+            else baseline
             for one in each
         ]
         model = model.scaled_variance(np.array(factors))
@@ -148,7 +150,7 @@ def _scores(
     whole = link if sample.offset is None else link + sample.offset[rows]
     gradient, hessian = loss.derivatives(y[rows], whole)
     gradient, information = weights * gradient, weights * loss.information(hessian, whole)
-    dispersion = 1.0 if known else np.mean(gradient**2 / information)
+    dispersion = loss.dispersion if known else np.mean(gradient**2 / information)
     if sample.pieces and sample.clusters is None:
         gradient /= np.sqrt(sample.pieces.sizes[rows])
     return _Scores(

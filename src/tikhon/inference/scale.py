@@ -18,6 +18,7 @@ from tikhon.numerics.hats import hats, spaced
 from tikhon.plain import FloatArray, Plain
 
 FIT, WEIGHT, OFFSET = "fit", "weight", "offset"
+TRIALS = "trials"
 STRETCH = "stretch"
 """Not a covariate to learn from, but a factor of the size that is already known."""
 

@@ -29,7 +29,7 @@ from tikhon.plain import FloatArray, IntArray, Plain
 # With rows to spare, the residuals' shape may change with the fit as well as their size.
 _ROWS_PER_BAND, _MOST_BANDS = 400, 8
 # A band's own quantile is trusted fully once this many of its residuals lie beyond it.
-_BEYOND = 8
+BEYOND = 8
 # Fewer targets can all be positive by luck.
 _LEAST_ROWS_FOR_FLOOR = 20
 # A target is near zero if some fit lies within so many typical errors of it.
@@ -86,6 +86,7 @@ class Spread(Plain):
     error: float = 0.0
     typical: float = 0.0
     noise: float = 1.0
+    ceiling: float = np.inf
 
     def interval(
         self,
@@ -105,7 +106,7 @@ class Spread(Plain):
         return self.bounds(covariates[FIT], size, at_level(self.ends, level))
 
     def size(self, loss: Loss, covariates: Covariates) -> FloatArray:
-        assumed = np.sqrt(loss.variance(np.maximum(covariates[FIT] / self.unit, 1e-8)))
+        assumed = np.sqrt(loss.relative_variance(covariates[FIT], self.unit))
         return assumed * covariates.get(STRETCH, 1.0) * scale_at(self.terms, covariates)
 
     def fit_share(self, loss: Loss, covariates: Covariates, variance: FloatArray) -> FloatArray:
@@ -117,7 +118,7 @@ class Spread(Plain):
         """The interval, given each band's two ``ends``. It always holds the mean."""
         centre = np.maximum(mean, self.floor)
         lower, upper = (centre + size * np.interp(centre, self.centres, end) for end in ends.T)
-        lower = np.maximum(lower, self.floor)
+        lower, upper = np.maximum(lower, self.floor), np.minimum(upper, self.ceiling)
         if self.whole:
             lower, upper = np.round(lower), np.round(upper)
             return np.array([np.minimum(lower, np.floor(mean)), np.maximum(upper, np.ceil(mean))])
@@ -131,6 +132,7 @@ def learn_spread(loss: Loss, held: Residuals) -> Spread:
     errors, unit = observed - fitted, float(np.mean(np.abs(fitted))) or 1.0
     whole = loss.discrete and bool((observed == np.round(observed)).all())
     spread = Spread((), np.zeros(1), np.zeros((1, 2, len(SCORES))), unit, floor, whole)
+    spread = replace(spread, ceiling=loss.ceiling)
     sizes = np.abs(errors) / spread.size(loss, held.covariates)
 
     resolution = _RESOLUTION * _root_mean_square(errors) / np.sqrt(count)
@@ -157,7 +159,7 @@ def learn_spread(loss: Loss, held: Residuals) -> Spread:
         typical=_root_mean_square(scaled),
         error=_root_mean_square(scaled if loss.variance_power else errors),
     )
-    if whole or np.sum(observed == floor) > 1:
+    if whole or np.sum((observed == floor) | (observed == loss.ceiling)) > 1:
         spread = _without_excess(spread, raw, size, observed)
     share = held.dof / held.observations
     if held.variance is not None and spread.error > 0:
@@ -194,7 +196,7 @@ def _bands(
     for weights in hats(fitted, centres).T:
         rows = np.flatnonzero(weights)
         worth = weights.sum() ** 2 / (weights @ weights) * independent / len(errors)
-        trust = np.minimum(worth * tail_of(SCORES) / _BEYOND, 1)
+        trust = np.minimum(worth * tail_of(SCORES) / BEYOND, 1)
         own = residual_ends(errors[rows], weights[rows], worth, dof)
         ends.append(pooled + trust * (own - pooled))
     outwards = np.array([[-1.0], [1.0]])

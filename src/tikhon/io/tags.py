@@ -23,6 +23,7 @@ HOMES = {
     "calibration": "inference.calibration.Calibration",
     "calibrated-target": "inference.calibration.Target",
     "spread": "inference.spread.Spread",
+    "share-spread": "inference.shares.ShareSpread",
     "scale-term": "inference.scale.ScaleTerm",
     "cover": "inference.cover.Cover",
     "forward-check": "contracts.model.ForwardCheck",
@@ -40,6 +41,10 @@ HOMES = {
     # Parts.
     "squared-loss": "losses.squared.Squared",
     "poisson-loss": "losses.poisson.Poisson",
+    "binomial-loss": "losses.binomial.Binomial",
+    "negative-binomial-loss": "losses.negative_binomial.NegativeBinomial",
+    "tweedie-loss": "losses.tweedie.Tweedie",
+    "huber-loss": "losses.huber.Huber",
     "gamma-loss": "losses.gamma.Gamma",
     "quantile-loss": "losses.quantile.Quantile",
     "logistic-loss": "losses.classes.Logistic",

@@ -3,17 +3,23 @@
 from typing import Any
 
 from tikhon.errors import InputError, look_up
+from tikhon.losses.binomial import Binomial
 from tikhon.losses.classes import ClassLoss, Hinge, Logistic, Multinomial
 from tikhon.losses.gamma import Gamma
+from tikhon.losses.huber import Huber
 from tikhon.losses.links import Identity, Link, Log, Logit
 from tikhon.losses.loss import Loss
+from tikhon.losses.negative_binomial import NegativeBinomial
 from tikhon.losses.poisson import Poisson
 from tikhon.losses.quantile import Quantile
 from tikhon.losses.squared import Squared
+from tikhon.losses.tweedie import Tweedie
 
 __all__ = [
+    "Binomial",
     "Gamma",
     "Hinge",
+    "Huber",
     "Identity",
     "Link",
     "Log",
@@ -21,12 +27,26 @@ __all__ = [
     "Logit",
     "Loss",
     "Multinomial",
+    "NegativeBinomial",
     "Poisson",
     "Quantile",
     "Squared",
+    "Tweedie",
 ]
 
-LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Poisson(), Gamma(), Quantile())}
+LOSSES: dict[str, Loss] = {
+    loss.name: loss
+    for loss in (
+        Squared(),
+        Poisson(),
+        Gamma(),
+        Binomial(),
+        NegativeBinomial(),
+        Tweedie(),
+        Huber(),
+        Quantile(),
+    )
+}
 CLASS_LOSSES: dict[str, ClassLoss] = {loss.name: loss for loss in (Logistic(), Hinge())}
 
 

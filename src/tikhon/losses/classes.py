@@ -31,8 +31,7 @@ class ClassLoss(Loss):
         columns = np.ascontiguousarray(self.indicators(y)[:, -self.outputs :])
         if offset is None or not self.has_mean:
             return columns
-        expected = self.mean(self.constant(y, np.ones(len(y)), offset) + offset)
-        return columns - expected.reshape(columns.shape)
+        return residuals_of_offset(self, y, columns, offset)
 
     def variance(self, mean: FloatArray) -> FloatArray:
         return mean * (1 - mean)
@@ -167,6 +166,14 @@ def constant_log_odds(
         return Loss.constant(loss, y, weights, offset)
     link = loss.link(np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE))
     return link if offset is None else link - np.average(offset, weights=weights)
+
+
+def residuals_of_offset(
+    loss: Loss, y: FloatArray, shares: FloatArray, offset: FloatArray
+) -> FloatArray:
+    """The target as columns of ``shares``, less what the offset and a constant predict."""
+    expected = loss.mean(loss.constant(y, np.ones(len(y)), offset) + offset)
+    return shares - expected.reshape(shares.shape)
 
 
 def decide(link: FloatArray, classes: int) -> FloatArray:

@@ -42,6 +42,9 @@ class Link(Plain, ABC):
     explosive = False
     """Whether the mean grows ever faster with the link, so that extrapolation runs away."""
 
+    odds = False
+    """Whether the exponential of a difference of links is an odds ratio."""
+
     relative = False
     """Whether only the differences between a row's links matter."""
 
@@ -114,6 +117,7 @@ class Log(Link):
 @dataclass(frozen=True)
 class Logit(Link):
     scale, formula = "the log odds", "1 / (1 + exp(-{}))"
+    odds = True
 
     def __call__(self, mean: FloatArray) -> FloatArray:
         return np.log(np.maximum(mean, _TINY) / np.maximum(1 - mean, _TINY))
@@ -130,7 +134,7 @@ class Softmax(Log):
     """Along a last axis of classes. Adding one amount to all their links changes nothing."""
 
     scale, at_no_offset = Logit.scale, Logit.at_no_offset
-    relative, explosive = True, False
+    relative, explosive, odds = True, False, True
 
     def inverse(self, link: FloatArray) -> FloatArray:
         odds = np.exp(link - link.max(axis=-1, keepdims=True))

@@ -1,7 +1,8 @@
 """What a loss must say of itself. Other code asks it, and never what type or name it has."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -45,6 +46,12 @@ class Loss(Plain, ABC):
 
     takes_negative: ClassVar[bool] = True
 
+    ceiling: ClassVar[float] = np.inf
+    """The largest target that there can be."""
+
+    takes_trials: ClassVar[bool] = False
+    """Whether a target may be successes out of a number of trials."""
+
     discrete: ClassVar[bool] = False
     """Whether whole-number targets are counts, so that intervals end on whole numbers."""
 
@@ -77,6 +84,26 @@ class Loss(Plain, ABC):
         """The quantiles of y that the links estimate, if that is what they do."""
         return ()
 
+    @property
+    def dispersion(self) -> float:
+        """That of a row of mean weight, if ``known_dispersion``."""
+        return 1.0
+
+    @property
+    def learns(self) -> bool:
+        """Whether it has a parameter that ``learn`` sets, in turns with the fit."""
+        return False
+
+    def learn(
+        self, y: FloatArray, link: FloatArray, weights: FloatArray, spent: float = 0.0
+    ) -> "Loss":
+        """With the parameter that suits a fit of ``spent`` degrees of freedom for each row."""
+        return self
+
+    def attributes(self) -> dict[str, Any]:
+        """What an estimator shows with a trailing underscore, such as ``theta`` for ``theta_``."""
+        return {}
+
     @abstractmethod
     def deviance(self, y: FloatArray, link: FloatArray) -> FloatArray:
         """Twice the loss that a fit minimizes, in a new array."""
@@ -106,6 +133,10 @@ class Loss(Plain, ABC):
         """What a prediction is judged by."""
         return self.deviance(y, link)
 
+    def least_risk(self, y: FloatArray, weights: FloatArray) -> float:
+        """What ``risk`` charges even perfect predictions, on average."""
+        return 0.0
+
     def risk_of_predictions(self, y: FloatArray, predictions: FloatArray) -> FloatArray:
         """``risk``, given what an estimator returns: means, or a column for each class."""
         return self.risk(y, self.link(predictions))
@@ -117,6 +148,20 @@ class Loss(Plain, ABC):
     def variance(self, mean: FloatArray) -> FloatArray:
         """The variance of y at a dispersion of 1."""
         return mean**self.variance_power
+
+    def relative_variance(self, mean: FloatArray, unit: float) -> FloatArray:
+        """``variance`` up to a factor, kept positive and in range for means of about ``unit``."""
+        return self.variance(np.maximum(mean / unit, 1e-8))
+
+    def is_binary(self, y: FloatArray) -> bool:
+        """Whether each row is one trial's outcome, which has no dispersion of its own."""
+        return bool(self.classes)
+
+    def events(self, y: FloatArray) -> int | None:
+        """How many targets are off the edge of their range, if others are on it: those could draw
+        the link away for ever."""
+        edge = max(0 if self.takes_negative else np.sum(y == 0), np.sum(y == self.ceiling))
+        return int(len(y) - edge) if edge else None
 
     def constant(
         self, y: FloatArray, weights: FloatArray, offset: FloatArray | None = None
@@ -159,6 +204,10 @@ class Loss(Plain, ABC):
             raise InputError(f'The {self.name} loss is for numbers. Classes take loss="logistic".')
         return self
 
+    def for_trials(self, y: FloatArray, mean_trials: float | None) -> "Loss":
+        """This loss, for targets that are shares of so many trials on average, if that is known."""
+        return self
+
     def check_offset(self, offset: FloatArray) -> None:
         if not self.takes_offset:
             raise InputError(f"The {self.name} loss takes no offset. Leave it out.")
@@ -174,3 +223,9 @@ class Loss(Plain, ABC):
             raise InputError(
                 f"The {self.name} loss takes no negative target, but y goes down to {y.min():g}."
             )
+
+
+def require_positive(name: str, value: Any) -> None:
+    """For a loss's parameter, which None leaves to be learned."""
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < np.inf):
+        raise InputError(f"{name} must be a positive number, or None to learn it, not {value!r}.")

@@ -54,6 +54,9 @@ def shown_rows(fitted: Fitted, table: Table, y: Any, offset: Any = None) -> Show
         return Shown(x, None)
     if fitted.classes is None:
         values = targets.numbers("y", y, len(table), many=True)[rows]
+        if values.max() > fitted.loss.ceiling:
+            # Successes are not on the scale of the fit, and their trials are not known here.
+            return Shown(x, None)
         if offset is not None:
             shift = targets.offsets(np.asarray(offset)[rows], fitted.loss, values.shape)
             values = fitted.loss.link.without_offset(values, shift)

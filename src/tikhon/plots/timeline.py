@@ -87,7 +87,7 @@ def _observed(fitted: Fitted, y: object, offset: object, rows: int) -> FloatArra
         return (np.asarray(y) == fitted.classes[1]) * 1.0 if offset is None else None
     values = first_output(targets.numbers("y", y, rows, many=True))
     if offset is None:
-        return values
+        return values if values.max() <= fitted.loss.ceiling else None
     return fitted.loss.link.without_offset(values, targets.numbers("offset", offset, rows))
 
 

@@ -39,6 +39,7 @@ def render(
     ``dataset`` holds the training rows, or a sample of them. ``target`` and ``source`` name the
     predicted column and the data, and ``notes`` tell what was done to the data in reading it.
     """
+    dataset = dataset.as_shares()
     data = _sampled(dataset)
     shown = shown_rows(fitted, data.table, data.y, data.offset)
     listings = tables.of_model(fitted)
@@ -88,6 +89,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
         "candidates tried": len(choice.curve),
         "compared by": choice.method,
         **{f"chosen {name}": value for name, value in choice.knob.items()},
+        **fitted.loss.attributes(),
         "degrees of freedom": choice.dof,
     }
     return {name: text for name, fact in facts.items() if (text := show(fact))}

@@ -96,5 +96,5 @@ class Criterion(Plain):
         factor = factor.reshape(factor.shape + (1,) * (train.ndim - factor.ndim))
         if loss.known_dispersion and self.factor in ("aic", "bic"):
             # These are factors on a variance, whose logarithm is the deviance.
-            return train + np.log(factor)
+            return train + loss.dispersion * np.log(factor)
         return np.multiply(train, factor, out=np.full_like(train, np.inf), where=factor < np.inf)

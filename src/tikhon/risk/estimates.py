@@ -1,13 +1,13 @@
 """From a path and a ``risk`` argument to the risks of candidates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import BasePath, HeldOut, Path, Selected, shortcuts
+from tikhon.contracts import BasePath, HeldOut, Path, Selected, Split, Validation, shortcuts
 from tikhon.data.evidence import Units
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
@@ -51,6 +51,9 @@ class BaseEstimate(ABC):
         """The risk to report for the chosen candidate."""
         return score
 
+    def refit_with(self, folds: Callable[[Path, Sequence[Split]], Validation]) -> None:  # noqa: B027
+        """Have these make the splits' fits in place of the path's own, if there are splits."""
+
     def concluded(self, selected: Selected) -> Selected:
         """The result, with what this estimate has learned of the noise."""
         return selected
@@ -78,7 +81,8 @@ class Analytic(Estimate):
 
     def score(self, knobs: Knobs) -> Scores:
         sample = self.path.sample
-        return criterion_scores(self.criterion, self.path, sample.loss, sample.count, knobs)
+        least = sample.loss.least_risk(sample.y, sample.weights)
+        return criterion_scores(self.criterion, self.path, sample.loss, sample.count, knobs, least)
 
 
 def check_criterion(criterion: Criterion, path: BasePath, sample: Sample) -> None:
@@ -92,10 +96,11 @@ def check_criterion(criterion: Criterion, path: BasePath, sample: Sample) -> Non
 
 
 def criterion_scores(
-    criterion: Criterion, path: BasePath, loss: Loss, count: int, knobs: Knobs
+    criterion: Criterion, path: BasePath, loss: Loss, count: int, knobs: Knobs, least: float = 0.0
 ) -> Scores:
+    """``least`` is the part of the training risk that no fit can remove, nor overfit."""
     dof = shortcuts.dof(path, knobs, criterion.dof == "squared") + shortcuts.learned_dof(path)
-    return Scores.without_folds(criterion.risk(path.train(knobs), dof, count, loss))
+    return Scores.without_folds(least + criterion.risk(path.train(knobs) - least, dof, count, loss))
 
 
 class LeaveOneOut(Estimate):
@@ -174,6 +179,9 @@ class Resampled(Estimate):
         self.name = described(resampling, len(splits), path.sample)
         self.has_se = len(splits) > 1
         self.repeats = max(sum(len(test) for _, test in splits) / len(path.sample), 1)
+
+    def refit_with(self, folds: Callable[[Path, Sequence[Split]], Validation]) -> None:
+        self.validation = folds(self.path, self.validation.splits)
 
     def score(self, knobs: Knobs) -> Scores:
         return pool(self.validation.losses(knobs), self.validation.test_weights, self.repeats)

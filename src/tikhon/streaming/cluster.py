@@ -74,7 +74,7 @@ def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
     """Fit to a Dask collection. What goes with its rows may be in Dask or in memory."""
     from dask import compute, delayed
 
-    if reason := obstacle(recipe, data.offset, data.counts):
+    if reason := obstacle(recipe, data.offset, data.counts, data.trials):
         raise InputError(
             f"{reason} To fit in memory, call .compute() on the whole table first, and take X and "
             "y from the result."

@@ -92,14 +92,17 @@ def streaming_models() -> str:
     return ", ".join(name for name, entry in MODELS.items() if isinstance(entry.family(), Summable))
 
 
-def obstacle(recipe: Recipe, offset: Any = None, counts: Any = None) -> str | None:
+def obstacle(
+    recipe: Recipe, offset: Any = None, counts: Any = None, trials: Any = None
+) -> str | None:
     """Why a recipe can't be streamed, if it can't."""
     family, risk = recipe.family, recipe.risk
     if not isinstance(family, Summable):
         return (
             f"The {family.name} model needs all rows at once. These stream: {streaming_models()}."
         )
-    if recipe.classify or not family.loss_for(0).quadratic or offset is not None:
+    own_link = offset is not None or trials is not None
+    if recipe.classify or not family.loss_for(0).quadratic or own_link:
         return "Only numbers under squared loss stream, unlike classes, counts and offsets."
     if counts is not None:
         return "Counts need all rows at once."

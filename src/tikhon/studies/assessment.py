@@ -54,10 +54,12 @@ def assess(
     time: Any = None,
     offset: Any = None,
     counts: Any = None,
+    trials: Any = None,
     X_test: Any = None,
     y_test: Any = None,
     test_weight: Any = None,
     test_offset: Any = None,
+    test_trials: Any = None,
     loss: str | Loss | None = None,
     n_jobs: int | None = None,
     random_state: int = 0,
@@ -78,12 +80,14 @@ def assess(
         They enter both the fits and the errors. A zero weight deletes its row.
     counts : array, optional
         How many observations each row stands for.
+    trials : array, optional
+        The trials in which each row had y successes, under ``loss="binomial"``.
     groups, time : array, optional
         The outer splits respect them, and ``fit`` is given them if it takes them.
-    X_test, y_test, test_weight, test_offset : optional
+    X_test, y_test, test_weight, test_offset, test_trials : optional
         A test set, in place of ``cv``. The estimator is fitted once, to all of X.
     loss : str or object of ``tk.losses``, optional
-        What to judge by: "squared", "poisson" or "gamma"; for classes "logistic", or "hinge" for
+        What to judge by: any loss for numbers; for classes "logistic", or "hinge" for
         the error rate. By default a tikhon estimator's own loss, and otherwise squared error or,
         for a classifier that gives probabilities, their deviance.
     n_jobs : int, optional
@@ -100,10 +104,13 @@ def assess(
         raise InputError("A test set needs both X_test and y_test.")
     require_order(y=y, sample_weight=sample_weight, groups=groups, time=time, offset=offset)
     require_order(counts=counts, y_test=y_test, test_weight=test_weight, test_offset=test_offset)
-    data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset, counts)
+    require_order(trials=trials, test_trials=test_trials)
+    data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset, counts, trials)
     if X_test is None:
         return _cross_validate(procedure, judge, data, cv, n_jobs)
-    test = Dataset(procedure.read(X_test), _flat(y_test), test_weight, offset=test_offset)
+    test = Dataset(
+        procedure.read(X_test), _flat(y_test), test_weight, offset=test_offset, trials=test_trials
+    )
     return _on_test_set(procedure, judge, data, test)
 
 
@@ -225,9 +232,8 @@ def _cross_validate(
     elif units.caution and ours:
         notes.append(units.caution)
     repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
-    return Assessment(
-        method, sample.loss, folds, checked.classes, notes, repeats, sample.time is not None
-    )
+    loss, folds = _with_parameter(sample.loss, folds)
+    return Assessment(method, loss, folds, checked.classes, notes, repeats, sample.time is not None)
 
 
 def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
@@ -253,6 +259,8 @@ def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
 def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Dataset) -> Assessment:
     if (data.offset is None) != (test.offset is None):
         raise InputError("Give both offset and test_offset, or neither.")
+    if (data.trials is None) != (test.trials is None):
+        raise InputError("Give both trials and test_trials, or neither.")
     count, test_count = _length(data.table), _length(test.table)
     _checked(judge, data)
     if test.y.shape != (test_count, *data.y.shape[1:]) or not test_count:
@@ -267,6 +275,14 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
         * (1 if data.counts is None else targets.counts(data.counts, count)),
         targets.row_weights(test.weights, test_count),
     )
+    trials = None
+    if test.trials is not None:
+        tried = (
+            targets.trials(data.trials, count),
+            targets.trials(test.trials, test_count, "test_trials"),
+        )
+        weights = weights[0] * (tried[0] > 0), weights[1] * (tried[1] > 0)
+        trials = np.concatenate(tried)
     offset = None
     if test.offset is not None:
         later = targets.numbers("test_offset", test.offset, test_count, many=True)
@@ -275,7 +291,7 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
         offset = np.vstack([np.reshape(data.offset, (count, -1)), later.reshape(test_count, -1)])
     # Checked as one table, the two have the same codes even for a class that one of them lacks.
     y = np.concatenate([data.y, test.y])
-    both = Dataset(_blank(len(y)), y, np.concatenate(weights), offset=offset)
+    both = Dataset(_blank(len(y)), y, np.concatenate(weights), offset=offset, trials=trials)
     checked = _checked(judge, both)
     sample, trained, rows = checked.sample, np.count_nonzero(weights[0]), np.flatnonzero(weights[1])
     split = Split(np.arange(trained), np.arange(trained, len(sample)))
@@ -288,7 +304,17 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     fold = scored(
         sample, checked.classes, split, rows, forecast, procedure.selected(model, data.table)
     )
-    return Assessment("a test set", sample.loss, [fold], checked.classes)
+    return Assessment("a test set", *_with_parameter(sample.loss, [fold]), checked.classes)
+
+
+def _with_parameter(loss: Loss, folds: list[Fold]) -> tuple[Loss, list[Fold]]:
+    """A loss that learns judges all folds, and the baseline, under what the held-out rows show."""
+    if not loss.learns:
+        return loss, folds
+    held = Predicted(*map(np.concatenate, zip(*(fold.predicted for fold in folds), strict=True)))
+    loss = loss.learn(held.y, loss.link(held.model), held.weights)
+    sums = (fold.predicted.losses(loss).sum(axis=0) for fold in folds)
+    return loss, [Fold(own, base, *fold[2:]) for (own, base), fold in zip(sums, folds, strict=True)]
 
 
 def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Dataset:
@@ -303,7 +329,8 @@ def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Data
     weights = None if units.given is None else units.given[train]
     counts = sample.pieces.sizes[train] if sample.pieces and sample.count > len(sample) else None
     offset = None if sample.offset is None else sample.offset[train]
-    return Dataset(x, np.asarray(data.y)[rows], weights, groups, time, offset, counts)
+    trials = None if sample.trials is None else sample.trials[train]
+    return Dataset(x, np.asarray(data.y)[rows], weights, groups, time, offset, counts, trials)
 
 
 @inner_fits()

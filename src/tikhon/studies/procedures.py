@@ -106,7 +106,7 @@ class EstimatorProcedure(Procedure):
     def fit(self, data: Dataset) -> Any:
         from sklearn.base import clone
 
-        given = {"sample_weight": data.weights, "offset": data.offset}
+        given = {"sample_weight": data.weights, "offset": data.offset, "trials": data.trials}
         if data.counts is not None and _argument(self.estimator, "counts"):
             given["counts"] = data.counts
         elif data.counts is not None:
@@ -118,7 +118,7 @@ class EstimatorProcedure(Procedure):
         for name, values in given.items():
             if values is not None and (key := _argument(self.estimator, name)):
                 arguments[key] = values
-            elif values is not None and name in ("sample_weight", "offset"):
+            elif values is not None and name in ("sample_weight", "offset", "trials"):
                 kind = type(self.estimator).__name__
                 raise InputError(f"{kind} can't be fitted with {name}. Leave {name} out.")
         return clone(self.estimator).fit(data.table, data.y, **arguments)

@@ -1,10 +1,11 @@
 """The additive family, on rows in memory or on their sums."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tikhon.contracts import Baseline, Path, Selected, Selector, Summing
+from tikhon.contracts import Baseline, Choice, Path, Selected, Selector, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.families.additive.baseline import additive_baseline
@@ -36,6 +37,11 @@ class Additive(AdditiveSettings):
             sample = replace(sample, time=np.unique(sample.x[:, 0], return_inverse=True)[1])
         model, choice, held_out = selector.select(self.path(sample))
         return Selected(model, with_none_found(choice), held_out)
+
+    def unpenalized(self, sample: Sample, choice: Choice) -> Sequence[int]:
+        if choice.knob["alpha"] == 0:
+            return range(sample.layout.width)
+        return () if self.keep is None else list(sample.layout.positions(self.keep, "keep"))
 
     def baselines(self, sample: Sample, clock: int, series: list[int]) -> list[Baseline]:
         # A filter will follow the noise. A trend that did so too would rob the yearly cycle.

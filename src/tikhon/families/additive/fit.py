@@ -65,7 +65,7 @@ class AdditiveProblem:
         self, basis: TermBasis, sample: Sample, kept: frozenset[int], prior: Prior | None = None
     ) -> None:
         self.sample, loss = sample, sample.loss
-        self.quadratic = loss.quadratic
+        self.quadratic, self.binary = loss.quadratic, loss.is_binary(sample.y)
         self.design = TermMatrix(basis, sample.x, sample.groups, reused=not self.quadratic)
         self.base = np.atleast_1d(loss.constant(sample.y, sample.weights, sample.offset))
         require_memory(
@@ -85,8 +85,7 @@ class AdditiveProblem:
     @cached_property
     def events(self) -> int | None:
         """How many targets are above zero, where the others could draw the link down for ever."""
-        loss, y = self.sample.loss, self.sample.y
-        return None if loss.takes_negative or y.all() else int(np.count_nonzero(y))
+        return None if self.binary else self.sample.loss.events(self.sample.y)
 
     def link(self, coef: FloatArray) -> FloatArray:
         """What the terms add to the base."""
@@ -110,8 +109,7 @@ class AdditiveProblem:
 
     def learn(self, gcv: bool = False, given: Mapping[int, float] | None = None) -> AdditiveFit:
         """Choose the lambdas on the working problem, refit, and repeat until they settle."""
-        classes = bool(self.sample.loss.classes)
-        start = self.prior.start(self.first.sums, classes, given, self.events)
+        start = self.prior.start(self.first.sums, self.binary, given, self.events)
         if self.quadratic:
             posterior = choose_lambdas(start, gcv)
             return AdditiveFit(posterior.coef, self.first, posterior)
@@ -164,7 +162,7 @@ class AdditiveProblem:
         if len(link) > 1:
             # Classes are factorized one by one. This makes that exact when they are equally likely.
             weights *= len(link) / (len(link) - 1)
-        if self.sample.loss.classes:
+        if self.sample.loss.link.odds:
             weights = np.maximum(weights, np.abs(gradient) / _MAX_RESIDUAL)
         if not self.quadratic:
             weights = np.maximum(weights, 1e-9 * max(weights.mean(), 1e-9) * self.sample.weights)

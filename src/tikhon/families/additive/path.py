@@ -271,6 +271,9 @@ class AdditivePath(Path):
         valid = self.sample.loss.quadratic or not linear_only
         return super().shortcut(protocol) if valid else None
 
+    def fitted_links(self, knob: Knobs) -> FloatArray:
+        return self._shaped(self._link(float(knob["alpha"]))[None])[:, 0]
+
     def same_design(self, sample: Sample) -> "AdditivePath":
         return AdditivePath(self.family, sample, parent=self)
 

@@ -29,6 +29,7 @@ from tikhon.families.kernel.model import KernelExpansion
 from tikhon.families.kernel.widths import Likelihood, Widths, canonical_order, standard_metric
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.kernels import Kernel, kernel_named
+from tikhon.losses import Loss
 from tikhon.plain import FloatArray, IntArray, Knobs, former_classes
 from tikhon.risk.along_x import NoiseAlongX
 from tikhon.risk.serial_estimates import SmoothsAlongX
@@ -117,6 +118,12 @@ class KernelPath(Path):
         if self.learns:
             self.learned = KernelPath(self.family, noise.whitened(self.sample)).learned
         return self
+
+    def with_loss(self, loss: Loss) -> "KernelPath":
+        path = KernelPath(self.family, replace(self.sample, loss=loss))
+        if self.learns:
+            path.learned = self.learned
+        return path
 
     def learned_dof(self) -> float:
         return self.learned.dof if self.learns else 0.0

@@ -157,7 +157,8 @@ class FeatureFit:
             return None
         link = fit.predict(sample.x) + (0 if sample.offset is None else sample.offset)
         gradient, hessian = loss.derivatives(sample.y, link)
-        weights = sample.weights * loss.information(hessian, link) + 1e-300
+        information = loss.information(hessian, link) + 1e-300
+        weights = sample.weights * information
         centre = weights @ sample.x / weights.sum()
         z = (sample.x - centre) * np.sqrt(weights)[:, None]
         products, penalized = z.T @ z, len(centre) - len(self.expansion.plane)
@@ -165,5 +166,7 @@ class FeatureFit:
         values, vectors = np.linalg.eigh(products + np.diag(ridge))
         variances = 1 / np.maximum(values, 1e-14 * values[-1])
         spare = len(z) - 1 - len(centre) + ridge @ vectors**2 @ variances
-        noise = 1.0 if loss.known_dispersion else sample.weights @ gradient**2 / max(spare, 1)
+        noise = loss.dispersion
+        if not loss.known_dispersion:
+            noise = float(sample.weights @ (gradient**2 / information) / max(spare, 1))
         return Uncertainty(centre, vectors, noise * variances, np.asarray(noise / weights.sum()))

@@ -1,6 +1,6 @@
 """Penalized linear models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.bases.design import Design
-from tikhon.contracts import FamilyWithLoss, KnobValues, Path, Selector, Summing
+from tikhon.contracts import Choice, FamilyWithLoss, KnobValues, Path, Selector, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
@@ -48,6 +48,15 @@ class Linear(FamilyWithLoss):
             return LevelsPath(self, sample, self.path, LinearQuantiles.of)
         terms = self._terms(Drawn.whole(sample))
         return _path_type(sample, terms)(self, sample, terms)
+
+    def unpenalized(self, sample: Sample, choice: Choice) -> Sequence[int]:
+        layout = sample.layout
+        if np.all(choice.knob["alpha"] == 0):
+            return range(layout.width)
+        if self.keep is None and self.penalty_factor is None:
+            return ()
+        design = Design(layout)
+        return np.unique(design.sources[self._factors(design) == 0]).tolist()
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         terms, y = self._terms(drawn), drawn.sample.y

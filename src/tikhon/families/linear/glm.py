@@ -118,11 +118,8 @@ class GlmPath(SmoothBase, IterativePath):
         if not (tall and self.group_penalty.is_ridge) or self.sample.loss.classes > 2:
             return None
         self._last_influence = None
-        influence, (mean, spread) = self.hessian(alpha), self.scaling
-        noise = 1.0 / rows
-        if not self.sample.loss.known_dispersion:
-            local = self.problem.datafit.derivatives(influence.link, np.ones((1, rows)))
-            noise = self.shares @ local.gradient.ravel() ** 2 / max(rows - influence.dof(), 1)
+        (influence, dispersion), (mean, spread) = self._expected(alpha), self.scaling
+        noise = dispersion / rows
         # The root is triangular, so only its first row is the intercept's alone.
         used, root, hessian = influence.active[1:] - 1, influence.root, influence.hessian
         directions, centre = np.zeros((columns, len(used))), mean.copy()
@@ -131,6 +128,25 @@ class GlmPath(SmoothBase, IterativePath):
         exact = alpha == 0 and abs(influence.dof() - columns - 1) < 1e-3
         base = np.asarray(noise / hessian[0, 0])
         return Uncertainty(centre, directions, np.full(len(used), noise), base, exact)
+
+    def _expected(self, alpha: float) -> tuple[Influence, float]:
+        """The expected Hessian, which is Fisher's information, and Pearson's dispersion."""
+        influence, loss, rows = self.hessian(alpha), self.sample.loss, len(self.sample)
+        if loss.canonical and loss.known_dispersion:
+            return influence, loss.dispersion
+        link, offset = influence.link, self.sample.offset
+        local = self.problem.datafit.derivatives(link, np.ones((1, rows)))
+        information = loss.information(
+            local.hessian[0], link[0] + (0 if offset is None else offset)
+        )
+        if not loss.canonical:
+            gram, weighted = self.problem.design(np.float64).gram, information * self.shares
+            parts = self.problem, self.shares, self.scales(), alpha, self.fit_at(alpha)
+            influence = Influence(*parts, lambda active: gram(active, weighted, local.coupling[0]))
+        if loss.known_dispersion:
+            return influence, loss.dispersion
+        pearson = self.sample.weights @ (local.gradient[0] ** 2 / (information + 1e-300))[0]
+        return influence, float(pearson / max(rows - influence.dof(), 1))
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         # Which minimum a nonconvex fit finds depends on every step of the way there.

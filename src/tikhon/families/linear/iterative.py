@@ -98,7 +98,7 @@ class IterativeBase(LinearBase):
             self.per_link(fit.dense(len(self.terms.factors))[:, 0]),
             np.asarray(self.per_link(fit.intercept[0])),
             self.uncertainty(alpha),
-            odds=bool(self.loss.classes) and self.loss.has_mean,
+            odds=self.loss.link.odds,
         )
 
     def describe(self, choice: Choice) -> Choice:

@@ -43,11 +43,20 @@ class LinearModel(Model):
     intercept: FloatArray
     uncertainty: Uncertainty | None = None
     odds: bool = False
+    unbounded: tuple[int, ...] = ()
+    """The places in ``weights`` that have no finite estimate, as under separation."""
 
     all_terms_up_to: ClassVar[int] = 40
 
     def matrix(self, x: Matrix) -> Matrix:
         return self.design.matrix(x)
+
+    def design_matrix(self, x: Matrix) -> Matrix:
+        return self.matrix(x)
+
+    def with_unbounded(self, directions: FloatArray) -> "LinearModel":
+        moved = self.design.restate(directions).any(axis=1)
+        return replace(self, unbounded=tuple(np.flatnonzero(moved).tolist()))
 
     def predict(self, x: Matrix) -> FloatArray:
         # Blocks keep a design that is wider than x from being held whole.
@@ -88,6 +97,7 @@ class LinearModel(Model):
         )
         variances = self.design.restate(directions) ** 2 @ spread.variances
         variances[0] += spread.base
+        variances[list(self.unbounded)] = np.nan
         return np.sqrt(variances)
 
     def weights(self) -> FloatArray:
@@ -119,6 +129,7 @@ class LinearModel(Model):
             values["standard error"] = errors
         if self.odds:
             values["odds ratio"] = np.exp(np.minimum(weights, 700))
+            values["odds ratio"][list(self.unbounded)] = np.nan
         tables = {"Coefficients": self._table(self.design.names, values)}
         if formula := self.design.formula(self._stacked()):
             tables["Formula"] = self._table(formula[0], {"coefficient": formula[1]})

@@ -22,10 +22,13 @@ class KeptFolds(Validation):
     def fold(self, split: int) -> Path:
         """The path on one split's training rows."""
         if (path := self.kept.get(split)) is None:
-            path = self.path.family.path(self.sample.take(self.splits[split].train))
+            path = self.new_fold(split)
             if self.has_room():
                 self.kept[split] = path
         return path
+
+    def new_fold(self, split: int) -> Path:
+        return self.path.family.path(self.sample.take(self.splits[split].train))
 
     def predict(self, split: int, knobs: Knobs) -> FloatArray:
         return self.fold(split).predict(knobs, self.sample.x[self.splits[split].test])

@@ -75,7 +75,7 @@ class Datafit:
             hessian = coupling * (1 + 4 * tiny) + tiny
             return Derivatives(link, gradient * w, hessian * w, coupling * np.sqrt(w))
         gradient, hessian = self.loss.derivatives(y, self._shifted(link))
-        if self.loss.classes:
+        if self.loss.link.odds:
             hessian += tiny
         return Derivatives(link, gradient * w, hessian * w, np.empty((len(link), 1, 0), link.dtype))
 

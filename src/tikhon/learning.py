@@ -1,0 +1,128 @@
+"""Losses with a parameter to learn, as the negative binomial's theta or Huber's threshold.
+
+The parameter and the fit take turns, as in MASS's ``glm.nb`` and ``rlm``. All candidates of a
+search are judged under one value, so their risks compare. A split's fits learn their own from its
+training rows, and an estimate that does not refit counts it as a degree of freedom.
+
+References
+----------
+Venables and Ripley (2002), Modern Applied Statistics with S, 4th edition, sections 6.5 and 7.4.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.contracts import BasePath, Path, Selected, Selector, Split
+from tikhon.data.sample import Sample
+from tikhon.dominance import Choosing
+from tikhon.families.shared.kept_folds import KeptFolds
+from tikhon.losses import Loss
+from tikhon.plain import FloatArray, Knobs, Rows
+from tikhon.risk.estimates import BaseEstimate
+from tikhon.selection import Selection
+
+_MOST_SEARCHES, _MOST_TURNS = 6, 60
+# How far a new value may move the rows' gradients and still count as the same: for another search,
+# for another turn at one candidate, and for a turn of an unpenalized fit, which has one answer.
+_SEARCHED, _SETTLED, _EXACT = 0.1, 1e-2, 1e-7
+
+
+class Pilot(NamedTuple):
+    """The candidate at which the parameter is learned, and its degrees of freedom for each row.
+
+    An unpenalized fit counts none, so that it is the maximum likelihood.
+    """
+
+    knob: Knobs
+    spent: float
+
+
+def choose_learning(
+    choose: Callable[[Sample, Selector], Choosing], sample: Sample, selection: Selection
+) -> Choosing:
+    """``choose``, with the sample's loss replaced by one whose parameter suits the choice."""
+    if not sample.loss.learns:
+        return choose(sample, selection)
+    constant = sample.loss.constant(sample.y, sample.weights, sample.offset)
+    loss, pilot = _learn(sample, np.full(len(sample), constant), 0.0)[0], None
+    for search in range(_MOST_SEARCHES):
+        selector = _Learning(selection.risk, selection.rule, pilot)
+        chosen = choose(replace(sample, loss=loss), selector)
+        # Capping gross rows can take several searches, of which any one may be the result.
+        path = next(path for path in selector.paths[::-1] if path.sample.y is chosen.sample.y)
+        pilot = _pilot(path, chosen.selected)
+        links = path.fitted_links(pilot.knob)
+        if search and _learn(path.sample, links, pilot.spent)[1] < _SEARCHED:
+            break
+        loss = settled(path, pilot).sample.loss
+    return chosen
+
+
+def settled(path: Path, pilot: Pilot) -> Path:
+    """The path under the parameter that its own fit at the pilot gives back."""
+    for _ in range(_MOST_TURNS):
+        loss, change = _learn(path.sample, path.fitted_links(pilot.knob), pilot.spent)
+        path = path.with_loss(loss)
+        if change < (_SETTLED if pilot.spent else _EXACT):
+            break
+    return path
+
+
+class LearningFolds(KeptFolds):
+    """Each split fits under a parameter of its own, and is judged under the whole sample's."""
+
+    def __init__(self, path: Path, splits: Sequence[Split], pilot: Pilot) -> None:
+        super().__init__(path, splits)
+        self.pilot = pilot
+
+    def new_fold(self, split: int) -> Path:
+        return settled(super().new_fold(split), self.pilot)
+
+
+@dataclass(frozen=True, eq=False)
+class _Learning(Selection):
+    """Keeps the paths that it chooses on. A first search has no ``pilot`` for its splits."""
+
+    pilot: Pilot | None = None
+    paths: list[Path] = field(default_factory=list)
+
+    def select(self, path: Path) -> Selected:
+        self.paths.append(path)
+        return super().select(path)
+
+    def select_by(self, path: BasePath, method: BaseEstimate) -> Selected:
+        if self.pilot:
+            method.refit_with(partial(LearningFolds, pilot=self.pilot))
+        return super().select_by(path, method)
+
+
+def _pilot(path: Path, selected: Selected) -> Pilot:
+    sample, choice = path.sample, selected.choice
+    if choice.knob.get("alpha") == 0:
+        return Pilot(choice.chosen, 0.0)
+    spent = float(choice.dof) / sample.count
+    if np.isnan(spent):
+        # Generalized cross-validation, read backwards.
+        rows, held = selected.held_out
+        fitted, unseen = (
+            sample.weights[rows] @ sample.loss.deviance(sample.y[rows], _whole(sample, one, rows))
+            for one in (path.fitted_links(choice.chosen)[rows], held)
+        )
+        spent = 1 - float(fitted / (unseen or 1)) ** 0.5
+    return Pilot(choice.chosen, float(np.clip(spent, 1 / sample.count, 0.9)))
+
+
+def _learn(sample: Sample, links: FloatArray, spent: float) -> tuple[Loss, float]:
+    """The loss that suits these links, and the share by which it changes their gradients."""
+    whole = _whole(sample, links)
+    loss = sample.loss.learn(sample.y, whole, sample.weights, spent)
+    new, old = (one.derivatives(sample.y, whole)[0] for one in (loss, sample.loss))
+    return loss, float(sample.weights @ np.abs(new - old) / (sample.weights @ np.abs(new) or 1))
+
+
+def _whole(sample: Sample, links: FloatArray, rows: Rows = slice(None)) -> FloatArray:
+    return links if sample.offset is None else links + sample.offset[rows]
