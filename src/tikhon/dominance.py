@@ -130,16 +130,22 @@ def _despite_weights(choose: Callable[[Sample], Selected], sample: Sample) -> Ch
     cap = ordered[np.sum(sums**2 >= enough * squares) - 1]
     capped = replace(sample, weights=np.minimum(weights, cap) / np.minimum(weights, cap).mean())
     selected = choose(capped)
-    held, predictions = selected.held_out
-    losses = sample.row_losses(held, predictions[:, None])[np.argsort(-weights[held]), 0]
-    precise = losses[: int(_LEAST_WORTH * np.sqrt(len(losses)))].mean() < _PRECISE * losses.mean()
-    if precise or len(selected.choice.curve) == 1:
+    if _are_precisions(sample, selected) or len(selected.choice.curve) == 1:
         return Choosing(sample, choose(sample))
     caution = (
         f"The weights are so uneven that the {len(weights):,} rows are worth about {worth:.0f}. "
         f"The {np.sum(weights > cap):,} largest were capped, as their rows are no more precise."
     )
     return Choosing(capped, _cautioned(selected, caution))
+
+
+def _are_precisions(sample: Sample, selected: Selected) -> bool:
+    if sample.loss.censored:
+        return False
+    held, predictions = selected.held_out
+    losses = sample.row_losses(held, predictions[:, None])[np.argsort(-sample.weights[held]), 0]
+    heaviest = losses[: int(_LEAST_WORTH * np.sqrt(len(losses)))]
+    return bool(heaviest.mean() < _PRECISE * losses.mean())
 
 
 def _cautioned(selected: Selected, *cautions: str) -> Selected:

@@ -14,6 +14,7 @@ from tikhon.data.encoding import Encoder
 from tikhon.data.evidence import Units, declared_units, settled_units
 from tikhon.data.findings import learn_encoding
 from tikhon.data.sample import Sample
+from tikhon.data.survival import FollowUp, is_follow_up, survival_target
 from tikhon.data.table import Table
 from tikhon.dominance import Choosing, choose_steadily
 from tikhon.errors import InputError, require_memory
@@ -22,6 +23,7 @@ from tikhon.inference.choosing import choice_factor
 from tikhon.inference.drift import horizons
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.forward import Forward, check_forwards
+from tikhon.inference.hazard import BaselineHazard
 from tikhon.inference.leaks import leaks
 from tikhon.inference.sandwich import correct_variance
 from tikhon.inference.separation import separation
@@ -116,7 +118,11 @@ class Recipe:
         if not model.allows_for_choice:
             band_factor = choice_factor(choice, sample.loss, drawn.count)
         calibration = None
-        if not (self.classify or sample.loss.levels) or model.interacting(sample.layout.width):
+        hazard = None
+        if sample.follow_up is not None:
+            hazard = BaselineHazard.of(sample, model.predict(sample.x), sample.weights)
+            model = model.scaled_variance(np.array(len(sample) / sample.count))
+        elif not (self.classify or sample.loss.levels) or model.interacting(sample.layout.width):
             calibration = Deferred(model, drawn, held_out, prepared.units.given, choice)
         forward = Forward()
         if self.forecasts:
@@ -137,6 +143,7 @@ class Recipe:
             weights_by_column=True,
             band_dof=band_dof,
             band_factor=band_factor,
+            baseline_hazard=hazard,
             forecast=forward.forecast,
             open_ended=forward.open_ended,
             choice=replace(
@@ -159,7 +166,8 @@ class Recipe:
         table, rows, used, weights = data.table, units.total, units.selection, units.weights
         if len(weights) < 2:
             raise InputError("There is only one row (1 sample), and a fit needs at least two.")
-        y, classes = self._target(data.y, rows, used)
+        follow_up = self._follow_up(data.y)
+        y, classes = self._target(data.y if follow_up is None else follow_up["event"], rows, used)
         loss = self.family.loss_for(0 if classes is None else len(classes))
         trials = mean_trials = None
         if data.trials is not None:
@@ -197,6 +205,7 @@ class Recipe:
             None if data.groups is None else np.asarray(data.groups)[used],
             units.pieces,
             trials=trials,
+            follow_up=None if follow_up is None else follow_up[used],
         )
         return Prepared(sample, encoder, classes, units)
 
@@ -216,6 +225,25 @@ class Recipe:
             )
         outputs = (loss.outputs,) if loss.outputs > 1 else y.shape[1:]
         return targets.offsets(offset, loss, (rows, *outputs))
+
+    def _follow_up(self, y: Any) -> FollowUp | None:
+        censored = not self.classify and self.family.loss_for(0).censored
+        if not (censored or is_follow_up(y)):
+            return None
+        if self.classify or not self.family.takes_survival:
+            raise InputError(
+                f"The {self.family.name} {'classifier' if self.classify else 'model'} takes no "
+                'times to an event. Use LinearRegressor or AdditiveRegressor with loss="cox" '
+                "(--model ridge, lasso or additive)."
+            )
+        if not censored:
+            raise InputError('Events and durations need loss="cox" (--loss cox).')
+        if not is_follow_up(y):
+            raise InputError(
+                'loss="cox" needs to know which durations ended in the event: give '
+                "fit(X, duration, event=...), scikit-survival's structured y, or --event."
+            )
+        return survival_target(y)
 
     def _target(self, y: Any, rows: int, used: Any) -> tuple[Any, Any]:
         if not self.classify:

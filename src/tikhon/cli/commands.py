@@ -52,6 +52,7 @@ Drop = Annotated[list[str] | None, _option("COLS", "Leave these columns out.")]
 Categories = Annotated[list[str] | None, _option("COLS", "Read these columns as categories.")]
 Offset = Annotated[str | None, _option("COL", "A known part of the link, as a log exposure.")]
 Trials = Annotated[str | None, _option("COL", "The trials of which the target counts successes.")]
+Strata = Annotated[str | None, _option("COL", "Sets of rows with their own baseline hazard.")]
 Folder = Annotated[Path, _option("DIR", "Where to write the model and its report.")]
 
 
@@ -127,6 +128,11 @@ def fit(
     time: Annotated[str | None, _option("COL", "Validate on later rows only.")] = None,
     offset: Offset = None,
     trials: Trials = None,
+    event: Annotated[
+        str | None, _option("COL", "1 if the target's duration ended in the event, 0 if censored.")
+    ] = None,
+    entry: Annotated[str | None, _option("COL", "When each row came to be at risk.")] = None,
+    strata: Strata = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the folds.")] = 0,
     stream: Annotated[
         bool | None,
@@ -156,14 +162,14 @@ def fit(
     roles = Roles(
         target, features, drop, keep, category, weights, group, time, offset, ignore_case, counts
     )
-    roles = replace(roles, trials=trials)
+    roles = replace(roles, trials=trials, event=event, entry=entry, strata=strata)
     method = Method(
         model, task, loss, risk, rule, seed, stream, scheduler, quantiles, monotone or ()
     )
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     refuse_replacing([out / name for name in OUTPUTS], data)
     with open_source(data, replace(options, streamed=bool(stream))) as source:
-        fit_source(source, roles, method, out, json)
+        fit_source(source, roles, method.given(roles), out, json)
 
 
 @app.command()
@@ -172,6 +178,10 @@ def predict(
     data: Data,
     interval: Annotated[float | None, _option("LEVEL", "Add an interval, such as 0.95.")] = None,
     out: Annotated[Path | None, _option("FILE", "Write here, not to standard output.")] = None,
+    times: Annotated[
+        list[str] | None, _option("TIMES", "Add a Cox model's survival at these, as 30,365.")
+    ] = None,
+    strata: Strata = None,
     offset: Offset = None,
     trials: Trials = None,
     separator: Separator = None,
@@ -189,7 +199,7 @@ def predict(
     refuse_replacing([out] if out else [], model_path(model), data)
     if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
         raise InputError(f"predict writes CSV, which {out.name} would not be. End it in .csv.")
-    request = Request.load(model, interval, offset).with_trials(trials)
+    request = Request.load(model, interval, offset, times or (), strata).with_trials(trials)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     with open_source(data, request.reading(options)) as source:
         predict_source(request, source, out)

@@ -47,6 +47,19 @@ class Method:
     quantiles: str | None = None
     monotone: Sequence[str] = ()
 
+    def given(self, roles: Roles) -> "Method":
+        """``--event`` calls for Cox's loss, for which the additive model is the automatic one."""
+        if roles.event is None:
+            if self.loss == "cox" or roles.entry is not None or roles.strata is not None:
+                raise InputError(
+                    "A Cox model needs --event: the column that is 1 where the duration in "
+                    "--target ended in the event, and 0 where it was censored."
+                )
+            return self
+        if self.loss not in (None, "cox"):
+            raise InputError(f"--event goes with --loss cox, not --loss {self.loss}.")
+        return replace(self, loss="cox", model="additive" if self.model == "auto" else self.model)
+
     def classify(self) -> bool | None:
         """Whether the target is a class, or None if these options leave that to its values."""
         entry = look_up("model", self.model, MODELS)

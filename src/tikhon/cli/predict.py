@@ -1,16 +1,17 @@
 """``tikhon predict``."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tikhon.cli.terminal import tell
 from tikhon.cli.writing import MODEL_FILE, csv_text, spelled
 from tikhon.data.cells import Reading, kinds_of
-from tikhon.data.table import Table
+from tikhon.data.table import Table, label
 from tikhon.errors import InputError
 from tikhon.inference.drift import Tally
 from tikhon.inference.predictor import Predictor
@@ -34,9 +35,18 @@ class Request:
     weights: str | None
     trials: str | None = None
     """The training rows' column of trials, which new rows need not have."""
+    times: tuple[float, ...] = ()
+    strata: str | None = None
 
     @classmethod
-    def load(cls, path: Path, level: float | None = None, offset: str | None = None) -> "Request":
+    def load(
+        cls,
+        path: Path,
+        level: float | None = None,
+        offset: str | None = None,
+        times: Sequence[str] = (),
+        strata: str | None = None,
+    ) -> "Request":
         with model_file.opened(model_path(path)) as sections:
             fitted, columns = sections.predictor(), sections.columns()
         if offset is None:
@@ -47,7 +57,9 @@ class Request:
             raise InputError("The model was fitted without an offset, so it takes no --offset.")
         weighs = level is not None and fitted.calibrated and fitted.calibrated.follows_weight
         trials = None if level is None else columns.get("trials")
-        return cls(fitted, level, offset, columns.get("weights") if weighs else None, trials)
+        weights = columns.get("weights") if weighs else None
+        strata = _strata_column(fitted, bool(times), strata, columns.get("strata"))
+        return cls(fitted, level, offset, weights, trials, _times(times), strata)
 
     def with_trials(self, name: str | None) -> "Request":
         if name is not None and self.level is None:
@@ -69,6 +81,7 @@ class Request:
         offset: FloatArray | None,
         weights: FloatArray | None,
         trials: FloatArray | None = None,
+        strata: Any = None,
     ) -> Columns:
         fitted = self.fitted
         link = fitted.link(table, offset)
@@ -78,12 +91,35 @@ class Request:
         if fitted.classes is not None and fitted.has_probabilities:
             names = [f"probability_{spelled(label)}" for label in fitted.classes.tolist()]
             columns |= zip(names, fitted.probabilities(link).T, strict=True)
+        if self.times:
+            names = [f"survival_{label(time)}" for time in self.times]
+            columns |= zip(names, fitted.survival(link, self.times, strata).T, strict=True)
         if self.level is not None:
             lower, upper = fitted.interval(
                 table, self.level, offset=offset, weights=weights, trials=trials
             )
             columns |= _by_target("lower", lower) | _by_target("upper", upper)
         return columns | {"outside": fitted.outside(table)}
+
+
+def _times(given: Sequence[str]) -> tuple[float, ...]:
+    try:
+        return tuple(dict.fromkeys(float(time) for part in given for time in part.split(",")))
+    except ValueError as error:
+        raise InputError(f"--times takes numbers, as 30,365, not {','.join(given)!r}.") from error
+
+
+def _strata_column(fitted: Predictor, curves: bool, given: str | None, saved: Any) -> str | None:
+    hazard = fitted.baseline_hazard
+    if curves and hazard is None:
+        raise InputError("--times is for a Cox model, which tikhon fit --event makes.")
+    if not (hazard and hazard.strata):
+        if given is not None:
+            raise InputError("The model was fitted without strata, so it takes no --strata.")
+        return None
+    if curves and not (given or saved):
+        raise InputError("The model was fitted with strata. Name their column with --strata.")
+    return (given or saved) if curves else None
 
 
 def model_path(path: Path) -> Path:
@@ -114,6 +150,9 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
             source.note(f"Without the column {name!r}, intervals are for any {role}.")
         else:
             roles[role] = found
+    if request.strata is not None:
+        roles["stratum"] = source.find(request.strata, "The strata")
+        expected.setdefault(roles["stratum"], Reading("category"))
     for j in roles.values():
         expected.setdefault(j, Reading("number"))
     # The table holds only the used columns, under the model's own names.
@@ -122,18 +161,26 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
     fitted = replace(
         request.fitted, encoder=replace(encoder, names=names, width=len(used), used=places)
     )
+    width = (4 if classes is None else len(classes)) + len(request.times)
     request, tally = replace(request, fitted=fitted), Tally(fitted)
     for chunk in source.chunks(source.settle(expected, expected)):
         table = replace(chunk.select(range(len(used))), names=names)
-        for rows in row_blocks(len(table), 4 if classes is None else len(classes), _OUTPUT_CELLS):
+        for rows in row_blocks(len(table), width, _OUTPUT_CELLS):
             part = table.take(rows)
             given = {role: chunk.values[rows, list(expected).index(j)] for role, j in roles.items()}
             for role, values in given.items():
                 if np.isnan(values).any():
                     row = tally.rows + np.isnan(values).argmax() + 1
                     raise InputError(f"{source.label}: row {row} has no {role}. Fill it in.")
+            strata = None
+            if "stratum" in roles:
+                strata = chunk.take(rows).cells(list(expected).index(roles["stratum"]))
             columns = request.columns(
-                part, given.get("offset"), given.get("weight"), given.get("number of trials")
+                part,
+                given.get("offset"),
+                given.get("weight"),
+                given.get("number of trials"),
+                strata,
             )
             yield csv_text(columns, header=not tally.rows)
             tally.add(part, columns["outside"])

@@ -11,6 +11,7 @@ import numpy as np
 from tikhon.data.cells import Reading, likeness
 from tikhon.data.codes import lone_codes
 from tikhon.data.findings import MAX_LEVELS
+from tikhon.data.survival import survival_target
 from tikhon.data.table import Table, label, spread, text_column
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 _CODES, PERHAPS_CODES = 5, 12
 _ROWS_PER_CLASS = 5
 MAX_CLASSES = 1000
+# In the order of a dataset's fields.
+_ROLES = "weights", "group", "time", "offset", "counts", "trials"
+_SURVIVAL = "event", "entry", "strata"
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,9 @@ class Roles:
     ignore_case: bool = False
     counts: str | None = None
     trials: str | None = field(default=None, kw_only=True)
+    event: str | None = None
+    entry: str | None = None
+    strata: str | None = None
 
     def several(self, source: Source, option: str) -> list[int]:
         """The columns of an option that takes a list. Commas separate, unless part of a name."""
@@ -60,7 +67,7 @@ class Roles:
         """The position of each column that has a role, by its option."""
         found = {
             option: source.find(name, f"--{option}")
-            for option in ("target", "weights", "group", "time", "offset", "counts", "trials")
+            for option in ("target", *_ROLES, *_SURVIVAL)
             if (name := getattr(self, option)) is not None
         }
         for option, j in found.items():
@@ -161,10 +168,9 @@ def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
     fixed = dict.fromkeys(roles.several(source, "category"), AS_TEXT)
     fixed |= {
         single[option]: Reading("number")
-        for option in single.keys() & {"weights", "offset", "counts", "trials"}
+        for option in single.keys() & {"weights", "offset", "counts", "trials", "entry"}
     }
-    if "group" in single:
-        fixed[single["group"]] = AS_TEXT
+    fixed |= {single[option]: AS_TEXT for option in single.keys() & {"group", "event", "strata"}}
     source.survey(columns := list(dict.fromkeys([*predictors, *single.values()])))
     for option in single.keys() & {"target", "time"}:
         if reading := _role_reading(
@@ -190,10 +196,8 @@ def read_training(source: Source, plan: Plan) -> Training:
     table = with_alike_levels(source, table, merge=plan.ignore_case)
     rows = np.sum(table.values[:, where["counts"]]) if "counts" in where else len(table)
     y, classify = read_target(source, table, where["target"], plan.classify, rows)
-    given = [
-        table.values[:, where[option]] if option in where else None
-        for option in ("weights", "group", "time", "offset", "counts", "trials")
-    ]
+    y = survival_target(y, *(table.cells(where[k]) if k in where else None for k in _SURVIVAL))
+    given = [table.values[:, where[option]] if option in where else None for option in _ROLES]
     return Training(Dataset(plan.features(table), y, *given), classify, plan.names)
 
 

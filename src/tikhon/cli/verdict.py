@@ -54,6 +54,9 @@ def _plain_measures(assessment: "Assessment") -> dict[str, Any]:
     if levels := assessment.loss.levels:
         shares = zip(levels, np.atleast_1d(metrics["coverage"]), strict=True)
         return {f"held-out coverage of {level:g}": f"{share:.1%}" for level, share in shares}
+    if assessment.loss.censored:
+        error = f"calibration error at time {show(metrics['horizon'])}"
+        return {"held-out concordance": metrics["concordance"], error: metrics["calibration_error"]}
     if assessment.classes is None:
         return {"held-out average miss": metrics["mae"]}
     return {"held-out accuracy": f"{metrics['accuracy']:.1%}", "held-out AUC": metrics["auc"]}

@@ -49,6 +49,7 @@ class Family:
     many_targets: ClassVar[bool] = False
     fits_offsets: ClassVar[bool] = False
     """Whether its paths read ``Sample.offset``. Under squared loss no family needs to."""
+    takes_survival: ClassVar[bool] = False
     has_path: ClassVar[bool] = True
     default_folds: ClassVar[int] = 10
     """The folds to use where groups or time rule out a path's default estimate."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.data import targets
+from tikhon.data import survival, targets
 from tikhon.data.repeats import find_repeats, may_repeat, near_copies
 from tikhon.data.sample import Pieces, Sample
 from tikhon.errors import InputError, require_memory
@@ -114,6 +114,8 @@ def declared_units(total: int, weights: Any, counts: Any, seed: int, trials: Any
 
 def settled_units(units: Units, sample: Sample) -> Units:
     """The units that the rows themselves show. ``sample`` holds the declared ones."""
+    if sample.follow_up is not None:
+        return _survival_units(units, sample, sample.follow_up)
     if _agree_only_at_the_edges(sample):
         return units
     exact = _exact_units(units, sample)
@@ -133,6 +135,19 @@ def _agree_only_at_the_edges(sample: Sample) -> bool:
     between = sample.take(np.flatnonzero((sample.y > 0) & (sample.y < sample.loss.ceiling)))
     repeats = find_repeats(between)
     return not (repeats and repeats.copies()) and near_copies(between) is None
+
+
+def _survival_units(units: Units, sample: Sample, follow_up: survival.FollowUp) -> Units:
+    """Censored rows share their last day by design, so only events can show that rows repeat."""
+    recorded = replace(sample, y=survival.as_columns(follow_up), follow_up=None)
+    events = recorded.take(rows := np.flatnonzero(sample.y))
+    given = None if units.given is None else units.given[rows]
+    own = Units(
+        len(rows), np.arange(len(rows)), events.weights, given, units.counted, events.pieces
+    )
+    if len(rows) < 2 or settled_units(own, events) is own:
+        return units
+    return settled_units(units, recorded)
 
 
 def _exact_units(units: Units, sample: Sample) -> Units:

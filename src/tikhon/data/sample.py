@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tikhon.data import survival
 from tikhon.data.layout import Layout
 from tikhon.losses import Loss
 from tikhon.plain import FloatArray, IntArray, Matrix, Rows, is_sparse
+
+if TYPE_CHECKING:
+    from tikhon.numerics.risk_sets import RiskSets
 
 # So few rows already show that nearly any column is not in step with time.
 _GLANCE_ROWS = 32
@@ -27,7 +31,7 @@ class Sample:
 
     ``y`` holds numbers, class codes (as floats), or a column per target. ``weights`` are positive
     with mean 1. ``groups`` and ``time`` are integer codes, the latter in order of time.
-    ``group_labels`` are the groups as they were given.
+    ``group_labels`` are the groups as they were given. With a ``follow_up``, ``y`` marks events.
     """
 
     x: Matrix
@@ -43,6 +47,7 @@ class Sample:
     pieces: Pieces | None = None
     trials: FloatArray | None = field(default=None, kw_only=True)
     """Those of which ``y`` is a share. ``weights`` already count them."""
+    follow_up: survival.FollowUp | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -78,6 +83,15 @@ class Sample:
                 ranked.append((not dated, steps[later].std() / steps[later].mean(), j))
         return min(ranked)[2] if ranked else None
 
+    @cached_property
+    def risk_sets(self) -> "RiskSets":
+        assert self.follow_up is not None
+        return survival.risk_sets(self.follow_up, self.pieces.sizes if self.pieces else None)
+
+    def with_offset(self, links: FloatArray) -> FloatArray:
+        """For links shaped (candidates, rows)."""
+        return links if self.offset is None else links + self.offset
+
     def take(self, rows: Rows) -> "Sample":
         weights = self.weights[rows]
         return replace(
@@ -91,6 +105,7 @@ class Sample:
             group_labels=None if self.group_labels is None else self.group_labels[rows],
             trials=None if self.trials is None else self.trials[rows],
             pieces=self.pieces and Pieces(self.pieces.sizes[rows], self.pieces.parts[rows]),
+            follow_up=None if self.follow_up is None else self.follow_up[rows],
         )
 
     def absorbing_offset(self) -> "Sample":
@@ -122,5 +137,11 @@ class Sample:
         return gradient, np.maximum(information, 1e-3 * np.nanmean(information) + 1e-12)
 
     def total_loss(self, rows: Rows, predictions: FloatArray) -> FloatArray:
-        """The weighted sum of ``row_losses``: one value per candidate (and target)."""
+        """The weighted sum of ``row_losses``: one value per candidate (and target).
+
+        A partial likelihood is that of these rows among themselves.
+        """
+        if self.follow_up is not None:
+            own = self if isinstance(rows, slice) and rows == slice(None) else self.take(rows)
+            return 2 * own.risk_sets.losses(self.weights[rows], own.with_offset(predictions.T))
         return np.einsum("i,i...->...", self.weights[rows], self.row_losses(rows, predictions))

@@ -76,6 +76,11 @@ class Table:
     def __len__(self) -> int:
         return int(self.values.shape[0])
 
+    def cells(self, j: int) -> np.ndarray[Any, Any]:
+        """A column that has no missing cells, as numbers or as its text."""
+        values = self.values[:, j]
+        return np.array(self.texts[j].labels)[values.astype(np.intp)] if j in self.texts else values
+
     def take(self, rows: Rows) -> "Table":
         return replace(self, values=self.values[rows])
 

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import Family
 from tikhon.data.partitions import in_dask, is_dask_frame, require_order
+from tikhon.data.survival import concordance, survival_target
 from tikhon.data.table import Table, as_table, is_frame, unmasked
 from tikhon.data.targets import numbers, row_weights
 from tikhon.errors import InputError, warn_of_data
@@ -95,6 +96,9 @@ class Estimator(BaseEstimator):
         offset: Any = None,
         counts: Any = None,
         trials: Any = None,
+        event: Any = None,
+        entry: Any = None,
+        strata: Any = None,
     ) -> Self:
         """Score the candidates, choose one, and fit it to all rows.
 
@@ -117,8 +121,16 @@ class Estimator(BaseEstimator):
             How many observations each row stands for, as if it were repeated so often.
         trials : array or int, optional
             For ``loss="binomial"``: the number of trials in which each row had y successes.
+        event : array, optional
+            For ``loss="cox"``, where y is the duration: 1 or true where that ended in the event,
+            and 0 or false where it was censored. Or y is scikit-survival's structured array.
+        entry, strata : array, optional
+            For ``loss="cox"``: the time after which each row was at risk, and labels of the sets
+            of rows that each have a baseline hazard of their own.
         """
         recipe, roles = self.recipe(), (sample_weight, groups, time, offset, counts, trials)
+        require_order(event=event, entry=entry, strata=strata)
+        y = y if y is None else survival_target(y, event, entry, strata)
         if in_dask(X):
             from tikhon.streaming.cluster import fit_collections
 
@@ -290,10 +302,22 @@ class Regression(RegressorMixin, Estimator):
     """An estimator of numbers."""
 
     def score(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, trials: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        event: Any = None,
+        entry: Any = None,
+        strata: Any = None,
     ) -> float:
         """R^2 of the predictions. For quantiles it is that of the pinball loss, and with ``trials``
-        that of the shares, weighted by those."""
+        that of the shares, weighted by those. For ``loss="cox"`` it is Harrell's concordance."""
+        if self._loss.censored:
+            require_order(y=y, sample_weight=sample_weight, event=event, entry=entry, strata=strata)
+            follow_up = survival_target(y, event, entry, strata)
+            return concordance(follow_up, self._link(X, offset), sample_weight)
         if trials is not None:
             shares = Dataset(self._as_new(X), y, sample_weight, trials=trials).as_shares()
             y, sample_weight = shares.y, shares.weights
@@ -304,6 +328,19 @@ class Regression(RegressorMixin, Estimator):
             y, weights = numbers("y", y, len(predicted)), row_weights(weights, len(predicted))
             return Quantile(levels).skill(y, predicted, weights)
         return r2_score(y, predicted, sample_weight=weights)
+
+    @available_if(lambda self: self._loss.censored)  # type: ignore[untyped-decorator]
+    def predict_survival(
+        self, X: Any, times: Any, strata: Any = None, offset: Any = None
+    ) -> FloatArray:
+        """Each row's chance of no event up to and including each time, shaped (rows, times).
+
+        The row's columns are taken to hold from time 0. Past the last training event the curve is
+        flat. A model that was fitted with ``strata`` or an ``offset`` needs them here.
+        """
+        require_order(strata=strata)
+        link = self._link(X, offset)
+        return self.fitted_.survival(link, times, strata)
 
 
 class Classification(ClassifierMixin, Estimator):

@@ -41,7 +41,10 @@ def check_forwards(
 ) -> Forward:
     """``given`` are the rows' weights as the user gave them."""
     sample, dates = drawn.sample, drawn.sample.layout.dates
-    # Backtested are blended and widened by their residuals about a mean, which quantiles lack.
+    # A forecast's errors are row by row. A fit that is given a time has been validated forwards.
+    if sample.loss.censored:
+        return Forward()
+    # Forecasts are blended and widened by their residuals about a mean, which quantiles lack.
     if sample.loss.levels or is_sparse(sample.x) or not (dates or sample.clock is not None):
         return Forward()
     step = len(selected.held_out.rows) // _ERROR_ROWS + 1

@@ -1,10 +1,13 @@
 """Columns that nearly determine the target by themselves, as one that was made from it does."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tikhon.data.calendar import series_columns
 from tikhon.data.row_keys import row_keys
 from tikhon.data.sample import Sample
+from tikhon.data.survival import entries
 from tikhon.plain import FloatArray, IntArray, is_sparse
 
 # A column is suspect if it leaves less than this share of the target's variation.
@@ -16,6 +19,16 @@ _MOST_ROWS, _MOST_SUSPECTS, _MOST_NAMED = 5000, 50, 5
 
 def leaks(sample: Sample) -> list[str]:
     """A sentence on each."""
+    if (follow_up := sample.follow_up) is None:
+        return _leaks(sample)
+    # The date of enrolment fixes when a row is censored, and the age at entry nearly its age at
+    # exit. So the target is whether there was an event, and then how long that was in coming.
+    waits = follow_up["duration"] - np.nan_to_num(entries(follow_up), neginf=0)
+    events = replace(sample, y=waits).take(np.flatnonzero(sample.y))
+    return list(dict.fromkeys([*_leaks(sample), *_leaks(events)]))
+
+
+def _leaks(sample: Sample) -> list[str]:
     layout, count = sample.layout, len(sample)
     if layout.width - len(layout.flags) < 2 or count < _GLANCE_ROWS or is_sparse(sample.x):
         return []

@@ -16,6 +16,7 @@ from tikhon.forecasting.model import FARTHEST, no_later
 from tikhon.inference.calibration import Calibration, Deferred, NewRows, learned
 from tikhon.inference.centiles import between_levels
 from tikhon.inference.forecast import Forecast
+from tikhon.inference.hazard import BaselineHazard
 from tikhon.inference.imputation import impute, mixture_interval
 from tikhon.inference.quantiles import student
 from tikhon.inference.support import Support
@@ -51,6 +52,7 @@ class Predictor(Plain):
     forecast: Forecast | None = None
     open_ended: tuple[int, ...] = ()
     """The times, in which a row that is later than the training rows is not unusual."""
+    baseline_hazard: BaselineHazard | None = None
 
     @property
     def calibrated(self) -> Calibration | None:
@@ -95,6 +97,12 @@ class Predictor(Plain):
         if link.ndim == 1:
             return np.column_stack([self.loss.mean(-link), self.loss.mean(link)])
         return self.loss.mean(link)
+
+    def survival(self, link: FloatArray, times: Any, strata: Any = None) -> FloatArray:
+        """Rows by times."""
+        if self.baseline_hazard is None:
+            raise InputError('Only a model that was fitted with loss="cox" predicts survival.')
+        return self.baseline_hazard.survival(link, times, strata)
 
     def interval(
         self,
@@ -174,7 +182,7 @@ class Predictor(Plain):
 
     def _gaps_matter(self, x: FloatArray, unknown: BoolArray) -> BoolArray | bool:
         """Whether not knowing these cells makes a number's interval clearly wider."""
-        if self.classes is not None or self.loss.levels:
+        if self.classes is not None or self.loss.levels or self.loss.censored:
             return True
         link = self.encoded_link(x)
         rows = NewRows(x, link, None, np.zeros_like(link) if self.needs_offset else None, None)
@@ -183,6 +191,11 @@ class Predictor(Plain):
         return np.any(wider > _CLEARLY_WIDER * plain, axis=1)
 
     def _of_rows(self, rows: NewRows, level: float) -> FloatArray:
+        if self.loss.censored:
+            raise InputError(
+                "A Cox model predicts a survival curve in place of a prediction interval. Use "
+                'predict_survival (--times), or kind="confidence" for the log relative hazard.'
+            )
         if self.classes is not None or self.calibrated is None:
             raise InputError("A class has no prediction interval. Use its probabilities.")
         ends = self.calibrated.interval(self.loss, rows, level)
@@ -194,7 +207,7 @@ class Predictor(Plain):
         if rows.variance is None:
             raise InputError(
                 f"No valid confidence interval is known for this {self.family} model."
-                + (' Use kind="prediction".' if self.classes is None else "")
+                + (' Use kind="prediction".' if self.calibration else "")
             )
         dof = self.band_dof or (np.inf if self.loss.classes else self.rows - self.dof)
         variance = self.band_factor * rows.variance

@@ -5,6 +5,7 @@ from typing import Any
 from tikhon.errors import InputError, look_up
 from tikhon.losses.binomial import Binomial
 from tikhon.losses.classes import ClassLoss, Hinge, Logistic, Multinomial
+from tikhon.losses.cox import Cox
 from tikhon.losses.gamma import Gamma
 from tikhon.losses.huber import Huber
 from tikhon.losses.links import Identity, Link, Log, Logit
@@ -17,6 +18,7 @@ from tikhon.losses.tweedie import Tweedie
 
 __all__ = [
     "Binomial",
+    "Cox",
     "Gamma",
     "Hinge",
     "Huber",
@@ -45,6 +47,7 @@ LOSSES: dict[str, Loss] = {
         Tweedie(),
         Huber(),
         Quantile(),
+        Cox(),
     )
 }
 CLASS_LOSSES: dict[str, ClassLoss] = {loss.name: loss for loss in (Logistic(), Hinge())}

@@ -67,6 +67,9 @@ class Loss(Plain, ABC):
     has_mean: ClassVar[bool] = True
     """Whether the link gives a mean or probabilities, and not only a decision."""
 
+    censored: ClassVar[bool] = False
+    """Whether the target is a time to an event, and rows have a loss only together."""
+
     classes: int = 0
     """The number of classes, or 0 for a numeric target."""
 

@@ -211,6 +211,8 @@ def _response(fitted: Fitted, table: Table, target: str) -> tuple[FloatArray, st
     """Predictions with a column per output, and what they are."""
     link = fitted.link(table, _offset(fitted, table))
     values = fitted.loss.mean(link).reshape(len(link), -1)
+    if fitted.loss.censored:
+        return values, "log relative hazard"
     if fitted.classes is None:
         without = f" {fitted.loss.link.at_no_offset}" * fitted.needs_offset
         return values, style.literal(target, 22) + without

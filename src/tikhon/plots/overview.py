@@ -50,7 +50,7 @@ def shown_rows(fitted: Fitted, table: Table, y: Any, offset: Any = None) -> Show
     rows = some_rows(len(table), min(style.MAX_POINTS, max(2**22 // fitted.encoder.width, 20)))
     x = fitted.encoder.encode(table.take(rows))
     x = dense(x)
-    if y is None or (fitted.needs_offset and offset is None):
+    if y is None or fitted.loss.censored or (fitted.needs_offset and offset is None):
         return Shown(x, None)
     if fitted.classes is None:
         values = targets.numbers("y", y, len(table), many=True)[rows]

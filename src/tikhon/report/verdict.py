@@ -27,11 +27,14 @@ def verdict(assessment: Assessment, target: str) -> Verdict:
     useful = bool(np.any(assessment.beats_baseline))
     if useful:
         # What counts as good depends on the field, so the headline claims only the comparison.
-        how = "a little " if np.max(assessment.skill) < 0.05 else ""
+        how = "a little " if _is_slight(assessment) else ""
         headline = f"The model predicts {target} {how}better than a guess that ignores the columns."
     else:
         headline = f"There is no evidence that this model can predict {target}."
-    figures = _of_numbers(assessment) if assessment.classes is None else _of_classes(assessment)
+    if assessment.loss.censored:
+        figures = _of_survival(assessment)
+    else:
+        figures = _of_numbers(assessment) if assessment.classes is None else _of_classes(assessment)
     margin = ""
     if not np.ndim(assessment.risk) and np.isfinite(assessment.se):
         margin = f" ± {show(float(f'{assessment.se:.2g}'))}"
@@ -40,6 +43,12 @@ def verdict(assessment: Assessment, target: str) -> Verdict:
     meaning += " The ± is a standard error." * bool(margin)
     risk = Figure(show(assessment.risk) + margin, assessment.loss.risk_name, meaning)
     return Verdict(useful, headline, assessment.verdict(), [*figures, risk])
+
+
+def _is_slight(assessment: Assessment) -> bool:
+    if assessment.loss.censored:
+        return bool(assessment.metrics["concordance"] < 0.6)
+    return bool(np.max(assessment.skill) < 0.05)
 
 
 def uses(fitted: Fitted, assessment: Assessment) -> list[str]:
@@ -78,6 +87,20 @@ def _of_numbers(assessment: Assessment) -> list[Figure]:
 def _of_quantile(level: float, coverage: float) -> Figure:
     meaning = f"The share of outcomes at or below it, which should be near {100 * level:g}%."
     return Figure(f"{coverage:.1%}", f"coverage of quantile {level:g}", meaning)
+
+
+def _of_survival(assessment: Assessment) -> list[Figure]:
+    metrics = assessment.metrics
+    ranks = "How often the row with the earlier event was given the higher risk: 0.5 is chance."
+    chances = (
+        f"How far the chances of no event by then are off, over groups of like rows. It predicted "
+        f"{metrics['predicted_survival']:.1%} in all, against {metrics['observed_survival']:.1%}."
+    )
+    error = f"{100 * metrics['calibration_error']:.1f} points"
+    return [
+        Figure(f"{metrics['concordance']:.3f}", "concordance", ranks),
+        Figure(error, f"calibration error at time {show(metrics['horizon'])}", chances),
+    ]
 
 
 def _of_classes(assessment: Assessment) -> list[Figure]:

@@ -83,6 +83,7 @@ def is_one_curve(sample: Sample) -> bool:
     layout = sample.layout
     one_column = not layout.categories and layout.width == 1 + (layout.flags == {1: 0})
     single = sample.y.ndim == 1 and sample.blocks is None and not sample.loss.classes
+    single = single and not sample.loss.censored
     return one_column and single and (sample.time is None or sample.clock is not None)
 
 

@@ -84,6 +84,11 @@ class Criterion(Plain):
         return getattr(self.factor, "__name__", str(self.factor))
 
     def check(self, loss: Loss) -> None:
+        if loss.censored and self.factor not in ("aic", "bic"):
+            raise InputError(
+                f'risk="{self.name}" does not hold for a partial likelihood. Use risk="aic", '
+                'risk="bic" or risk=10 for 10-fold cross-validation.'
+            )
         if not loss.quadratic and self.factor not in ("aic", "bic", "gcv"):
             raise InputError(
                 f'risk="{self.name}" holds for squared loss only, not for {loss.name} loss. '

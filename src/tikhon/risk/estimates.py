@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar
 
@@ -65,9 +66,14 @@ class Estimate(BaseEstimate):
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @cached_property
+    def few_folds(self) -> "Resampled":
+        """For what the path has no shortcut to."""
+        return Resampled(self.path, KFold(5))
+
     def held_out(self, knob: Knobs) -> HeldOut:
         if (held := shortcuts.held_out(self.path, knob)) is None:
-            return Resampled(self.path, KFold(5)).held_out(knob)
+            return self.few_folds.held_out(knob)
         charged = self.path.sample.charged(
             held.rows, held.predictions[:, None], shortcuts.learned_dof(self.path)
         )
@@ -167,7 +173,10 @@ class Reml(Estimate):
 
     def final_risk(self, score: FloatArray, knob: Knobs) -> FloatArray:
         """A likelihood does not compare across families; a leave-one-out loss does."""
-        risk = ApproximateLeaveOneOut(self.path).score(np.atleast_1d(knob)).risk
+        held = (
+            self.few_folds if self.path.sample.loss.censored else ApproximateLeaveOneOut(self.path)
+        )
+        risk = held.score(np.atleast_1d(knob)).risk
         return risk.diagonal() if knob.ndim else risk[0]
 
 
@@ -247,10 +256,14 @@ def estimate(risk: Any, path: Path, needs_se: bool = False) -> Estimate:
     if isinstance(risk, str):
         if risk == "auto":
             return default_estimate(path, needs_se)
-        if risk == "loo" and path.sample.groups is not None:
+        censored = path.sample.loss.censored
+        if risk == "alo" and censored:
+            raise InputError(f'risk="alo" does not hold for a partial likelihood. {_USE_FOLDS}')
+        if risk == "loo" and (path.sample.groups is not None or censored):
             risk = LeavePOut(1)
         elif risk == "reml" and path.count < path.sample.count:
-            risk = "alo"  # A likelihood of the pieces would not know how much they stand for.
+            # A likelihood of the pieces would not know how much they stand for.
+            risk = path.family.default_folds if censored else "alo"
     if criterion := criterion_of(risk):
         check_criterion(criterion, path, path.sample)
     elif isinstance(risk, str):

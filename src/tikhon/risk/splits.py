@@ -16,6 +16,7 @@ from tikhon.errors import InputError
 from tikhon.plain import BoolArray, IntArray, Plain
 
 MAX_SPLITS = 100_000
+_PERIODS = 5
 
 
 class Resampling(ABC):
@@ -31,7 +32,7 @@ class Resampling(ABC):
 
 @dataclass(frozen=True)
 class KFold(Resampling, Plain):
-    """k-fold cross-validation, stratified for classes. ``risk=10`` is ``KFold(10)``.
+    """k-fold cross-validation, stratified for classes and events. ``risk=10`` is ``KFold(10)``.
 
     Parameters
     ----------
@@ -229,6 +230,11 @@ def _units(sample: Sample) -> IntArray:
 def _shuffled(sample: Sample, rng: np.random.Generator) -> IntArray:
     """The rows in random order, but class by class."""
     order = rng.permutation(len(sample))
+    if sample.follow_up is not None:
+        # An early event has a large risk set, and so adds more to its fold's risk than a late one.
+        duration = sample.follow_up["duration"]
+        periods = np.searchsorted(np.sort(duration), duration) * _PERIODS // len(sample)
+        return order[np.lexsort((periods[order], sample.y[order]))]
     if not sample.loss.classes:
         return order
     # Classes go in order of appearance, so that renaming them leaves the folds alone.
@@ -238,8 +244,9 @@ def _shuffled(sample: Sample, rng: np.random.Generator) -> IntArray:
 
 def _deal_groups(sample: Sample, units: IntArray, folds: int, rng: np.random.Generator) -> IntArray:
     """Give each group, largest first, to the fold that has least of its classes."""
-    counts = np.zeros((units.max() + 1, max(sample.loss.classes, 1)))
-    cells: Any = units, sample.y.astype(np.intp) if sample.loss.classes else 0
+    classes = 2 if sample.loss.censored else sample.loss.classes
+    counts = np.zeros((units.max() + 1, max(classes, 1)))
+    cells: Any = units, sample.y.astype(np.intp) if classes else 0
     np.add.at(counts, cells, 1)
     order = rng.permutation(len(counts))
     order = order[np.argsort(-counts.sum(axis=1)[order], kind="stable")]

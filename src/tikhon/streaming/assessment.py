@@ -9,8 +9,8 @@ from tikhon.risk.hashed import turns
 from tikhon.streaming.fit import Summed
 from tikhon.streaming.stream import progress
 from tikhon.studies.assessed import Assessment, Fold
-from tikhon.studies.assessment import scored
 from tikhon.studies.procedures import Forecast
+from tikhon.studies.scoring import scored
 
 # With this many independent rows, two held-out folds say as much as all would.
 _PLENTY = 100_000

@@ -122,10 +122,7 @@ class Assessment:
     @cached_property
     def beats_baseline(self) -> Any:
         """Whether the skill is above zero, by a one-sided test at the 5% level."""
-        from scipy.special import stdtrit
-
-        bound = stdtrit(max(self._units.max(), 1), 0.95) * self.skill_se
-        return self.skill > np.maximum(bound, _NEGLIGIBLE_SKILL)
+        return self.skill > np.maximum(self._chance_skill, _NEGLIGIBLE_SKILL)
 
     @cached_property
     def held_out(self) -> Predicted:
@@ -224,16 +221,9 @@ class Assessment:
         return Summary(f"Assessment by {self.method}", facts, tables, [self.verdict(), *self.notes])
 
     def panels(self, target: str = "y") -> list["Panel"]:
-        from tikhon.plots import centiles, held_out
+        from tikhon.plots import held_out
 
-        _, y, model, _, weights, _ = self.held_out
-        if self.loss.levels:
-            panels = [centiles.coverage(y, model, weights, self.loss.levels, "Held-out coverage")]
-        elif self.classes is None:
-            panels = held_out.of_numbers(y, model, target)
-        else:
-            codes, calibrated = y.astype(np.intp), self.probabilities is not None
-            panels = held_out.of_classes(codes, model, weights, self.classes, calibrated, target)
+        panels = self._prediction_panels(target)
         if len(self.folds) > 1:
             panels.append(held_out.of_folds(self.folds, self.baseline_folds, self.loss.risk_name))
             if min(self.selected.values(), default=1) < 1 and any(self.selected.values()):
@@ -249,6 +239,23 @@ class Assessment:
     def __repr__(self) -> str:
         risk, se, baseline = map(show, (self.risk, self.se, self.baseline_risk))
         return f"Assessment(risk={risk}, se={se}, baseline_risk={baseline}, method={self.method!r})"
+
+    def _prediction_panels(self, target: str) -> list["Panel"]:
+        from tikhon.plots import centiles, held_out
+
+        _, y, model, _, weights, _ = self.held_out
+        if self.loss.levels:
+            return [centiles.coverage(y, model, weights, self.loss.levels, "Held-out coverage")]
+        if self.classes is None:
+            return held_out.of_numbers(y, model, target)
+        codes, calibrated = y.astype(np.intp), self.probabilities is not None
+        return held_out.of_classes(codes, model, weights, self.classes, calibrated, target)
+
+    @property
+    def _chance_skill(self) -> Any:
+        from scipy.special import stdtrit
+
+        return stdtrit(max(self._units.max(), 1), 0.95) * self.skill_se
 
     @cached_property
     def _order(self) -> IntArray:

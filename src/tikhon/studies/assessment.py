@@ -17,30 +17,28 @@ from tikhon.contracts import FamilyWithLoss, Split
 from tikhon.data import targets
 from tikhon.data.evidence import Units
 from tikhon.data.partitions import require_order
-from tikhon.data.sample import Sample
+from tikhon.data.survival import joined, survival_target
 from tikhon.data.table import Table, unmasked
 from tikhon.errors import InputError, inner_fits, warn_of_data
 from tikhon.fitting import Dataset, Prepared, Recipe
 from tikhon.inference.cautions import cautions
 from tikhon.inference.drift import Expectation
 from tikhon.inference.fitted import Fitted
-from tikhon.losses import Loss, Multinomial, loss_named
-from tikhon.plain import FloatArray, IntArray
+from tikhon.losses import Loss, loss_named
+from tikhon.plain import IntArray
 from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import HoldOut, KFold, Resampling
-from tikhon.studies.assessed import Assessment, Fold, Predicted
+from tikhon.studies.assessed import Assessment
 from tikhon.studies.procedures import (
     Forecast,
     Procedure,
     RecipeProcedure,
     procedure_of,
 )
+from tikhon.studies.scoring import Scoring
 from tikhon.studies.units import outer_units
 
 progress = logging.getLogger("tikhon")
-
-# Errors that lie close in time are alike, so a standard error counts periods and not rows.
-_PERIODS = 20
 
 
 def assess(
@@ -55,11 +53,18 @@ def assess(
     offset: Any = None,
     counts: Any = None,
     trials: Any = None,
+    event: Any = None,
+    entry: Any = None,
+    strata: Any = None,
+    horizon: float | None = None,
     X_test: Any = None,
     y_test: Any = None,
     test_weight: Any = None,
     test_offset: Any = None,
     test_trials: Any = None,
+    test_event: Any = None,
+    test_entry: Any = None,
+    test_strata: Any = None,
     loss: str | Loss | None = None,
     n_jobs: int | None = None,
     random_state: int = 0,
@@ -84,7 +89,11 @@ def assess(
         The trials in which each row had y successes, under ``loss="binomial"``.
     groups, time : array, optional
         The outer splits respect them, and ``fit`` is given them if it takes them.
-    X_test, y_test, test_weight, test_offset, test_trials : optional
+    event, entry, strata : array, optional
+        For ``loss="cox"``, as in ``fit``. The estimator must predict log relative hazards.
+    horizon : float, optional
+        The time at which a Cox model's calibration is measured; by default the median event's.
+    X_test, y_test, test_weight, test_offset, test_trials, test_event, ... : optional
         A test set, in place of ``cv``. The estimator is fitted once, to all of X.
     loss : str or object of ``tk.losses``, optional
         What to judge by: any loss for numbers; for classes "logistic", or "hinge" for
@@ -105,13 +114,16 @@ def assess(
     require_order(y=y, sample_weight=sample_weight, groups=groups, time=time, offset=offset)
     require_order(counts=counts, y_test=y_test, test_weight=test_weight, test_offset=test_offset)
     require_order(trials=trials, test_trials=test_trials)
+    require_order(event=event, entry=entry, strata=strata)
+    y = survival_target(y, event, entry, strata)
     data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset, counts, trials)
     if X_test is None:
-        return _cross_validate(procedure, judge, data, cv, n_jobs)
+        return _cross_validate(procedure, judge, data, cv, n_jobs, horizon)
+    y_test = survival_target(y_test, test_event, test_entry, test_strata)
     test = Dataset(
         procedure.read(X_test), _flat(y_test), test_weight, offset=test_offset, trials=test_trials
     )
-    return _on_test_set(procedure, judge, data, test)
+    return _on_test_set(procedure, judge, data, test, horizon)
 
 
 def assess_recipe(recipe: Recipe, dataset: Dataset) -> Assessment:
@@ -131,7 +143,7 @@ class _Judged(FamilyWithLoss):
     """Stands for any procedure, so that a recipe checks y, the weights and the rest."""
 
     name = "assessed"
-    many_targets = True
+    many_targets = takes_survival = True
 
 
 def _judge(classify: bool, loss: str | Loss | None, seed: int) -> Recipe:
@@ -182,7 +194,12 @@ def _own_loss(estimator: Any) -> str | Loss | None:
 
 
 def _cross_validate(
-    procedure: Procedure, judge: Recipe, data: Dataset, cv: Any, n_jobs: int | None
+    procedure: Procedure,
+    judge: Recipe,
+    data: Dataset,
+    cv: Any,
+    n_jobs: int | None,
+    horizon: float | None = None,
 ) -> Assessment:
     declared = _checked(judge, data)
     units, copied = outer_units(data.table, declared.units, declared.sample)
@@ -193,12 +210,14 @@ def _cross_validate(
     if copied and ours and sample.groups is None and sample.time is None:
         judged = replace(checked, sample=replace(sample, groups=copied.codes))
     method, splits = _outer_splits(cv, judged)
+    scoring = Scoring(judged.sample, checked.classes, horizon)
 
     # scikit-learn's wrappers carry its settings to the workers. Until it is loaded there are none.
     parallel = import_module("sklearn.utils.parallel" if "sklearn" in sys.modules else "joblib")
 
     def jobs() -> Iterator[Any]:
-        for number, (train, test) in enumerate(splits, 1):
+        for number, split in enumerate(splits, 1):
+            train, test = split.train, scoring.predicted_rows(split)
             progress.info("assessing: split %d of %d", number, len(splits))
             yield parallel.delayed(_try_split)(
                 procedure.within(rows[train], count),
@@ -210,15 +229,15 @@ def _cross_validate(
                 sample.loss,
             )
 
-    folds: list[Fold] = []
     notes = []
     for split, result in zip(splits, parallel.Parallel(n_jobs)(jobs()), strict=True):
         if isinstance(result, InputError):
             notes.append(
-                f"Fold {len(folds) + 1} could not be fitted, and counts as the baseline: {result}"
+                f"Fold {len(scoring.folds) + 1} could not be fitted, and counts as the baseline: "
+                f"{result}"
             )
             result = None, None
-        folds.append(scored(judged.sample, checked.classes, split, rows[split.test], *result))
+        scoring.add(split, rows[split.test], *result)
     if notes:
         # A fault of the data or the arguments, and not of a small fold, is raised by this fit.
         everything = np.arange(len(rows))
@@ -232,8 +251,7 @@ def _cross_validate(
     elif units.caution and ours:
         notes.append(units.caution)
     repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
-    loss, folds = _with_parameter(sample.loss, folds)
-    return Assessment(method, loss, folds, checked.classes, notes, repeats, sample.time is not None)
+    return scoring.assessment(method, notes, repeats)
 
 
 def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
@@ -256,7 +274,9 @@ def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
     return method, splits
 
 
-def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Dataset) -> Assessment:
+def _on_test_set(
+    procedure: Procedure, judge: Recipe, data: Dataset, test: Dataset, horizon: float | None
+) -> Assessment:
     if (data.offset is None) != (test.offset is None):
         raise InputError("Give both offset and test_offset, or neither.")
     if (data.trials is None) != (test.trials is None):
@@ -290,7 +310,7 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
             raise InputError("test_offset needs as many columns as offset has.")
         offset = np.vstack([np.reshape(data.offset, (count, -1)), later.reshape(test_count, -1)])
     # Checked as one table, the two have the same codes even for a class that one of them lacks.
-    y = np.concatenate([data.y, test.y])
+    y = joined(data.y, test.y)
     both = Dataset(_blank(len(y)), y, np.concatenate(weights), offset=offset, trials=trials)
     checked = _checked(judge, both)
     sample, trained, rows = checked.sample, np.count_nonzero(weights[0]), np.flatnonzero(weights[1])
@@ -298,23 +318,17 @@ def _on_test_set(procedure: Procedure, judge: Recipe, data: Dataset, test: Datas
     model, x = procedure.fit(data), procedure.take(test.table, rows)
     offset = None if sample.offset is None else sample.offset[split.test]
     forecast = procedure.forecast(model, x, offset, not sample.loss.has_mean)
+    scoring = Scoring(sample, checked.classes, horizon)
+    if sample.loss.censored:
+        seen = procedure.take(data.table, np.flatnonzero(weights[0]))
+        offset = None if sample.offset is None else sample.offset[split.train]
+        links = procedure.forecast(model, seen, offset, True).values
+        forecast = Forecast(np.append(links, forecast.values))
     if isinstance(model, Fitted):
         # An estimator has told of these itself.
         warn_of_data([*cautions(model), *Expectation.of(model).drift_in(x)])
-    fold = scored(
-        sample, checked.classes, split, rows, forecast, procedure.selected(model, data.table)
-    )
-    return Assessment("a test set", *_with_parameter(sample.loss, [fold]), checked.classes)
-
-
-def _with_parameter(loss: Loss, folds: list[Fold]) -> tuple[Loss, list[Fold]]:
-    """A loss that learns judges all folds, and the baseline, under what the held-out rows show."""
-    if not loss.learns:
-        return loss, folds
-    held = Predicted(*map(np.concatenate, zip(*(fold.predicted for fold in folds), strict=True)))
-    loss = loss.learn(held.y, loss.link(held.model), held.weights)
-    sums = (fold.predicted.losses(loss).sum(axis=0) for fold in folds)
-    return loss, [Fold(own, base, *fold[2:]) for (own, base), fold in zip(sums, folds, strict=True)]
+    scoring.add(split, rows, forecast, procedure.selected(model, data.table))
+    return scoring.assessment("a test set", [])
 
 
 def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Dataset:
@@ -346,50 +360,3 @@ def _try_split(
         return error
     forecast = procedure.forecast(model, x, offset, not loss.has_mean)
     return forecast, procedure.selected(model, train.table)
-
-
-def scored(
-    sample: Sample,
-    classes: Any,
-    split: Split,
-    rows: IntArray,
-    forecast: Forecast | None,
-    selected: dict[str, bool] | None,
-) -> Fold:
-    test, baseline = split.test, _baseline(sample, split)
-    model = (
-        baseline if forecast is None else _aligned(forecast, sample.loss, classes, baseline.shape)
-    )
-    units = test if sample.blocks is None else sample.blocks[test]
-    if sample.time is not None and sample.groups is None:
-        time = sample.time[test]
-        units = _PERIODS * time.min() + _PERIODS * np.searchsorted(np.sort(time), time) // len(time)
-    predicted = Predicted(rows, sample.y[test], model, baseline, sample.weights[test], units)
-    loss, baseline_loss = predicted.losses(sample.loss).sum(axis=0)
-    return Fold(loss, baseline_loss, float(predicted.weights.sum()), predicted, selected)
-
-
-def _baseline(sample: Sample, split: Split) -> FloatArray:
-    """The training rows' mean or base rates, for each held-out row."""
-    loss, train = sample.loss, sample.take(split.train)
-    if loss.classes:
-        if loss.classes == 2 and sample.offset is not None:
-            sample = replace(sample, offset=np.outer(sample.offset, [0, 1]))
-        loss, train = Multinomial(loss.classes), sample.take(split.train)
-    link = loss.constant(train.y, train.weights, train.offset)
-    links = np.broadcast_to(link, (len(split.test), *np.shape(link)))
-    return loss.mean(links if sample.offset is None else links + sample.offset[split.test])
-
-
-def _aligned(forecast: Forecast, loss: Loss, classes: Any, shape: tuple[int, ...]) -> FloatArray:
-    """A forecast as floats, in which a class that its fit never saw is ruled out."""
-    values = np.asarray(forecast.values, dtype=np.float64)
-    if not np.isfinite(values).all():
-        raise InputError("The estimator predicted a missing or infinite value for a held-out row.")
-    if classes is None:
-        return values.reshape(shape)
-    aligned = np.full(shape, 0.0 if loss.has_mean else -np.inf)
-    # A class is unknown here if all its rows have zero weight.
-    known = np.isin(forecast.classes, classes)
-    aligned[:, np.searchsorted(classes, forecast.classes[known])] = values[:, known]
-    return aligned

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tikhon.data.partitions import require_order
+from tikhon.data.survival import is_follow_up
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
@@ -114,14 +115,19 @@ class EstimatorProcedure(Procedure):
                 data.counts, 1 if data.weights is None else data.weights
             )
         given |= {"groups": data.groups, "time": data.time}
+        y = data.y
+        if is_follow_up(y):
+            # What is left is scikit-survival's form.
+            given |= {name: y[name] for name in y.dtype.names[2:]}
+            y = y[["event", "duration"]]
         arguments = {}
         for name, values in given.items():
             if values is not None and (key := _argument(self.estimator, name)):
                 arguments[key] = values
-            elif values is not None and name in ("sample_weight", "offset", "trials"):
+            elif values is not None and name not in ("groups", "time"):
                 kind = type(self.estimator).__name__
                 raise InputError(f"{kind} can't be fitted with {name}. Leave {name} out.")
-        return clone(self.estimator).fit(data.table, data.y, **arguments)
+        return clone(self.estimator).fit(data.table, y, **arguments)
 
     def forecast(self, model: Any, x: Any, offset: Any, margins: bool) -> Forecast:
         from sklearn.base import is_classifier

@@ -9,6 +9,7 @@ from tikhon.contracts import Baseline, Choice, Path, Selected, Selector, Summing
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.families.additive.baseline import additive_baseline
+from tikhon.families.additive.cox import AdditiveCoxPath
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
 from tikhon.families.additive.quantile import quantile_path
 from tikhon.families.additive.sums import additive_summing
@@ -19,10 +20,12 @@ from tikhon.risk.serial import with_none_found
 
 class Additive(AdditiveSettings):
     name = "additive"
-    models_groups = True
+    models_groups = takes_survival = True
 
     def path(self, sample: Sample) -> Path:
-        return quantile_path(self, sample) if sample.loss.levels else AdditivePath(self, sample)
+        if sample.loss.levels:
+            return quantile_path(self, sample)
+        return _path_type(sample)(self, sample)
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:
         if sample.loss.levels:
@@ -31,7 +34,7 @@ class Additive(AdditiveSettings):
         # Between known dates, following noise that persists gives the sharper predictions.
         undated = sample.time is None and not sample.layout.dates
         if not (by_default and undated and is_one_curve(sample)):
-            return selector.select(AdditivePath(self, sample, _by_gcv(selector)))
+            return selector.select(_path_type(sample)(self, sample, _by_gcv(selector)))
         # Where the noise is correlated along x, x serves as the time.
         if noise_along_x(sample):
             sample = replace(sample, time=np.unique(sample.x[:, 0], return_inverse=True)[1])
@@ -54,6 +57,10 @@ class Additive(AdditiveSettings):
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         return additive_summing(self, drawn, _by_gcv(selector))
+
+
+def _path_type(sample: Sample) -> type[AdditivePath]:
+    return AdditiveCoxPath if sample.loss.censored else AdditivePath
 
 
 def _by_gcv(selector: Selector) -> bool:

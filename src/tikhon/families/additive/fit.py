@@ -61,6 +61,9 @@ class AdditiveFit:
 class AdditiveProblem:
     """A basis, a sample and its loss. The prior is made from these rows, unless it is given."""
 
+    known_dispersion = False
+    """Whether even a target that is no class has no dispersion to estimate."""
+
     def __init__(
         self, basis: TermBasis, sample: Sample, kept: frozenset[int], prior: Prior | None = None
     ) -> None:
@@ -109,7 +112,8 @@ class AdditiveProblem:
 
     def learn(self, gcv: bool = False, given: Mapping[int, float] | None = None) -> AdditiveFit:
         """Choose the lambdas on the working problem, refit, and repeat until they settle."""
-        start = self.prior.start(self.first.sums, self.binary, given, self.events)
+        known = self.binary or self.known_dispersion
+        start = self.prior.start(self.first.sums, known, given, self.events)
         if self.quadratic:
             posterior = choose_lambdas(start, gcv)
             return AdditiveFit(posterior.coef, self.first, posterior)

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from tikhon.data.sample import Sample
+from tikhon.families.additive.cox_fit import problem_type
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
 from tikhon.families.additive.residuals import Residuals
 from tikhon.families.additive.rows import TermBasis
@@ -48,7 +49,7 @@ def fit_with_enough_knots(
 
     The term named ``stiff`` keeps its knots.
     """
-    problem = AdditiveProblem(TermBasis(terms), sample, kept)
+    problem = problem_type(sample)(TermBasis(terms), sample, kept)
     fit, room = problem.learn(), _MOST_ADDED / sample.loss.outputs
     for _ in range(_MOST_ROUNDS if any(isinstance(term, Smooth) for term in terms) else 0):
         residuals, grown = Residuals(problem, fit, _studied(sample, serial)), {}
@@ -60,7 +61,7 @@ def fit_with_enough_knots(
         if not grown:
             break
         terms = [grown.get(term, term) if isinstance(term, Smooth) else term for term in terms]
-        larger = AdditiveProblem(TermBasis(terms), sample, kept)
+        larger = problem_type(sample)(TermBasis(terms), sample, kept)
         refit, scale = larger.learn(), fit.posterior.scale
         if _aic(larger, refit, scale) >= _aic(problem, fit, scale):
             break

@@ -24,6 +24,7 @@ from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
 from tikhon.families.additive import new_groups
 from tikhon.families.additive.block_ridge import Factor
+from tikhon.families.additive.cox_fit import problem_type
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
 from tikhon.families.additive.growth import fit_with_enough_knots
 from tikhon.families.additive.model import AdditiveModel
@@ -136,7 +137,7 @@ class AdditivePath(Path):
         sample = self.sample
         if self.parent:
             prior = self.parent.problem.prior
-            problem = AdditiveProblem(prior.basis, sample, self.spec.kept, prior)
+            problem = problem_type(sample)(prior.basis, sample, self.spec.kept, prior)
             alphas = np.exp(self.parent.learned.posterior.rho[1:]) / len(self.parent.sample)
             return problem, problem.learn(given=dict(enumerate(alphas)))
         terms = plan_terms(Drawn.whole(sample), self.spec)

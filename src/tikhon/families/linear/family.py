@@ -40,7 +40,7 @@ class Linear(FamilyWithLoss):
     standardize: bool = True
 
     name = "linear"
-    takes_sparse = True
+    takes_sparse = takes_survival = True
     many_targets = True
 
     def path(self, sample: Sample) -> Path:
@@ -99,6 +99,10 @@ class Linear(FamilyWithLoss):
 
 def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     """The method that suits a loss, a penalty and a shape. Each is imported only if needed."""
+    if sample.loss.censored:
+        from tikhon.families.linear.cox import CoxPath
+
+        return CoxPath
     rows, columns = len(sample), len(terms.factors)
     ridge, squared = terms.penalty == Ridge(), sample.loss.quadratic
     sparse = is_sparse(sample.x) and type(terms.design) is Design

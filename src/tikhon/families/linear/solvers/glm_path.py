@@ -243,14 +243,17 @@ class GlmPaths:
         self._stepper = None
         design = self.problem.design(dtype)
         design = design if len(columns) == design.width else design.take(columns)
-        kind: type[Stepper] = ByConjugateGradients
-        if not self.penalty.is_ridge:
-            from tikhon.families.linear.solvers.proximal_steps import OnColumns, OnSharedHessian
-
-            kind = OnSharedHessian if self._suits_gram(columns) else OnColumns
+        kind = self._stepper_type(columns)
         stepper = kind(design, self.datafit, self.penalty.take(columns, self.outputs))
         self._stepper = columns, stepper
         return stepper
+
+    def _stepper_type(self, columns: IntArray) -> type[Stepper]:
+        if self.penalty.is_ridge:
+            return ByConjugateGradients
+        from tikhon.families.linear.solvers.proximal_steps import OnColumns, OnSharedHessian
+
+        return OnSharedHessian if self._suits_gram(columns) else OnColumns
 
     def _suits_gram(self, columns: IntArray) -> bool:
         problem, count = self.problem, len(columns) * self.outputs

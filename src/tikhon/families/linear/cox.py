@@ -1,0 +1,223 @@
+"""Linear Cox models under any penalty.
+
+References
+----------
+Simon, Friedman, Hastie and Tibshirani (2011), Regularization paths for Cox's proportional hazards
+model via coordinate descent, J. Statistical Software 39.
+Lin and Wei (1989), The robust inference for the Cox proportional hazards model, JASA 84.
+Heinze and Schemper (2001), A solution to the problem of monotone likelihood in Cox regression,
+Biometrics 57.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tikhon.contracts import Choice, Split, Validation, shortcuts
+from tikhon.families.linear.cox_model import CoxModel
+from tikhon.families.linear.glm import GlmPath, JointFolds
+from tikhon.families.linear.model import Uncertainty
+from tikhon.families.linear.solvers.cox_steps import CoxDatafit, CoxPaths, information
+from tikhon.families.linear.solvers.glm_problem import GlmProblem
+from tikhon.families.linear.solvers.influence import PenalizedHessian
+from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
+from tikhon.families.linear.solvers.warm_starts import Fits
+from tikhon.numerics.risk_sets import Likelihood
+from tikhon.numerics.scaling import reciprocal
+from tikhon.numerics.threads import map_threads
+from tikhon.plain import FloatArray, IntArray, Knobs, is_sparse
+from tikhon.risk.partial_likelihood import PartialLikelihoodFolds
+
+T = TypeVar("T")
+
+# A direction with less than this share of the events for its information has none, unless
+# the fit has used it up: then only rounding is dropped.
+_FLAT, _ROUNDING = 1e-9, 1e-14
+# A direction that keeps less than this share of its information is on its way to infinity, and so
+# is a term that takes more than the second share of that direction's largest part.
+_COLLAPSED, _INVOLVED = 1e-5, 1e-2
+_MOST_NAMED, _LINKS_AT_ONCE = 5, 2**21
+
+
+class CoxPath(GlmPath):
+    solver_type = CoxPaths
+
+    @cached_property
+    def default_risk(self) -> Any:
+        return self.family.default_folds
+
+    @cached_property
+    def problem(self) -> GlmProblem:
+        sample = self.sample
+        datafit = CoxDatafit(sample.loss, sample.y, sample.offset, sample.risk_sets)
+        return replace(super().problem, datafit=datafit)
+
+    def shortcut(self, protocol: type[T]) -> T | None:
+        """Those that leave a row out need a loss for each row."""
+        return super().shortcut(protocol) if protocol is shortcuts.CountsDof else None
+
+    def validation(self, splits: Sequence[Split]) -> Validation:
+        return CoxFolds(self, splits, super().validation)
+
+    def train(self, knobs: Knobs) -> FloatArray:
+        parts = min(len(knobs) * len(self.sample) // _LINKS_AT_ONCE + 1, len(knobs))
+        links = (self._links(self.fits(some)) for some in np.array_split(knobs["alpha"], parts))
+        totals = [self.sample.total_loss(slice(None), link) for link in links]
+        return np.concatenate(totals) / len(self.sample)
+
+    def hessian(self, alpha: float) -> PenalizedHessian:  # type: ignore[override]
+        fit, design = self.fit_at(alpha), self.problem.design(np.float64)
+        beta = np.append(0, fit.dense(len(self.terms.factors))[:, 0, 0] * self.scaling[1])
+        local = self._likelihood(fit)
+        return PenalizedHessian(
+            self.problem.penalty,
+            self.scales(),
+            beta,
+            alpha,
+            lambda active: self._with_intercept(information(design, local, active)),
+        )
+
+    def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
+        """Without the intercept, which is no parameter here."""
+        return np.maximum(super().dof(knobs, squared) - 1, 0)
+
+    def rough_dof(self, knobs: Knobs) -> FloatArray:
+        return np.maximum(super().rough_dof(knobs) - self._counts_weights, 0)
+
+    def solve_finally(self, alpha: float) -> Fits:
+        """With each unpenalized category measured from its reference level."""
+        coef = super().solve_finally(alpha).dense(len(self.terms.factors))
+        groups = self.terms.design.groups
+        for reference in self._references(alpha):
+            coef[groups == groups[reference]] -= coef[reference].copy()
+        return Fits(np.arange(len(coef)), coef, -np.tensordot(self.scaling[0], coef, 1))
+
+    def model(self, knob: Knobs) -> CoxModel:
+        fit = self.final(alpha := float(knob["alpha"]))
+        return CoxModel(
+            self.terms.design,
+            fit.coef[:, 0, 0],
+            np.asarray(fit.intercept[0, 0]),
+            self.uncertainty(alpha),
+            references=self._references(alpha),
+            unbounded=tuple(j + 1 for j in self._unbounded(alpha)),
+            robust=self._is_robust,
+        )
+
+    def describe(self, choice: Choice) -> Choice:
+        choice, names = super().describe(choice), self.terms.design.column_names
+        if not (unbounded := self._unbounded(float(choice.chosen["alpha"]))):
+            return choice
+        more = len(unbounded) - _MOST_NAMED
+        caution = (
+            f"No finite hazard ratio exists for "
+            f"{', '.join(repr(names[j]) for j in unbounded[:_MOST_NAMED])}"
+            f"{f' and {more:,} more' * (more > 0)}: the partial likelihood is monotone, and rises "
+            "for ever with the coefficient's size, as when a level has no events. Merge such "
+            "levels, or penalize them, as alpha=None does."
+        )
+        return replace(choice, cautions=(*choice.cautions, caution))
+
+    def uncertainty(self, alpha: float) -> Uncertainty | None:
+        """The inverse of the observed information plus any ridge. Selection would upset it."""
+        rows, columns = self.z.shape
+        ridge = self.group_penalty.is_ridge and not is_sparse(self.z)
+        if not (ridge or alpha == 0) or columns >= min(rows - 1, MAX_FACTORIZED):
+            return None
+        used, (mean, spread) = self._estimated(alpha), self.scaling
+        design, local = self.problem.design(np.float64), self._likelihood(self.final(alpha))
+        ridges = alpha * (self.terms.factors * self.scales()[1:] ** 2)[used]
+        hessian = information(design, local, used + 1) + np.diag(ridges)
+        root = self._inverse_root(hessian, _ROUNDING if self._unbounded(alpha) else _FLAT)
+        full_rank = root.shape[1] == len(used)
+        if self._is_robust:
+            meat = root.T @ (self._meat(local, used) + np.diag(ridges)) @ root
+            variances, axes = np.linalg.eigh(meat)
+            root = root @ axes * np.sqrt(np.maximum(variances, 0))
+        directions = np.zeros((columns, root.shape[1]))
+        directions[used] = root * reciprocal(spread)[used, None]
+        variances = np.full(root.shape[1], 1 / rows)
+        return Uncertainty(mean, directions, variances, np.zeros(()), full_rank and not any(ridges))
+
+    @cached_property
+    def _is_robust(self) -> bool:
+        """The information takes rows to be independent, and weights to be counts."""
+        sample = self.sample
+        weights = sample.weights / (sample.pieces.sizes if sample.pieces else 1)
+        return sample.clusters is not None or not np.allclose(weights, weights[0])
+
+    def _meat(self, local: Likelihood, used: IntArray) -> FloatArray:
+        """The variance of the score, over rows or their groups, on the scale of a mean loss."""
+        sample, design = self.sample, self.problem.design(np.float64)
+        scores = local.score_residuals(design.block(used + 1, slice(None)))
+        if sample.clusters is not None:
+            sums = np.array([np.bincount(sample.clusters, score) for score in scores], np.float64)
+            scores = sums.reshape(len(used), -1)
+        elif sample.pieces:
+            scores /= np.sqrt(sample.pieces.sizes)
+        return scores @ scores.T * sample.count
+
+    def _links(self, fits: Fits) -> FloatArray:
+        return fits.link(self.z)[..., 0]
+
+    def _likelihood(self, fit: Fits) -> Likelihood:
+        return self.sample.risk_sets.at(self.shares, self.sample.with_offset(self._links(fit).T))
+
+    def _with_intercept(self, hessian: FloatArray) -> FloatArray:
+        """So that the intercept counts once, and a flat direction not at all."""
+        hessian[0, 0] = 1
+        return hessian
+
+    def _inverse_root(self, hessian: FloatArray, least: float) -> FloatArray:
+        """A column for each direction that has any information."""
+        values, vectors = np.linalg.eigh(hessian)
+        seen = values > least * (self.shares @ self.sample.y)
+        return vectors[:, seen] / np.sqrt(values[seen])
+
+    def _references(self, alpha: float) -> tuple[int, ...]:
+        """An unpenalized category's first level, or if that has no events the one with most."""
+        groups, free = self.terms.design.groups, alpha * self.terms.factors == 0
+        references = []
+        for group in np.flatnonzero(np.bincount(groups[free], minlength=1) > 1).tolist():
+            own = np.flatnonzero(groups == group)
+            events = self.sample.y @ self.z[:, own]
+            references.append(int(own[0 if events[0] else events.argmax()]))
+        return tuple(references)
+
+    def _estimated(self, alpha: float) -> IntArray:
+        return np.setdiff1d(np.flatnonzero(self.scaling[1]), self._references(alpha))
+
+    def _unbounded(self, alpha: float) -> tuple[int, ...]:
+        """The unpenalized terms along which the fit has gone on until no information was left."""
+        free = self._estimated(alpha)
+        free = free[alpha * self.terms.factors[free] == 0]
+        if not 0 < len(free) <= MAX_FACTORIZED:
+            return ()
+        design, fit = self.problem.design(np.float64), self.final(alpha)
+        null, fitted = (
+            information(design, self._likelihood(one), free + 1)
+            for one in (fit._replace(coef=0 * fit.coef), fit)
+        )
+        root = self._inverse_root(null, _FLAT)
+        kept, axes = np.linalg.eigh(root.T @ fitted @ root)
+        parts = np.abs(root @ axes[:, kept < _COLLAPSED])
+        return tuple(free[(parts > _INVOLVED * parts.max(axis=0, initial=0)).any(axis=1)].tolist())
+
+
+class CoxFolds(PartialLikelihoodFolds):
+    def losses(self, knobs: Knobs) -> FloatArray:
+        if not isinstance(folds := self.folds, JointFolds):
+            return super().losses(knobs)
+        losses = np.empty((len(self.splits), len(knobs)))
+
+        # A solver serves a group of folds, and only one thread at a time.
+        def of_group(group: IntArray) -> None:
+            for split in group[group < len(self.splits)].tolist():
+                losses[split] = self.split_loss(split, knobs)
+
+        map_threads(of_group, folds.groups, 0 if folds.path.problem.small else np.inf)
+        of_group(folds.apart)
+        return losses

@@ -1,0 +1,186 @@
+"""Passes over the risk sets of a Cox model, each linear in the rows.
+
+References
+----------
+Efron (1977), The efficiency of Cox's likelihood function for censored data, JASA 72.
+Therneau and Grambsch (2000), Modeling Survival Data, chapters 3 and 4.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.numerics.jit import inner, jit
+from tikhon.plain import BoolArray, FloatArray, IntArray
+
+# A running product of risk sets' sizes is turned into its logarithm before it passes this.
+_LARGE = 1e100
+
+
+class Slots(NamedTuple):
+    """Each stratum has a slot that ``opens`` it, and then one for each of its event times.
+
+    A row is at risk in the slots after its ``entry``, up to and including its ``exit``.
+    ``events`` lists the rows that end in one, and ``sizes`` the observations that each stands for.
+    """
+
+    opens: BoolArray
+    entry: IntArray
+    exit: IntArray
+    events: IntArray
+    sizes: FloatArray
+    delayed: bool
+
+
+@inner
+def _totals(slots: Slots, values: FloatArray, at_risk: FloatArray, failing: FloatArray) -> None:
+    """Sum the rows' values over each slot's risk set, and over its events."""
+    for t in range(len(at_risk)):
+        at_risk[t] = failing[t] = 0.0
+    for i in range(len(values)):
+        at_risk[slots.exit[i]] += values[i]
+    for i in range(len(values) if slots.delayed else 0):
+        at_risk[slots.entry[i]] -= values[i]
+    for i in slots.events:
+        failing[slots.exit[i]] += values[i]
+    total = 0.0
+    for t in range(len(at_risk) - 1, -1, -1):
+        total = 0.0 if slots.opens[t] else total + at_risk[t]
+        at_risk[t] = total
+
+
+@inner
+def _exposures(
+    slots: Slots, amounts: FloatArray, spared: FloatArray, running: FloatArray, out: FloatArray
+) -> None:
+    """The transpose: sum the slots' amounts while each row is at risk, less an event's own."""
+    total = 0.0
+    for t in range(len(amounts)):
+        total = 0.0 if slots.opens[t] else total + amounts[t]
+        running[t] = total
+    for i in range(len(out)):
+        out[i] = running[slots.exit[i]] - running[slots.entry[i]]
+    for i in slots.events:
+        out[i] -= spared[slots.exit[i]]
+
+
+@inner
+def _efron(sums: FloatArray, terms: FloatArray) -> float:
+    """Fill ``terms``, and give the weighted sum of the logarithms of the risk sets' sizes.
+
+    Tied events leave a risk set a share f at a time. Over those steps, ``terms`` holds the sums of
+    1 and f over its size, and of 1, f and f squared over its size squared.
+    """
+    logs, product, power = 0.0, 1.0, 0.0
+    for t in range(sums.shape[1]):
+        failing, weight, rows, count = sums[1, t], sums[2, t], sums[3, t], sums[4, t]
+        at_risk = max(sums[0, t], failing)
+        for k in range(5):
+            terms[k, t] = 0.0
+        for step in range(int(rows)):
+            # Rows that stand for many observations take the middle of the steps that they span.
+            share = (step + 0.5) / rows - 0.5 / count if count > 1 else 0.0
+            size, each = at_risk - share * failing, weight / rows
+            if each != power or not 1 / _LARGE < product < _LARGE:
+                logs, product, power = logs + power * np.log(product), 1.0, each
+            product *= size * count / weight
+            inverse = 1 / size
+            terms[0, t] += each * inverse
+            terms[1, t] += each * inverse * share
+            terms[2, t] += each * inverse * inverse
+            terms[3, t] += each * inverse * inverse * share
+            terms[4, t] += each * inverse * inverse * share * share
+    return logs + power * np.log(product)
+
+
+@jit
+def likelihoods(
+    slots: Slots,
+    weights: FloatArray,
+    links: FloatArray,
+    hazards: FloatArray,
+    terms: FloatArray,
+    expected: FloatArray,
+) -> FloatArray:
+    """Each fit's negative log partial likelihood. ``hazards`` are weights times exp(links).
+
+    If ``expected`` has a row for each fit, that gets the rows' expected events, and ``terms`` is
+    kept for each fit too.
+    """
+    losses, sums = np.zeros(len(links)), np.empty((5, len(slots.opens)))
+    for m in range(len(links)):
+        _totals(slots, hazards[m], sums[0], sums[1])
+        for t in range(sums.shape[1]):
+            sums[2, t] = sums[3, t] = sums[4, t] = 0.0
+        for k, i in enumerate(slots.events):
+            t, weight = slots.exit[i], weights[m, i]
+            sums[2, t] += weight
+            sums[3, t] += weight > 0
+            sums[4, t] += slots.sizes[k] * (weight > 0)
+            losses[m] -= weight * links[m, i]
+        losses[m] += _efron(sums, terms[min(m, len(terms) - 1)])
+        if len(expected):
+            _exposures(slots, terms[m, 0], terms[m, 1], sums[0], expected[m])
+            for i in range(links.shape[1]):
+                expected[m, i] = max(expected[m, i], 0.0) * hazards[m, i]
+    return losses
+
+
+@jit
+def hessian_products(
+    slots: Slots,
+    hazards: FloatArray,
+    terms: FloatArray,
+    expected: FloatArray,
+    vectors: FloatArray,
+    means: FloatArray,
+) -> FloatArray:
+    """Each vector times its own fit's Hessian in the links, or times that of the only fit.
+
+    If ``means`` has a row for each vector, that gets its mean over each slot's risk set, times the
+    weight of the slot's events.
+    """
+    out, sums = np.empty_like(vectors), np.empty((3, len(slots.opens)))
+    for k in range(len(vectors)):
+        m = min(k, len(hazards) - 1)
+        for i in range(vectors.shape[1]):
+            out[k, i] = hazards[m, i] * vectors[k, i]
+        _totals(slots, out[k], sums[0], sums[1])
+        for t in range(means.shape[1] if len(means) else 0):
+            means[k, t] = terms[m, 0, t] * sums[0, t] - terms[m, 1, t] * sums[1, t]
+        for t in range(sums.shape[1]):
+            at_risk, failing = sums[0, t], sums[1, t]
+            sums[0, t] = terms[m, 2, t] * at_risk - terms[m, 3, t] * failing
+            sums[1, t] = terms[m, 3, t] * at_risk - terms[m, 4, t] * failing
+        _exposures(slots, sums[0], sums[1], sums[2], out[k])
+        for i in range(vectors.shape[1]):
+            out[k, i] = expected[m, i] * vectors[k, i] - hazards[m, i] * out[k, i]
+    return out
+
+
+@inner
+def _below(tree: FloatArray, rank: int) -> float:
+    total = 0.0
+    while rank:
+        total += tree[rank - 1]
+        rank &= rank - 1
+    return total
+
+
+@jit
+def ordered_pairs(ranks: IntArray, changes: FloatArray, asks: FloatArray) -> tuple[float, float]:
+    """The weight of the pairs that are in order, a tie counting half, and of all pairs.
+
+    Step by step, a weight of ``asks`` is paired with all that is held, and then what is held at
+    that rank ``changes``. It is held in a Fenwick tree.
+    """
+    tree, ordered, pairs = np.zeros(len(ranks)), 0.0, 0.0
+    for k in range(len(ranks)):
+        if asks[k]:
+            ordered += asks[k] * (_below(tree, ranks[k]) + _below(tree, ranks[k] + 1)) / 2
+            pairs += asks[k] * _below(tree, len(tree))
+        at = ranks[k]
+        while changes[k] and at < len(tree):
+            tree[at] += changes[k]
+            at |= at + 1
+    return ordered, pairs

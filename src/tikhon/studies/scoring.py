@@ -1,0 +1,109 @@
+"""From the forecasts of outer splits to an assessment."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Split
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError
+from tikhon.losses import Loss, Multinomial
+from tikhon.plain import FloatArray, IntArray
+from tikhon.studies.assessed import Assessment, Fold, Predicted
+from tikhon.studies.procedures import (
+    Forecast,
+)
+from tikhon.studies.survival import Followed, SurvivalAssessment, calibration_time, scored_survival
+
+# Errors that lie close in time are alike, so a standard error counts periods and not rows.
+_PERIODS = 20
+
+
+class Scoring:
+    """Scores the splits one by one. A survival model is judged by its training rows' links too."""
+
+    def __init__(self, sample: Sample, classes: Any, horizon: float | None) -> None:
+        if horizon is not None and not sample.loss.censored:
+            raise InputError('horizon is a time at which to measure survival, for loss="cox".')
+        self.sample, self.classes = sample, classes
+        self.horizon = calibration_time(sample, horizon) if sample.loss.censored else None
+        self.folds: list[Fold] = []
+        self.followed: list[Followed] = []
+
+    def predicted_rows(self, split: Split) -> IntArray:
+        return split.test if self.horizon is None else np.concatenate(split)
+
+    def add(self, split: Split, rows: IntArray, forecast: Forecast | None, selected: Any) -> None:
+        if self.horizon is None:
+            fold = scored(self.sample, self.classes, split, rows, forecast, selected)
+        else:
+            links = None if forecast is None else forecast.values
+            fold, more = scored_survival(self.sample, split, rows, links, selected, self.horizon)
+            self.followed.append(more)
+        self.folds.append(fold)
+
+    def assessment(self, method: str, notes: list[str], repeats: float = 1) -> Assessment:
+        forward = self.sample.time is not None
+        loss, folds = _with_parameter(self.sample.loss, self.folds)
+        facts = method, loss, folds, self.classes, notes, repeats, forward
+        if self.horizon is None:
+            return Assessment(*facts)
+        return SurvivalAssessment(*facts, self.followed, self.horizon)
+
+
+def _with_parameter(loss: Loss, folds: list[Fold]) -> tuple[Loss, list[Fold]]:
+    """A loss that learns judges all folds, and the baseline, under what the held-out rows show."""
+    if not loss.learns:
+        return loss, folds
+    held = Predicted(*map(np.concatenate, zip(*(fold.predicted for fold in folds), strict=True)))
+    loss = loss.learn(held.y, loss.link(held.model), held.weights)
+    sums = (fold.predicted.losses(loss).sum(axis=0) for fold in folds)
+    return loss, [Fold(own, base, *fold[2:]) for (own, base), fold in zip(sums, folds, strict=True)]
+
+
+def scored(
+    sample: Sample,
+    classes: Any,
+    split: Split,
+    rows: IntArray,
+    forecast: Forecast | None,
+    selected: dict[str, bool] | None,
+) -> Fold:
+    test, baseline = split.test, _baseline(sample, split)
+    model = (
+        baseline if forecast is None else _aligned(forecast, sample.loss, classes, baseline.shape)
+    )
+    units = test if sample.blocks is None else sample.blocks[test]
+    if sample.time is not None and sample.groups is None:
+        time = sample.time[test]
+        units = _PERIODS * time.min() + _PERIODS * np.searchsorted(np.sort(time), time) // len(time)
+    predicted = Predicted(rows, sample.y[test], model, baseline, sample.weights[test], units)
+    loss, baseline_loss = predicted.losses(sample.loss).sum(axis=0)
+    return Fold(loss, baseline_loss, float(predicted.weights.sum()), predicted, selected)
+
+
+def _baseline(sample: Sample, split: Split) -> FloatArray:
+    """The training rows' mean or base rates, for each held-out row."""
+    loss, train = sample.loss, sample.take(split.train)
+    if loss.classes:
+        if loss.classes == 2 and sample.offset is not None:
+            sample = replace(sample, offset=np.outer(sample.offset, [0, 1]))
+        loss, train = Multinomial(loss.classes), sample.take(split.train)
+    link = loss.constant(train.y, train.weights, train.offset)
+    links = np.broadcast_to(link, (len(split.test), *np.shape(link)))
+    return loss.mean(links if sample.offset is None else links + sample.offset[split.test])
+
+
+def _aligned(forecast: Forecast, loss: Loss, classes: Any, shape: tuple[int, ...]) -> FloatArray:
+    """A forecast as floats, in which a class that its fit never saw is ruled out."""
+    values = np.asarray(forecast.values, dtype=np.float64)
+    if not np.isfinite(values).all():
+        raise InputError("The estimator predicted a missing or infinite value for a held-out row.")
+    if classes is None:
+        return values.reshape(shape)
+    aligned = np.full(shape, 0.0 if loss.has_mean else -np.inf)
+    # A class is unknown here if all its rows have zero weight.
+    known = np.isin(forecast.classes, classes)
+    aligned[:, np.searchsorted(classes, forecast.classes[known])] = values[:, known]
+    return aligned
