@@ -13,6 +13,7 @@ from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
 from tikhon.data.evidence import Units, declared_units, settled_units
 from tikhon.data.findings import learn_encoding
+from tikhon.data.groupings import read_groups
 from tikhon.data.sample import Sample
 from tikhon.data.survival import FollowUp, is_follow_up, survival_target
 from tikhon.data.table import Table
@@ -111,6 +112,8 @@ class Recipe:
         )
         model, separated = separation(model, sample, self.family.unpenalized(sample, choice))
         cautions = [*choice.cautions, prepared.units.caution, *separated, *leaks(sample)]
+        if sample.groupings:
+            choice = replace(choice, notes=(*choice.notes, sample.groupings.sentence))
         support = learn_support(drawn)
         # A slope in a long-tailed column is set by its last few rows, and is no guide beyond them.
         runs_away = sample.loss.link.explosive and len(choice.curve) > 1 and model.design_weights()
@@ -192,6 +195,7 @@ class Recipe:
         if not self.classify and (cautions := check_target(y, x)):
             encoder = replace(encoder, cautions=(*encoder.cautions, *cautions))
         self.check_columns(encoder)
+        groups, groupings = read_groups(data.groups, rows, used)
         sample = Sample(
             x,
             y,
@@ -199,13 +203,14 @@ class Recipe:
             encoder.layout,
             loss,
             offset,
-            None if data.groups is None else targets.group_codes(data.groups, rows)[used],
+            groups,
             None if data.time is None else targets.time_codes(data.time, rows)[used],
             self.seed,
-            None if data.groups is None else np.asarray(data.groups)[used],
+            None if groups is None or groupings else np.asarray(data.groups)[used],
             units.pieces,
             trials=trials,
             follow_up=None if follow_up is None else follow_up[used],
+            groupings=groupings,
         )
         return Prepared(sample, encoder, classes, units)
 

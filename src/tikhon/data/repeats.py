@@ -60,7 +60,7 @@ def find_repeats(sample: Sample) -> "Repeats | None":
     if not (sample.loss.classes or has_ties(y[:, 0])) or (keys := tied_keys(sample.x)) is None:
         return None
     # The same values at another time, or in another group, are another observation.
-    apart = sample.offset, sample.groups, sample.time, sample.trials
+    apart = sample.offset, sample.group_codes, sample.time, sample.trials
     if roles := [one for one in apart if one is not None]:
         keys = keys + row_keys(np.column_stack(roles), sample.layout.width)
     return Repeats(sample, _codes(keys), _codes(row_keys(y)))

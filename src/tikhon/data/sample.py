@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tikhon.data import survival
+from tikhon.data.groupings import Groupings
 from tikhon.data.layout import Layout
 from tikhon.losses import Loss
 from tikhon.plain import FloatArray, IntArray, Matrix, Rows, is_sparse
@@ -48,6 +49,8 @@ class Sample:
     trials: FloatArray | None = field(default=None, kw_only=True)
     """Those of which ``y`` is a share. ``weights`` already count them."""
     follow_up: survival.FollowUp | None = field(default=None, kw_only=True)
+    groupings: Groupings | None = None
+    """All the grouping columns, if there are several. ``groups`` is then the coarsest."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -56,6 +59,18 @@ class Sample:
     def count(self) -> int:
         """The number of observations. A family sees only rows: estimates and inference use it."""
         return int(self.pieces.sizes.sum()) if self.pieces else len(self)
+
+    @property
+    def crossed(self) -> list[IntArray]:
+        """The codes of the groupings of which none lies within another, if there are several."""
+        return self.groupings.crossed if self.groupings else []
+
+    @property
+    def group_codes(self) -> IntArray | None:
+        """A column for each grouping."""
+        if self.groupings:
+            return self.groupings.codes
+        return None if self.groups is None else self.groups[:, None]
 
     @property
     def blocks(self) -> IntArray | None:
@@ -102,6 +117,7 @@ class Sample:
             offset=None if self.offset is None else self.offset[rows],
             groups=None if self.groups is None else self.groups[rows],
             time=None if self.time is None else self.time[rows],
+            groupings=self.groupings and self.groupings[rows],
             group_labels=None if self.group_labels is None else self.group_labels[rows],
             trials=None if self.trials is None else self.trials[rows],
             pieces=self.pieces and Pieces(self.pieces.sizes[rows], self.pieces.parts[rows]),

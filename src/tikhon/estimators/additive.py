@@ -82,8 +82,8 @@ class AdditiveRegressor(AdditiveEstimator, Invertible):
         The mean link of the training rows.
     dispersion_ : float
         The variance of the noise, or its ratio to the mean (Poisson) or squared mean (gamma).
-    group_sd_ : float
-        The standard deviation of the groups' intercepts, if there are groups.
+    group_sd_ : float or dict
+        The standard deviation of the groups' intercepts, by name if ``groups`` has several columns.
     leverage_ : ndarray
         For squared loss.
     """

@@ -111,7 +111,8 @@ class Estimator(BaseEstimator):
         sample_weight : array, optional
             Relative weights. A zero weight deletes its row.
         groups : array, optional
-            Rows of one group are never split between training and validation.
+            Rows of one group are never split between training and validation. A frame or a 2-D
+            array gives several groupings, nested or crossed.
         time : array, optional
             Every split trains on earlier rows only.
         offset : array, optional

@@ -8,6 +8,7 @@ References
 ----------
 MacKinnon and White (1985), Some heteroskedasticity-consistent covariance matrix estimators with
 improved finite sample properties, J. Econometrics 29.
+Cameron, Gelbach and Miller (2011), Robust inference with multiway clustering, JBES 29.
 Liang and Zeger (1986), Longitudinal data analysis using generalized linear models, Biometrika 73.
 """
 
@@ -124,7 +125,7 @@ def _despite_rows(
     dofs, baseline = np.broadcast_to(dof, len(targets)), len(sample) / sample.count
     if groups is not None and sample.groups is not None and models_groups:
         # Residuals for new groups hold the groups' own effects, which this model allows for.
-        return Corrected(model, _effective(np.bincount(groups, weights)))
+        return Corrected(model, _group_dof(sample, groups))
     factors = np.full(len(targets), baseline)
     for k, (scores, own) in enumerate(zip(targets, dofs.tolist(), strict=True)):
         if scores.dispersion and (groups is not None or _contradict(sample, scores, own)):
@@ -132,7 +133,7 @@ def _despite_rows(
             factors[k] = _factor_along_fit(drawn, targets[k], own)
     if (factors == baseline).all():
         return Corrected(model if baseline == 1 else model.scaled_variance(factors), None)
-    residual_dof = None if groups is None else _effective(np.bincount(groups, weights))
+    residual_dof = None if groups is None else _group_dof(sample, groups)
     directions = model.error_directions(sample.x[targets[0].rows]) if sample.y.ndim == 1 else None
     if directions is None or directions.shape[1] > _MOST_DIRECTIONS:
         return Corrected(model.scaled_variance(factors), residual_dof)
@@ -221,12 +222,31 @@ def _bread_and_meat(
 ) -> tuple[FloatArray, FloatArray]:
     rows = basis * scores.gradient[:, None]
     meat = rows.T @ rows
-    if (clusters := drawn.sample.clusters) is not None:
-        groups = np.unique(clusters[scores.rows], return_inverse=True)[1]
-        sums = np.column_stack([np.bincount(groups, column) for column in rows.T])
+    if crossed := drawn.sample.crossed:
+        meat = _multiway_meat(rows, [codes[scores.rows] for codes in crossed])
+    elif (clusters := drawn.sample.clusters) is not None:
         # Drawing a share of a table's rows keeps only the square of that share of their pairs.
-        meat += (sums.T @ sums - meat) / _share(drawn)
+        meat += (_cluster_meat(rows, clusters[scores.rows]) - meat) / _share(drawn)
     return basis.T @ (basis * scores.information[:, None]), meat
+
+
+def _cluster_meat(rows: FloatArray, clusters: IntArray) -> FloatArray:
+    groups = np.unique(clusters, return_inverse=True, axis=0 if clusters.ndim > 1 else None)[1]
+    sums = np.column_stack([np.bincount(groups.ravel(), column) for column in rows.T])
+    return sums.T @ sums
+
+
+def _multiway_meat(rows: FloatArray, crossed: list[IntArray]) -> FloatArray:
+    """That of rows which share all their groups, plus what each grouping adds, if anything."""
+    meat = cells = _cluster_meat(rows, np.column_stack(crossed))
+    for codes in crossed:
+        excess, axes = np.linalg.eigh(_cluster_meat(rows, codes) - cells)
+        meat = meat + (axes * np.maximum(excess, 0)) @ axes.T
+    return meat
+
+
+def _group_dof(sample: Sample, groups: IntArray) -> float:
+    return min(_effective(np.bincount(one, sample.weights)) for one in sample.crossed or [groups])
 
 
 def _share(drawn: Drawn) -> float:

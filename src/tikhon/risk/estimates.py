@@ -188,6 +188,9 @@ class Resampled(Estimate):
         self.name = described(resampling, len(splits), path.sample)
         self.has_se = len(splits) > 1
         self.repeats = max(sum(len(test) for _, test in splits) / len(path.sample), 1)
+        if crossed := path.sample.crossed:
+            # The splits share their groups, and are worth only the folds of one grouping.
+            self.repeats *= (len(splits) / self.repeats) ** (1 - 1 / len(crossed))
 
     def refit_with(self, folds: Callable[[Path, Sequence[Split]], Validation]) -> None:
         self.validation = folds(self.path, self.validation.splits)

@@ -13,7 +13,7 @@ from tikhon.data.sample import Sample
 from tikhon.data.table import label
 from tikhon.errors import InputError
 from tikhon.plain import BoolArray, IntArray, Plain
-from tikhon.risk.splits import KFold, Resampling
+from tikhon.risk.splits import KFold, Resampling, refuse_crossed
 
 PERIOD_ROWS = 2000
 """Time is cut into periods at the quantiles of about this many drawn rows."""
@@ -40,6 +40,7 @@ class HashedFolds(Resampling, Plain):
         return KFold().describe(count)
 
     def splits(self, sample: Sample) -> list[Split]:
+        refuse_crossed(sample)
         numbers = np.arange(len(sample))
         labels = sample.groups if sample.group_labels is None else sample.group_labels
         keys = numbers if labels is None else group_keys(labels, len(sample))

@@ -14,6 +14,7 @@ from tikhon.data.evidence import Units
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.plain import BoolArray, IntArray, Plain
+from tikhon.risk.crossed import crossed_folds, crossed_hold_out
 
 MAX_SPLITS = 100_000
 _PERIODS = 5
@@ -67,6 +68,9 @@ class KFold(Resampling, Plain):
         rng = np.random.default_rng(sample.seed)
         splits = []
         for _ in range(self.repeats):
+            if sample.crossed:
+                splits += crossed_folds(sample.crossed, self.folds, rng if self.shuffle else None)
+                continue
             if not self.shuffle:
                 labels = np.sort(np.arange(units.max() + 1) % folds)[units]
             elif sample.blocks is None:
@@ -98,6 +102,8 @@ class HoldOut(Resampling, Plain):
         if sample.time is not None:
             return _forward(sample, np.array([1 - self.share]))
         units, rng = _units(sample), np.random.default_rng(sample.seed)
+        if sample.crossed:
+            return crossed_hold_out(sample.crossed, self.share, rng)
         count = int(units.max()) + 1
         order = _shuffled(sample, rng) if sample.blocks is None else rng.permutation(count)
         held = min(max(round(self.share * count), 1), count - 1)
@@ -119,6 +125,7 @@ class LeavePOut(Resampling, Plain):
     def splits(self, sample: Sample) -> list[Split]:
         if sample.time is not None:
             raise InputError("Leaving rows out would train on later rows. With time, use risk=10.")
+        refuse_crossed(sample)
         units = _units(sample)
         count = int(units.max()) + 1
         if not 0 < self.p < count or (self.draws is not None and self.draws < 1):
@@ -195,14 +202,25 @@ def _positions(rows: Any) -> IntArray:
 
 def _check(split: Split, sample: Sample) -> None:
     remedy = "Use risk=10, which sees to that."
-    train, test = split if sample.groups is None else (sample.groups[rows] for rows in split)
-    trained = np.zeros(len(sample) if sample.groups is None else sample.groups.max() + 1, bool)
-    trained[train] = True
-    if trained[test].any():
-        unit = "row" if sample.groups is None else "group"
-        raise InputError(f"A split has a {unit} in both its training and held-out rows. {remedy}")
+    unit = "row" if sample.groups is None else "group"
+    for codes in sample.crossed or [sample.groups]:
+        train, test = split if codes is None else (codes[rows] for rows in split)
+        trained = np.zeros(len(sample) if codes is None else codes.max() + 1, bool)
+        trained[train] = True
+        if trained[test].any():
+            raise InputError(
+                f"A split has a {unit} in both its training and held-out rows. {remedy}"
+            )
     if sample.time is not None and sample.time[split.train].max() >= sample.time[split.test].min():
         raise InputError(f"A split trains on rows that are not earlier in time. {remedy}")
+
+
+def refuse_crossed(sample: Sample) -> None:
+    if sample.crossed:
+        raise InputError(
+            "These splits hold out the groups of one column, and would train on those of the "
+            "column that crosses it. Use risk=10, which holds out both."
+        )
 
 
 def _limit(splits: int, rows: int, remedy: str) -> None:
@@ -269,8 +287,8 @@ def _forward(sample: Sample, shares: np.ndarray[Any, Any]) -> list[Split]:
     splits = []
     for start, stop in zip(cuts, [*cuts[1:], ordered[-1] + 1], strict=True):
         train, test = time < start, (time >= start) & (time < stop)
-        if groups is not None:
-            train &= ~np.isin(groups, groups[test])
+        for codes in sample.crossed or ([] if groups is None else [groups]):
+            train &= ~np.isin(codes, codes[test])
         if train.any() and test.any():
             splits.append(Split(np.flatnonzero(train), np.flatnonzero(test)))
     if not splits:

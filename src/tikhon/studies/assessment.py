@@ -250,6 +250,8 @@ def _cross_validate(
         notes.append(f"{copied.sentence} cv may part them, and make the error look too small.")
     elif units.caution and ours:
         notes.append(units.caution)
+    if sample.groupings:
+        notes.append(sample.groupings.sentence)
     repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
     return scoring.assessment(method, notes, repeats)
 
@@ -339,12 +341,15 @@ def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Data
         codes[train] if codes is not None and np.ptp(codes[train]) else None
         for codes in (sample.groups, sample.time)
     )
+    grouped = sample.groupings[train] if sample.groupings else groups
+    if sample.groupings and not np.ptp(sample.groupings.codes[train], axis=0).any():
+        grouped = None
     # Foreign estimators take weights at face value, so they get the user's own.
     weights = None if units.given is None else units.given[train]
     counts = sample.pieces.sizes[train] if sample.pieces and sample.count > len(sample) else None
     offset = None if sample.offset is None else sample.offset[train]
     trials = None if sample.trials is None else sample.trials[train]
-    return Dataset(x, np.asarray(data.y)[rows], weights, groups, time, offset, counts, trials)
+    return Dataset(x, np.asarray(data.y)[rows], weights, grouped, time, offset, counts, trials)
 
 
 @inner_fits()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tikhon.data.groupings import read_groups, several_columns
 from tikhon.data.partitions import require_order
 from tikhon.data.survival import is_follow_up
 from tikhon.data.table import Table, as_table
@@ -114,7 +115,12 @@ class EstimatorProcedure(Procedure):
             given["sample_weight"] = np.multiply(
                 data.counts, 1 if data.weights is None else data.weights
             )
-        given |= {"groups": data.groups, "time": data.time}
+        groups = data.groups
+        if groups is not None and not hasattr(self.estimator, "family_type"):
+            # Other estimators know only one column of groups.
+            rows = len(data.y)
+            groups = read_groups(groups, rows, slice(None))[0] if several_columns(groups) else groups
+        given |= {"groups": groups, "time": data.time}
         y = data.y
         if is_follow_up(y):
             # What is left is scikit-survival's form.

@@ -69,7 +69,7 @@ class AdditiveProblem:
     ) -> None:
         self.sample, loss = sample, sample.loss
         self.quadratic, self.binary = loss.quadratic, loss.is_binary(sample.y)
-        self.design = TermMatrix(basis, sample.x, sample.groups, reused=not self.quadratic)
+        self.design = TermMatrix(basis, sample.x, sample.group_codes, reused=not self.quadratic)
         self.base = np.atleast_1d(loss.constant(sample.y, sample.weights, sample.offset))
         require_memory(
             len(self.base) * (20 * basis.size * basis.dense + 20 * len(sample)),

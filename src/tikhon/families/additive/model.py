@@ -1,7 +1,7 @@
 """A sum of terms, each a function of one or two columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,8 @@ class RandomIntercept(Plain):
 class AdditiveModel(Model):
     """``intercept_root`` gives the intercept's error, as ``Effect.root`` does a coefficient's.
 
-    ``dispersion`` is None where the loss fixes it.
+    ``dispersion`` is None where the loss fixes it. ``groups`` is for one grouping column, and
+    ``groupings`` for several.
     """
 
     parts: tuple[Effect, ...]
@@ -84,6 +85,7 @@ class AdditiveModel(Model):
     intercept_root: FloatArray
     dispersion: float | None = None
     groups: RandomIntercept | None = None
+    groupings: dict[str, RandomIntercept] = field(default_factory=dict)
 
     allows_for_choice = allows_for_dispersion = True
 
@@ -157,6 +159,8 @@ class AdditiveModel(Model):
         }
         if self.dispersion is not None:
             shown["dispersion"] = self.dispersion
+        if self.groupings:
+            shown["group_sd"] = {name: one.sd for name, one in self.groupings.items()}
         return shown | ({"group_sd": self.groups.sd} if self.groups else {})
 
     def tables(self) -> dict[str, Columns]:
@@ -167,7 +171,16 @@ class AdditiveModel(Model):
             "degrees of freedom": np.array([round(part.dof, 2) for part in self.parts]),
             "range of effect": np.array([np.ptp(one["effect"], axis=0).max() for one in effects]),
         }
-        return {"Terms": columns}
+        if not self.groupings:
+            return {"Terms": columns}
+        each = self.groupings.values()
+        groups = {
+            "grouping": list(self.groupings),
+            "groups": np.array([one.count for one in each]),
+            "standard deviation": np.array([one.sd for one in each]),
+            "degrees of freedom": np.array([round(one.dof, 2) for one in each]),
+        }
+        return {"Terms": columns, "Groups' intercepts": groups}
 
     def notes(self) -> list[str]:
         notes = [
@@ -188,6 +201,8 @@ class AdditiveModel(Model):
                 f"{groups.sd:.3g}, which take {groups.dof:.1f} degrees of freedom. "
                 "Predictions and the risk are for a new group."
             )
+        if self.groupings:
+            notes.append("Predictions and the risk are for a row whose groups are all new.")
         return notes
 
 

@@ -26,7 +26,9 @@ def averaged_model(
     """The model of the mean over groups, from that of a group whose intercept is zero."""
     (link, slope, pulls), effects = _average(problem, coef, slice(None))
     # The intercept's error holds that of the groups' mean effect, but not that of their spread.
-    error = np.sqrt(np.maximum(pulls.var(axis=0) - slope**2 * effects.var(axis=0), 0) / len(pulls))
+    assert problem.sample.groups is not None
+    count = len(np.unique(problem.sample.groups))
+    error = np.sqrt(np.maximum(pulls.var(axis=0) - slope**2 * effects.var(axis=0), 0) / count)
     parts = [
         replace(
             part,
@@ -48,7 +50,10 @@ def averaged_model(
 def _average(problem: AdditiveProblem, coef: FloatArray, rows: Rows) -> tuple[Averaged, FloatArray]:
     """The mean over groups at the average row, and the groups' effects: (groups, outputs)."""
     sample, prior = problem.sample, problem.prior
-    assert sample.groups is not None
-    span = prior.basis.spans[prior.basis.terms[-1]]
-    effects = prior.to_basis(coef.T)[span][np.unique(sample.groups[rows])]
+    assert sample.group_codes is not None
+    functions, codes = prior.to_basis(coef.T), sample.group_codes[rows]
+    # With several groupings, a group is a combination that has rows.
+    cells = np.unique(codes, axis=0).T if sample.groupings else [np.unique(codes)]
+    spans = (prior.basis.spans[term] for term in prior.basis.groupings)
+    effects = np.sum([functions[span][own] for span, own in zip(spans, cells, strict=True)], axis=0)
     return sample.loss.link.averaged(problem.base + coef[:, 0], effects), effects

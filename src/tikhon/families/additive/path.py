@@ -22,7 +22,7 @@ from tikhon.contracts.shortcuts import Digest
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
-from tikhon.families.additive import new_groups
+from tikhon.families.additive import groupings, new_groups
 from tikhon.families.additive.block_ridge import Factor
 from tikhon.families.additive.cox_fit import problem_type
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
@@ -34,7 +34,7 @@ from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermMatrix
 from tikhon.families.additive.serial import SerialFit, under_serial_noise
 from tikhon.families.additive.spec import TermSpec, read_spec
-from tikhon.families.additive.terms import Levels, Surface, Term
+from tikhon.families.additive.terms import Surface, Term
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray, Knobs, Matrix, Rows
@@ -43,7 +43,6 @@ from tikhon.risk.serial import with_autocorrelation, with_none_found
 
 T = TypeVar("T")
 
-_GROUP_FOLDS = 10
 # With more groups than this, one fold of them hardly moves the alphas.
 _GROUPS_PER_ALPHA = 50
 # With so many rows, what the alphas add to each leverage is not worth a pass: its mean will do.
@@ -116,8 +115,8 @@ class AdditivePath(Path):
                 f'An additive model needs a likelihood, and loss="{sample.loss.name}" has none. '
                 'Use loss="logistic".'
             )
-        if sample.groups is not None and parent is None:
-            sample = replace(sample, groups=np.unique(sample.groups, return_inverse=True)[1])
+        if parent is None:
+            sample = groupings.renumbered(sample)
         super().__init__(family, sample)
         self.spec = family.spec(sample)
         self.gcv, self.parent, self.stiff = gcv, parent, stiff
@@ -140,9 +139,7 @@ class AdditivePath(Path):
             problem = problem_type(sample)(prior.basis, sample, self.spec.kept, prior)
             alphas = np.exp(self.parent.learned.posterior.rho[1:]) / len(self.parent.sample)
             return problem, problem.learn(given=dict(enumerate(alphas)))
-        terms = plan_terms(Drawn.whole(sample), self.spec)
-        if sample.groups is not None:
-            terms.append(Levels("groups", (), (), np.arange(sample.groups.max() + 1)))
+        terms = [*plan_terms(Drawn.whole(sample), self.spec), *groupings.intercepts(sample)]
         problem, fit = fit_with_enough_knots(
             terms, sample, self.spec.kept, self._in_series, self.stiff
         )
@@ -215,9 +212,8 @@ class AdditivePath(Path):
     def _new_links(self, coef: FloatArray, x: Matrix) -> FloatArray:
         """What the terms add to the base in rows of no known group."""
         prior = self.problem.prior
-        groups = None if self.sample.groups is None else np.full(len(x), -1)
         coef = prior.to_basis(coef.T).T
-        links = TermMatrix(prior.basis, x, groups).multiply(coef)
+        links = TermMatrix(prior.basis, x).multiply(coef)
         for term, span in prior.basis.spans.items():
             if (limits := self._limits(term, coef[:, span])) is not None:
                 values = term.combine(coef[:, span], *term.select(x))
@@ -322,22 +318,20 @@ class AdditivePath(Path):
     def _without_groups(self, alpha: float) -> FloatArray:
         """Refit the working problem, alphas included, without each fold of groups."""
         fit, problem, sample = self._fit(alpha), self.problem, self.sample
-        assert sample.groups is not None
-        prior, working, folds = problem.prior, fit.working, sample.groups % _GROUP_FOLDS
-        start, links = self.learned.posterior, np.empty_like(working.weights)
-        for fold in np.unique(folds):
-            rows = np.flatnonzero(folds == fold)
-            design = TermMatrix(prior.basis, sample.x[rows], sample.groups[rows])
+        prior, working, codes = problem.prior, fit.working, sample.group_codes
+        assert sample.groups is not None and codes is not None
+        start, links = self.learned.posterior, np.zeros_like(working.weights)
+        for train, test in groupings.folds(sample):
+            rows = np.delete(np.arange(len(sample)), train)
+            design = TermMatrix(prior.basis, sample.x[rows], codes[rows])
             parts = map(design.equations, working.weights[:, rows], working.response[:, rows])
             rest = [sums - prior.reduce(own) for sums, own in zip(working.sums, parts, strict=True)]
             with single_threaded():
                 refit = Posterior(rest, start.blocks, start.rho)
                 if sample.groups.max() < _GROUPS_PER_ALPHA * len(start.rho):
                     refit = choose_lambdas(refit, tolerance=0.05)
-                coef = self._for_new_group(
-                    prior.scaled(refit, alpha).coef, np.flatnonzero(folds != fold)
-                )
-            links[:, rows] = self._new_links(coef, sample.x[rows])
+                coef = self._for_new_group(prior.scaled(refit, alpha).coef, train)
+            links[:, test] = self._new_links(coef, sample.x[test])
         return links
 
     def _variances(self, alpha: float) -> FloatArray:

@@ -36,7 +36,8 @@ def plan_terms(drawn: Drawn, spec: TermSpec) -> list[Term]:
 
     singles = [j for j in numeric if j not in paired or j in spec.singles]
     terms = map_threads(alone, singles, 200 * len(sample) * len(singles) * (len(sample) > 20_000))
-    terms += _categories(layout, 0 if sample.groups is None else len(np.unique(sample.groups)))
+    groups = () if sample.group_codes is None else sample.group_codes.T
+    terms += _categories(layout, max((len(np.unique(codes)) for codes in groups), default=0))
     for j in sorted(set(layout.dates).difference(spec.singles, paired, spec.signs)):
         # A date that was filled in lies in no cycle.
         flags = [flag for flag, source in layout.flags.items() if source == j]

@@ -214,7 +214,7 @@ class Prior:
                 columns.append(np.eye(len(root), 1) * np.sqrt(shared))
             roots.append(np.column_stack(columns))
         root = np.stack(roots)
-        lambdas, effects, groups = np.exp(fit.rho[1:]), [], None
+        lambdas, effects, groups = np.exp(fit.rho[1:]), [], {}
         spent = fit.spent_dof[1:]
         for term in self.basis.terms:
             span = self.basis.spans[term]
@@ -224,7 +224,7 @@ class Prior:
                 float(levels[1 + mine[0]] / lambdas[mine[0]]) if isinstance(term, Levels) else 0.0
             )
             if not term.columns:
-                groups = RandomIntercept(term.size, variance**0.5, dof)
+                groups[term.name] = RandomIntercept(term.size, variance**0.5, dof)
                 continue
             if variance and self.parts[mine[0]].kept:
                 variance = float(coef[:, span].var())
@@ -235,7 +235,8 @@ class Prior:
             effects.append(Effect(term, *arrays, self.shares[span], variance, alphas, dof))
         dispersion = None if fit.blocks.known_dispersion else scale
         intercept = base + coef[:, 0], root[:, 0].copy()
-        return AdditiveModel(tuple(effects), *intercept, dispersion, groups)
+        lone = groups.popitem()[1] if len(groups) == 1 else None
+        return AdditiveModel(tuple(effects), *intercept, dispersion, lone, groups)
 
 
 def choose_lambdas(start: Posterior, gcv: bool = False, tolerance: float = 1e-5) -> Posterior:

@@ -27,8 +27,7 @@ class Residuals:
 
     def directions(self, term: Term, coef: FloatArray) -> FloatArray:
         """A weighted column for each column of the term's ``coef``."""
-        sample = self.sample
-        x = term.select(sample.x) if term.columns or sample.groups is None else [sample.groups]
+        x = self.problem.prior.basis.inputs(term, self.sample.x, self.sample.group_codes)
         return (term.combine(coef.T, *x) * self.roots[self.output]).T
 
     @cached_property

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class TermBasis:
     """Where each term's functions lie among the columns of the design.
 
     The intercept is first. The category with the most levels is last, beyond the ``dense``
-    columns. A term without columns stands for the rows' groups.
+    columns. A term without columns stands for one of the rows' groupings.
     """
 
     def __init__(self, terms: Sequence[Term]) -> None:
@@ -39,6 +39,13 @@ class TermBasis:
         self.spans = dict(zip(self.ordered, map(slice, edges, edges[1:]), strict=True))
         self.size: int = edges[-1]
         self.dense = self.size - (self.last.size if self.last else 0)
+        self.groupings = [term for term in terms if not term.columns]
+
+    def inputs(self, term: Term, x: Matrix, groups: IntArray | None) -> list[Any]:
+        """What a term is a function of. Without ``groups``, the rows are of no known group."""
+        if term.columns:
+            return term.select(x)
+        return [np.full(len(x), -1) if groups is None else groups[:, self.groupings.index(term)]]
 
 
 class RowBlock(NamedTuple):
@@ -50,7 +57,10 @@ class RowBlock(NamedTuple):
 
 
 class TermMatrix:
-    """A basis on some rows. Unless it is small or ``reused``, blocks are made anew in each pass."""
+    """A basis on some rows. Unless it is small or ``reused``, blocks are made anew in each pass.
+
+    ``groups`` has a column of codes for each grouping.
+    """
 
     def __init__(
         self, basis: TermBasis, x: Matrix, groups: IntArray | None = None, reused: bool = False
@@ -143,8 +153,9 @@ class TermMatrix:
             return self._cache[rows.start]
         x = np.asfortranarray(self.x[rows])
         runs = [(0, Run(np.zeros(len(x), np.intp), np.ones((1, len(x)))))]
+        groups = None if self.groups is None else self.groups[rows]
         for term, span in self.basis.spans.items():
-            columns = term.select(x) if term.columns or self.groups is None else [self.groups[rows]]
+            columns = self.basis.inputs(term, x, groups)
             runs += [(span.start, run) for run in term.runs(*columns)]
         runs.sort(key=lambda item: -len(item[1].values))
         # Unsigned, the loops need not check for an index from the end.
