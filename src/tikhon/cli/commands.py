@@ -124,7 +124,10 @@ def fit(
     category: Categories = None,
     weights: Annotated[str | None, _option("COL", "Each row's relative weight.")] = None,
     counts: Annotated[str | None, _option("COL", "How many observations a row stands for.")] = None,
-    group: Annotated[str | None, _option("COL", "Rows that are never split apart.")] = None,
+    group: Annotated[
+        list[str] | None,
+        _option("COL", "Rows that are never split apart. Repeat it for nested or crossed groups."),
+    ] = None,
     time: Annotated[str | None, _option("COL", "Validate on later rows only.")] = None,
     offset: Offset = None,
     trials: Trials = None,

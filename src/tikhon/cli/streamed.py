@@ -89,6 +89,8 @@ def read_streamed(
 def _obstacle(source: Source, plan: Plan, recipe: Recipe) -> str | None:
     if recipe.risk == 2:
         return "Two folds leave none to measure the held-out error on. Use --risk 3 or more."
+    if len(plan.groups) > 1:
+        return "Several --group columns need all rows at once. Give only the outermost."
     if plan.ignore_case:
         return "--ignore-case needs all rows at once. Leave it out."
     if plan.classify is not False or plan.target_reading.kind != "number":

@@ -43,7 +43,7 @@ class Roles:
     keep: Sequence[str] | None = None
     category: Sequence[str] | None = None
     weights: str | None = None
-    group: str | None = None
+    group: Sequence[str] | None = None
     time: str | None = None
     offset: str | None = None
     ignore_case: bool = False
@@ -68,11 +68,13 @@ class Roles:
         found = {
             option: source.find(name, f"--{option}")
             for option in ("target", *_ROLES, *_SURVIVAL)
-            if (name := getattr(self, option)) is not None
+            if option != "group" and (name := getattr(self, option)) is not None
         }
+        groups = dict.fromkeys(source.find(name, "--group") for name in self.group or ())
+        found |= {f"group {k}" if k > 1 else "group": j for k, j in enumerate(groups, 1)}
         for option, j in found.items():
             if option != "target" and j == found.get("target"):
-                raise InputError(f"--{option} and --target both name {source.names[j]!r}.")
+                raise InputError(f"--{_typed(option)} and --target both name {source.names[j]!r}.")
         return found
 
     def predictors(self, source: Source) -> list[int]:
@@ -125,6 +127,11 @@ class Plan:
     def target_reading(self) -> Reading:
         return list(self.readings.values())[self.where["target"]]
 
+    @property
+    def groups(self) -> dict[str, int]:
+        """The place of each grouping column, by its name."""
+        return {self.names[key]: j for key, j in self.where.items() if _typed(key) == "group"}
+
     def features(self, table: Table) -> Table:
         return table.select(slice(self.predictors))
 
@@ -151,7 +158,7 @@ class Plan:
         for option, name in self.names.items():
             if count := counts[option]:
                 if not (left := left - count):
-                    raise InputError(f"--{option} names {name!r}, which has no values.")
+                    raise InputError(f"--{_typed(option)} names {name!r}, which has no values.")
                 rows = f"{count:,} row{'s' * (count > 1)}"
                 source.note(f"Dropped {rows} where {name!r} ({option}) is missing.")
         if count := counts["weightless"]:
@@ -170,7 +177,9 @@ def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
         single[option]: Reading("number")
         for option in single.keys() & {"weights", "offset", "counts", "trials", "entry"}
     }
-    fixed |= {single[option]: AS_TEXT for option in single.keys() & {"group", "event", "strata"}}
+    fixed |= {
+        j: AS_TEXT for key, j in single.items() if _typed(key) in ("group", "event", "strata")
+    }
     source.survey(columns := list(dict.fromkeys([*predictors, *single.values()])))
     for option in single.keys() & {"target", "time"}:
         if reading := _role_reading(
@@ -184,7 +193,7 @@ def plan_training(source: Source, roles: Roles, classify: bool | None) -> Plan:
         raise InputError(f"--time needs numbers or dates, and {names['time']!r} holds text.")
     for option, j in single.items():
         if option != "target" and j not in predictors:
-            source.note(f"{names[option]!r} gives the {option}, and is not a predictor.")
+            source.note(f"{names[option]!r} gives the {_typed(option)}, and is not a predictor.")
     return Plan(readings, len(predictors), where, names, classify, roles.ignore_case)
 
 
@@ -198,7 +207,16 @@ def read_training(source: Source, plan: Plan) -> Training:
     y, classify = read_target(source, table, where["target"], plan.classify, rows)
     y = survival_target(y, *(table.cells(where[k]) if k in where else None for k in _SURVIVAL))
     given = [table.values[:, where[option]] if option in where else None for option in _ROLES]
-    return Training(Dataset(plan.features(table), y, *given), classify, plan.names)
+    dataset = Dataset(plan.features(table), y, *given)
+    if len(plan.groups) > 1:
+        groups = {name: table.values[:, j] for name, j in plan.groups.items()}
+        dataset = replace(dataset, groups=groups)
+    return Training(dataset, classify, plan.names)
+
+
+def _typed(option: str) -> str:
+    """The option behind a role. A repeated one has numbered roles, such as "group 2"."""
+    return option.split()[0]
 
 
 def _role_reading(source: Source, column: int, classify: bool | None) -> Reading | None:

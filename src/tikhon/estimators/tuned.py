@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from tikhon.contracts import grid
 from tikhon.data import targets
 from tikhon.data.evidence import Units, declared_units
+from tikhon.data.groupings import read_groups
 from tikhon.data.layout import Layout
 from tikhon.data.partitions import require_order
 from tikhon.data.sample import Pieces, Sample
@@ -226,13 +227,15 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         elif y is not None and np.asarray(y).dtype.kind in "biuf":
             with suppress(InputError):  # A foreign estimator may take any target.
                 values = targets.numbers("y", y, rows, many=True)
+        coarsest, groupings = read_groups(groups, rows, slice(None))
         whole = Sample(
             np.arange(rows)[:, None],
             values,
             np.ones(rows),
             Layout(1),
             Multinomial(classes) if classes else Squared(),
-            groups=None if groups is None else targets.group_codes(groups, rows),
+            groups=coarsest,
+            groupings=groupings,
             time=None if time is None else targets.time_codes(time, rows),
             seed=seed,
         )

@@ -12,7 +12,7 @@ Cameron, Gelbach and Miller (2011), Robust inference with multiway clustering, J
 Liang and Zeger (1986), Longitudinal data analysis using generalized linear models, Biometrika 73.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -221,7 +221,7 @@ def _bread_and_meat(
     drawn: Drawn, scores: _Scores, basis: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     rows = basis * scores.gradient[:, None]
-    meat = rows.T @ rows
+    meat: FloatArray = rows.T @ rows
     if crossed := drawn.sample.crossed:
         meat = _multiway_meat(rows, [codes[scores.rows] for codes in crossed])
     elif (clusters := drawn.sample.clusters) is not None:
@@ -232,7 +232,7 @@ def _bread_and_meat(
 
 def _cluster_meat(rows: FloatArray, clusters: IntArray) -> FloatArray:
     groups = np.unique(clusters, return_inverse=True, axis=0 if clusters.ndim > 1 else None)[1]
-    sums = np.column_stack([np.bincount(groups.ravel(), column) for column in rows.T])
+    sums: Any = np.column_stack([np.bincount(groups.ravel(), column) for column in rows.T])
     return sums.T @ sums
 
 

@@ -187,10 +187,7 @@ class Resampled(Estimate):
         self.validation = path.validation(splits)
         self.name = described(resampling, len(splits), path.sample)
         self.has_se = len(splits) > 1
-        self.repeats = max(sum(len(test) for _, test in splits) / len(path.sample), 1)
-        if crossed := path.sample.crossed:
-            # The splits share their groups, and are worth only the folds of one grouping.
-            self.repeats *= (len(splits) / self.repeats) ** (1 - 1 / len(crossed))
+        self.repeats = repeats_in(splits, path.sample)
 
     def refit_with(self, folds: Callable[[Path, Sequence[Split]], Validation]) -> None:
         self.validation = folds(self.path, self.validation.splits)
@@ -200,6 +197,13 @@ class Resampled(Estimate):
 
     def held_out(self, knob: Knobs) -> HeldOut:
         return self.validation.held_out(knob, ENOUGH_RESIDUALS)
+
+
+def repeats_in(splits: Sequence[Split], sample: Sample) -> float:
+    """How many times over the splits hold out the same evidence."""
+    repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
+    # Crossed splits share their groups, and are worth only the folds of one grouping.
+    return float(repeats * (len(splits) / repeats) ** (1 - 1 / max(len(sample.crossed), 1)))
 
 
 def described(resampling: Resampling, splits: int, sample: Sample) -> str:

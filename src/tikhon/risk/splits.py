@@ -203,9 +203,10 @@ def _positions(rows: Any) -> IntArray:
 def _check(split: Split, sample: Sample) -> None:
     remedy = "Use risk=10, which sees to that."
     unit = "row" if sample.groups is None else "group"
-    for codes in sample.crossed or [sample.groups]:
-        train, test = split if codes is None else (codes[rows] for rows in split)
-        trained = np.zeros(len(sample) if codes is None else codes.max() + 1, bool)
+    lone = np.arange(len(sample)) if sample.groups is None else sample.groups
+    for codes in sample.crossed or [lone]:
+        train, test = (codes[rows] for rows in split)
+        trained = np.zeros(codes.max() + 1, bool)
         trained[train] = True
         if trained[test].any():
             raise InputError(

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 import numpy as np
 
 from tikhon.data import targets
+from tikhon.data.groupings import several_columns
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
@@ -91,6 +92,8 @@ def rows_of_weight(weights: Any, rows: int) -> int:
 def _checked(part: Dataset, first: int) -> Chunk:
     rows = len(part.table)
     refuse_both(part.groups, part.time)
+    if part.groups is not None and several_columns(part.groups):
+        raise InputError("Several grouping columns need all rows at once. Give the outermost.")
     weights = targets.row_weights(part.weights, rows)
     if part.weights is not None:
         # Relative to each chunk's largest, weights would not compare across chunks.

@@ -26,7 +26,7 @@ from tikhon.inference.drift import Expectation
 from tikhon.inference.fitted import Fitted
 from tikhon.losses import Loss, loss_named
 from tikhon.plain import IntArray
-from tikhon.risk.estimates import resampling
+from tikhon.risk.estimates import repeats_in, resampling
 from tikhon.risk.splits import HoldOut, KFold, Resampling
 from tikhon.studies.assessed import Assessment
 from tikhon.studies.procedures import (
@@ -252,8 +252,7 @@ def _cross_validate(
         notes.append(units.caution)
     if sample.groupings:
         notes.append(sample.groupings.sentence)
-    repeats = max(sum(len(test) for _, test in splits) / len(sample), 1)
-    return scoring.assessment(method, notes, repeats)
+    return scoring.assessment(method, notes, repeats_in(splits, sample))
 
 
 def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
@@ -341,9 +340,7 @@ def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Data
         codes[train] if codes is not None and np.ptp(codes[train]) else None
         for codes in (sample.groups, sample.time)
     )
-    grouped = sample.groupings[train] if sample.groupings else groups
-    if sample.groupings and not np.ptp(sample.groupings.codes[train], axis=0).any():
-        grouped = None
+    grouped = sample.groupings[train] if sample.groupings and groups is not None else groups
     # Foreign estimators take weights at face value, so they get the user's own.
     weights = None if units.given is None else units.given[train]
     counts = sample.pieces.sizes[train] if sample.pieces and sample.count > len(sample) else None

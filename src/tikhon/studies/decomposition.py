@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.data import targets
+from tikhon.data.groupings import read_groups
 from tikhon.data.table import Table, as_table
 from tikhon.errors import InputError, look_up, require_memory
 from tikhon.fitting import Dataset
@@ -166,7 +167,9 @@ def _bootstrap(
     else:
         targets.numbers("y", y, rows, many=True)
         target = targets.numbers("y_test", y_test, test_rows, many=True).reshape(test_rows, -1)
-    units = None if groups is None else targets.group_codes(groups, rows)
+    units, groupings = read_groups(groups, rows, slice(None))
+    if groupings and groupings.crossed:
+        raise InputError("Resampling draws whole groups, and these are crossed. Give one column.")
     data = Dataset(procedure.read(X), y, groups=units)
     refits = along_path(study.estimator, data, study.candidates)
     test = data.table if X_test is None else procedure.read(X_test)

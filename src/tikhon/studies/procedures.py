@@ -119,7 +119,9 @@ class EstimatorProcedure(Procedure):
         if groups is not None and not hasattr(self.estimator, "family_type"):
             # Other estimators know only one column of groups.
             rows = len(data.y)
-            groups = read_groups(groups, rows, slice(None))[0] if several_columns(groups) else groups
+            groups = (
+                read_groups(groups, rows, slice(None))[0] if several_columns(groups) else groups
+            )
         given |= {"groups": groups, "time": data.time}
         y = data.y
         if is_follow_up(y):

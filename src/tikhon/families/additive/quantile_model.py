@@ -24,6 +24,9 @@ class AdditiveQuantiles(Model):
     def interacting(self, width: int) -> list[Sequence[int]]:
         return self.models[0].interacting(width)
 
+    def monotone(self) -> dict[int, int]:
+        return self.models[0].monotone()
+
     def effects(self) -> dict[str, Columns]:
         """As an additive model's, with a column of "effect" and of "se" for each level."""
         each = [model.effects() for model in self.models]
@@ -42,7 +45,7 @@ class AdditiveQuantiles(Model):
         columns = {key: each[0][key] for key in ("term", "kind")}
         for level, table in zip(self.levels, each, strict=True):
             columns[f"degrees of freedom {level:g}"] = table["degrees of freedom"]
-        return {"Terms": columns}
+        return self.models[len(self.models) // 2].tables() | {"Terms": columns}
 
     def notes(self) -> list[str]:
         return self.models[len(self.models) // 2].notes()
@@ -60,9 +63,10 @@ def in_units(model: AdditiveModel, origin: float, unit: float) -> AdditiveModel:
         for part in model.parts
     )
     groups = model.groups and replace(model.groups, sd=unit * model.groups.sd)
+    groupings = {name: replace(one, sd=unit * one.sd) for name, one in model.groupings.items()}
     intercept = origin + unit * model.intercept
     model = replace(model, parts=parts, intercept=intercept, dispersion=None, groups=groups)
-    return model.scaled_variance(np.array(unit**2))
+    return replace(model, groupings=groupings).scaled_variance(np.array(unit**2))
 
 
 def _side_by_side(tables: list[Columns]) -> Columns:
