@@ -122,6 +122,12 @@ def test_one_column_keeps_a_number_and_a_constant_one_is_not_held_out():
     assert model.group_sd_["a"] == pytest.approx(lone.group_sd_, rel=0.01)
 
 
+def test_the_multiplier_leaves_the_variances_alone():
+    x, y, groups = data(True)
+    spreads = [tk.AdditiveRegressor(alpha).fit(x, y, groups=groups).group_sd_ for alpha in (1, 9)]
+    assert spreads[0] == spreads[1]
+
+
 def test_refusals():
     x, y, groups = data(False)
     with pytest.raises(tk.InputError, match="crosses it"):

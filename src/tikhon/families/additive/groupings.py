@@ -7,6 +7,7 @@ import numpy as np
 from tikhon.contracts import Split
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
+from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.terms import Levels
 from tikhon.risk.crossed import crossed_folds
 
@@ -36,6 +37,15 @@ def intercepts(sample: Sample) -> list[Levels]:
             f"between them, and an additive model takes {_MOST_DENSE_GROUPS:,}. Give fewer columns."
         )
     return [Levels(name, (), (), np.arange(n)) for name, n in zip(names, counts, strict=True)]
+
+
+def with_spreads(model: AdditiveModel, learned: AdditiveModel) -> AdditiveModel:
+    """With the groups' standard deviations as REML found them, which no multiplier should move."""
+    if model.groups and learned.groups:
+        return replace(model, groups=replace(model.groups, sd=learned.groups.sd))
+    each = model.groupings.items()
+    spreads = {name: replace(one, sd=learned.groupings[name].sd) for name, one in each}
+    return replace(model, groupings=spreads)
 
 
 def folds(sample: Sample) -> list[Split]:

@@ -16,6 +16,7 @@ from tikhon.contracts import (
     Path,
     Split,
     Validation,
+    grid,
     shortcuts,
 )
 from tikhon.contracts.shortcuts import Digest
@@ -190,6 +191,8 @@ class AdditivePath(Path):
         with single_threaded():
             levels = self.serial.levels if self.serial else None
             model = problem.prior.model(fit.posterior, fit.coef, problem.base, levels)
+        if self.grouped and knob["alpha"] != 1:
+            model = groupings.with_spreads(model, self.model(grid(alpha=1.0)[0]))
         if self._averages:
             model = new_groups.averaged_model(problem, fit.coef, model)
         parts = (replace(part, limits=self._limits(part.term, part.coef)) for part in model.parts)
