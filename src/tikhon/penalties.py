@@ -28,6 +28,12 @@ class Penalty(Plain):
         """Saying so lets a fit start from anywhere, which is quicker."""
         return False
 
+    @property
+    def ridge_share(self) -> float:
+        """How much of it shrinks a small weight without selecting it. That part falls on a
+        category as on one column, and the rest as on so many columns as it has levels."""
+        return 0.0
+
     def value(self, w: Any) -> Any:
         raise NotImplementedError
 
@@ -45,6 +51,7 @@ class Ridge(Penalty):
 
     differentiable = True
     convex = True
+    ridge_share = 1.0
 
     def value(self, w: Any) -> Any:
         return w * w / 2
@@ -72,6 +79,10 @@ class ElasticNet(Penalty):
         if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
             raise InputError(f"l1_ratio must be a number from 0 to 1, not {self.l1_ratio!r}.")
 
+    @property
+    def ridge_share(self) -> float:
+        return 1 - self.l1_ratio
+
     def value(self, w: Any) -> Any:
         return self.l1_ratio * abs(w) + (1 - self.l1_ratio) * w * w / 2
 
@@ -91,6 +102,10 @@ class Bridge(Penalty):
     @property
     def convex(self) -> bool:
         return self.p >= 1
+
+    @property
+    def ridge_share(self) -> float:
+        return float(self.p > 1)
 
     def value(self, w: Any) -> Any:
         return abs(w) ** self.p
@@ -129,6 +144,7 @@ class WeightElimination(Penalty):
 
     q: float = 1.0
     differentiable = True
+    ridge_share = 1.0
 
     def __post_init__(self) -> None:
         _require_positive("q", self.q)

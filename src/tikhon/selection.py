@@ -65,7 +65,7 @@ class Selection:
                 f"No candidate has a finite risk by {method.name}: all are too complex for "
                 f"{path.count} rows. Try simpler candidates, or risk=10."
             )
-        index = rule(scores.risk, scores.se)
+        index = rule(*_deciding(path, scores))
         knob = knobs[index]
         model = path.model(knob)
         dof = shortcuts.dof(path, np.atleast_1d(knob))
@@ -104,11 +104,23 @@ def search(path: BasePath, method: BaseEstimate) -> tuple[Knobs, Scores]:
         knobs, rounds = knobs[order], [scores]
         if all(axis.start is None for axis in axes):
             break
-        wanted = path.more_candidates(axes, knobs, scores.risk)
+        wanted = path.more_candidates(axes, knobs, _deciding(path, scores)[0])
         wanted_ranks, first = np.unique(_ranks(axes, wanted), return_index=True)
         fresh = wanted[first[~np.isin(wanted_ranks, ranks)]]
         knobs = np.concatenate([knobs, fresh])
     return knobs, scores
+
+
+def _deciding(path: BasePath, scores: Scores) -> tuple[FloatArray, FloatArray]:
+    """The risk and standard error that each target's choice goes by."""
+    if not path.targets_share_knobs:
+        return scores.risk, scores.se
+    se, each = np.linalg.norm(scores.se, axis=1), np.ones(scores.risk.shape[1])
+    if scores.folds.shape[1] > 1:
+        # The targets' errors rise and fall together from fold to fold.
+        apart = np.linalg.norm(scores.folds.std(axis=1), axis=1)
+        se = se * scores.folds.sum(axis=2).std(axis=1) / np.where(apart > 0, apart, 1)
+    return np.outer(scores.risk.sum(axis=1), each), np.outer(se, each)
 
 
 def _ranks(axes: list[Axis], knobs: Knobs) -> Any:

@@ -9,7 +9,6 @@ from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Regression
 from tikhon.families.linear.family import Linear
 from tikhon.losses import Loss
-from tikhon.penalties import ElasticNet, Ridge
 
 
 class LinearRegressor(Regression):
@@ -34,6 +33,11 @@ class LinearRegressor(Regression):
         Columns to leave unpenalized, by position or name.
     standardize : bool
         Whether the penalty falls on the weights of columns scaled to unit variance.
+    fit_intercept : bool
+        With False the intercept is 0, and nothing is centred.
+    bounds : (lower, upper), dict or None
+        Limits on ``coef_``, with None for no limit. Each end is one number, or has one for each
+        column. A dict gives pairs for some columns, by position or name.
     risk : str, int, float, splitter or iterable of splits
         How to estimate prediction risk. "auto" is leave-one-out for ridge with squared loss, and
         otherwise 10-fold cross-validation or, where it is as good and cheaper, "alo".
@@ -45,8 +49,9 @@ class LinearRegressor(Regression):
     Attributes
     ----------
     alpha_, risk_, dof_ : float
-        The chosen strength, its estimated risk and its degrees of freedom. Ridge with squared
-        loss takes many targets, and then has one of each per target.
+        The chosen strength, its estimated risk and its degrees of freedom. Squared loss takes
+        many targets, and then has one of each per target, except that under the lasso or elastic
+        net they share ``alpha_`` and their columns.
     coef_, intercept_ : ndarray, float
         In the units of X and y, and in the order of ``get_feature_names_out()``.
     missing_coef_ : ndarray
@@ -70,6 +75,8 @@ class LinearRegressor(Regression):
         penalty_factor: Any = None,
         keep: Any = None,
         standardize: bool = True,
+        fit_intercept: bool = True,
+        bounds: Any = None,
         risk: Any = "auto",
         rule: str = "min",
         random_state: Any = 0,
@@ -78,7 +85,8 @@ class LinearRegressor(Regression):
 
     @property
     def _many_targets(self) -> bool:
-        return self._loss.quadratic and self.penalty in ("ridge", Ridge(), ElasticNet(0))
+        named = isinstance(self.penalty, str)
+        return self._loss.quadratic and (named or bool(getattr(self.penalty, "convex", False)))
 
     def _target(self, y: Any) -> Any:
         y = super()._target(y)
@@ -112,6 +120,11 @@ class LinearClassifier(Classification):
         Columns to leave unpenalized, by position or name.
     standardize : bool
         Whether the penalty falls on the weights of columns scaled to unit variance.
+    fit_intercept : bool
+        With False the intercept is 0, and nothing is centred.
+    bounds : (lower, upper), dict or None
+        Limits on ``coef_``, with None for no limit. Each end is one number, or has one for each
+        column. A dict gives pairs for some columns, by position or name.
     risk : str, int, float, splitter or iterable of splits
         How to estimate prediction risk. Folds are stratified.
     rule : {"min", "1se"}
@@ -147,6 +160,8 @@ class LinearClassifier(Classification):
         penalty_factor: Any = None,
         keep: Any = None,
         standardize: bool = True,
+        fit_intercept: bool = True,
+        bounds: Any = None,
         risk: Any = "auto",
         rule: str = "min",
         random_state: Any = 0,

@@ -288,12 +288,6 @@ def test_a_fit_that_runs_out_of_steps_says_so(monkeypatch):
         model.fit(x, y)
 
 
-def test_many_targets_need_ridge():
-    x, y = linear_data(30, 3)
-    with pytest.raises(tk.InputError, match="one column"):
-        tk.LinearRegressor(penalty="lasso").fit(x, np.column_stack([y, y]))
-
-
 @given(st.integers(6, 40), st.integers(1, 90), st.integers(0, 99), st.booleans())
 def test_the_lasso_path_starts_empty_and_fits_ever_better(rows, columns, seed, classify):
     x, y = linear_data(rows, columns, seed)

@@ -1,6 +1,6 @@
 """Penalized linear models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +12,8 @@ from tikhon.contracts import Choice, FamilyWithLoss, KnobValues, Path, Selector,
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
+from tikhon.families.linear.arguments import own_intercepts, penalty_factors, read_bounds
+from tikhon.families.linear.levels import Levels
 from tikhon.families.linear.path import LinearPath, PenalizedDesign
 from tikhon.families.linear.quantile_model import LinearQuantiles
 from tikhon.families.linear.ridge import RidgePath, SummedRidge
@@ -19,7 +21,7 @@ from tikhon.families.shared.designs import design_for
 from tikhon.families.shared.least_squares_sums import summing_moments
 from tikhon.families.shared.levels import LevelsPath
 from tikhon.penalties import ElasticNet, Ridge, penalty_named
-from tikhon.plain import FloatArray, is_sparse
+from tikhon.plain import is_sparse
 
 # Sparse ridge is factorized exactly while its rows or its columns number no more than this.
 _MAX_SPARSE_SIDE = 3000
@@ -38,6 +40,8 @@ class Linear(FamilyWithLoss):
     penalty_factor: Any = None
     keep: Any = None
     standardize: bool = True
+    fit_intercept: bool = True
+    bounds: Any = None
 
     name = "linear"
     takes_sparse = takes_survival = True
@@ -47,54 +51,56 @@ class Linear(FamilyWithLoss):
         if len(sample.loss.levels) > 1:
             return LevelsPath(self, sample, self.path, LinearQuantiles.of)
         terms = self._terms(Drawn.whole(sample))
-        return _path_type(sample, terms)(self, sample, terms)
+        kind = _path_type(sample, terms)
+        if terms.constrained and not kind.takes_constraints:
+            raise InputError(
+                f"The {sample.loss.name} loss takes neither bounds nor fit_intercept=False. Drop "
+                'them, or use a smooth loss such as "logistic" or "squared".'
+            )
+        return kind(self, sample, terms)
 
     def unpenalized(self, sample: Sample, choice: Choice) -> Sequence[int]:
-        layout = sample.layout
-        if np.all(choice.knob["alpha"] == 0):
-            return range(layout.width)
-        if self.keep is None and self.penalty_factor is None:
+        """A column that is bounded on both sides is held back as well."""
+        design, everywhere = Design(sample.layout), np.all(choice.knob["alpha"] == 0)
+        if not everywhere and self.keep is None and self.penalty_factor is None:
             return ()
-        design = Design(layout)
-        return np.unique(design.sources[self._factors(design) == 0]).tolist()
+        free = (penalty_factors(design, self.penalty_factor, self.keep) == 0) | everywhere
+        if bounds := read_bounds(design, self.bounds):
+            free &= np.isinf(bounds.upper - bounds.lower)
+        return np.unique(design.sources[free]).tolist()
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         terms, y = self._terms(drawn), drawn.sample.y
-        if terms.penalty == Ridge():
+        if terms.penalty == Ridge() and not terms.constrained:
             ridge = partial(SummedRidge, self, terms, y.ndim == 2)
             return summing_moments(terms.design, ridge, y[0].size)
         from tikhon.families.linear.lasso import SummedLasso
+        from tikhon.families.linear.many_targets import SummedSharedColumns
 
-        return summing_moments(terms.design, partial(SummedLasso, self, terms))
+        kind = SummedSharedColumns if y.ndim == 2 else SummedLasso
+        return summing_moments(terms.design, partial(kind, self, terms), y[0].size)
 
     def _terms(self, drawn: Drawn) -> PenalizedDesign:
         penalty = penalty_named(self.penalty)
         penalty = Ridge() if penalty == ElasticNet(0) else penalty
-        design = design_for(drawn, self.basis, self.standardize)
-        factors = self._factors(design)
-        if drawn.sample.y.ndim == 2 and not (penalty == Ridge() and drawn.sample.loss.quadratic):
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise InputError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        # Constraints are on the user's own terms, which centred monomials would mix.
+        free = bool(self.fit_intercept) and self.bounds is None
+        design = design_for(drawn, self.basis, self.standardize and free)
+        factors = penalty_factors(design, self.penalty_factor, self.keep)
+        if self.standardize and not self.fit_intercept:
+            factors[own_intercepts(design, drawn)] = 0
+        if drawn.sample.y.ndim == 2 and not (penalty.convex and drawn.sample.loss.quadratic):
             raise InputError(
-                "Only ridge with squared loss fits many targets at once. Give y one column, or "
-                "wrap the estimator in scikit-learn's MultiOutputRegressor."
+                "Many targets need squared loss, and ridge, the lasso or another convex penalty. "
+                "Give y one column, or wrap the estimator in scikit-learn's MultiOutputRegressor."
             )
         scale = None if self.standardize else np.ones_like(factors)
-        return PenalizedDesign(design, factors, self.alpha, scale, penalty)
-
-    def _factors(self, design: Design) -> FloatArray:
-        """One per design column, summing to their number as in glmnet."""
-        layout, given = design.layout, self.penalty_factor
-        factors: FloatArray = np.ones(layout.width)
-        if isinstance(given, Mapping):
-            factors[layout.positions(given, "penalty_factor")] = list(given.values())
-        elif given is not None:
-            factors[: len(layout.in_table)] = layout.by_column(given, "penalty_factor")
-        if not (np.isfinite(factors) & (factors >= 0)).all():
-            raise InputError("Penalty factors must be finite and not negative.")
-        if self.keep is not None:
-            factors[layout.positions(self.keep, "keep")] = 0
-        factors[list(layout.flags)] = factors[list(layout.flags.values())]
-        factors = design.factors(factors)
-        return factors / (factors.mean() or 1)
+        constraints = bool(self.fit_intercept), read_bounds(design, self.bounds)
+        pooled = self.standardize and penalty.ridge_share and design.layout.categories
+        levels = Levels(design) if pooled else None
+        return PenalizedDesign(design, factors, self.alpha, scale, penalty, *constraints, levels)
 
 
 def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
@@ -107,7 +113,9 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     ridge, squared = terms.penalty == Ridge(), sample.loss.quadratic
     sparse = is_sparse(sample.x) and type(terms.design) is Design
     many = sample.y.ndim == 2
-    if ridge and squared and (many or not sparse or min(rows, columns) <= _MAX_SPARSE_SIDE):
+    # The factorizations of a ridge centre the columns, and mix them.
+    spectral = ridge and not terms.constrained
+    if spectral and squared and (many or not sparse or min(rows, columns) <= _MAX_SPARSE_SIDE):
         return RidgePath
     if sample.loss.levels:
         from tikhon.families.linear.quantile import QuantilePath
@@ -118,7 +126,7 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
             'loss="hinge" goes with penalty="ridge" only. For other penalties use loss="logistic".'
         )
     wide = columns > rows * (1 if rows < _FEW_ROWS else 2)
-    if ridge and wide and rows <= (_ROTATED_SPARSE_ROWS if sparse else _ROTATED_ROWS):
+    if spectral and wide and rows <= (_ROTATED_SPARSE_ROWS if sparse else _ROTATED_ROWS):
         from tikhon.families.linear.rotated import RotatedPath
 
         return RotatedPath
@@ -127,7 +135,11 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
 
         return HingePath
     most = _GRAM_SPARSE_COLUMNS if sparse else min(max(rows, _FEW_COLUMNS), _GRAM_COLUMNS)
-    if squared and not ridge and columns <= most:
+    if many:
+        from tikhon.families.linear.many_targets import TallSharedColumns, WideSharedColumns
+
+        return TallSharedColumns if columns <= most else WideSharedColumns
+    if squared and not spectral and columns <= most:
         from tikhon.families.linear.lasso import LassoPath
 
         return LassoPath

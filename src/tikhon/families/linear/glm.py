@@ -40,6 +40,7 @@ def alo_is_reliable(sample: Sample) -> bool:
 
 class GlmPath(SmoothBase, IterativePath):
     solver_type: type[GlmPaths] = GlmPaths
+    takes_constraints = True
     _whole: tuple[GlmPaths, int] | None = None
     _last_influence: tuple[float, Influence] | None = None
 
@@ -57,7 +58,7 @@ class GlmPath(SmoothBase, IterativePath):
         weights = self.weight_count
         cheap = weights <= FEW_WEIGHTS or max(len(self.sample), weights) <= _SMALL_SIDE
         suits = cheap and self.group_penalty.is_ridge and alo_is_reliable(self.sample)
-        return "alo" if suits else 10
+        return "alo" if suits and not self.terms.bounds else 10
 
     def fits(self, alphas: FloatArray) -> Fits:
         solver, which = self.whole
@@ -100,8 +101,8 @@ class GlmPath(SmoothBase, IterativePath):
             # Leaving the other rows their shares keeps the total penalty.
             shares = np.tile(self.shares, (len(rows), 1))
             shares[np.arange(len(rows)), rows] = 0
-            scales = [self.scales(1.0 * (r > 0)) for r in self.problem.relative_spreads(shares)]
-            solver = self.solver_type(self.problem, shares, np.array(scales))
+            scales = self.scales() * np.insert(self.problem.relative_spreads(shares) > 0, 0, 1, 1)
+            solver = self.solver_type(self.problem, shares, scales)
             links = [
                 solver.fits(knobs["alpha"], k).link(self.z, rows[[k]]) for k in range(len(rows))
             ]
@@ -112,21 +113,25 @@ class GlmPath(SmoothBase, IterativePath):
         return map_threads(of_block, blocks, 0 if self.problem.small else np.inf)
 
     def uncertainty(self, alpha: float) -> Uncertainty | None:
-        """The Gaussian posterior at the fit, under a ridge prior. Selection would upset it."""
+        """The Gaussian posterior at the fit, under a ridge prior. Selection would upset it, and
+        so would bounds."""
         rows, columns = self.z.shape
         tall = columns < min(rows - 1, MAX_FACTORIZED) and not is_sparse(self.z)
-        if not (tall and self.group_penalty.is_ridge) or self.sample.loss.classes > 2:
+        gaussian = self.group_penalty.is_ridge and not self.terms.bounds
+        if not (tall and gaussian) or self.sample.loss.classes > 2:
             return None
         self._last_influence = None
         (influence, dispersion), (mean, spread) = self._expected(alpha), self.scaling
         noise = dispersion / rows
         # The root is triangular, so only its first row is the intercept's alone.
-        used, root, hessian = influence.active[1:] - 1, influence.root, influence.hessian
-        directions, centre = np.zeros((columns, len(used))), mean.copy()
-        directions[used] = root[1:, 1:].T * reciprocal(spread)[used, None]
-        centre[used] += hessian[0, 1:] / hessian[0, 0] * spread[used]
-        exact = alpha == 0 and abs(influence.dof() - columns - 1) < 1e-3
-        base = np.asarray(noise / hessian[0, 0])
+        first, root, hessian = int(self.terms.intercept), influence.root, influence.hessian
+        used = influence.active[first:] - 1
+        directions, centre, base = np.zeros((columns, len(used))), mean * first, np.zeros(())
+        directions[used] = root[first:, first:].T * reciprocal(spread)[used, None]
+        if self.terms.intercept:
+            centre[used] += hessian[0, 1:] / hessian[0, 0] * spread[used]
+            base = np.asarray(noise / hessian[0, 0])
+        exact = alpha == 0 and abs(influence.dof() - columns - first) < 1e-3
         return Uncertainty(centre, directions, np.full(len(used), noise), base, exact)
 
     def _expected(self, alpha: float) -> tuple[Influence, float]:
@@ -170,7 +175,8 @@ class JointFolds(SeparateFolds):
         shares = np.array([*sets, weights])
         shares /= shares.sum(axis=1, keepdims=True)
         spreads = path.problem.relative_spreads(shares[:-1])
-        scales = np.array([*map(path.scales, spreads), path.scales()])
+        terms = [path.terms_in(train) for train, _ in splits]
+        scales = np.array([*map(path.scales, spreads, terms), path.scales()])
         self.apart = np.flatnonzero(((spreads > 0) & (spreads < _SHRUNK)).any(axis=1))
         joint = np.setdiff1d(np.arange(len(shares)), self.apart)
         count = max(1 if path.problem.small else cores(), -(-len(joint) // _MAX_TOGETHER))

@@ -2,20 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from tikhon.contracts import Axis, Choice, Split, Validation, ladder
 from tikhon.families.linear.model import LinearModel, Uncertainty
-from tikhon.families.linear.path import LinearBase, LinearPath
+from tikhon.families.linear.path import LinearBase, LinearPath, PenalizedDesign
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.standardized import shifts
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.families.shared.kept_folds import KeptFolds
-from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
 
@@ -24,6 +22,11 @@ _KEPT_VALUES = 2**26
 _RIDGE_PER_DECADE = 8
 # Smaller designs spend their time in Python, where threads only queue.
 _THREADED_CELLS = 50_000
+
+
+def _alpha_of(knob: Knobs) -> float:
+    """Many targets all have the same."""
+    return float(np.ravel(knob["alpha"])[0])
 
 
 class IterativeBase(LinearBase):
@@ -41,24 +44,21 @@ class IterativeBase(LinearBase):
     def uncertainty(self, alpha: float) -> Uncertainty | None:
         return None
 
-    @cached_property
+    @property
     def group_penalty(self) -> GroupPenalty:
-        factors = self.terms.factors
-        penalty = GroupPenalty(self.terms.penalty, factors, self.terms.design.groups)
-        # Under ridge a group's penalty is the sum of its columns' own.
-        return replace(penalty, groups=np.arange(len(factors))) if penalty.is_ridge else penalty
+        return self.terms.group_penalty
 
     @cached_property
     def penalty_with_intercept(self) -> GroupPenalty:
-        own = self.group_penalty
-        return GroupPenalty(own.base, np.append(0.0, own.factors), np.append(0, own.groups + 1))
+        return self.group_penalty.standardized(self.scaling[1]).with_intercept()
 
-    def scales(self, relative_spread: FloatArray | float = 1.0) -> FloatArray:
+    def scales(
+        self, relative_spread: FloatArray | float = 1.0, terms: PenalizedDesign | None = None
+    ) -> FloatArray:
         """What the penalty multiplies the intercept and standardized weights by, in some rows."""
         spread = self.scaling[1]
-        if self.terms.scale is None:
-            return np.append(1, relative_spread * (spread > 0))
-        return np.append(1, self.terms.scale * reciprocal(spread) * (relative_spread > 0))
+        scales = (terms or self.terms).scales(relative_spread * spread)
+        return np.append(self.terms.intercept, scales / np.where(spread > 0, spread, 1))
 
     @cached_property
     def _finals(self) -> dict[float, Fits]:
@@ -85,14 +85,14 @@ class IterativeBase(LinearBase):
         return Axis("alpha", values, (decades * _RIDGE_PER_DECADE).tolist())
 
     def per_link(self, values: FloatArray) -> FloatArray:
-        """Drop the last axis unless there is a link per class."""
-        return values if self.loss.classes > 2 else values[..., 0]
+        """Drop the last axis unless there is a link per class or target."""
+        return values if values.shape[-1] > 1 or self.targets_share_knobs else values[..., 0]
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
         return self.per_link(self.fits(knobs["alpha"]).link(self.terms.design.matrix(x)))
 
     def model(self, knob: Knobs) -> LinearModel:
-        fit = self.final(alpha := float(knob["alpha"]))
+        fit = self.final(alpha := _alpha_of(knob))
         return LinearModel(
             self.terms.design,
             self.per_link(fit.dense(len(self.terms.factors))[:, 0]),
@@ -102,9 +102,10 @@ class IterativeBase(LinearBase):
         )
 
     def describe(self, choice: Choice) -> Choice:
-        width, alphas, knob = len(self.terms.factors), choice.curve.knob["alpha"], choice.chosen
+        width, alphas = len(self.terms.factors), choice.curve.knob["alpha"]
+        alpha = _alpha_of(choice.chosen)
         path = self.fits(alphas).dense(width)
-        path[:, alphas == knob["alpha"]] = self.final(float(knob["alpha"])).dense(width)
+        path[:, alphas == alpha] = self.final(alpha).dense(width)
         path = self.terms.design.restate_coef(self.per_link(path))
         return choice.with_attributes(coef_path=np.moveaxis(path, 0, -1))
 
@@ -113,10 +114,11 @@ class IterativePath(IterativeBase, LinearPath):
     @cached_property
     def problem(self) -> GlmProblem:
         sample, (mean, spread) = self.sample, self.scaling
-        origin = float(self.shares @ sample.y) if sample.loss.quadratic else 0.0
+        centred = self.terms.intercept
+        origin = float(self.shares @ sample.y) if sample.loss.quadratic and centred else 0.0
         datafit = Datafit(sample.loss, sample.y - origin, sample.offset)
-        shift, penalty = shifts(self.z, mean), self.penalty_with_intercept
-        return GlmProblem(self.z, shift, spread, self.shares, datafit, origin, penalty)
+        shift, penalty = shifts(self.z, mean * centred), self.penalty_with_intercept
+        return GlmProblem(self.z, shift, spread, self.shares, datafit, origin, penalty, centred)
 
     @cached_property
     def shares(self) -> FloatArray:
@@ -124,11 +126,11 @@ class IterativePath(IterativeBase, LinearPath):
 
     def total_loss(self, fits: Fits, rows: IntArray | None = None) -> FloatArray:
         """Each fit's weighted loss, summed over some rows (by default all)."""
-        count, total = len(self.sample if rows is None else rows), np.zeros(len(fits.intercept))
+        count, total = len(self.sample if rows is None else rows), np.zeros(1)
         dense = isinstance(self.z, np.ndarray)
         for block in row_blocks(count, max(fits.intercept.size, len(fits.columns) * dense)):
             part: Rows = block if rows is None else rows[block]
-            total += self.sample.total_loss(part, self.per_link(fits.link(self.z, part)))
+            total = total + self.sample.total_loss(part, self.per_link(fits.link(self.z, part)))
         return total
 
     def train(self, knobs: Knobs) -> FloatArray:

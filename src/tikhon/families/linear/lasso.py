@@ -6,13 +6,15 @@ Tibshirani (1996), Regression shrinkage and selection via the lasso.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
 from tikhon.contracts import Split, Validation
 from tikhon.families.linear.glm import GlmPath
-from tikhon.families.linear.iterative import SeparateFolds
+from tikhon.families.linear.iterative import IterativePath, SeparateFolds
 from tikhon.families.linear.path import SummedLinear
 from tikhon.families.linear.smooth import SmoothBase
 from tikhon.families.linear.solvers.gram_path import GramPath
@@ -33,7 +35,7 @@ _LEAST_REMAINDER = 1e-3
 class GramBase(SmoothBase):
     @cached_property
     def solver(self) -> GramPath:
-        return GramPath(lambda: self.moments, self.group_penalty, self.terms.scale)
+        return GramPath(lambda: self.moments, self.terms)
 
     @property
     def alpha_max(self) -> float:
@@ -47,17 +49,22 @@ class GramBase(SmoothBase):
 
     def gram_with_intercept(self, active: IntArray, shift: FloatArray) -> FloatArray:
         """The loss's Hessian, if ``shift`` is what standardizing subtracts from the columns."""
+        if not self.terms.intercept:
+            return self.solver.gram_of(active - 1)
         used = active[1:] - 1
         means = np.append(1, ((self.scaling[0] - shift) * self.solver.inverse_spread)[used])
         hessian = np.outer(means, means)
-        hessian[1:, 1:] += self.solver.gram()[np.ix_(used, used)]
+        hessian[1:, 1:] += self.solver.gram_of(used)
         return hessian
 
 
 class SummedLasso(GramBase, SummedLinear):
     def solve(self, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
         fits = self.fits(knobs["alpha"])
-        return fits.coef[..., 0], fits.intercept[:, 0]
+        return self.per_link(fits.coef), self.per_link(fits.intercept)
+
+    def with_intercept(self) -> Self:
+        return type(self)(self.family, replace(self.terms, intercept=True), self.sums, self.count)
 
     def known_hessian(self, active: IntArray) -> FloatArray:
         return self.gram_with_intercept(active, self.scaling[0])
@@ -68,19 +75,17 @@ class SummedLasso(GramBase, SummedLinear):
         return PenalizedHessian(penalty, self.scales(), weights, alpha, self.known_hessian)
 
 
-class LassoPath(GramBase, GlmPath):
+class MomentsPath(GramBase, IterativePath):
     def reads_moments(self) -> bool:
         return True
 
     def train(self, knobs: Knobs) -> FloatArray:
         fits = self.fits(knobs["alpha"])
-        errors = self.moments.squared_error(fits.coef, fits.intercept)[:, 0]
-        if errors.min() < LEAST_ERROR_SHARE * self.moments.cross[-1, -1]:
+        errors = self.moments.squared_error(fits.coef, fits.intercept)
+        totals = self.moments.cross.diagonal()[len(self.terms.factors) :]
+        if (errors < LEAST_ERROR_SHARE * totals).any():
             return super().train(knobs)
-        return errors / len(self.sample)
-
-    def known_hessian(self, active: IntArray) -> FloatArray:
-        return self.gram_with_intercept(active, self.problem.shift)
+        return self.per_link(errors) / len(self.sample)
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         if self.terms.design.depends_on_rows:
@@ -89,10 +94,16 @@ class LassoPath(GramBase, GlmPath):
         return self.folds
 
 
+class LassoPath(MomentsPath, GlmPath):
+    def known_hessian(self, active: IntArray) -> FloatArray:
+        return self.gram_with_intercept(active, self.problem.shift)
+
+
 class LassoValidation(MomentValidation):
-    def __init__(self, path: LassoPath, splits: Sequence[Split]) -> None:
+    path: MomentsPath
+
+    def __init__(self, path: MomentsPath, splits: Sequence[Split]) -> None:
         super().__init__(path, splits, path.z)
-        self.group_penalty, self.scale = path.group_penalty, path.terms.scale
         self.solvers: dict[int, GramPath] = {}
 
     @cached_property
@@ -104,7 +115,8 @@ class LassoValidation(MomentValidation):
 
     def solve(self, split: int, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
         read = partial(self.moments.train, split)
-        solver = self.solvers.get(split) or GramPath(read, self.group_penalty, self.scale)
+        if not (solver := self.solvers.get(split)):
+            solver = GramPath(read, self.path.terms_in(self.splits[split].train))
         if self.moments.small:
             self.solvers[split] = solver
         fits = solver.fits(knobs["alpha"])

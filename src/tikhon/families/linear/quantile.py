@@ -7,7 +7,7 @@ Li and Zhu (2008), L1-norm quantile regression, J. Computational and Graphical S
 degrees of freedom.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -18,23 +18,12 @@ from tikhon.families.linear.glm import GlmPath
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.quantile_path import QuantilePaths
-from tikhon.families.linear.solvers.warm_starts import Fits
 from tikhon.losses.quantile import less_offset, typical_size, weighted_quantile
-from tikhon.plain import FloatArray, IntArray, Knobs
+from tikhon.plain import FloatArray, Knobs
 
 T = TypeVar("T")
 
 _STRIDE = 8  # The search first scores every so many alphas, and then halves the gaps.
-
-
-@dataclass(frozen=True, eq=False)
-class _InUnits(GlmProblem):
-    """Fits are made on ``(y - origin) / unit``."""
-
-    unit: float = 1.0
-
-    def unstandardize(self, columns: IntArray, beta: FloatArray) -> Fits:
-        return super().unstandardize(columns, beta * self.unit)
 
 
 class QuantilePath(GlmPath):
@@ -49,9 +38,10 @@ class QuantilePath(GlmPath):
         y = less_offset(sample.y, sample.offset)
         median = float(weighted_quantile(y, sample.weights, 0.5))
         unit = typical_size(y - median, sample.weights)
-        parts = {field.name: getattr(plain, field.name) for field in fields(plain)}
-        parts |= {"datafit": Datafit(sample.loss, (y - median) / unit, None), "origin": median}
-        return _InUnits(**parts, unit=unit)
+        origin = median * plain.intercept
+        penalty = self.group_penalty.standardized(plain.spread / unit).with_intercept()
+        datafit = Datafit(sample.loss, (y - origin) / unit, None)
+        return replace(plain, datafit=datafit, origin=origin, penalty=penalty, unit=unit)
 
     def automatic_alphas(self) -> Axis:
         axis = super().automatic_alphas()

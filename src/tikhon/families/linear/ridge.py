@@ -88,7 +88,7 @@ class SummedRidge(RidgeBase, SummedLinear):
         super().__init__(family, terms, sums, count)
         self.y_is_matrix, self.target_mean = y_is_matrix, sums.mean[len(terms.factors) :]
         with blas_for(10 * len(terms.factors) ** 3):
-            self._quick = spectrum_of(terms, sums)
+            self._quick = spectrum_of(self.terms, sums)
 
     def spectrum_for(self, alphas: FloatArray) -> Spectrum:
         return self._quick if alphas.min() >= self._quick.least_alpha else self._careful
@@ -150,6 +150,8 @@ class RidgePath(LinearPath, SpectralPath, RidgeBase):
 
 
 class RidgeValidation(MomentValidation):
+    path: RidgePath
+
     def __init__(self, path: RidgePath, splits: Sequence[Split]) -> None:
         super().__init__(path, splits, path.z)
         self.terms = path.terms
@@ -160,7 +162,8 @@ class RidgeValidation(MomentValidation):
             spectrum, mean = self.known[split]
         else:
             sums = self.moments.train(split)
-            spectrum, mean = spectrum_of(self.terms, sums), sums.mean
+            terms = self.path.terms_in(self.splits[split].train)
+            spectrum, mean = spectrum_of(terms, sums), sums.mean
         width = len(self.terms.factors)
         if knobs["alpha"].min() < spectrum.least_alpha:
             rows = self.sample.take(self.splits[split].train)

@@ -19,6 +19,7 @@ from tikhon.families.linear.iterative import IterativeBase
 from tikhon.families.linear.solvers.influence import PenalizedHessian
 from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
 from tikhon.families.linear.solvers.warm_starts import ALPHAS_PER_DECADE, Fits, alpha_grid
+from tikhon.numerics.scaling import reciprocal
 from tikhon.penalties import ElasticNet
 from tikhon.plain import FloatArray, IntArray, Knobs
 
@@ -46,6 +47,16 @@ class SmoothBase(IterativeBase):
     def hessian(self, alpha: float) -> PenalizedHessian: ...
 
     @cached_property
+    def _decades_for_level(self) -> int:
+        """Without an intercept, the first columns to enter only stand in for one. What the others
+        have to tell begins so much further down."""
+        if self.terms.intercept:
+            return 0
+        return int(
+            np.clip(np.ceil(np.log10(self.alpha_max / self.with_intercept().alpha_max)), 0, 8)
+        )
+
+    @cached_property
     def weight_count(self) -> int:
         return (len(self.terms.factors) + 1) * self.loss.outputs
 
@@ -67,10 +78,10 @@ class SmoothBase(IterativeBase):
         alpha_max, columns = self.alpha_max, len(self.terms.factors)
         if not self.terms.penalty.convex:
             decades = 2 if self.terms.penalty.prox(1e-6, 1.0) == 0 else 4
-            start = range(decades * ALPHAS_PER_DECADE)
+            start = range((decades + self._decades_for_level) * ALPHAS_PER_DECADE)
             return Axis("alpha", alpha_grid(alpha_max, 0), start, margin=ALPHAS_PER_DECADE)
         # Without an L1 part, alpha_max is three decades above where the weights begin to grow.
-        idle = 3 if self.group_penalty.l1_strength < 0.01 else 0
+        idle = self._decades_for_level + (3 if self.group_penalty.l1_strength < 0.01 else 0)
         values = ladder(alpha_max, alpha_max * 1e-4 / 10**idle, _PER_DECADE)
         if self.tall:
             # Only data with next to no noise goes on from there.
@@ -120,15 +131,18 @@ class SmoothBase(IterativeBase):
         exact = np.flatnonzero([alpha in self._dofs for alpha in alphas.tolist()])
         if not len(exact):
             return np.full(len(alphas), np.nan)
-        ratios = self.dof(knobs[exact]) / rough[exact]
+        ratios = self.dof(knobs[exact]) * reciprocal(rough[exact]) + (rough[exact] == 0)
         return rough * np.interp(np.arange(len(alphas)), exact, ratios)
 
     def _active(self, alphas: FloatArray) -> IntArray:
         return np.count_nonzero(self.fits(alphas).coef, axis=(0, 2))
 
     def _counted_dof(self, fits: Fits, alphas: FloatArray) -> FloatArray:
-        """The count of nonzero weights, less what a ridge would take from uncorrelated ones."""
+        """The count of weights off zero and their bounds, less what a ridge would take from
+        uncorrelated ones."""
         used, links = fits.coef != 0, fits.coef.shape[2]
+        if bounds := self.terms.bounds:
+            used &= ~bounds.take(fits.columns).binds(fits.coef.T).T
         counts = used.sum(axis=2) - (links > 1) * used.all(axis=2)
         penalty, is_ridge = self.terms.penalty, self.group_penalty.is_ridge
         ridge = 1 - penalty.l1_ratio if isinstance(penalty, ElasticNet) else float(is_ridge)
@@ -136,4 +150,5 @@ class SmoothBase(IterativeBase):
             ridges = ridge * (self.terms.factors * self.scales()[1:] ** 2)[fits.columns]
             flatness = _CLASS_FLATNESS if self.loss.classes else 1
             counts = counts / (1 + np.outer(ridges, alphas) * flatness)
-        return np.minimum(counts.sum(axis=0) + 1.0 * max(links - 1, 1), links * self.count)
+        intercepts = float(self.terms.intercept * max(links - 1, 1))
+        return np.minimum(counts.sum(axis=0) + intercepts, links * self.count)

@@ -20,16 +20,20 @@ from tikhon.penalties import Penalty
 from tikhon.plain import FloatArray, IntArray
 
 _H = 1e-4  # The relative step of a second difference: the fourth root of the rounding error.
+_BISECTIONS = 54  # One for each bit of a double.
 ROUNDING = 1e-14  # A smaller relative change of a sum is noise.
 
 
 class Groups(NamedTuple):
     """Group g has the coefficients ``ptr[g]:ptr[g + 1]``. Its penalty is ``size * factors[g] *
-    value(norm)``, where the norm is the root mean square of ``scales * beta``. The last three
-    are the penalty's addresses in memory."""
+    (value(norm) + ridges[g] * norm**2 / 2)``, where the norm is the root mean square of ``scales *
+    beta``. Each beta lies from ``low`` to ``high``. The last three are addresses in memory."""
 
     ptr: IntArray
     factors: FloatArray
+    ridges: FloatArray
+    low: FloatArray
+    high: FloatArray
     value: int
     prox: int
     record: int
@@ -46,8 +50,10 @@ class Expansion(NamedTuple):
 
 @lru_cache(maxsize=1)  # Every fold asks for the same.
 def compiled(penalty: GroupPenalty) -> Groups:
-    ptr = penalty.group_ptr
-    return Groups(ptr, penalty.factors[ptr[:-1]], *_addresses(penalty.base))
+    ptr, bounds, far = penalty.group_ptr, penalty.bounds, np.full(len(penalty.factors), np.inf)
+    ridges = np.zeros(len(ptr) - 1) if penalty.ridges is None else penalty.ridges[ptr[:-1]]
+    low, high = (bounds.low, bounds.high) if bounds else (-far, far)
+    return Groups(ptr, penalty.factors[ptr[:-1]], ridges, low, high, *_addresses(penalty.base))
 
 
 def _addresses(penalty: Penalty) -> tuple[int, int, int]:
@@ -104,42 +110,78 @@ def group_norm(scales: FloatArray, beta: FloatArray, first: int, end: int) -> fl
 
 
 @inner
+def group_value(groups: Groups, g: int, norm: float) -> float:
+    return _call(groups.value, groups.record, (norm,)) + groups.ridges[g] * norm * norm / 2
+
+
+@inner
 def total(groups: Groups, scales: FloatArray, beta: FloatArray) -> float:
     summed = 0.0
     for g in range(len(groups.ptr) - 1):
         first, end = groups.ptr[g], groups.ptr[g + 1]
         norm = group_norm(scales, beta, first, end) if end > first + 1 or beta[first] else 0.0
         if norm:
-            value = _call(groups.value, groups.record, (norm,))
-            summed += (end - first) * groups.factors[g] * value
+            summed += (end - first) * groups.factors[g] * group_value(groups, g, norm)
     return summed
 
 
 @inner
-def prox(groups: Groups, z: float, step: float) -> float:
+def prox(groups: Groups, g: int, z: float, step: float) -> float:
+    if groups.ridges[g]:
+        z, step = z / (1 + step * groups.ridges[g]), step / (1 + step * groups.ridges[g])
     return _call(groups.prox, groups.record, (z, step)) if z and step else z
+
+
+@inner
+def clip(groups: Groups, j: int, beta: float) -> float:
+    return min(max(beta, groups.low[j]), groups.high[j])
+
+
+@inner
+def group_prox(groups: Groups, g: int, scales: FloatArray, z: FloatArray, step: float) -> None:
+    """In place. Within bounds the answer is ``clip(t * z)``, for the t by which the prox would
+    shrink a point of that answer's norm over t. Bisection finds it."""
+    first, end = groups.ptr[g], groups.ptr[g + 1]
+    norm = group_norm(scales, z, first, end)
+    t, binds = prox(groups, g, norm, step) / norm if norm else 0.0, False
+    for j in range(first, end):
+        binds |= not groups.low[j] <= t * z[j] <= groups.high[j]
+    below, above = 0.0, 1.0
+    for _ in range(_BISECTIONS if binds else 0):
+        middle, squares = (below + above) / 2, 0.0
+        for j in range(first, end):
+            squares += (scales[j] * clip(groups, j, middle * z[j])) ** 2
+        norm = np.sqrt(squares / (end - first))
+        if prox(groups, g, norm / middle, step) >= norm:
+            below = middle
+        else:
+            above = middle
+        t = below
+    for j in range(first, end):
+        z[j] = clip(groups, j, t * z[j])
 
 
 @allocating_inner
 def expand(
     groups: Groups, alpha: float, scales: FloatArray, beta: FloatArray, most: int
 ) -> Expansion:
-    """By finite differences, in the coefficients of the nonzero groups (``most`` at most)."""
+    """By finite differences, in the coefficients of the nonzero groups that are not on a bound
+    (``most`` at most)."""
     active, nonsmooth = np.empty(most, np.intp), np.empty(most, np.intp)
     hessian = np.zeros((most + 1, most))
-    count, gradient, value, record = 0, hessian[most], groups.value, groups.record
+    count, gradient = 0, hessian[most]
     for g in range(len(groups.ptr) - 1):
         first, end = groups.ptr[g], groups.ptr[g + 1]
         r, start, strength = group_norm(scales, beta, first, end), count, alpha * groups.factors[g]
         if not r:
             continue
-        below, above = _call(value, record, ((1 - _H) * r,)), _call(value, record, ((1 + _H) * r,))
-        second = below + above - 2 * _call(value, record, (r,))
+        below, above = group_value(groups, g, (1 - _H) * r), group_value(groups, g, (1 + _H) * r)
+        second = below + above - 2 * group_value(groups, g, r)
         tangential = strength * (above - below) / (2 * _H * r * r)
         # Ignoring a negative curvature, or one within rounding, leaves an upper bound.
         radial = strength * second / (_H * r) ** 2 if second > ROUNDING * above else 0.0
         for j in range(first, end):
-            if scales[j]:
+            if scales[j] and groups.low[j] < beta[j] < groups.high[j]:
                 active[count], gradient[count] = j, tangential * scales[j] ** 2 * beta[j]
                 nonsmooth[count] = end == first + 1 and radial < 0.99 * tangential  # Not a ridge.
                 for i in range(start, count + 1):

@@ -107,7 +107,7 @@ class CoxPaths(GlmPaths):
     datafit: CoxDatafit
 
     def _stepper_type(self, columns: IntArray) -> type[Stepper]:
-        if self.penalty.is_ridge and len(columns) > _FEW_COLUMNS:
+        if self.penalty.is_ridge and not self.penalty.bounds and len(columns) > _FEW_COLUMNS:
             return ByHessianProducts
         lone = len(self.row_weights) == 1 and self.penalty.base.convex
         suits = self._suits_gram(columns) or len(columns) <= _FEW_COLUMNS

@@ -57,32 +57,50 @@ def _block_step(q: Quadratic, groups: Groups, fit: _Iterate, g: int) -> float:
     for _ in range(_MAX_BACKTRACKS if lipschitz else 0):
         for j in range(first, end):
             step[j] = beta[j] - old_gradient[j] / (lipschitz * scales[j] ** 2) if scales[j] else 0.0
-        norm = group_norm(scales, step, first, end)
-        threshold = alpha * groups.factors[g] / lipschitz
-        shrinkage = penalty.prox(groups, norm, threshold) / norm if norm else 0.0
+        penalty.group_prox(groups, g, scales, step, alpha * groups.factors[g] / lipschitz)
         squared_length = curvature = 0.0
         for j in range(first, end):
-            step[j] = shrinkage * step[j] - beta[j]
-            if step[j]:
-                move(q, j, step[j])
+            if step[j] != beta[j]:
+                move(q, j, step[j] - beta[j])
         for j in range(first, end):
-            if step[j]:
-                squared_length += (scales[j] * step[j]) ** 2
-                curvature += step[j] * (gradient_in(q, j) - old_gradient[j])
+            if step[j] != beta[j]:
+                squared_length += (scales[j] * (step[j] - beta[j])) ** 2
+                curvature += (step[j] - beta[j]) * (gradient_in(q, j) - old_gradient[j])
         if curvature <= 1.001 * lipschitz * squared_length:  # With slack for single precision.
             for j in range(first, end):
-                beta[j] += step[j]
+                beta[j] = step[j]
             return lipschitz * squared_length
         for j in range(first, end):
-            move(q, j, -step[j])
+            move(q, j, beta[j] - step[j])
         lipschitz *= _GROWTH
     return 0.0
 
 
 @inner
+def _coordinate_step(groups: Groups, fit: _Iterate, g: int, gradient: float) -> float:
+    """The new coefficient of a group of one."""
+    j, strength = groups.ptr[g], fit.alpha * groups.factors[g]
+    old, scale, stepsize = fit.beta[j], fit.scales[j], 1 / fit.lipschitz[j]
+    for _ in range(_MAX_BACKTRACKS):
+        z = old - gradient * stepsize
+        size = penalty.prox(groups, g, abs(z) * scale, strength * scale**2 * stepsize)
+        wanted = np.copysign(size / scale, z)
+        new = penalty.clip(groups, j, wanted)
+        if new in (wanted, old):
+            return new
+        # A nonconvex penalty may leap for a far minimum, and be stopped on the hill before it.
+        before = strength * penalty.group_value(groups, g, abs(old) * scale)
+        rise = strength * penalty.group_value(groups, g, abs(new) * scale) - before
+        if rise + (new - old) * (gradient + (new - old) / stepsize / 2) <= ROUNDING * before:
+            return new
+        stepsize /= _GROWTH
+    return old
+
+
+@inner
 def _sweep(q: Quadratic, groups: Groups, fit: _Iterate, full: bool) -> tuple[float, int]:
     """Step all groups, or the active ones. Gives twice the least decrease, and the active count."""
-    alpha, scales, beta, lipschitz, _, _ = fit
+    _, scales, beta, lipschitz, _, _ = fit
     decrease, n_active, may_enter = 0.0, 0, len(beta)
     if full and q.columns.kind == quadratic.DENSE:
         # Near-collinear columns would all enter at once, only for a costly step to remove them.
@@ -96,10 +114,7 @@ def _sweep(q: Quadratic, groups: Groups, fit: _Iterate, full: bool) -> tuple[flo
                 decrease += _block_step(q, groups, fit, g)
                 n_active += (end - j) * (group_norm(scales, beta, j, end) > 0)
         elif (beta[j] or (full and may_enter)) and scales[j] and lipschitz[j] > 0:
-            stepsize, scale = 1 / lipschitz[j], scales[j]
-            z = beta[j] - gradient_in(q, j) * stepsize
-            threshold = alpha * groups.factors[g] * scale**2 * stepsize
-            new = np.copysign(penalty.prox(groups, abs(z) * scale, threshold) / scale, z)
+            new = _coordinate_step(groups, fit, g, gradient_in(q, j))
             if new != beta[j]:
                 move(q, j, new - beta[j])
                 decrease += lipschitz[j] * (new - beta[j]) ** 2
@@ -134,21 +149,25 @@ def _cho_solve(lower: FloatArray, x: FloatArray) -> None:
 
 
 @inner
-def _project(newton: Expansion, step: FloatArray, x: FloatArray, basis: FloatArray) -> None:
-    """Take a Newton step from x, given a factorized Hessian. A nonsmooth coefficient that meets
-    zero stays there, and the others go on to their own optimum, with no new factorization."""
+def _project(newton: Expansion, step: FloatArray, x: FloatArray, store: FloatArray) -> None:
+    """Take a Newton step from x, given a factorized Hessian. A coefficient that meets one of its
+    walls stays there, and the others go on to their own optimum, with no new factorization.
+
+    The first two rows of ``store`` hold the walls, and the rest is scratch.
+    """
+    low, high, basis = store[0], store[1], store[2:]
     for fixed in range(len(basis)):
-        length, blocking, direction = 1.0, -1, basis[fixed]
+        length, blocking, wall, direction = 1.0, -1, 0.0, basis[fixed]
         for i in range(len(x)):
-            if newton.nonsmooth[i] and x[i] * (x[i] + length * step[i]) < 0:
-                length, blocking = -x[i] / step[i], i
+            if low[i] < high[i] and not low[i] <= x[i] + length * step[i] <= high[i]:
+                wall = low[i] if step[i] < 0 else high[i]
+                length, blocking = (wall - x[i]) / step[i], i
         for i in range(len(x)):
-            if x[i] or not newton.nonsmooth[i]:
-                x[i] += length * step[i]
+            x[i] = min(max(x[i] + length * step[i], low[i]), high[i])
             direction[i] = i == blocking
         if blocking < 0:
             return
-        x[blocking] = 0.0
+        x[blocking] = low[blocking] = high[blocking] = wall
         _cho_solve(newton.hessian, direction)
         for earlier in range(fixed):
             overlap = basis[earlier, blocking]
@@ -166,15 +185,20 @@ def _project(newton: Expansion, step: FloatArray, x: FloatArray, basis: FloatArr
 def _newton(q: Quadratic, groups: Groups, fit: _Iterate, most: int) -> IntArray:
     """Propose the end of a Newton step in the active coefficients, and list those."""
     newton = penalty.expand(groups, fit.alpha, fit.scales, fit.beta, most)
-    active, step, hessian, _ = newton
+    active, step, hessian, nonsmooth = newton
     count, gradient, coupled = len(active), np.empty_like(q.gradient), np.empty_like(q.coupled)
     probe = Quadratic(q.columns, q.width, gradient, q.hessian, q.coupling, coupled)
     quadratic.add_hessian(probe, active, hessian)
+    store = np.empty((count + 3, count))
     for i in range(count):
-        fit.proposal[i], step[i] = fit.beta[active[i]], -step[i] - gradient_in(q, active[i])
+        j = active[i]
+        fit.proposal[i], step[i] = fit.beta[j], -step[i] - gradient_in(q, j)
+        store[0, i], store[1, i] = groups.low[j], groups.high[j]
+        if nonsmooth[i]:  # Zero is a wall too, if it is the nearer.
+            store[int(fit.beta[j] < 0), i] = penalty.clip(groups, j, 0.0)
     _cholesky(hessian, _JITTER_64 if q.gradient.itemsize == 8 else _JITTER_32)
     _cho_solve(hessian, step)
-    _project(newton, step, fit.proposal[:count], np.empty((count + 1, count)))
+    _project(newton, step, fit.proposal[:count], store)
     return active
 
 
@@ -213,6 +237,7 @@ def _line_search(
     for i in range(len(active)):
         if not abs(x[i]) < 1e30:  # It would overflow single precision.
             return
+        x[i] = penalty.clip(groups, active[i], x[i])
         old_gradient[i], start[i] = gradient_in(q, active[i]), beta[active[i]]
     old_penalty = alpha * penalty.total(groups, scales, beta)
     for trial in range(trials + 1):
@@ -302,7 +327,7 @@ def solve_path(
     q = Quadratic(gram, width, gradient, gradient, gradient, np.empty(0, dtype))
     earlier = np.empty(width, dtype)
     for j in range(width):
-        store[0, j] = gram.matrix[j, j]
+        store[0, j] = quadratic.hessian_diagonal(q, j)
     for m in range(len(alphas)):
         row = len(betas) - len(alphas) + m
         beta = betas[row]
@@ -316,7 +341,7 @@ def solve_path(
         for j in range(width):
             last = betas[near[m], j]
             ahead = last + beyond[m] * (last - betas[far[m], j])
-            beta[j] = ahead if ahead * last > 0 else 0.0
+            beta[j] = penalty.clip(groups, j, ahead if ahead * last > 0 else 0.0)
             counted = ahead if carried else 0.0
             if beta[j] != counted:
                 move(q, j, beta[j] - counted)

@@ -60,7 +60,8 @@ class GlmPaths:
         self.problem, self.row_weights, self.scales = problem, row_weights, scales
         self.penalty, self.datafit = problem.penalty, problem.datafit
         self.all_columns, self.outputs = np.arange(scales.shape[1]), self.datafit.loss.outputs
-        self.has_l1 = bool(self.penalty.l1_strength)
+        # What follows from an L1 part takes the strongest penalty to leave coefficients at zero.
+        self.has_l1 = bool(self.penalty.l1_strength) and not self.penalty.forced.any()
         self.screens = self.has_l1 and not problem.small and scales.shape[1] > _MIN_SCREENED
         self.known: dict[float, Solution] = {}
         self.anchors = [np.inf]
@@ -69,21 +70,26 @@ class GlmPaths:
     @cached_property
     def alpha_maxes(self) -> FloatArray:
         """For each set, the alpha at which the penalized coefficients all but vanish."""
-        datafit, free = self.datafit, np.flatnonzero(self.penalty.factors == 0)
+        datafit, unpenalized = self.datafit, self.penalty.factors == 0
+        free = np.flatnonzero(unpenalized | self.penalty.forced)
         start = np.zeros((len(self.row_weights), self.outputs, len(free)))
-        for beta, row_weights in zip(start, self.row_weights, strict=True):
-            beta[:, 0] = datafit.loss.constant(datafit.y, row_weights, datafit.offset)
+        if self.problem.intercept:
+            for beta, row_weights in zip(start, self.row_weights, strict=True):
+                beta[:, 0] = datafit.loss.constant(datafit.y, row_weights, datafit.offset)
         design = self.problem.design(np.float64)
         link = design.take(free).link(start.reshape(len(start), -1))
         self.null_loss = float(datafit.mean_loss(link, self.row_weights).max())
         if len(free) > 1 or not datafit.loss.smooth:
-            start = self._solve(free, [0.0], start[None], None, FINAL)[0]
+            start = self._solve(free, [0.0], start[None], unpenalized[None], FINAL)[0]
             link = design.take(free).link(start.reshape(len(start), -1))
         local = self._derivatives(link)
         entry_alphas, norms = self._entry_alphas(design.gradient(local.gradient))
         self.known[np.inf] = Solution(free, start, entry_alphas)
         self.null_hessians = local.intercept_hessian().max(axis=1)
-        self.collinear = self.has_l1 and self.problem.collinear(np.argsort(-norms[0])[:8])
+        # Columns that are not centred are alike through their means.
+        self.collinear = not self.problem.intercept or (
+            self.has_l1 and self.problem.collinear(np.argsort(-norms[0])[:8])
+        )
         return np.array(list(map(self.penalty.alpha_max, norms, self.scales, self.null_hessians)))
 
     def fits(self, alphas: FloatArray, index: int) -> Fits:
@@ -220,6 +226,8 @@ class GlmPaths:
         scales = np.ascontiguousarray(np.tile(scales, (len(alphas), self.outputs)))
         row_weights = np.tile(self.row_weights.astype(precision.dtype), (len(alphas), 1))
         beta, ones = starts.reshape(scales.shape) * (scales > 0), np.ones(len(scales))
+        if bounds := self.penalty.bounds:
+            beta = bounds.take(np.tile(columns, self.outputs)).clip(beta)
         batch = Batch(np.repeat(alphas, len(self.row_weights)), row_weights, scales, beta, ones)
         floor = self.null_loss * (_QUADRATIC_FLOOR if self.datafit.loss.quadratic else _FLOOR)
         if self.datafit.loss.classes and self.null_loss < 1e-6:
@@ -249,7 +257,7 @@ class GlmPaths:
         return stepper
 
     def _stepper_type(self, columns: IntArray) -> type[Stepper]:
-        if self.penalty.is_ridge:
+        if self.penalty.is_ridge and not self.penalty.bounds:
             return ByConjugateGradients
         from tikhon.families.linear.solvers.proximal_steps import OnColumns, OnSharedHessian
 
@@ -288,7 +296,7 @@ class GlmPaths:
 
     def _entry_alphas(self, gradient: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The alpha below which each column would enter, and its group's gradient norm."""
-        by_output = gradient.reshape(len(gradient), self.outputs, -1)
+        by_output = self.penalty.unblocked(gradient.reshape(len(gradient), self.outputs, -1))
         norms = self.penalty.group_norms(by_output, self.scales[:, None]).max(axis=1)
         thresholds = self.penalty.factors * self.penalty.l1_strength
         return np.where(thresholds > 0, norms * reciprocal(thresholds), np.inf), norms

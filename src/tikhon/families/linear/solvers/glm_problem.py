@@ -8,7 +8,7 @@ import numpy as np
 
 from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.precision import collinear
-from tikhon.families.linear.solvers.standardized import Standardized, standardize
+from tikhon.families.linear.solvers.standardized import Standardized, column_units, standardize
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
 from tikhon.numerics.threads import row_blocks
@@ -21,7 +21,8 @@ _SMALL = 50_000  # Up to this many cells, a tight tolerance and no screening cos
 class GlmProblem:
     """What all sets of rows share. The ``penalty`` counts the intercept as column 0.
 
-    Fits are made on ``(z - shift) / spread`` and ``y - origin``.
+    Fits are made on ``(z - shift) / spread`` and ``(y - origin) / unit``. Without an ``intercept``
+    nothing is subtracted, and column 0 has the scale 0, which holds its coefficient at 0.
     """
 
     z: Matrix
@@ -31,6 +32,8 @@ class GlmProblem:
     datafit: Datafit
     origin: float
     penalty: GroupPenalty
+    intercept: bool = True
+    unit: float = 1.0
     _designs: dict[Any, Standardized] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -47,13 +50,17 @@ class GlmProblem:
     def unstandardize(self, columns: IntArray, beta: FloatArray) -> Fits:
         """From coefficients shaped (alphas, outputs, columns)."""
         used = columns[1:] - 1
-        symmetric = self.datafit.loss.link.relative
+        symmetric, bounds = self.datafit.loss.link.relative, self.penalty.bounds
         if symmetric:
             # Adding one amount to all classes changes nothing but the penalty.
             free = self.penalty.factors[columns] == 0
+            if bounds:
+                free &= ~bounds.limited[columns]
             beta = beta - free * beta.mean(axis=1, keepdims=True)
-        coef = beta[:, :, 1:] * reciprocal(self.spread[used])
-        intercept = beta[:, :, 0] - coef @ self.shift[used] + self.origin
+        coef: FloatArray = beta[:, :, 1:] * (self.unit * reciprocal(self.spread[used]))
+        if bounds:
+            coef = bounds.take(columns[1:]).exactly(beta[:, :, 1:], coef)
+        intercept = self.unit * beta[:, :, 0] - coef @ self.shift[used] + self.origin
         if symmetric:
             intercept -= intercept.mean(axis=1, keepdims=True)
         return Fits(used, np.ascontiguousarray(coef.transpose(2, 0, 1)), intercept)
@@ -82,5 +89,6 @@ class GlmProblem:
         # A small difference of moments has lost its digits, and may stand for exactly 0.
         for ratio, weights, size in zip(ratios, row_weights, second, strict=True):
             if len(unsure := np.flatnonzero((ratio**2 < 1e-6 * size) & (self.spread > 0))):
-                ratio[unsure] = mean_and_spread(self.z[:, unsure], weights)[1] / self.spread[unsure]
+                own = column_units(*mean_and_spread(self.z[:, unsure], weights), self.intercept)
+                ratio[unsure] = own / self.spread[unsure]
         return ratios

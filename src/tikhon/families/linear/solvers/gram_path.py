@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tikhon.families.linear.path import PenalizedDesign
 from tikhon.families.linear.solvers import descent, precision
 from tikhon.families.linear.solvers.compiled_penalty import compiled
 from tikhon.families.linear.solvers.precision import DOUBLE, FINAL, QUICK, TIGHT, Precision
 from tikhon.families.linear.solvers.quadratic import GRAM, Columns
-from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty, alpha_grid
+from tikhon.families.linear.solvers.standardized import column_units
+from tikhon.families.linear.solvers.warm_starts import Fits, alpha_grid
 from tikhon.numerics.jit import jit
 from tikhon.numerics.moments import Moments
 from tikhon.numerics.scaling import reciprocal
@@ -23,44 +25,54 @@ _MAX_EXTRAPOLATION = 1.5  # In lengths of the last step. Further on, the path ha
 
 
 class GramPath:
-    """``scale`` is what the penalty multiplies each coefficient by: by default, its spread.
+    """Only a Gram matrix is kept, so ``read`` is called again if another precision is needed.
 
-    Only a Gram matrix is kept, so ``read`` is called again if another precision is needed.
+    Several targets share their columns: the coefficients of one lie side by side, in one group.
     """
 
-    def __init__(
-        self, read: Callable[[], Moments], penalty: GroupPenalty, scale: FloatArray | None
-    ) -> None:
-        sums, width = read(), len(penalty.factors)
-        self.read, self.penalty, self.groups = read, penalty, compiled(penalty)
-        self.mean, spread = sums.mean, sums.spread
-        self.inverse_spread = reciprocal(spread[:width])
-        self.scales = (spread[:width] if scale is None else scale) * self.inverse_spread
-        self.xty = sums.cross[width, :width] * self.inverse_spread / sums.weight
-        self.yty = float(spread[width] ** 2)
+    def __init__(self, read: Callable[[], Moments], terms: PenalizedDesign) -> None:
+        sums, width = read(), len(terms.factors)
+        self.read, self.intercept, self.targets = read, terms.intercept, len(sums.mean) - width
+        spread = column_units(sums.mean[:width], sums.spread[:width], terms.intercept)
+        self.penalty, self.scales = terms.for_solver(spread, self.targets)
+        self.groups, self.inverse_spread = compiled(self.penalty), reciprocal(spread)
+        products = self._products(sums)
+        self.mean = sums.mean * terms.intercept
+        self.xty = (products[:width, width:] * self.inverse_spread[:, None]).ravel() / sums.weight
+        self.yty = float(products.diagonal()[width:].sum() / sums.weight)
         self.grams: dict[Any, FloatArray] = {}
         self.alphas = np.array([np.inf])
-        self.betas: FloatArray = np.zeros((1, width))
-        few, stride = width <= _FEW_COLUMNS, width // _FEW_COLUMNS
+        self.betas: FloatArray = np.zeros((1, len(self.xty)))
+        few, stride = width <= _FEW_COLUMNS or not terms.intercept, width // _FEW_COLUMNS
         self.tight = few or precision.collinear(self.gram(np.float32, sums)[::stride])
-        if self.tight or not penalty.factors.all():
+        has_start = not terms.factors.all() or self.penalty.forced.any()
+        if self.tight or has_start:
             self.gram(np.float64, sums)
-        if not penalty.factors.all():
-            free = self.scales * (penalty.factors == 0)
+        if has_start:
+            free = self.scales * (self.penalty.factors == 0)
             self.betas = self._solve(np.zeros(1), self.betas, _FROM_FIRST, FINAL, free)[1:]
 
+    def _products(self, sums: Moments) -> FloatArray:
+        if self.intercept:
+            return sums.cross
+        return sums.cross + sums.weight * np.outer(sums.mean, sums.mean)
+
     def gram(self, dtype: Any = np.float64, sums: Moments | None = None) -> FloatArray:
-        """The columns' correlations."""
+        """The columns' correlations, taken about zero if there is no intercept."""
         if dtype not in self.grams:
             sums = sums or self.read()
             gram = self.grams[dtype] = np.empty((len(self.inverse_spread),) * 2, dtype)
-            _scale_both_ways(sums.cross, self.inverse_spread / np.sqrt(sums.weight), gram)
+            _scale_both_ways(self._products(sums), self.inverse_spread / np.sqrt(sums.weight), gram)
         return self.grams[dtype]
+
+    def gram_of(self, columns: IntArray) -> FloatArray:
+        return self.gram()[np.ix_(columns, columns)]
 
     @cached_property
     def alpha_max(self) -> float:
-        explained = self.gram() @ self.betas[0] if self.betas[0].any() else 0
-        norms = self.penalty.group_norms(explained - self.xty, self.scales)
+        start = self.betas[0].reshape(-1, self.targets)
+        explained = (self.gram() @ start).ravel() if start.any() else 0
+        norms = self.penalty.group_norms(self.penalty.unblocked(explained - self.xty), self.scales)
         return self.penalty.alpha_max(norms, self.scales, 1)
 
     def fits(self, alphas: FloatArray) -> Fits:
@@ -121,8 +133,8 @@ class GramPath:
         tols: Precision,
         scales: FloatArray | None = None,
     ) -> FloatArray:
-        betas = np.concatenate([known, np.empty((len(alphas), len(self.inverse_spread)))])
-        columns = Columns(GRAM, self.gram(tols.dtype))
+        betas = np.concatenate([known, np.empty((len(alphas), len(self.xty)))])
+        columns = Columns(GRAM, self.gram(tols.dtype), targets=self.targets)
         scales = self.scales if scales is None else scales
         problem = columns, self.groups, self.xty, self.yty, scales
         if not descent.solve_path(*problem, np.array(alphas), betas, starts, tols.inner):
@@ -130,9 +142,13 @@ class GramPath:
         return betas
 
     def _unstandardize(self, betas: FloatArray) -> Fits:
-        coef = betas * self.inverse_spread
-        intercept = self.mean[-1] - np.einsum("kj,j->k", coef, self.mean[:-1])
-        return Fits(np.arange(len(self.inverse_spread)), coef.T[:, :, None], intercept[:, None])
+        width = len(self.inverse_spread)
+        coef = betas * np.repeat(self.inverse_spread, self.targets)
+        if bounds := self.penalty.bounds:
+            coef = bounds.exactly(betas, coef)
+        coef = coef.reshape(len(betas), width, self.targets)
+        intercept = self.mean[width:] - np.einsum("kjt,j->kt", coef, self.mean[:width])
+        return Fits(np.arange(width), coef.swapaxes(0, 1), intercept)
 
 
 @jit

@@ -7,6 +7,7 @@ leave-one-out cross-validation.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +23,8 @@ _JITTER = 1e-11  # Lets the Hessian of dependent columns be factorized.
 
 
 class PenalizedHessian:
-    """The objective's Hessian at one fit, in the coefficients that are not held at zero."""
+    """The objective's Hessian at one fit, in the coefficients that are not held at zero or on
+    a bound."""
 
     def __init__(
         self,
@@ -32,6 +34,8 @@ class PenalizedHessian:
         alpha: float,
         loss_hessian: Callable[[IntArray], FloatArray],
     ) -> None:
+        held = penalty.bounds.binds(beta) if penalty.bounds else np.zeros(len(beta), bool)
+        penalty = replace(penalty, bounds=None) if penalty.bounds else penalty
         if penalty.is_ridge:
             self.active: IntArray = np.flatnonzero(scales)
             penalty_hessian = np.diag((penalty.factors * scales**2)[self.active])
@@ -44,6 +48,9 @@ class PenalizedHessian:
             require_memory(4 * most**2, f"The Hessian of {most:,} weights", "Use risk=10.")
             self.active, _, lower, _ = penalty_expansion(compiled(penalty), scales, marks, most)
             penalty_hessian = lower[:, : len(lower)] + np.tril(lower[:, : len(lower)], -1).T
+        if held.any():
+            free = ~held[self.active]
+            self.active, penalty_hessian = self.active[free], penalty_hessian[np.ix_(free, free)]
         self.hessian = loss_hessian(self.active)
         self.root = inverse_root(self.hessian + alpha * penalty_hessian, _JITTER)
 

@@ -8,8 +8,8 @@ from tikhon.families.linear.solvers import descent
 from tikhon.families.linear.solvers.compiled_penalty import Groups, compiled, penalties
 from tikhon.families.linear.solvers.newton import Batch, Derivatives, Stepper
 from tikhon.families.linear.solvers.precision import unconverged
-from tikhon.families.linear.solvers.quadratic import DENSE, GRAM, SPARSE, Columns, Quadratic
-from tikhon.plain import FloatArray, is_sparse
+from tikhon.families.linear.solvers.quadratic import GRAM, Columns, Quadratic, columns_of
+from tikhon.plain import FloatArray
 
 _STALE = 0.2  # A shared Hessian is renewed once the rows' own have moved by this fraction.
 _PATIENCE = 8  # Fits that are still unsolved after so many steps with it get their own.
@@ -41,11 +41,7 @@ class OnColumns(ProximalStepper):
 
     @cached_property
     def columns(self) -> Columns:
-        matrix = self.design.take(np.arange(self.design.width)).matrix
-        if not is_sparse(matrix):
-            return Columns(DENSE, np.ascontiguousarray(matrix))
-        indptr, indices = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32)
-        return Columns(SPARSE, matrix.data[None], indptr, indices)
+        return columns_of(self.design.take(np.arange(self.design.width)).matrix)
 
     def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
         coupled = np.zeros(local.coupling.shape[::2], local.gradient.dtype)

@@ -5,18 +5,30 @@ from typing import NamedTuple
 import numpy as np
 
 from tikhon.numerics.jit import inner
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
 
 GRAM, DENSE, SPARSE = range(3)
 
 
 class Columns(NamedTuple):
-    """A Gram matrix, a design with a row per column, or a CSC design with data ``matrix[0]``."""
+    """A Gram matrix, a design with a row per column, or a CSC design with data ``matrix[0]``.
+
+    With several ``targets`` under squared loss, each column's coefficients lie side by side.
+    """
 
     kind: int
     matrix: FloatArray
     indptr: IntArray = np.zeros(0, np.uint64)
     indices: IntArray = np.zeros(0, np.uint32)
+    targets: int = 1
+
+
+def columns_of(matrix: Matrix) -> Columns:
+    """From a row per column, as an array or in CSR form."""
+    if not is_sparse(matrix):
+        return Columns(DENSE, np.ascontiguousarray(matrix))
+    indptr, indices = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32)
+    return Columns(SPARSE, matrix.data[None], indptr, indices)
 
 
 class Quadratic(NamedTuple):
@@ -36,11 +48,17 @@ class Quadratic(NamedTuple):
 
 
 @inner
+def _output_and_column(q: Quadratic, j: int) -> tuple[int, int]:
+    targets = q.columns.targets
+    return (j % targets, j // targets) if targets > 1 else (j // q.width, j % q.width)
+
+
+@inner
 def gradient_in(q: Quadratic, j: int) -> float:
-    kind, matrix, indptr, indices = q.columns
+    kind, matrix, indptr, indices, _ = q.columns
     if kind == GRAM:
         return float(q.gradient[0, j])
-    k, j = j // q.width, j % q.width
+    k, j = _output_and_column(q, j)
     total = matrix.dtype.type(0)
     if kind == SPARSE:
         for at in range(indptr[j], indptr[j + 1]):
@@ -57,10 +75,10 @@ def gradient_in(q: Quadratic, j: int) -> float:
 
 @inner
 def hessian_diagonal(q: Quadratic, j: int) -> float:
-    kind, matrix, indptr, indices = q.columns
+    kind, matrix, indptr, indices, targets = q.columns
     if kind == GRAM:
-        return float(matrix[j, j])
-    k, j = j // q.width, j % q.width
+        return float(matrix[j // targets, j // targets])
+    k, j = _output_and_column(q, j)
     total = matrix.dtype.type(0)
     if kind == SPARSE:
         for at in range(indptr[j], indptr[j + 1]):
@@ -77,14 +95,17 @@ def hessian_diagonal(q: Quadratic, j: int) -> float:
 
 @inner
 def move(q: Quadratic, j: int, step: float) -> None:
-    kind, matrix, indptr, indices = q.columns
+    kind, matrix, indptr, indices, targets = q.columns
     delta = matrix.dtype.type(step)
-    if kind == GRAM:
+    if kind == GRAM and targets == 1:
         for i in range(matrix.shape[1]):
             q.gradient[0, i] += delta * matrix[j, i]
         return
-    k, j = j // q.width, j % q.width
-    if kind == SPARSE:
+    k, j = _output_and_column(q, j)
+    if kind == GRAM:
+        for i in range(matrix.shape[1]):
+            q.gradient[0, i * targets + k] += delta * matrix[j, i]
+    elif kind == SPARSE:
         for at in range(indptr[j], indptr[j + 1]):
             i = indices[at]
             q.gradient[k, i] += delta * matrix[0, at] * q.hessian[k, i]

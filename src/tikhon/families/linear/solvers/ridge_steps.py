@@ -96,6 +96,8 @@ class ByConjugateGradients(Stepper):
             # No step adds one amount to all classes, so that direction may be given any curvature.
             by_output = every.reshape(self.outputs, -1)
             gram[by_output[:, None], by_output] += gram.diagonal()[by_output].mean(axis=0)
+        held = ~batch.scales.any(axis=0)
+        gram[held], gram[:, held] = 0, 0
         jitter = 1e4 * np.finfo(np.float64).eps + 8 * np.finfo(dtype).eps
         self.root, self.spent_flops = inverse_root(gram, float(jitter)).astype(dtype), 0.0
 

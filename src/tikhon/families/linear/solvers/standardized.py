@@ -130,6 +130,11 @@ class Implicit(Standardized):
         return Stored(matrix)
 
 
+def column_units(mean: FloatArray, spread: FloatArray, intercept: bool) -> FloatArray:
+    """What each column is divided by. Only beside an intercept is a constant one of no use."""
+    return spread if intercept else np.where(spread > 0, spread, np.abs(mean))
+
+
 def shifts(z: Matrix, mean: FloatArray) -> FloatArray:
     """What is subtracted from each column.
 

@@ -1,13 +1,14 @@
 """What path solvers share: where a path starts, how it steps down, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from tikhon.families.linear.solvers.bounds import Bounds
 from tikhon.penalties import Penalty, Ridge
-from tikhon.plain import FloatArray, IntArray, Matrix, Rows
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Rows
 
 ALPHAS_PER_DECADE = 12
 NEGLIGIBLE = 1e-3  # A coefficient that is shrunk to this fraction counts as gone.
@@ -38,11 +39,16 @@ class Fits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupPenalty:
-    """A penalty, each column's factor on it, and rising labels that a group's columns share."""
+    """A penalty, each column's factor on it, and rising labels that a group's columns share.
+
+    ``ridges`` are the multiples of a ridge that are added to the ``base`` in each column's group.
+    """
 
     base: Penalty
     factors: FloatArray
     groups: IntArray
+    bounds: Bounds | None = None
+    ridges: FloatArray | None = None
 
     @cached_property
     def group_ptr(self) -> IntArray:
@@ -63,7 +69,31 @@ class GroupPenalty:
     def take(self, columns: IntArray, outputs: int = 1) -> "GroupPenalty":
         """The penalty on some columns' coefficients, output after output."""
         groups = np.add.outer(np.arange(outputs) * (self.groups[-1] + 1), self.groups[columns])
-        return GroupPenalty(self.base, np.tile(self.factors[columns], outputs), groups.ravel())
+        return self.regrouped(np.tile(columns, outputs), groups.ravel())
+
+    def regrouped(self, columns: IntArray, groups: IntArray) -> "GroupPenalty":
+        """The penalty on a coefficient for each of these columns, in new groups."""
+        bounds = self.bounds and self.bounds.take(columns)
+        ridges = None if self.ridges is None else self.ridges[columns]
+        return GroupPenalty(self.base, self.factors[columns], groups, bounds, ridges)
+
+    def with_intercept(self) -> "GroupPenalty":
+        factors, groups = np.append(0.0, self.factors), np.append(0, self.groups + 1)
+        ridges = None if self.ridges is None else np.append(0.0, self.ridges)
+        bounds = self.bounds and self.bounds.with_intercept()
+        return GroupPenalty(self.base, factors, groups, bounds, ridges)
+
+    def standardized(self, spread: FloatArray) -> "GroupPenalty":
+        """For a solver that divides the columns by ``spread``."""
+        return replace(self, bounds=self.bounds.standardized(spread)) if self.bounds else self
+
+    @cached_property
+    def forced(self) -> BoolArray:
+        """The coefficients that no alpha brings to zero."""
+        return self.bounds.excludes_zero if self.bounds else np.zeros(len(self.factors), bool)
+
+    def unblocked(self, gradient: FloatArray) -> FloatArray:
+        return self.bounds.unblocked(gradient) if self.bounds else gradient
 
     def group_norms(self, gradient: FloatArray, scales: FloatArray) -> FloatArray:
         """For each column, the root mean square of its group's ``gradient / scales``."""
