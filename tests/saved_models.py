@@ -260,6 +260,9 @@ CASES = {
     "additive_gamma": Case(additive(loss="gamma"), "x", "skewed"),
     "kernel_gamma": Case(tk.KernelRegressor(FEW, loss="gamma"), MIXED, "skewed"),
     "many_targets": Case(linear(), "x z level", "y other"),
+    "shared_columns": Case(linear(penalty="lasso"), "x z level", "y other"),
+    "bounded": Case(linear(penalty="lasso", bounds={"x": (0.5, None), 1: (-np.inf, 0)}), "x z"),
+    "no_intercept": Case(tk.LinearRegressor(0, fit_intercept=False), "x z"),
     # Other rows. The default columns have missing cells and a date too.
     "spline_missing": Case(tk.SplineRegressor(dof=[3, 5]), "gaps"),
     "local_missing": Case(tk.LocalRegressor([0.3, 0.1]), "gaps"),

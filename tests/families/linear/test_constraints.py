@@ -223,6 +223,24 @@ def test_a_constrained_quantile_matches_a_linear_program(bounds, intercept):
     assert_array_equal(model.coef_, np.clip(model.coef_, lower, upper))
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_bounded_cox_model_matches_a_general_solver(l1_ratio):
+    (_, x, link), penalty = problem("squared"), ElasticNet(l1_ratio)
+    duration, event = np.random.default_rng(0).exponential(np.exp(-link)), np.arange(70) % 5 > 0
+    model = tk.LinearRegressor(0.05, loss="cox", penalty=penalty, bounds=LIMITS, risk=3)
+    model.fit(x, duration, event=event)
+
+    def objective(coef):
+        at_risk = (duration >= duration[:, None]) @ np.exp(x @ coef)
+        loss = event @ (np.log(at_risk) - x @ coef) / 70
+        return loss + 0.05 * penalty.value(coef * x.std(axis=0)).sum()
+
+    lower, upper = ends(LIMITS, 6)
+    found = optimize.minimize(objective, np.zeros(6), bounds=np.transpose([lower, upper]))
+    assert_array_equal(model.coef_, np.clip(model.coef_, lower, upper))
+    assert found.fun - 1e-4 < objective(model.coef_) <= found.fun + 1e-10
+
+
 def test_bounds_are_on_the_users_columns_and_terms():
     x, y = linear_data(60, 3)
     x = np.column_stack([np.full(60, np.nan), x, np.full(60, 5.0)])

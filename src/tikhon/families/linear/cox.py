@@ -55,6 +55,11 @@ class CoxPath(GlmPath):
         datafit = CoxDatafit(sample.loss, sample.y, sample.offset, sample.risk_sets)
         return replace(super().problem, datafit=datafit)
 
+    def response(self, weights: FloatArray) -> FloatArray:
+        """The martingale residuals of the fit without predictors."""
+        links = self.sample.with_offset(np.zeros((1, len(weights))))
+        return -(self.sample.risk_sets.at(weights, links).gradient * reciprocal(weights)).T
+
     def shortcut(self, protocol: type[T]) -> T | None:
         """Those that leave a row out need a loss for each row."""
         return super().shortcut(protocol) if protocol is shortcuts.CountsDof else None
@@ -122,7 +127,10 @@ class CoxPath(GlmPath):
         return replace(choice, cautions=(*choice.cautions, caution))
 
     def uncertainty(self, alpha: float) -> Uncertainty | None:
-        """The inverse of the observed information plus any ridge. Selection would upset it."""
+        """The inverse of the observed information plus any ridge. Selection would upset it, and
+        so would bounds."""
+        if self.terms.bounds:
+            return None
         rows, columns = self.z.shape
         ridge = self.group_penalty.is_ridge and not is_sparse(self.z)
         if not (ridge or alpha == 0) or columns >= min(rows - 1, MAX_FACTORIZED):
@@ -180,6 +188,8 @@ class CoxPath(GlmPath):
     def _references(self, alpha: float) -> tuple[int, ...]:
         """An unpenalized category's first level, or if that has no events the one with most."""
         groups, free = self.terms.design.groups, alpha * self.terms.factors == 0
+        if self.terms.bounds:
+            free &= ~self.terms.bounds.limited
         references = []
         for group in np.flatnonzero(np.bincount(groups[free], minlength=1) > 1).tolist():
             own = np.flatnonzero(groups == group)
@@ -194,6 +204,8 @@ class CoxPath(GlmPath):
         """The unpenalized terms along which the fit has gone on until no information was left."""
         free = self._estimated(alpha)
         free = free[alpha * self.terms.factors[free] == 0]
+        if bounds := self.terms.bounds:
+            free = free[np.isinf(bounds.upper - bounds.lower)[free]]
         if not 0 < len(free) <= MAX_FACTORIZED:
             return ()
         design, fit = self.problem.design(np.float64), self.final(alpha)

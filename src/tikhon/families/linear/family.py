@@ -85,11 +85,13 @@ class Linear(FamilyWithLoss):
         penalty = Ridge() if penalty == ElasticNet(0) else penalty
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise InputError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        # A partial likelihood is the same with any intercept, and its solver relies on having one.
+        intercept = bool(self.fit_intercept) or drawn.sample.loss.censored
         # Constraints are on the user's own terms, which centred monomials would mix.
-        free = bool(self.fit_intercept) and self.bounds is None
+        free = intercept and self.bounds is None
         design = design_for(drawn, self.basis, self.standardize and free)
         factors = penalty_factors(design, self.penalty_factor, self.keep)
-        if self.standardize and not self.fit_intercept:
+        if self.standardize and not intercept:
             factors[own_intercepts(design, drawn)] = 0
         if drawn.sample.y.ndim == 2 and not (penalty.convex and drawn.sample.loss.quadratic):
             raise InputError(
@@ -97,7 +99,7 @@ class Linear(FamilyWithLoss):
                 "Give y one column, or wrap the estimator in scikit-learn's MultiOutputRegressor."
             )
         scale = None if self.standardize else np.ones_like(factors)
-        constraints = bool(self.fit_intercept), read_bounds(design, self.bounds)
+        constraints = intercept, read_bounds(design, self.bounds)
         pooled = self.standardize and penalty.ridge_share and design.layout.categories
         levels = Levels(design) if pooled else None
         return PenalizedDesign(design, factors, self.alpha, scale, penalty, *constraints, levels)

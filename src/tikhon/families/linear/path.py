@@ -153,9 +153,14 @@ class LinearPath(LinearBase, Path):
         sample = self.sample
         taken = np.bincount(np.arange(len(sample))[rows], minlength=len(sample))
         count = float(np.sum(taken * (sample.pieces.sizes if sample.pieces else 1)))
-        y = sample.loss.stabilized(sample.y, sample.offset).reshape(len(sample), -1)
-        factors = levels.factors_from_rows(self._blocks, y, taken * sample.weights, count)
+        weights = taken * sample.weights
+        factors = levels.factors_from_rows(self._blocks, self.response(weights), weights, count)
         return replace(self.terms, level_factors=factors)
+
+    def response(self, weights: FloatArray) -> FloatArray:
+        """Columns that stand for the target in a least-squares look at the weighted rows."""
+        sample = self.sample
+        return sample.loss.stabilized(sample.y, sample.offset).reshape(len(sample), -1)
 
     @cached_property
     def _blocks(self) -> list[Matrix]:
