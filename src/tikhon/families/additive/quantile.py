@@ -92,12 +92,14 @@ class SmoothedPinball(Loss):
     density: float
 
     def deviance(self, y: FloatArray, link: FloatArray) -> FloatArray:
-        """Less a constant for each row, as a gross target would take the others' digits."""
+        """Less a constant for a gross target, which would take the other rows' digits."""
         spread, start = self._like(self.spread, y), self._like(self.start, y)
         above = y > start
         move, distance = (link - start) / spread, np.abs(y - start) / spread
         crossed = (np.where(above, move, -move) - distance) / self.bandwidth
-        return 2 * (move * (~above - self.level) + self.bandwidth * np.logaddexp(0, crossed))
+        capped = np.where(above, 1, -1) * np.minimum(distance, _MOST_RESIDUAL)
+        straight = (move - capped) * (~above - self.level)
+        return 2 * (straight + self.bandwidth * np.logaddexp(0, crossed))
 
     def derivatives(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
         spread = self._like(self.spread, y)

@@ -23,7 +23,7 @@ from tikhon.numerics.jit import jit
 from tikhon.plain import FloatArray
 
 # Bandwidths are shares of the residuals' size. At the first, nearby fits agree on a Hessian.
-WIDEST = 0.2
+_WIDEST = 0.2
 _SHRINKAGE = 0.2
 _MAX_STEPS, _MAX_HALVINGS = 300, 30
 _LEAST_SIZE = 1e-7  # Of the residuals of a perfect fit, where the target's own size is 1.
@@ -50,7 +50,7 @@ def minimize_pinball(stepper: Stepper, batch: Batch, level: float, accuracy: Acc
     design, count = stepper.design, len(batch.alphas)
     result = Solved(batch.beta.copy(), np.empty_like(batch.row_weights), np.empty(count))
     residuals = stepper.datafit.y - design.link(batch.beta)[:, 0]
-    shares, unsolved = np.full(count, WIDEST), np.arange(count)
+    shares, unsolved = np.full(count, _WIDEST), np.arange(count)
     slopes = np.full_like(residuals, np.nan)
     # Few rows lie beyond an extreme level, and a kernel's tails must not outweigh them.
     narrowing = np.sqrt(4 * level * (1 - level))

@@ -1,17 +1,15 @@
 """Following penalized quantile regressions of several sets of rows down a path."""
 
-from typing import Any
-
 import numpy as np
 
 from tikhon.families.linear.solvers.glm_path import GlmPaths
 from tikhon.families.linear.solvers.newton import Batch, Derivatives, Stepper
-from tikhon.families.linear.solvers.pinball import WIDEST, Accuracy, minimize_pinball
+from tikhon.families.linear.solvers.pinball import Accuracy, minimize_pinball
 from tikhon.families.linear.solvers.precision import DOUBLE, FINAL, Precision
 from tikhon.plain import FloatArray
 
-# For scoring with many rows to a coefficient, for scoring otherwise, and for the chosen model.
-_QUICK, _CLOSE, _EXACT = Accuracy(WIDEST, 1e-3), Accuracy(0.02, 1e-3), Accuracy(1e-6, 1e-3)
+# The first leaves a held-out risk within about 0.2% of the exact fit's, even with tied targets.
+_TO_SCORE, _EXACT = Accuracy(0.01, 1e-2), Accuracy(1e-6, 1e-3)
 # A weight that ties hold at zero is left within so many bandwidths of it.
 _AS_GOOD_AS_ZERO = 10
 _MEDIAN_DENSITY = 0.3  # Of a normal target whose typical size is 1.
@@ -29,9 +27,8 @@ class QuantilePaths(GlmPaths):
     def _minimize(
         self, stepper: Stepper, batch: Batch, precision: Precision, floor: float
     ) -> FloatArray:
-        accuracy = _QUICK if self._suits_gram(self.all_columns) else _CLOSE
         exact = precision.outer <= FINAL.outer
-        solved = minimize_pinball(stepper, batch, self.level, _EXACT if exact else accuracy)
+        solved = minimize_pinball(stepper, batch, self.level, _EXACT if exact else _TO_SCORE)
         self._last_gradient = solved.gradient
         if not (exact and self.has_l1):
             return solved.beta
@@ -48,5 +45,5 @@ class QuantilePaths(GlmPaths):
         none = np.empty((len(link), 1, 0))
         return Derivatives(link, self._last_gradient[:, None], hessian[:, None], none)
 
-    def _precision(self, alpha: Any) -> Precision:
+    def _precision(self, alpha: float) -> Precision:
         return DOUBLE
