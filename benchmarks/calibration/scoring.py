@@ -15,6 +15,7 @@ from .situations import CURVES, SITUATIONS, draw
 
 LEVEL, BAND_LEVEL = 0.9, 0.95
 EVERY_SITUATION = SITUATIONS | DATED
+CENTILES = tk.losses.Quantile([(1 - LEVEL) / 2, (1 + LEVEL) / 2])
 ORACLE_REPLICATES = 200
 LINKS = {"squared": "identity", "poisson": "log", "gamma": "log", "logistic": "logit"}
 
@@ -28,6 +29,8 @@ class Model:
     bands: bool = False
     curves_only: bool = False
     """A variant of a smoother, which is tried on the plain curves alone."""
+    centiles: bool = False
+    """Whether it fits the ends of the interval as quantiles, where others fit squared loss."""
 
     @property
     def loss(self):
@@ -35,7 +38,8 @@ class Model:
         return self.arguments.get("loss", "logistic" if classifies else "squared")
 
     def make(self):
-        return getattr(tk, self.estimator)(**self.arguments)
+        own = {"loss": CENTILES} if self.centiles else {}
+        return getattr(tk, self.estimator)(**self.arguments, **own)
 
 
 def _variant(estimator, **arguments):
@@ -58,6 +62,8 @@ MODELS = {
     "linear-gamma": Model("LinearRegressor", {"loss": "gamma"}, straight=True, bands=True),
     "additive-poisson": Model("AdditiveRegressor", {"loss": "poisson"}, bands=True),
     "additive-gamma": Model("AdditiveRegressor", {"loss": "gamma"}, bands=True),
+    "linear-quantile": Model("LinearRegressor", straight=True, centiles=True),
+    "additive-quantile": Model("AdditiveRegressor", centiles=True),
     "automatic-class": Model("Classifier"),
     "linear-class": Model("LinearClassifier", straight=True, bands=True),
     "kernel-class": Model("KernelClassifier", bands=True),
@@ -171,6 +177,9 @@ def _suits(situation, model):
         return model in DATED[situation].models
     if MODELS[model].curves_only and situation not in CURVES:
         return False
+    # Weights say which population a quantile is of, and a new row's own can't narrow it.
+    if MODELS[model].centiles and SITUATIONS[situation].weighted_future:
+        return False
     return MODELS[model].loss in SITUATIONS[situation].targets
 
 
@@ -232,6 +241,10 @@ def _measure(situation, model, seed):
     fitted = model.make().fit(sample.frame(sample.train), y, **sample.fit_arguments())
     X = sample.fresh_frame()
     predicted = fitted.predict_proba(X)[:, 1] if classifies else fitted.predict(X)
+    if model.centiles:
+        yield from _pinball_risks(sample, fitted.risk_, predicted)
+        yield from _intervals(sample, predicted.mean(axis=1), *fitted.predict_interval(X, LEVEL))
+        return
     yield from _risks(sample, model.loss, fitted.risk_, predicted)
     within_reach = sample.target.link == LINKS[model.loss] and not (
         model.straight and situation.curved
@@ -276,6 +289,15 @@ def _risks(sample, loss, claimed, predicted):
     yield "figure", "claimed", claimed
     yield "figure", "true", np.average(losses[usual], weights=weights[usual])
     yield "figure", "over baseline", (weights @ losses) / (weights @ baseline)
+
+
+def _pinball_risks(sample, claimed, predicted):
+    fresh, usual = sample.fresh, ~sample.novel()
+    flat = np.quantile(sample.train.y, CENTILES.levels)
+    losses, baseline = (CENTILES.risk(fresh.y, ends) for ends in (predicted, flat))
+    yield "figure", "claimed", claimed
+    yield "figure", "true", np.average(losses[usual], weights=fresh.weights[usual])
+    yield "figure", "over baseline", (fresh.weights @ losses) / (fresh.weights @ baseline)
 
 
 def _intervals(sample, predicted, lower, upper):

@@ -6,18 +6,12 @@ from tikhon.errors import InputError
 from tikhon.plain import FloatArray
 
 
-def between_levels(
-    levels: tuple[float, ...], predictions: FloatArray, level: float, kind: str
-) -> tuple[FloatArray, FloatArray]:
+def between_levels(levels: tuple[float, ...], predictions: FloatArray, level: float) -> FloatArray:
     """The two columns that leave ``(1 - level) / 2`` of new rows on each side."""
-    if kind != "prediction":
-        raise InputError(
-            'No valid confidence interval is known for a quantile. Use kind="prediction".'
-        )
     ends = (1 - level) / 2, (1 + level) / 2
     low, high = (_position(levels, end) for end in ends)
     if low is not None and high is not None:
-        return predictions[:, low], predictions[:, high]
+        return predictions.T[[low, high]]
     paired = [one for one in levels if one < 0.5 and _position(levels, 1 - one) is not None]
     other = f", or ask for the level {1 - 2 * paired[0]:g}" if paired else ""
     raise InputError(

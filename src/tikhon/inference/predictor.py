@@ -120,8 +120,6 @@ class Predictor(Plain):
             raise InputError(
                 f"An interval's level lies between 0 and 1, as 0.95 does, not {level}."
             )
-        if self.loss.levels:
-            return between_levels(self.loss.levels, self.link(table, offset), level, kind)
         x, unknown = self._encoded(table)
         link = self.encoded_link(x := self._limited(x))
         shift = self._offset(offset, link)
@@ -196,6 +194,8 @@ class Predictor(Plain):
                 "A Cox model predicts a survival curve in place of a prediction interval. Use "
                 'predict_survival (--times), or kind="confidence" for the log relative hazard.'
             )
+        if self.loss.levels:
+            return between_levels(self.loss.levels, rows.link, level)
         if self.classes is not None or self.calibrated is None:
             raise InputError("A class has no prediction interval. Use its probabilities.")
         ends = self.calibrated.interval(self.loss, rows, level)
@@ -204,7 +204,7 @@ class Predictor(Plain):
         return ends
 
     def _band(self, rows: NewRows, level: float) -> FloatArray:
-        if rows.variance is None:
+        if rows.variance is None or self.loss.levels:
             raise InputError(
                 f"No valid confidence interval is known for this {self.family} model."
                 + (' Use kind="prediction".' if self.calibration else "")
@@ -232,9 +232,12 @@ class Predictor(Plain):
             own = self.encoded_link(drawn) + (0 if shift is None else shift)
             # A variance is dear, and differs little between the draws.
             variance = variance if means else self._variance(drawn)
-            means.append(self.loss.mean(own))
+            means.append(self._centre(own))
             intervals.append(ends_of(rows._replace(x=drawn, link=own, variance=variance), level))
-        return mixture_interval(self.loss.mean(link), np.array(means), np.array(intervals), level)
+        return mixture_interval(self._centre(link), np.array(means), np.array(intervals), level)
+
+    def _centre(self, link: FloatArray) -> FloatArray:
+        return link.mean(axis=1) if self.loss.levels else self.loss.mean(link)
 
     def _limited(self, x: Matrix) -> Matrix:
         return x if self.limits is None else np.clip(dense(x), *self.limits)

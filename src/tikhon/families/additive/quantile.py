@@ -26,7 +26,7 @@ from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.families.shared.levels import LevelsPath
 from tikhon.losses import Logit, Loss, Squared
 from tikhon.losses.quantile import less_offset, typical_size, weighted_quantile
-from tikhon.plain import FloatArray, Knobs, Matrix, Rows
+from tikhon.plain import BoolArray, FloatArray, Knobs, Matrix, Rows
 from tikhon.risk.splits import KFold
 
 T = TypeVar("T")
@@ -40,6 +40,9 @@ _LEAST_UNIT = 1e-6  # Of the target's own size, for a perfect fit.
 _LEAST_BANDWIDTH = 0.02  # In spreads, where ties leave no width to a window.
 _BANDWIDTHS_PER_WINDOW = 4
 _ROWS_PER_DOF = 2  # With fewer beyond the level, leaving a row out moves a fit too far to guess.
+_FOLDS = 5
+# Rows whose spread is this share of the large ones, and that share one target, have no noise.
+_STILL = 0.1
 _WIDEST_WINDOW = 0.9  # As a share of the rows beyond the level.
 
 
@@ -52,6 +55,13 @@ class Pilot(NamedTuple):
     centre: FloatArray
     spread: FloatArray
     dof: float
+
+    def noisy(self) -> BoolArray:
+        """Every quantile passes through the others, so they say nothing of its coverage."""
+        _, which, counts = np.unique(self.sample.y, return_inverse=True, return_counts=True)
+        return (counts[which] < max(counts.max(), 2)) | (
+            self.spread > _STILL * np.quantile(self.spread, 0.9)
+        )
 
 
 def fit_pilot(family: AdditiveSettings, sample: Sample) -> Pilot:
@@ -127,12 +137,12 @@ class SmoothedPinball(Loss):
 
 
 def _refitted(path: AdditivePath, knobs: Knobs) -> FloatArray:
-    """Each row's links from the other folds, at the terms' alphas as they were learned."""
+    """Each row's links from the other folds, which learn the terms' alphas afresh."""
     sample, loss = path.sample, cast(SmoothedPinball, path.sample.loss)
     links = np.empty((len(sample), len(knobs)))
-    for train, test in KFold().splits(sample):
+    for train, test in KFold(_FOLDS).splits(sample):
         fold = replace(sample.take(train), loss=loss.of_rows(train))
-        links[test] = path.same_design(fold).predict(knobs, sample.x[test])
+        links[test] = AdditivePath(path.family, fold).predict(knobs, sample.x[test])
     return links
 
 
@@ -144,17 +154,23 @@ class QuantilePath(Path):
 
     def __init__(self, family: AdditiveSettings, sample: Sample, pilot: Pilot) -> None:
         super().__init__(family, sample)
-        self.pilot, self.level = pilot, sample.loss.levels[0]
+        self.pilot, self.level, self.noisy = pilot, sample.loss.levels[0], pilot.noisy()
 
     @cached_property
-    def inner(self) -> AdditivePath:
+    def _calibrated(self) -> tuple[AdditivePath, FloatArray]:
+        """The path of the moved targets, and each row's held-out link at the learned alphas."""
         sample, _, _, centre, spread, _ = self.pilot
         start = centre + spread * self._quantile(centre, self.level)
         first = self._smoothed(sample.y, start)
         # A new row falls below the k-th of n residuals with the chance k / (n + 1).
         rank = np.clip(self.level + (self.level - 0.5) / sample.count, 0, 1)
-        shift = spread * self._quantile(self._held_out(first, _AS_LEARNED)[:, 0], rank)
-        return self._smoothed(sample.y + shift, start + shift)
+        held = self._held_out(first, _AS_LEARNED)[:, 0]
+        shift = spread * self._quantile(held, rank)
+        return self._smoothed(sample.y + shift, start + shift), held + shift
+
+    @property
+    def inner(self) -> AdditivePath:
+        return self._calibrated[0]
 
     @cached_property
     def bandwidth(self) -> float:
@@ -166,8 +182,9 @@ class QuantilePath(Path):
 
     def _quantile(self, link: FloatArray, level: Any) -> FloatArray:
         """Of the residuals from a link, in spreads."""
-        sample = self.pilot.sample
-        return weighted_quantile((sample.y - link) / self.pilot.spread, sample.weights, level)
+        sample, rows = self.pilot.sample, self.noisy
+        residuals = (sample.y - link) / self.pilot.spread
+        return weighted_quantile(residuals[rows], sample.weights[rows], level)
 
     def _smoothed(self, y: FloatArray, start: FloatArray) -> AdditivePath:
         loss = SmoothedPinball(self.level, self.bandwidth, self.pilot.spread, start, 0.0)
@@ -216,8 +233,11 @@ class QuantilePath(Path):
         return self.inner.noise_along_time()
 
     def approximate_leave_one_out(self, knobs: Knobs, digest: shortcuts.Digest[T]) -> list[T]:
-        links = self.pilot.origin + self.pilot.unit * self._held_out(self.inner, knobs)
-        return [digest(slice(0, len(self.sample)), links)]
+        inner, held = self._calibrated
+        links = (
+            held[:, None] if np.array_equal(knobs, _AS_LEARNED) else self._held_out(inner, knobs)
+        )
+        return [digest(slice(0, len(self.sample)), self.pilot.origin + self.pilot.unit * links)]
 
 
 class _Levels(LevelsPath):
