@@ -41,7 +41,7 @@ SLICE = {
     "claim-averages": ["linear-gamma"],
     "precision-weights": ["ridge", "spline"],
     "lognormal-weights": ["ridge", "additive"],
-    "fanning-noise": ["ridge", "additive"],
+    "fanning-noise": ["ridge", "additive", "additive-quantile"],
     "heavy-tails": ["ridge"],
     "overdispersed": ["linear-poisson"],
     "cluster-columns": ["ridge", "additive"],

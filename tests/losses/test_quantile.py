@@ -107,6 +107,21 @@ def test_the_curve_is_the_pinball_loss_of_plain_refits(rows, penalty):
         assert risk == pytest.approx(plain, rel=0.01)
 
 
+def test_wide_ridge_is_the_same_in_the_span_of_the_rows():
+    x, y = linear_data(20, 30)
+    rotated, direct = (
+        tk.LinearRegressor(0.5, loss=Quantile(0.7), risk=2, bounds=bounds).fit(x, y)
+        for bounds in (None, (-1e6, 1e6))
+    )
+    assert_allclose(rotated.coef_, direct.coef_, atol=1e-4)
+
+
+def test_monotone_centiles_never_fall():
+    age, weight, _ = growth(400, 0)
+    model = tk.AdditiveRegressor(loss=Quantile([0.2, 0.8]), monotone={0: 1}).fit(age, weight)
+    assert (np.diff(model.predict(np.linspace(0, 1, 500)[:, None]), axis=0) >= -1e-9).all()
+
+
 def test_a_penalty_that_is_not_convex_finds_the_columns():
     x, y = linear_data(200, 8, noise=0.3)
     model = tk.LinearRegressor(penalty=tk.penalties.Bridge(0.5), loss="quantile", rule="1se")

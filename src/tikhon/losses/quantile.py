@@ -80,6 +80,11 @@ class Quantile(Loss):
     ) -> FloatArray:
         return weighted_quantile(less_offset(y, offset), weights, self.level)
 
+    def stabilized(self, y: FloatArray, offset: FloatArray | None) -> FloatArray:
+        """Ranks, in which no target is gross."""
+        y = less_offset(y, offset)
+        return np.searchsorted(np.sort(y), y)[:, None] / len(y)
+
     def check_offset(self, offset: FloatArray) -> None:
         if offset.ndim > 1 and np.ptp(offset, axis=1).any():
             raise InputError("All quantiles share a row's offset. Give one number for each row.")

@@ -119,11 +119,7 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     spectral = ridge and not terms.constrained
     if spectral and squared and (many or not sparse or min(rows, columns) <= _MAX_SPARSE_SIDE):
         return RidgePath
-    if sample.loss.levels:
-        from tikhon.families.linear.quantile import QuantilePath
-
-        return QuantilePath
-    if not sample.loss.smooth and not ridge:
+    if not (sample.loss.smooth or sample.loss.levels or ridge):
         raise InputError(
             'loss="hinge" goes with penalty="ridge" only. For other penalties use loss="logistic".'
         )
@@ -132,6 +128,10 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
         from tikhon.families.linear.rotated import RotatedPath
 
         return RotatedPath
+    if sample.loss.levels:
+        from tikhon.families.linear.quantile import QuantilePath
+
+        return QuantilePath
     if not sample.loss.smooth:
         from tikhon.families.linear.hinge import HingePath
 

@@ -14,6 +14,7 @@ from tikhon.families.linear.glm import GlmPath, alo_is_reliable
 from tikhon.families.linear.hinge import HingePath
 from tikhon.families.linear.iterative import IterativePath
 from tikhon.families.linear.path import PenalizedDesign
+from tikhon.families.linear.quantile import QuantilePath
 from tikhon.families.linear.solvers.warm_starts import Fits
 from tikhon.numerics.spectrum import Spectrum, from_rows
 from tikhon.plain import FloatArray, Knobs
@@ -40,7 +41,7 @@ class RotatedPath(IterativePath):
         terms = PenalizedDesign(
             Design(layout), roughness, self.terms.alpha, np.ones(len(roughness))
         )
-        kind = GlmPath if self.sample.loss.smooth else HingePath
+        kind = GlmPath if self.loss.smooth else QuantilePath if self.loss.levels else HingePath
         return kind(self.family, replace(self.sample, x=components, layout=layout), terms)
 
     def shortcut(self, protocol: type[T]) -> T | None:
