@@ -17,12 +17,15 @@ from tikhon.risk.estimates import RISK_NAMES
 
 ROWS = 60
 NAMES = [*MODELS, *(f"{name} classes" for name, entry in MODELS.items() if entry.classifier)]
+NAMES += ["ridge quantile", "lasso quantile", "additive quantile"]
 every_estimator = pytest.mark.parametrize("name", NAMES)
 
 
 def estimator(name, **options):
     entry = MODELS[name.split()[0]]
     kind = entry.classifier if name.endswith("classes") else entry.regressor
+    if name.endswith("quantile"):
+        options["loss"] = tk.losses.Quantile([0.25, 0.75])
     return getattr(tk, kind)(**entry.arguments, **options)
 
 
@@ -88,7 +91,9 @@ def test_saving_and_pickling_keep_everything(name, tmp_path):
         assert str(copy.summary()) == str(model.summary())
         assert_allclose(output(copy, x), output(model, x), rtol=1e-12)
         if not is_classifier(model):
-            assert_allclose(copy.predict_interval(x), model.predict_interval(x), rtol=1e-12)
+            level = 0.5 if name.endswith("quantile") else 0.95
+            ends = (one.predict_interval(x, level) for one in (copy, model))
+            assert_allclose(*ends, rtol=1e-12)
 
 
 @every_estimator
@@ -151,7 +156,9 @@ def test_refitting_at_the_reported_knob_gives_the_same_model(name):
 @every_estimator
 @pytest.mark.parametrize("risk", [*RISK_NAMES[1:], 3, 0.3, tk.risk.KFold(2, repeats=2)], ids=str)
 def test_each_risk_estimate_works_or_says_what_to_use(name, risk):
-    x, y = (values[:24] for values in data(name))
+    # Each fit of additive quantiles to so few rows refits itself, to calibrate.
+    rows = 5 if (name, risk) == ("additive quantile", "loo") else 24
+    x, y = (values[:rows] for values in data(name))
     # Leave-one-out without a shortcut is a fit per row, so it gets one candidate.
     slow = risk == "loo" and name.split()[0] in ("network", "projection-pursuit")
     try:
@@ -175,7 +182,10 @@ def test_the_default_respects_groups_and_time(name, structure):
     model = estimator(name).fit(
         x[copies] + 1e-4 * rng.normal(size=(120, 1)), y, **{structure: copies}
     )
-    assert model.risk_ > 0.6 * (2 * np.log(2) if is_classifier(model) else y.var())
+    flat = 2 * np.log(2) if is_classifier(model) else y.var()
+    if name.endswith("quantile"):
+        flat = model.loss.risk(y, np.quantile(y, model.loss.levels)).mean()
+    assert model.risk_ > 0.6 * flat
 
 
 @every_estimator

@@ -71,18 +71,21 @@ def fit_pilot(family: AdditiveSettings, sample: Sample) -> Pilot:
     origin = float(weighted_quantile(y, weights, 0.5))
     y = y - origin
 
-    def smooth(target: FloatArray) -> tuple[FloatArray, float]:
+    def smooth(target: FloatArray) -> tuple[FloatArray, AdditivePath]:
         path = AdditivePath(plain, replace(sample, y=target, loss=Squared(), offset=None))
-        return path.predict(_AS_LEARNED, sample.x)[:, 0], float(path.dof(_AS_LEARNED)[0])
+        return path.predict(_AS_LEARNED, sample.x)[:, 0], path
 
     target, unit, least = y, np.inf, _LEAST_UNIT * typical_size(y, weights)
     for _ in range(_MAX_PASSES):
-        centre, dof = smooth(target)
+        centre, path = smooth(target)
         before, unit = unit, max(typical_size(y - centre, weights), least)
         if unit > _SHRINKING * before:
             break
         target = centre + np.clip(y - centre, -_CLIP * unit, _CLIP * unit)
-    sizes = np.minimum(np.abs(y - centre) / unit, _MOST_RESIDUAL) + _LEAST_RESIDUAL
+    # A fit to few rows can pass through them all. One to groups is for a new group already.
+    residuals = y - (centre if path.grouped else _left_out(path, _AS_LEARNED)[:, 0])
+    unit, dof = max(typical_size(residuals, weights), least), float(path.dof(_AS_LEARNED)[0])
+    sizes = np.minimum(np.abs(residuals) / unit, _MOST_RESIDUAL) + _LEAST_RESIDUAL
     spread = np.exp(smooth(np.log(sizes))[0])
     return Pilot(replace(sample, y=y / unit, offset=None), origin, unit, centre / unit, spread, dof)
 
@@ -136,11 +139,21 @@ class SmoothedPinball(Loss):
         return by_row.reshape(y.shape)
 
 
+def _left_out(path: AdditivePath, knobs: Knobs) -> FloatArray:
+    def charged(rows: Rows, links: FloatArray) -> FloatArray:
+        return path.sample.charged(rows, links, path.learned_dof())
+
+    return np.concatenate(path.approximate_leave_one_out(knobs, charged))
+
+
 def _refitted(path: AdditivePath, knobs: Knobs) -> FloatArray:
     """Each row's links from the other folds, which learn the terms' alphas afresh."""
     sample, loss = path.sample, cast(SmoothedPinball, path.sample.loss)
     links = np.empty((len(sample), len(knobs)))
-    for train, test in KFold(_FOLDS).splits(sample):
+    # Dealt by the targets' ranks, the folds don't depend on the order of the rows.
+    order = np.argsort(sample.y) if sample.blocks is None else np.arange(len(sample))
+    for split in KFold(_FOLDS).splits(sample):
+        train, test = (order[rows] for rows in split)
         fold = replace(sample.take(train), loss=loss.of_rows(train))
         links[test] = AdditivePath(path.family, fold).predict(knobs, sample.x[test])
     return links
@@ -196,13 +209,8 @@ class QuantilePath(Path):
         """One Newton step stands for a refit only where many rows lie beyond the curve."""
         sample, beyond = path.sample, min(self.level, 1 - self.level) * self.sample.count
         independent = sample.groups is None and sample.time is None
-        if independent and beyond < _ROWS_PER_DOF * path.dof(_AS_LEARNED)[0]:
-            return _refitted(path, knobs)
-
-        def charged(rows: Rows, links: FloatArray) -> FloatArray:
-            return path.sample.charged(rows, links, path.learned_dof())
-
-        return np.concatenate(path.approximate_leave_one_out(knobs, charged))
+        few = independent and beyond < _ROWS_PER_DOF * path.dof(_AS_LEARNED)[0]
+        return _refitted(path, knobs) if few else _left_out(path, knobs)
 
     def axes(self) -> list[Axis]:
         return self.family.axes()
