@@ -226,6 +226,12 @@ CASES = {
     "thin-plate": Case(tk.KernelRegressor(kernel="thin-plate", risk=tk.risk.Criterion("gcv"))),
     "spline_periodic": Case(tk.SplineRegressor(period=1), "x"),
     "spline_adaptive": Case(tk.SplineRegressor(adaptive=True), "x"),
+    "spline_monotone": Case(tk.SplineRegressor([1, 1e-5], monotone=-1), "x", rows=12),
+    "additive_monotone": Case(additive(monotone={"x": -1, "flag": 1}), "x flag"),
+    "additive_by_level": Case(additive(effects={("x", "level"): "smooth"}), MIXED),
+    "additive_groupings": Case(
+        "--model additive --group groups --group level", "x", roles="groups level"
+    ),
     "local_one-column": Case(tk.LocalRegressor(neighbors=True), "x"),
     "additive_surface": Case(tk.AdditiveRegressor(effects={("x", "gaps"): "smooth"})),
     "additive_effects": Case(

@@ -11,7 +11,7 @@ from scipy.special import xlogy
 import tikhon as tk
 
 from .dated import DATED
-from .situations import CURVES, SITUATIONS, draw
+from .situations import CURVES, RISING, SITUATIONS, draw
 
 LEVEL, BAND_LEVEL = 0.9, 0.95
 EVERY_SITUATION = SITUATIONS | DATED
@@ -46,6 +46,10 @@ def _variant(estimator, **arguments):
     return Model(estimator, arguments, one_column=True, bands=True, curves_only=True)
 
 
+def _monotone(estimator, **arguments):
+    return Model(estimator, arguments | {"monotone": {0: 1}}, bands=True, curves_only=True)
+
+
 MODELS = {
     "automatic": Model("Regressor"),
     "ridge": Model("LinearRegressor", straight=True, bands=True),
@@ -72,6 +76,10 @@ MODELS = {
     "spline-gcv": _variant("SplineRegressor", risk="gcv"),
     "spline-order3": _variant("SplineRegressor", order=3),
     "spline-adaptive": _variant("SplineRegressor", adaptive=True),
+    "spline-monotone": _variant("SplineRegressor", monotone=1),
+    "monotone": _monotone("AdditiveRegressor"),
+    "monotone-poisson": _monotone("AdditiveRegressor", loss="poisson"),
+    "monotone-class": _monotone("AdditiveClassifier"),
     "local-constant": _variant("LocalRegressor", degree=0),
     "local-box": _variant("LocalRegressor", window="box"),
     "local-neighbors": _variant("LocalRegressor", window="tricube", neighbors=True),
@@ -175,7 +183,9 @@ def grid(situations=EVERY_SITUATION, models=MODELS):
 def _suits(situation, model):
     if situation in DATED:
         return model in DATED[situation].models
-    if MODELS[model].curves_only and situation not in CURVES:
+    if ("monotone" in MODELS[model].arguments) != (situation in RISING):
+        return False
+    if MODELS[model].curves_only and situation not in CURVES | RISING:
         return False
     # Weights say which population a quantile is of, and a new row's own can't narrow it.
     if MODELS[model].centiles and SITUATIONS[situation].weighted_future:

@@ -456,6 +456,15 @@ CURVES = {
     for rows in (100, 500)
 }
 
+# The first column's effect never falls, for the monotone models.
+_RISING = Situation(rows=500, columns=2, curved=True, effect_bands=True)
+RISING = {
+    "sigmoid": replace(_RISING, effects=(lambda x: 2 * expit(15 * x - 7.5) - 1, line(1))),
+    "threshold": replace(_RISING, effects=(lambda x: 4 * np.maximum(x - 0.6, 0), line(1))),
+    "no-rise": replace(_RISING, effects=(np.zeros_like, line(1))),
+    "few-doses": replace(_RISING, predictors=levels(5), effects=(np.sqrt,), effect_bands=False),
+}
+
 SITUATIONS = {
     # Independent rows.
     "clean": Situation(),
@@ -466,6 +475,7 @@ SITUATIONS = {
         rows=500, effects=(sine, weakly_curved, line(1)), curved=True, effect_bands=True
     ),
     **CURVES,
+    **RISING,
     # Rows that agree without being copies.
     "two-levels": Situation(3000, 1, predictors=levels(2), effects=(line(1),), categories=1),
     "categories": _CATEGORIES,

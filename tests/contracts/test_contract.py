@@ -18,6 +18,9 @@ from tikhon.risk.estimates import RISK_NAMES
 ROWS = 60
 NAMES = [*MODELS, *(f"{name} classes" for name, entry in MODELS.items() if entry.classifier)]
 NAMES += ["ridge quantile", "lasso quantile", "additive quantile"]
+# The target rises and then falls with the first column, so these constraints bind.
+MONOTONE = {"spline monotone": -1, "additive monotone": {0: -1}}
+NAMES += MONOTONE
 every_estimator = pytest.mark.parametrize("name", NAMES)
 # On so few rows, each fit of additive quantiles refits itself to calibrate.
 quick_to_refit = pytest.mark.parametrize("name", [n for n in NAMES if n != "additive quantile"])
@@ -28,11 +31,12 @@ def estimator(name, **options):
     kind = entry.classifier if name.endswith("classes") else entry.regressor
     if name.endswith("quantile"):
         options["loss"] = tk.losses.Quantile([0.25, 0.75])
+    options |= {"monotone": MONOTONE[name]} if name in MONOTONE else {}
     return getattr(tk, kind)(**entry.arguments, **options)
 
 
 def one_column(name):
-    return name in ("polynomial", "trigonometric", "spline")
+    return name.split()[0] in ("polynomial", "trigonometric", "spline")
 
 
 def data(name):

@@ -28,6 +28,7 @@ SLICE = {
     "pure-noise": ["lasso", "kernel", "additive-class"],
     "weak-curve": ["additive-class"],
     "bump-100": ["spline", "local"],
+    "threshold": ["spline-monotone", "monotone", "monotone-poisson", "monotone-class"],
     "two-levels": ["ridge", "additive"],
     "categories": ["subset", "kernel", "linear-class"],
     "rounded-target": ["ridge", "local"],
