@@ -48,8 +48,13 @@ class Effect(Plain):
         own = np.where(seen, self.own_variance[output, place], self.unseen_variance)
         return root[place] * seen[:, None], own
 
-    def table(self) -> Columns:
-        """The effect on a grid, measured from its mean over the training rows."""
+    def table(self, mean_variance: FloatArray) -> Columns:
+        """The effect on a grid, measured from its mean over the training rows.
+
+        A monotone effect's errors include the mean link's, which has ``mean_variance``. Weak
+        evidence leaves it nearly straight, and its band would close where it crosses zero
+        (Marra and Wood, 2012).
+        """
         shown, x = self.term.grid()
         effect = self.at(*x) - (self.coef @ self.basis_means)[:, None]
         variance = np.empty_like(effect)
@@ -60,6 +65,8 @@ class Effect(Plain):
                 own *= 1 - 2 * self.basis_means[self.term.places]
                 own += self.basis_means**2 @ self.own_variance[output]
             variance[output] = np.einsum("ij,ij->i", shared, shared) + np.maximum(own, 0)
+        if self.term.sign:
+            variance += mean_variance[:, None]
         return shown | {"effect": _by_row(effect), "se": _by_row(np.sqrt(variance))}
 
 
@@ -141,7 +148,8 @@ class AdditiveModel(Model):
         The columns are "x" (with "x2" for a surface, which varies faster) or "level", then
         "effect" and "se". With more than two classes those two have a column for each.
         """
-        return {part.term.name: part.table() for part in self.parts}
+        mean_root = self.intercept_root + sum(part.basis_means @ part.root for part in self.parts)
+        return {part.term.name: part.table(np.sum(mean_root**2, axis=1)) for part in self.parts}
 
     def contributions(self, x: Matrix) -> dict[str, FloatArray]:
         """Each term's partial effect for these rows. With the intercept they sum to the link."""
