@@ -230,7 +230,7 @@ CASES = {
     "additive_monotone": Case(additive(monotone={"x": -1, "flag": 1}), "x flag"),
     "additive_by_level": Case(additive(effects={("x", "level"): "smooth"}), MIXED),
     "additive_groupings": Case(
-        "--model additive --group groups --group level", "x", roles="groups level"
+        "--model additive --group groups --group level --features x", MIXED, roles="groups"
     ),
     "local_one-column": Case(tk.LocalRegressor(neighbors=True), "x"),
     "additive_surface": Case(tk.AdditiveRegressor(effects={("x", "gaps"): "smooth"})),

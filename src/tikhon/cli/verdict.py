@@ -45,7 +45,7 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
     if count := np.count_nonzero(sizes > NEGLIGIBLE * sizes.max(initial=0)):
         tables[IMPORTANCE_TABLE] = {key: values[:count] for key, values in ranked.items()}
     title = f"{'Automatic' if model == 'auto' else model.capitalize()} model of {show(target)}"
-    return Summary(title, facts, tables, [show(note) for note in notes])
+    return Summary(title, facts, tables, [show(note) for note in dict.fromkeys(notes)])
 
 
 def _plain_measures(assessment: "Assessment") -> dict[str, Any]:

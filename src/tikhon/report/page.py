@@ -60,7 +60,7 @@ def render(
         method=assessment.method,
         uses=uses(fitted, assessment),
         timeline=charts("time", [timeline] if timeline else []),
-        warnings=_few([*fitted.notes, *assessment.notes]),
+        warnings=_few(list(dict.fromkeys([*fitted.notes, *assessment.notes]))),
         notes=_few(list(notes)),
         leaderboard=listings.pop("Leaderboard", None),
         facts=_facts(fitted),

@@ -210,7 +210,11 @@ class AdditiveModel(Model):
                 "Predictions and the risk are for a new group."
             )
         if self.groupings:
-            notes.append("Predictions and the risk are for a row whose groups are all new.")
+            each = ", ".join(f"{one.sd:.3g} for {name!r}" for name, one in self.groupings.items())
+            notes.append(
+                f"The groups' intercepts have standard deviations of {each}. "
+                "Predictions and the risk are for a row whose groups are all new."
+            )
         return notes
 
 
