@@ -89,7 +89,10 @@ def _despite_each_target(
 def _despite_targets(
     choose: Callable[[Sample], Choosing], sample: Sample, rows: IntArray
 ) -> Choosing:
-    if sample.loss.classes or sample.loss.robust or not len(gross := _gross_rows(y := sample.y)):
+    if sample.loss.robust:
+        y = sample.loss.within_reach(sample.y)
+        return choose(sample if y is sample.y else replace(sample, y=y))
+    if sample.loss.classes or not len(gross := _gross_rows(y := sample.y)):
         return choose(sample)
     others = np.delete(y, gross)
     capped, selected = choose(replace(sample, y=np.clip(y, others.min(), others.max())))

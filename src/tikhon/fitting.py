@@ -177,7 +177,7 @@ class Recipe:
             if not loss.takes_trials:
                 raise InputError(
                     'trials go with loss="binomial" (--loss binomial), in a linear, additive or '
-                    "kernel regressor."
+                    "kernel regressor (such as --model additive)."
                 )
             trials = targets.trials(data.trials, rows)
             y, trials = targets.shares(data.y, trials)[used], trials[used]

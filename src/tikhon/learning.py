@@ -21,11 +21,11 @@ from tikhon.data.sample import Sample
 from tikhon.dominance import Choosing
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.losses import Loss
-from tikhon.plain import FloatArray, Knobs, Rows
+from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.estimates import BaseEstimate
 from tikhon.selection import Selection
 
-_MOST_SEARCHES, _MOST_TURNS = 6, 60
+_MOST_SEARCHES, _MOST_TURNS, _MOST_EXACT_TURNS = 5, 6, 100
 # How far a new value may move the rows' gradients and still count as the same: for another search,
 # for another turn at one candidate, and for a turn of an unpenalized fit, which has one answer.
 _SEARCHED, _SETTLED, _EXACT = 0.1, 1e-2, 1e-7
@@ -64,7 +64,7 @@ def choose_learning(
 
 def settled(path: Path, pilot: Pilot) -> Path:
     """The path under the parameter that its own fit at the pilot gives back."""
-    for _ in range(_MOST_TURNS):
+    for _ in range(_MOST_TURNS if pilot.spent else _MOST_EXACT_TURNS):
         loss, change = _learn(path.sample, path.fitted_links(pilot.knob), pilot.spent)
         path = path.with_loss(loss)
         if change < (_SETTLED if pilot.spent else _EXACT):
@@ -105,24 +105,23 @@ def _pilot(path: Path, selected: Selected) -> Pilot:
     if choice.knob.get("alpha") == 0:
         return Pilot(choice.chosen, 0.0)
     spent = float(choice.dof) / sample.count
-    if np.isnan(spent):
-        # Generalized cross-validation, read backwards.
+    if np.isnan(spent) or (sample.groups is None and sample.time is None):
+        # Generalized cross-validation, read backwards. Where the parameters go to the few rows that
+        # have most of the deviance, a count errs low and this errs high.
         rows, held = selected.held_out
+        least = sample.loss.least_risk(sample.y[rows], sample.weights[rows])
         fitted, unseen = (
-            sample.weights[rows] @ sample.loss.deviance(sample.y[rows], _whole(sample, one, rows))
+            float(sample.total_loss(rows, one[:, None])[0] / sample.weights[rows].sum()) - least
             for one in (path.fitted_links(choice.chosen)[rows], held)
         )
-        spent = 1 - float(fitted / (unseen or 1)) ** 0.5
+        implied = 1 - (fitted / unseen) ** 0.5 if unseen > fitted > 0 else 0
+        spent = float(np.nanmean([spent, np.fmax(spent, implied)]))
     return Pilot(choice.chosen, float(np.clip(spent, 1 / sample.count, 0.9)))
 
 
 def _learn(sample: Sample, links: FloatArray, spent: float) -> tuple[Loss, float]:
     """The loss that suits these links, and the share by which it changes their gradients."""
-    whole = _whole(sample, links)
+    whole = links if sample.offset is None else links + sample.offset
     loss = sample.loss.learn(sample.y, whole, sample.weights, spent)
     new, old = (one.derivatives(sample.y, whole)[0] for one in (loss, sample.loss))
     return loss, float(sample.weights @ np.abs(new - old) / (sample.weights @ np.abs(new) or 1))
-
-
-def _whole(sample: Sample, links: FloatArray, rows: Rows = slice(None)) -> FloatArray:
-    return links if sample.offset is None else links + sample.offset[rows]

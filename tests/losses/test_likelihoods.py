@@ -188,7 +188,7 @@ def test_huber_is_reweighted_least_squares_with_a_median_scale(unit):
 def test_huber_leaves_a_gross_target_uncapped():
     x, _, truth, _ = drawn("huber")
     y = truth + np.random.default_rng(1).normal(0, 0.1, 200)
-    y[7] = 1e12
+    y[::10] = 1e15
     model = tk.LinearRegressor(loss="huber").fit(x, y)
     assert not model.fitted_.choice.cautions and model.score(x, truth) > 0.99
 
@@ -196,7 +196,6 @@ def test_huber_leaves_a_gross_target_uncapped():
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_assessed_and_saved(name, tmp_path):
     x, y, _, roles = drawn(name)
-    y = np.minimum(y, 5) if name == "huber" else y
     model = tk.LinearRegressor(loss=name).fit(x, y, **roles)
     found = tk.assess(model, x, y, cv=3, **roles)
     assert found.beats_baseline and found.risk == pytest.approx(model.risk_, rel=0.15)

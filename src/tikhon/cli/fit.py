@@ -114,7 +114,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
 
     keep = [source.names[j] for j in roles.several(source, "keep")]
     signs = read_monotone(source, method.monotone, roles.predictors(source))
-    if roles.trials is not None and method.loss is None:
+    if roles.trials is not None and method.loss is None and method.model != "auto":
         method = replace(method, loss="binomial")
     # Mistyped options are refused before a large file is read.
     recipe = method.recipe(bool(classify := method.classify()), keep, signs)

@@ -58,7 +58,8 @@ def _plain_measures(assessment: "Assessment") -> dict[str, Any]:
         error = f"calibration error at time {show(metrics['horizon'])}"
         return {"held-out concordance": metrics["concordance"], error: metrics["calibration_error"]}
     if assessment.classes is None:
-        return {"held-out average miss": metrics["mae"]}
+        kind, key = ("median", "median_error") if "median_error" in metrics else ("average", "mae")
+        return {f"held-out {kind} miss": metrics[key]}
     return {"held-out accuracy": f"{metrics['accuracy']:.1%}", "held-out AUC": metrics["auc"]}
 
 

@@ -14,9 +14,16 @@ _FEW, _MANY = 20, 80
 
 
 def residual_ends(
-    errors: FloatArray, weights: FloatArray, independent: float, residual_dof: float
+    errors: FloatArray,
+    weights: FloatArray,
+    independent: float,
+    residual_dof: float,
+    wild: float = np.inf,
 ) -> FloatArray:
-    """The lower and the upper end at each of ``SCORES``, from so many ``independent`` errors."""
+    """The lower and the upper end at each of ``SCORES``, from so many ``independent`` errors.
+
+    Errors beyond ``wild`` count in the quantiles, but not in the width of a normal curve.
+    """
     tails, order = tail_of(SCORES), np.argsort(errors)
     errors, weights = errors[order], weights[order] / weights.sum()
     # A new residual is as likely to fall in any of the count + 1 gaps that these leave.
@@ -27,7 +34,7 @@ def residual_ends(
     reach = student(residual_dof, tails)
     ends = middle + (ends - middle) * np.maximum(reach / student(residual_dof, least), 1)
     trust = np.clip((independent - _FEW) / (_MANY - _FEW), 0, 1)
-    normal = np.sqrt(weights @ errors**2) * np.array([-reach, reach])
+    normal = np.sqrt(weights @ np.clip(errors, -wild, wild) ** 2) * np.array([-reach, reach])
     return trust * ends + (1 - trust) * normal
 
 

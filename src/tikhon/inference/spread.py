@@ -42,6 +42,8 @@ _LEAST_MEAN_SHARE = 0.1
 # A fit that interpolates errs by the noise twice over: once itself, and once in the new row.
 _MOST_FIT_SHARE = 0.5
 _LONE = 3
+# Under a robust loss, a residual of so many times the median size is an outlier.
+_WILD = 10
 _TINY = 1e-150
 
 
@@ -151,7 +153,8 @@ def learn_spread(loss: Loss, held: Residuals) -> Spread:
     scaled = errors / size
     independent = held.independent(np.abs(scaled))
     residual_dof = min(max(held.observations - held.dof, 1), independent)
-    centres, ends = _bands(scaled, fitted, resolution, independent, residual_dof)
+    wild = (_WILD * float(np.median(np.abs(scaled))) if loss.robust else 0) or np.inf
+    centres, ends = _bands(scaled, fitted, resolution, independent, residual_dof, wild)
     spread = replace(
         spread,
         centres=centres,
@@ -187,17 +190,22 @@ def _floor(loss: Loss, held: Residuals) -> float:
 
 
 def _bands(
-    errors: FloatArray, fitted: FloatArray, resolution: float, independent: float, dof: float
+    errors: FloatArray,
+    fitted: FloatArray,
+    resolution: float,
+    independent: float,
+    dof: float,
+    wild: float,
 ) -> tuple[FloatArray, FloatArray]:
     """The fits at which the errors' quantiles are taken, and those quantiles."""
     count = int(np.clip(independent / _ROWS_PER_BAND, 1, _MOST_BANDS))
     centres = spaced(np.quantile(fitted, (np.arange(count) + 0.5) / count), resolution)
-    pooled, ends = residual_ends(errors, np.ones(len(errors)), independent, dof), []
+    pooled, ends = residual_ends(errors, np.ones(len(errors)), independent, dof, wild), []
     for weights in hats(fitted, centres).T:
         rows = np.flatnonzero(weights)
         worth = weights.sum() ** 2 / (weights @ weights) * independent / len(errors)
         trust = np.minimum(worth * tail_of(SCORES) / BEYOND, 1)
-        own = residual_ends(errors[rows], weights[rows], worth, dof)
+        own = residual_ends(errors[rows], weights[rows], worth, dof, wild)
         ends.append(pooled + trust * (own - pooled))
     outwards = np.array([[-1.0], [1.0]])
     return centres, outwards * np.maximum.accumulate(outwards * np.array(ends), axis=-1)

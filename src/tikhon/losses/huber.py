@@ -19,6 +19,11 @@ _LEAST_SHARE = 1e-4
 _OUTER_HESSIAN = 1e-2
 # For a first look at the rows, targets are kept within so many scales of their median.
 _FENCE = 3
+# A target pulls no harder from further away than so many scales, where it would only take the
+# digits of the other rows' loss.
+_FARTHEST = 1e6
+# Beyond so many thresholds a miss is wild. The risk counts it as less than twice that size.
+_WILD = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,8 @@ class Huber(Loss):
     learned: bool = field(default=False, kw_only=True, repr=False)
 
     risk_name = "mean Huber loss"
-    explanation = "Like squared error, but a wild miss counts only in proportion to its size."
+    explanation = "Like squared error, but large misses count for far less."
+    centre = "the median"
     robust = True
 
     def __post_init__(self) -> None:
@@ -67,6 +73,18 @@ class Huber(Loss):
             _OUTER_HESSIAN * pull, error, out=np.ones_like(error), where=pull != error
         )
 
+    def risk(self, y: FloatArray, link: FloatArray) -> FloatArray:
+        """The deviance, but for wild misses: no fit predicts those, and their sizes would swamp
+        both the differences between fits and the standard error."""
+        if self.threshold is None:
+            return self.deviance(y, link)
+        sizes, wild = np.abs(link - y), _WILD * self.threshold
+        tamed = np.minimum(sizes, wild) + wild * (1 - wild / np.maximum(sizes, wild))
+        return self.deviance(np.zeros(()), tamed)
+
+    def within_reach(self, y: FloatArray) -> FloatArray:
+        return _fenced(y, _FARTHEST)
+
     def constant(
         self, y: FloatArray, weights: FloatArray, offset: FloatArray | None = None
     ) -> FloatArray:
@@ -79,19 +97,22 @@ class Huber(Loss):
             return np.asarray(median)
         # Half of the weight lies on either side of the median, so the answer is within its reach.
         errors = (median - y) / reach
-        shift = brentq(lambda by: weights @ np.clip(errors + by, -1, 1), -2, 2, xtol=1e-14)
+
+        def pull(shift: float) -> float:
+            return float(weights @ np.clip(errors + shift, -1, 1))
+
+        # In a wide gap between two halves of the rows, any point will do.
+        shift = brentq(pull, -2, 2, xtol=1e-14) if pull(-2) < 0 < pull(2) else 0.0
         return np.asarray(median + shift * reach)
 
     def stabilized(self, y: FloatArray, offset: FloatArray | None) -> FloatArray:
-        y, weights = super().stabilized(y, offset)[:, 0], np.ones(len(y))
-        median, reach = np.median(y), _FENCE * _own_scale(y, weights)
-        return np.clip(y, median - reach, median + reach)[:, None]
+        return _fenced(super().stabilized(y, offset)[:, 0], _FENCE)[:, None]
 
     def learn(
         self, y: FloatArray, link: FloatArray, weights: FloatArray, spent: float = 0.0
     ) -> "Huber":
         """A fit can draw as many residuals to zero as it has parameters, so those are left out."""
-        scale = _quantile(np.abs(y - link), weights, 0.5 + spent / 2) / _NORMAL_MAD
+        scale = _scale(y - link, weights, 0.5 + spent / 2)
         return Huber(_DEVIATIONS * max(scale, _LEAST_SHARE * _own_scale(y, weights)), learned=True)
 
     def _clipped(self, error: FloatArray) -> FloatArray:
@@ -99,11 +120,21 @@ class Huber(Loss):
         return np.clip(error, -reach, reach)
 
 
+def _fenced(y: FloatArray, scales: float) -> FloatArray:
+    """Kept within so many scales of the median. It is the same array if it already is."""
+    median, reach = np.median(y), scales * _own_scale(y, np.ones(len(y)))
+    return np.clip(y, median - reach, median + reach) if np.abs(y - median).max() > reach else y
+
+
 def _own_scale(y: FloatArray, weights: FloatArray) -> float:
-    """A robust standard deviation, which ties at the median don't bring to zero."""
-    distances = np.abs(y - _quantile(y, weights, 0.5))
-    apart = distances > 0
-    return _quantile(distances[apart], weights[apart], 0.5) / _NORMAL_MAD if apart.any() else 1.0
+    return _scale(y - _quantile(y, weights, 0.5), weights, 0.5) or 1.0
+
+
+def _scale(errors: FloatArray, weights: FloatArray, level: float) -> float:
+    """A robust standard deviation, which exact ties don't bring to zero."""
+    if not (apart := errors != 0).any():
+        return 0.0
+    return _quantile(np.abs(errors[apart]), weights[apart], level) / _NORMAL_MAD
 
 
 def _quantile(values: FloatArray, weights: FloatArray, level: float) -> float:

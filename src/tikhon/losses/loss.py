@@ -32,6 +32,9 @@ class Loss(Plain, ABC):
     explanation: ClassVar[str] = ""
     """What the risk measures, for a reader who is no statistician."""
 
+    centre: ClassVar[str] = "the mean"
+    """What ``constant`` predicts, in words."""
+
     known_dispersion: ClassVar[bool] = False
     """Whether the deviance is a log likelihood as it stands, with no dispersion to estimate."""
 
@@ -155,6 +158,10 @@ class Loss(Plain, ABC):
     def relative_variance(self, mean: FloatArray, unit: float) -> FloatArray:
         """``variance`` up to a factor, kept positive and in range for means of about ``unit``."""
         return self.variance(np.maximum(mean / unit, 1e-8))
+
+    def within_reach(self, y: FloatArray) -> FloatArray:
+        """For a ``robust`` loss: targets that give the same fit, with none absurdly far away."""
+        return y
 
     def is_binary(self, y: FloatArray) -> bool:
         """Whether each row is one trial's outcome, which has no dispersion of its own."""

@@ -9,6 +9,16 @@ from tikhon.studies.assessed import Assessment
 from tikhon.studies.metrics import of_numbers
 from tikhon.summary import show
 
+_RANKS = "How well it ranks rows: 0.5 is a coin toss, and 1 is perfect."
+_SLOPE = "1 is right; below it the chances are too bold, and above it too timid."
+_OWN_MEASURES = {
+    "median_error": ("median miss", "Half of the rows are missed by less. Outliers don't move it."),
+    "actual_over_expected": ("actual over expected", "The outcomes' total over the predictions'."),
+    "gini": ("Gini index", "How far the outcomes lie in the rows predicted highest: 0 is chance."),
+    "auc": ("AUC", _RANKS),
+    "calibration_slope": ("calibration slope", _SLOPE),
+}
+
 
 class Figure(NamedTuple):
     value: str
@@ -75,12 +85,19 @@ def _of_numbers(assessment: Assessment) -> list[Figure]:
     if levels := assessment.loss.levels:
         return list(map(_of_quantile, levels, np.atleast_1d(metrics["coverage"])))
     guess = of_numbers(held.y, held.baseline, held.weights)
-    mae, rmse = (f"Always predicting the mean gives {show(guess[key])}." for key in ("mae", "rmse"))
+    mae, rmse = (
+        f"Always predicting {assessment.guess} gives {show(guess[key])}." for key in ("mae", "rmse")
+    )
     large = "Large misses count for more."
     return [
         Figure(show(metrics["mae"]), "average miss", mae),
         Figure(show(metrics["rmse"]), "root mean squared error", f"{large} {rmse}"),
         Figure(show(metrics["bias"]), "bias", "The average prediction minus the average outcome."),
+        *(
+            Figure(show(metrics[key]), *words)
+            for key, words in _OWN_MEASURES.items()
+            if np.isfinite(metrics.get(key, np.nan))
+        ),
     ]
 
 
@@ -109,9 +126,7 @@ def _of_classes(assessment: Assessment) -> list[Figure]:
     meaning = f"Always predicting the commonest class gives {guess:.1%}."
     figures = [Figure(f"{metrics['accuracy']:.1%}", "classified rightly", meaning)]
     if np.isfinite(metrics["auc"]):
-        meaning = "How well it ranks rows: 0.5 is a coin toss, and 1 is perfect."
-        figures.append(Figure(f"{metrics['auc']:.3f}", "AUC", meaning))
+        figures.append(Figure(f"{metrics['auc']:.3f}", "AUC", _RANKS))
     if np.isfinite(slope := metrics.get("calibration_slope", np.nan)):
-        meaning = "1 is right; below it the chances are too bold, and above it too timid."
-        figures.append(Figure(f"{slope:.2f}", "calibration slope", meaning))
+        figures.append(Figure(f"{slope:.2f}", "calibration slope", _SLOPE))
     return figures

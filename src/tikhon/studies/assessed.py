@@ -76,7 +76,7 @@ class Assessment:
         A column for each of ``classes``.
     metrics : dict
         "rmse", "mae" and "bias"; or "accuracy", "auc", "brier" and "calibration_slope"; or
-        each quantile's "pinball" and "coverage".
+        each quantile's "pinball" and "coverage". Some losses add their own, as docs/losses.md lists.
     selected : dict
         For each column, the share of the fits that used it. It is empty where that is not known.
     """
@@ -154,12 +154,12 @@ class Assessment:
             found = metrics.of_quantiles(y, model, weights, self.loss.levels)
         elif self.classes is None:
             found = metrics.of_numbers(y, model, weights)
+            found |= metrics.of_loss(self.loss, y, model, weights, self._fold_numbers)
             if self.loss.quadratic:
                 # The risk covers every held-out row, even if only a sample of them was kept.
                 found["rmse"] = np.sqrt(self.risk)
         else:
-            sizes = [len(fold.predicted.rows) for fold in self.outcomes]
-            codes, folds = y.astype(np.intp), np.repeat(np.arange(len(sizes)), sizes)[self._order]
+            codes, folds = y.astype(np.intp), self._fold_numbers
             found = metrics.of_scores(codes, model, weights, folds)
             if self.probabilities is not None:
                 found |= metrics.of_probabilities(codes, model, weights)
@@ -176,7 +176,7 @@ class Assessment:
         """What the baseline predicts, in words."""
         if self.loss.levels:
             return "the overall quantile" + "s" * (len(self.loss.levels) > 1)
-        return "the mean" if self.classes is None else "the base rate"
+        return self.loss.centre if self.classes is None else "the base rate"
 
     def verdict(self) -> str:
         """The result in one sentence."""
@@ -261,6 +261,11 @@ class Assessment:
     def _order(self) -> IntArray:
         rows = np.concatenate([fold.predicted.rows for fold in self.outcomes])
         return np.argsort(rows, kind="stable")
+
+    @cached_property
+    def _fold_numbers(self) -> IntArray:
+        sizes = [len(fold.predicted.rows) for fold in self.outcomes]
+        return np.repeat(np.arange(len(sizes)), sizes)[self._order]
 
     @cached_property
     def _sums(self) -> tuple[FloatArray, FloatArray]:

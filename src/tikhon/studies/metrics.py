@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.losses import Multinomial, Quantile
+from tikhon.losses import Loss, Multinomial, Quantile
 from tikhon.losses.quantile import covered
 from tikhon.plain import FloatArray, IntArray
 
@@ -27,6 +27,27 @@ def of_quantiles(
     shares, columns = weights / weights.sum(), predicted.reshape(len(y), -1).T
     losses = [shares @ Quantile(one).risk(y, own) for one, own in zip(levels, columns, strict=True)]
     return {"pinball": np.squeeze(losses), "coverage": np.squeeze(shares @ covered(y, predicted))}
+
+
+def of_loss(
+    loss: Loss, y: FloatArray, predicted: FloatArray, weights: FloatArray, folds: IntArray
+) -> dict[str, Any]:
+    """What a kind of number has beyond ``of_numbers``."""
+    if loss.takes_trials:
+        # A row is its failures and its successes, each an outcome with a weight.
+        outcomes, each = np.repeat([0, 1], len(y)), np.append(weights * (1 - y), weights * y)
+        chances, seen = np.tile(np.column_stack([1 - predicted, predicted]), (2, 1)), each > 0
+        area = auc(outcomes == 1, chances[:, 1], each, np.tile(folds, 2))
+        return {"auc": area, **of_probabilities(outcomes[seen], chances[seen], each[seen])}
+    if loss.robust:
+        sizes = np.abs(predicted - y)
+        return {"median_error": np.quantile(sizes, 0.5, weights=weights, method="inverted_cdf")}
+    if loss.link.explosive:
+        # The Lorenz curve's Gini index: how far the amounts lie in the rows predicted highest.
+        amounts, both = np.append(weights, weights * y), np.tile(predicted, 2)
+        area = auc(np.repeat([False, True], len(y)), both, amounts, np.tile(folds, 2))
+        return {"actual_over_expected": weights @ y / (weights @ predicted), "gini": 2 * area - 1}
+    return {}
 
 
 def of_scores(
