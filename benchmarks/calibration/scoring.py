@@ -11,13 +11,20 @@ from scipy.special import xlogy
 import tikhon as tk
 
 from .dated import DATED
-from .situations import CURVES, RISING, SITUATIONS, draw
+from .situations import CURVES, RISING, SITUATIONS, TRIALS, draw
 
 LEVEL, BAND_LEVEL = 0.9, 0.95
 EVERY_SITUATION = SITUATIONS | DATED
 CENTILES = tk.losses.Quantile([(1 - LEVEL) / 2, (1 + LEVEL) / 2])
 ORACLE_REPLICATES = 200
 LINKS = {"squared": "identity", "poisson": "log", "gamma": "log", "logistic": "logit"}
+FURTHER_LINKS = {
+    "binomial": "logit",
+    "negative-binomial": "log",
+    "tweedie": "log",
+    "huber": "identity",
+}
+LINKS |= FURTHER_LINKS
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,14 @@ MODELS = {
     "additive-gamma": Model("AdditiveRegressor", {"loss": "gamma"}, bands=True),
     "linear-quantile": Model("LinearRegressor", straight=True, centiles=True),
     "additive-quantile": Model("AdditiveRegressor", centiles=True),
+    **{
+        f"linear-{loss}": Model("LinearRegressor", {"loss": loss}, straight=True, bands=True)
+        for loss in FURTHER_LINKS
+    },
+    **{
+        f"additive-{loss}": Model("AdditiveRegressor", {"loss": loss}, bands=True)
+        for loss in FURTHER_LINKS
+    },
     "automatic-class": Model("Classifier"),
     "linear-class": Model("LinearClassifier", straight=True, bands=True),
     "kernel-class": Model("KernelClassifier", bands=True),
@@ -160,7 +175,7 @@ class Cell:
 
 
 def _line(situation, model, figures, notes=""):
-    return f"{situation:21}{model:17}{' '.join(f'{one:>7}' for one in figures)}  {notes}".rstrip()
+    return f"{situation:21}{model:27}{' '.join(f'{one:>7}' for one in figures)}  {notes}".rstrip()
 
 
 HEADING = _line("situation", "model", ["covers", "part", "width", "risk", "worst", "band", "s"])
@@ -233,7 +248,9 @@ def _means(tally):
 
 
 def deviance(loss, y, mean):
-    """Each row's loss, on the scale of ``risk_``."""
+    """Each row's loss, on the scale of ``risk_``. A fitted loss knows what it has learned."""
+    if isinstance(loss, tk.losses.Loss):
+        return loss.risk_of_predictions(y, mean + np.zeros_like(y))
     if loss == "squared":
         return (y - mean) ** 2
     if loss == "poisson":
@@ -248,14 +265,17 @@ def _measure(situation, model, seed):
     sample = draw(situation, model.loss, seed, one_column=model.one_column, straight=model.straight)
     classifies = model.loss == "logistic"
     y = sample.train.y.astype(int) if classifies else sample.train.y
-    fitted = model.make().fit(sample.frame(sample.train), y, **sample.fit_arguments())
+    tried = {"trials": TRIALS} if model.loss == "binomial" else {}
+    y = np.round(y * TRIALS) if tried else y
+    fitted = model.make().fit(sample.frame(sample.train), y, **sample.fit_arguments(), **tried)
     X = sample.fresh_frame()
     predicted = fitted.predict_proba(X)[:, 1] if classifies else fitted.predict(X)
     if model.centiles:
         yield from _pinball_risks(sample, fitted.risk_, predicted)
         yield from _intervals(sample, predicted.mean(axis=1), *fitted.predict_interval(X, LEVEL))
         return
-    yield from _risks(sample, model.loss, fitted.risk_, predicted)
+    judge = fitted.fitted_.loss if model.loss in FURTHER_LINKS else model.loss
+    yield from _risks(sample, judge, fitted.risk_, predicted)
     within_reach = sample.target.link == LINKS[model.loss] and not (
         model.straight and situation.curved
     )
@@ -266,7 +286,9 @@ def _measure(situation, model, seed):
             yield from _effect_bands(sample, fitted.partial_effects())
     if not classifies:
         told = {"sample_weight": sample.fresh.weights} if situation.weighted_future else {}
-        yield from _intervals(sample, predicted, *fitted.predict_interval(X, LEVEL, **told))
+        yield from _intervals(
+            sample, predicted, *fitted.predict_interval(X, LEVEL, **told, **tried)
+        )
 
 
 def _measure_later(situation, model, seed):

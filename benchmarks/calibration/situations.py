@@ -9,6 +9,7 @@ from scipy.signal import lfilter
 from scipy.special import expit, ndtr
 
 FRESH_ROWS = 1500
+TRIALS = 20
 INVERSE_LINKS = {"identity": lambda link: link, "log": np.exp, "logit": expit}
 
 
@@ -48,6 +49,18 @@ def gamma(mean, rows, rng):
 
 def bernoulli(mean, rows, rng):
     return (rng.random(mean.shape) < mean).astype(float)
+
+
+def share(mean, rows, rng):
+    return rng.binomial(TRIALS, mean) / TRIALS
+
+
+def overdispersed_share(mean, rows, rng):
+    return share(rng.beta(5 * mean, 5 * (1 - mean)), rows, rng)
+
+
+def compound_poisson(mean, rows, rng):
+    return rng.gamma(rng.poisson(np.sqrt(mean)), np.sqrt(mean))
 
 
 def student(mean, rows, rng):
@@ -99,7 +112,17 @@ NUMBER = Target("identity", normal(1))
 COUNT = Target("log", poisson, intercept=2.5, scale=0.5)
 AMOUNT = Target("log", gamma, intercept=1.0, scale=0.5)
 CLASS = Target("logit", bernoulli)
-EVERY_LOSS = {"squared": NUMBER, "poisson": COUNT, "gamma": AMOUNT, "logistic": CLASS}
+SHARE = Target("logit", share)
+EVERY_LOSS = {
+    "squared": NUMBER,
+    "poisson": COUNT,
+    "gamma": AMOUNT,
+    "logistic": CLASS,
+    "binomial": SHARE,
+    "negative-binomial": replace(COUNT, noise=overdispersed),
+    "tweedie": replace(AMOUNT, noise=compound_poisson),
+    "huber": replace(NUMBER, noise=student),
+}
 
 
 def number(noise, **changes):
@@ -521,6 +544,10 @@ SITUATIONS = {
     "overdispersed": Situation(
         targets=also_squared("poisson", replace(COUNT, noise=overdispersed))
     ),
+    "overdispersed-shares": Situation(
+        targets={"binomial": replace(SHARE, noise=overdispersed_share)}
+    ),
+    "not-overdispersed": Situation(targets={"negative-binomial": COUNT}),
     # Groups.
     "clusters": _CLUSTERS,
     "cluster-columns": replace(_CLUSTER_COLUMNS, effect_bands=True),
@@ -554,7 +581,9 @@ SITUATIONS = {
             "logistic": replace(CLASS, intercept=_RARE, scale=0.5),
         },
     ),
-    "gross-target": Situation(200, targets={"squared": NUMBER}, steps=(gross_target,), bands=False),
+    "gross-target": Situation(
+        200, targets={"squared": NUMBER, "huber": NUMBER}, steps=(gross_target,), bands=False
+    ),
     "skewed-column": Situation(
         rows=200, targets=EVERY_LOSS | _QUIET, predictors=skewed, effects=(np.log,), curved=True
     ),

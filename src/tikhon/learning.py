@@ -25,10 +25,10 @@ from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.estimates import BaseEstimate
 from tikhon.selection import Selection
 
-_MOST_SEARCHES, _MOST_TURNS, _MOST_EXACT_TURNS = 5, 6, 100
-# How far a new value may move the rows' gradients and still count as the same: for another search,
-# for another turn at one candidate, and for a turn of an unpenalized fit, which has one answer.
-_SEARCHED, _SETTLED, _EXACT = 0.1, 1e-2, 1e-7
+_MOST_SEARCHES, _MOST_TURNS = 8, 100
+# How far a new value may move the rows' gradients and still count as the same: for a search, and
+# for an unpenalized fit, which has one answer.
+_SETTLED, _EXACT = 0.03, 1e-7
 
 
 class Pilot(NamedTuple):
@@ -50,26 +50,33 @@ def choose_learning(
     constant = sample.loss.constant(sample.y, sample.weights, sample.offset)
     loss, pilot = _learn(sample, np.full(len(sample), constant), 0.0)[0], None
     for search in range(_MOST_SEARCHES):
-        selector = _Learning(selection.risk, selection.rule, pilot)
+        # A simpler fit than the best would leave some of the signal in its residuals.
+        selector = _Learning(selection.risk, "min", pilot)
         chosen = choose(replace(sample, loss=loss), selector)
         # Capping gross rows can take several searches, of which any one may be the result.
         path = next(path for path in selector.paths[::-1] if path.sample.y is chosen.sample.y)
-        pilot = _pilot(path, chosen.selected)
-        links = path.fitted_links(pilot.knob)
-        if search and _learn(path.sample, links, pilot.spent)[1] < _SEARCHED:
+        loss, change = learned_at(path, pilot := _pilot(path, chosen.selected))
+        if search and change < _SETTLED:
             break
-        loss = settled(path, pilot).sample.loss
-    return chosen
+    if selection.rule == "min":
+        return chosen
+    sample = replace(sample, loss=chosen.sample.loss)
+    return choose(sample, _Learning(selection.risk, selection.rule, pilot))
 
 
-def settled(path: Path, pilot: Pilot) -> Path:
-    """The path under the parameter that its own fit at the pilot gives back."""
-    for _ in range(_MOST_TURNS if pilot.spent else _MOST_EXACT_TURNS):
-        loss, change = _learn(path.sample, path.fitted_links(pilot.knob), pilot.spent)
+def learned_at(path: Path, pilot: Pilot) -> tuple[Loss, float]:
+    """The loss that suits the pilot's fit, and how far that is from the path's own.
+
+    Only an unpenalized fit goes on to a fixed point: what an alpha does depends on the parameter.
+    """
+    loss, first = _learn(path.sample, path.fitted_links(pilot.knob), pilot.spent)
+    change = first
+    for _ in range(_MOST_TURNS):
+        if pilot.spent or change < _EXACT:
+            break
         path = path.with_loss(loss)
-        if change < (_SETTLED if pilot.spent else _EXACT):
-            break
-    return path
+        loss, change = _learn(path.sample, path.fitted_links(pilot.knob), pilot.spent)
+    return loss, first
 
 
 class LearningFolds(KeptFolds):
@@ -80,7 +87,8 @@ class LearningFolds(KeptFolds):
         self.pilot = pilot
 
     def new_fold(self, split: int) -> Path:
-        return settled(super().new_fold(split), self.pilot)
+        path = super().new_fold(split)
+        return path.with_loss(learned_at(path, self.pilot)[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +112,8 @@ def _pilot(path: Path, selected: Selected) -> Pilot:
     sample, choice = path.sample, selected.choice
     if choice.knob.get("alpha") == 0:
         return Pilot(choice.chosen, 0.0)
-    spent = float(choice.dof) / sample.count
+    # Uneven weights leave a fit fewer rows to spend its parameters on (Kish's effective count).
+    spent = float(choice.dof * np.mean(sample.weights**2)) / sample.count
     if np.isnan(spent) or (sample.groups is None and sample.time is None):
         # Generalized cross-validation, read backwards. Where the parameters go to the few rows that
         # have most of the deviance, a count errs low and this errs high.
@@ -122,6 +131,8 @@ def _pilot(path: Path, selected: Selected) -> Pilot:
 def _learn(sample: Sample, links: FloatArray, spent: float) -> tuple[Loss, float]:
     """The loss that suits these links, and the share by which it changes their gradients."""
     whole = links if sample.offset is None else links + sample.offset
-    loss = sample.loss.learn(sample.y, whole, sample.weights, spent)
+    # The more a fit has spent, the more it has gone on the heavy rows, whose residuals then vanish.
+    weights = sample.weights if sample.pieces else sample.weights ** (1 - spent)
+    loss = sample.loss.learn(sample.y, whole, weights, spent)
     new, old = (one.derivatives(sample.y, whole)[0] for one in (loss, sample.loss))
     return loss, float(sample.weights @ np.abs(new - old) / (sample.weights @ np.abs(new) or 1))

@@ -24,7 +24,7 @@ from tikhon.inference.scale import (
 )
 from tikhon.losses import Loss
 from tikhon.numerics.hats import hats, spaced
-from tikhon.plain import FloatArray, IntArray, Plain
+from tikhon.plain import BoolArray, FloatArray, IntArray, Plain
 
 # With rows to spare, the residuals' shape may change with the fit as well as their size.
 _ROWS_PER_BAND, _MOST_BANDS = 400, 8
@@ -154,7 +154,8 @@ def learn_spread(loss: Loss, held: Residuals) -> Spread:
     independent = held.independent(np.abs(scaled))
     residual_dof = min(max(held.observations - held.dof, 1), independent)
     wild = (_WILD * float(np.median(np.abs(scaled))) if loss.robust else 0) or np.inf
-    centres, ends = _bands(scaled, fitted, resolution, independent, residual_dof, wild)
+    latent = scaled if loss.discrete or loss.takes_negative else _uncensored(scaled, observed == 0)
+    centres, ends = _bands(latent, fitted, resolution, independent, residual_dof, wild)
     spread = replace(
         spread,
         centres=centres,
@@ -209,6 +210,18 @@ def _bands(
         ends.append(pooled + trust * (own - pooled))
     outwards = np.array([[-1.0], [1.0]])
     return centres, outwards * np.maximum.accumulate(outwards * np.array(ends), axis=-1)
+
+
+def _uncensored(errors: FloatArray, censored: BoolArray) -> FloatArray:
+    """A zero says only that its error is at most so large, which is little where the mean is small.
+    Each takes one of the lower errors, as in Efron's (1967) form of the Kaplan-Meier estimate."""
+    order, errors = np.argsort(errors), errors.copy()
+    places = np.flatnonzero(censored[order])
+    for place, lower in zip(
+        places, np.random.default_rng(0).integers(np.maximum(places, 1)), strict=True
+    ):
+        errors[order[place]] = errors[order[lower]]
+    return errors
 
 
 def _without_excess(

@@ -76,7 +76,7 @@ class Assessment:
         A column for each of ``classes``.
     metrics : dict
         "rmse", "mae" and "bias"; or "accuracy", "auc", "brier" and "calibration_slope"; or
-        each quantile's "pinball" and "coverage". Some losses add their own, as docs/losses.md lists.
+        each quantile's "pinball" and "coverage". Some losses add their own.
     selected : dict
         For each column, the share of the fits that used it. It is empty where that is not known.
     """
