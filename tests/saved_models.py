@@ -116,6 +116,7 @@ def table(count):
         "groups": k // 4,
         "time": k // 2,
         "offset": np.log(1 + k % 4),
+        "trials": 12 + k % 7,
     }
     return pd.DataFrame(predictors | wide | targets | roles)
 
@@ -268,6 +269,13 @@ CASES = {
     "quantiles": Case(linear(loss=tk.losses.Quantile([0.25, 0.75])), MIXED, "skewed"),
     "additive_quantiles": Case(additive(loss=tk.losses.Quantile([0.25, 0.75])), "x", "skewed"),
     "additive_median": Case(additive(loss="quantile"), "x", "skewed"),
+    "binomial": Case(linear(loss="binomial"), MIXED, "count", "trials"),
+    "additive_binomial": Case(additive(loss="binomial"), "x", "count", "trials offset"),
+    "negative_binomial": Case(linear(loss="negative-binomial"), MIXED, "count", "offset"),
+    "kernel_tweedie": Case(tk.KernelRegressor(FEW, loss=tk.losses.Tweedie(1.3)), "x z", "count"),
+    "additive_huber": Case(additive(loss="huber"), "x level"),
+    "separated": Case(tk.LinearClassifier(0), "x y", "classes"),
+    "squared_offset": Case(linear(), MIXED, "y", "offset"),
     "many_targets": Case(linear(), "x z level", "y other"),
     "shared_columns": Case(linear(penalty="lasso"), "x z level", "y other"),
     "bounded": Case(linear(penalty="lasso", bounds={"x": (0.5, None), 1: (-np.inf, 0)}), "x z"),
@@ -405,12 +413,13 @@ def results(model, case):
     """All that a user can get from a model."""
     rows = probe()
     x, offset = case.x(rows), {"offset": rows.offset} if "offset" in case.roles else {}
+    trials = {"trials": rows.trials} if "trials" in case.roles else {}
     inner = getattr(model, "best_estimator_", model)
     calls = {
         "predict": lambda: model.predict(x, **offset),
         "predict_proba": lambda: model.predict_proba(x),
         "decision_function": lambda: model.decision_function(x),
-        "predict_interval": lambda: model.predict_interval(x, **offset),
+        "predict_interval": lambda: model.predict_interval(x, **offset, **trials),
         "predict_interval confidence": lambda: model.predict_interval(
             x, level=0.8, kind="confidence", **offset
         ),

@@ -448,3 +448,14 @@ def test_csv_is_not_written_under_another_format_s_name():
 def test_an_offset_names_the_options_that_it_needs():
     said = refusal("fit", saved(PEOPLE), "--target", "y", "--offset", "change")
     assert "--loss poisson or --loss gamma, with --model additive" in said
+
+
+def test_trials_reach_the_fit_and_the_intervals():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"dose": rng.normal(size=60), "n": rng.integers(5, 90, 60)})
+    frame["y"] = rng.binomial(frame.n, 1 / (1 + np.exp(-frame.dose)))
+    record, _ = fit(frame, "--trials", "n")
+    assert record["loss"] == "binomial" and record["metrics"]["auc"] > 0.6
+    model = tk.LinearRegressor(loss="binomial").fit(frame[["dose"]], frame.y, trials=frame.n)
+    _, upper = model.predict_interval(frame[["dose"]], 0.9, trials=frame.n)
+    assert_allclose(predict(frame, "--interval", "0.9").table().upper, upper)

@@ -188,7 +188,7 @@ def test_huber_is_reweighted_least_squares_with_a_median_scale(unit):
 def test_huber_leaves_a_gross_target_uncapped():
     x, _, truth, _ = drawn("huber")
     y = truth + np.random.default_rng(1).normal(0, 0.1, 200)
-    y[::10] = 1e15
+    y[::10] = 1e15 * np.arange(1, 21)
     model = tk.LinearRegressor(loss="huber").fit(x, y)
     assert not model.fitted_.choice.cautions and model.score(x, truth) > 0.99
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tikhon.errors import InputError
-from tikhon.losses.classes import constant_log_odds, residuals_of_offset
+from tikhon.losses.classes import constant_log_odds, expected_by_offset
 from tikhon.losses.links import Logit
 from tikhon.losses.loss import Loss
 from tikhon.plain import FloatArray
@@ -71,9 +71,8 @@ class Binomial(Loss):
         return constant_log_odds(self, y, weights, offset)
 
     def stabilized(self, y: FloatArray, offset: FloatArray | None) -> FloatArray:
-        if offset is not None:
-            return residuals_of_offset(self, y, y[:, None], offset)
-        return np.arcsin(np.sqrt(y))[:, None]
+        expected = 0.0 if offset is None else expected_by_offset(self, y, offset)
+        return (np.arcsin(np.sqrt(y)) - np.arcsin(np.sqrt(expected)))[:, None]
 
     def check(self, y: FloatArray) -> None:
         if y.min() < 0 or y.max() > 1:

@@ -31,7 +31,7 @@ class ClassLoss(Loss):
         columns = np.ascontiguousarray(self.indicators(y)[:, -self.outputs :])
         if offset is None or not self.has_mean:
             return columns
-        return residuals_of_offset(self, y, columns, offset)
+        return columns - expected_by_offset(self, y, offset).reshape(columns.shape)
 
     def variance(self, mean: FloatArray) -> FloatArray:
         return mean * (1 - mean)
@@ -168,12 +168,9 @@ def constant_log_odds(
     return link if offset is None else link - np.average(offset, weights=weights)
 
 
-def residuals_of_offset(
-    loss: Loss, y: FloatArray, shares: FloatArray, offset: FloatArray
-) -> FloatArray:
-    """The target as columns of ``shares``, less what the offset and a constant predict."""
-    expected = loss.mean(loss.constant(y, np.ones(len(y)), offset) + offset)
-    return shares - expected.reshape(shares.shape)
+def expected_by_offset(loss: Loss, y: FloatArray, offset: FloatArray) -> FloatArray:
+    """What the offset and a constant predict."""
+    return loss.mean(loss.constant(y, np.ones(len(y)), offset) + offset)
 
 
 def decide(link: FloatArray, classes: int) -> FloatArray:
