@@ -230,7 +230,7 @@ class GlmPaths:
             beta = bounds.take(np.tile(columns, self.outputs)).clip(beta)
         batch = Batch(np.repeat(alphas, len(self.row_weights)), row_weights, scales, beta, ones)
         floor = self.null_loss * (_QUADRATIC_FLOOR if self.datafit.loss.quadratic else _FLOOR)
-        if self.datafit.loss.classes and self.null_loss < 1e-6:
+        if self.datafit.loss.link.odds and self.null_loss < 1e-6:
             # With one class present the loss falls for ever, by amounts that are of no account.
             floor = 1e3
         stepper = self._stepper_for(columns, precision.dtype)
