@@ -77,30 +77,21 @@ def _block_step(q: Quadratic, groups: Groups, fit: _Iterate, g: int) -> float:
 
 
 @inner
-def _coordinate_step(groups: Groups, fit: _Iterate, g: int, gradient: float) -> float:
-    """The new coefficient of a group of one."""
+def _rise(groups: Groups, fit: _Iterate, g: int, gradient: float, new: float) -> float:
+    """What a new coefficient for a group of one adds to the objective, beyond rounding."""
     j, strength = groups.ptr[g], fit.alpha * groups.factors[g]
-    old, scale, stepsize = fit.beta[j], fit.scales[j], 1 / fit.lipschitz[j]
-    for _ in range(_MAX_BACKTRACKS):
-        z = old - gradient * stepsize
-        size = penalty.prox(groups, g, abs(z) * scale, strength * scale**2 * stepsize)
-        wanted = np.copysign(size / scale, z)
-        new = penalty.clip(groups, j, wanted)
-        if new in (wanted, old):
-            return new
-        # A nonconvex penalty may leap for a far minimum, and be stopped on the hill before it.
-        before = strength * penalty.group_value(groups, g, abs(old) * scale)
-        rise = strength * penalty.group_value(groups, g, abs(new) * scale) - before
-        if rise + (new - old) * (gradient + (new - old) / stepsize / 2) <= ROUNDING * before:
-            return new
-        stepsize /= _GROWTH
-    return old
+    before = strength * penalty.group_value(groups, g, abs(fit.beta[j]) * fit.scales[j])
+    after, step = (
+        strength * penalty.group_value(groups, g, abs(new) * fit.scales[j]),
+        new - fit.beta[j],
+    )
+    return after - (1 + ROUNDING) * before + step * (gradient + step * fit.lipschitz[j] / 2)
 
 
 @inner
 def _sweep(q: Quadratic, groups: Groups, fit: _Iterate, full: bool) -> tuple[float, int]:
     """Step all groups, or the active ones. Gives twice the least decrease, and the active count."""
-    _, scales, beta, lipschitz, _, _ = fit
+    alpha, scales, beta, lipschitz, _, _ = fit
     decrease, n_active, may_enter = 0.0, 0, len(beta)
     if full and q.columns.kind == quadratic.DENSE:
         # Near-collinear columns would all enter at once, only for a costly step to remove them.
@@ -114,7 +105,17 @@ def _sweep(q: Quadratic, groups: Groups, fit: _Iterate, full: bool) -> tuple[flo
                 decrease += _block_step(q, groups, fit, g)
                 n_active += (end - j) * (group_norm(scales, beta, j, end) > 0)
         elif (beta[j] or (full and may_enter)) and scales[j] and lipschitz[j] > 0:
-            new = _coordinate_step(groups, fit, g, gradient_in(q, j))
+            stepsize, scale, gradient = 1 / lipschitz[j], scales[j], gradient_in(q, j)
+            while True:
+                z = beta[j] - gradient * stepsize
+                threshold = alpha * groups.factors[g] * scale**2 * stepsize
+                new = np.copysign(penalty.prox(groups, g, abs(z) * scale, threshold) / scale, z)
+                if new == beta[j] or not (new < groups.low[j] or new > groups.high[j]):
+                    break
+                # A nonconvex penalty may leap for a far minimum, and be stopped on a hill.
+                new, stepsize = penalty.clip(groups, j, new), stepsize / _GROWTH
+                if new == beta[j] or not _rise(groups, fit, g, gradient, new) > 0:
+                    break
             if new != beta[j]:
                 move(q, j, new - beta[j])
                 decrease += lipschitz[j] * (new - beta[j]) ** 2

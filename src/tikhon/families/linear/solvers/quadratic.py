@@ -50,14 +50,21 @@ class Quadratic(NamedTuple):
 @inner
 def _output_and_column(q: Quadratic, j: int) -> tuple[int, int]:
     targets = q.columns.targets
-    return (j % targets, j // targets) if targets > 1 else (j // q.width, j % q.width)
+    if targets > 1:
+        return j % targets, j // targets
+    # Most fits have one output, and a division costs as much as a short column.
+    return (0, j) if j < q.width else (j // q.width, j % q.width)
 
 
 @inner
 def gradient_in(q: Quadratic, j: int) -> float:
+    """This and ``move`` are kept short, so that the compiler inlines them."""
+    return float(q.gradient[0, j]) if q.columns.kind == GRAM else _gradient_from_rows(q, j)
+
+
+@inner
+def _gradient_from_rows(q: Quadratic, j: int) -> float:
     kind, matrix, indptr, indices, _ = q.columns
-    if kind == GRAM:
-        return float(q.gradient[0, j])
     k, j = _output_and_column(q, j)
     total = matrix.dtype.type(0)
     if kind == SPARSE:
@@ -95,12 +102,23 @@ def hessian_diagonal(q: Quadratic, j: int) -> float:
 
 @inner
 def move(q: Quadratic, j: int, step: float) -> None:
+    if q.columns.kind == GRAM and q.columns.targets == 1:
+        _add_row(q.gradient, q.columns.matrix, j, step)
+    else:
+        _move_output(q, j, step)
+
+
+@inner
+def _add_row(gradient: FloatArray, matrix: FloatArray, j: int, step: float) -> None:
+    delta = matrix.dtype.type(step)
+    for i in range(matrix.shape[1]):
+        gradient[0, i] += delta * matrix[j, i]
+
+
+@inner
+def _move_output(q: Quadratic, j: int, step: float) -> None:
     kind, matrix, indptr, indices, targets = q.columns
     delta = matrix.dtype.type(step)
-    if kind == GRAM and targets == 1:
-        for i in range(matrix.shape[1]):
-            q.gradient[0, i] += delta * matrix[j, i]
-        return
     k, j = _output_and_column(q, j)
     if kind == GRAM:
         for i in range(matrix.shape[1]):
