@@ -61,6 +61,7 @@ MODELS = {
     "automatic": Model("Regressor"),
     "ridge": Model("LinearRegressor", straight=True, bands=True),
     "lasso": Model("LinearRegressor", {"penalty": "lasso"}, straight=True),
+    "bounded": Model("LinearRegressor", {"bounds": (0, None)}, straight=True),
     "subset": Model("SubsetRegressor", straight=True),
     "series": Model("SeriesRegressor", one_column=True, bands=True),
     "spline": Model("SplineRegressor", one_column=True, bands=True),

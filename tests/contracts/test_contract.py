@@ -21,6 +21,7 @@ NAMES += ["ridge quantile", "lasso quantile", "additive quantile"]
 # The target rises and then falls with the first column, so these constraints bind.
 MONOTONE = {"spline monotone": -1, "additive monotone": {0: -1}}
 NAMES += MONOTONE
+NAMES += ["ridge bounded", "lasso bounded classes"]
 every_estimator = pytest.mark.parametrize("name", NAMES)
 # On so few rows, each fit of additive quantiles refits itself to calibrate.
 quick_to_refit = pytest.mark.parametrize("name", [n for n in NAMES if n != "additive quantile"])
@@ -32,6 +33,7 @@ def estimator(name, **options):
     if name.endswith("quantile"):
         options["loss"] = tk.losses.Quantile([0.25, 0.75])
     options |= {"monotone": MONOTONE[name]} if name in MONOTONE else {}
+    options |= {"bounds": {0: (None, 0)}} if "bounded" in name else {}
     return getattr(tk, kind)(**entry.arguments, **options)
 
 
