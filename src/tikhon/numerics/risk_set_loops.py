@@ -74,23 +74,21 @@ def _efron(sums: FloatArray, terms: FloatArray) -> float:
     logs, product, power = 0.0, 1.0, 0.0
     for t in range(sums.shape[1]):
         failing, weight, rows, count = sums[1, t], sums[2, t], sums[3, t], sums[4, t]
-        at_risk = max(sums[0, t], failing)
-        for k in range(5):
-            terms[k, t] = 0.0
+        at_risk, each = max(sums[0, t], failing), weight / rows if rows > 1 else weight
+        plain = shared = square = shared_square = twice_shared = 0.0
         for step in range(int(rows)):
             # Rows that stand for many observations take the middle of the steps that they span.
             share = (step + 0.5) / rows - 0.5 / count if count > 1 else 0.0
-            size, each = at_risk - share * failing, weight / rows
+            inverse = 1 / (at_risk - share * failing)
             if each != power or not 1 / _LARGE < product < _LARGE:
-                logs, product, power = logs + power * np.log(product), 1.0, each
-            product *= size * count / weight
-            inverse = 1 / size
-            terms[0, t] += each * inverse
-            terms[1, t] += each * inverse * share
-            terms[2, t] += each * inverse * inverse
-            terms[3, t] += each * inverse * inverse * share
-            terms[4, t] += each * inverse * inverse * share * share
-    return logs + power * np.log(product)
+                logs, product, power = logs - power * np.log(product), 1.0, each
+            product *= inverse * (weight / count if count > 1 else weight)
+            plain, shared = plain + inverse, shared + inverse * share
+            square, shared_square = square + inverse**2, shared_square + inverse**2 * share
+            twice_shared += (inverse * share) ** 2
+        terms[0, t], terms[1, t], terms[2, t] = each * plain, each * shared, each * square
+        terms[3, t], terms[4, t] = each * shared_square, each * twice_shared
+    return logs - power * np.log(product)
 
 
 @jit
@@ -112,13 +110,15 @@ def likelihoods(
         _totals(slots, hazards[m], sums[0], sums[1])
         for t in range(sums.shape[1]):
             sums[2, t] = sums[3, t] = sums[4, t] = 0.0
-        for k, i in enumerate(slots.events):
+        own = 0.0
+        for k in range(len(slots.events)):
+            i = slots.events[k]
             t, weight = slots.exit[i], weights[m, i]
             sums[2, t] += weight
             sums[3, t] += weight > 0
             sums[4, t] += slots.sizes[k] * (weight > 0)
-            losses[m] -= weight * links[m, i]
-        losses[m] += _efron(sums, terms[min(m, len(terms) - 1)])
+            own += weight * links[m, i]
+        losses[m] = _efron(sums, terms[min(m, len(terms) - 1)]) - own
         if len(expected):
             _exposures(slots, terms[m, 0], terms[m, 1], sums[0], expected[m])
             for i in range(links.shape[1]):

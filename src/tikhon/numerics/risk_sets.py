@@ -53,6 +53,15 @@ class RiskSets:
         arrays, _ = _arrays(weights, links)
         return loops.likelihoods(self.slots, *arrays, np.empty((1, 5, len(self.times))), _NONE)
 
+    def added_losses(self, weights: FloatArray, added: FloatArray, links: FloatArray) -> FloatArray:
+        """What further weights add to each fit's loss."""
+        (whole, centred, hazards), _ = _arrays(weights + added, links)
+        terms = np.empty((1, 5, len(self.times)))
+        losses = loops.likelihoods(self.slots, whole, centred, hazards, terms, _NONE)
+        hazards *= np.divide(weights, whole[0], out=0.0 * weights, where=weights > 0)
+        whole[:] = weights
+        return losses - loops.likelihoods(self.slots, whole, centred, hazards, terms, _NONE)
+
     def at(self, weights: FloatArray, links: FloatArray) -> "Likelihood":
         arrays, centres = _arrays(weights, links)
         terms, expected = np.empty((len(links), 5, len(self.times))), np.empty(links.shape)

@@ -15,7 +15,12 @@ from tikhon.contracts import Path, Split, Validation
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, Knobs
 
-_LINKS_AT_ONCE = 2**21
+_LINKS_AT_ONCE = 2**19
+
+
+def batches(knobs: Knobs, rows: int) -> list[Knobs]:
+    """A likelihood needs all rows at once, so it is the candidates that are taken in turn."""
+    return np.array_split(knobs, min(len(knobs) * rows // _LINKS_AT_ONCE + 1, len(knobs)))
 
 
 def added_deviance(sample: Sample, split: Split, links: FloatArray) -> FloatArray:
@@ -25,7 +30,7 @@ def added_deviance(sample: Sample, split: Split, links: FloatArray) -> FloatArra
     """
     links, sets = sample.with_offset(links), sample.risk_sets
     train, test = (np.bincount(rows, minlength=len(sample)) * sample.weights for rows in split)
-    return 2 * (sets.losses(train + test, links) - sets.losses(train, links))
+    return 2 * sets.added_losses(train, test, links)
 
 
 class PartialLikelihoodFolds(Validation):
@@ -41,10 +46,13 @@ class PartialLikelihoodFolds(Validation):
     def predict(self, split: int, knobs: Knobs) -> FloatArray:
         return self.folds.predict(split, knobs)[self.splits[split].test]
 
+    def links(self, split: int, knobs: Knobs) -> FloatArray:
+        """Shaped (candidates, rows). Each candidate's may be off by a constant."""
+        return self.folds.predict(split, knobs).T
+
     def work(self, knobs: Knobs) -> float:
         return self.folds.work(knobs)
 
     def split_loss(self, split: int, knobs: Knobs) -> FloatArray:
-        parts = min(len(knobs) * len(self.sample) // _LINKS_AT_ONCE + 1, len(knobs))
-        links = (self.folds.predict(split, some).T for some in np.array_split(knobs, parts))
+        links = (self.links(split, some) for some in batches(knobs, len(self.sample)))
         return np.concatenate([added_deviance(self.sample, self.splits[split], k) for k in links])

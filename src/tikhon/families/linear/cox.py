@@ -21,6 +21,7 @@ from tikhon.families.linear.cox_model import CoxModel
 from tikhon.families.linear.glm import GlmPath, JointFolds
 from tikhon.families.linear.model import Uncertainty
 from tikhon.families.linear.solvers.cox_steps import CoxDatafit, CoxPaths, information
+from tikhon.families.linear.solvers.glm_path import GlmPaths
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.influence import PenalizedHessian
 from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
@@ -29,7 +30,7 @@ from tikhon.numerics.risk_sets import Likelihood
 from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import map_threads
 from tikhon.plain import FloatArray, IntArray, Knobs, is_sparse
-from tikhon.risk.partial_likelihood import PartialLikelihoodFolds
+from tikhon.risk.partial_likelihood import PartialLikelihoodFolds, batches
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ _FLAT, _ROUNDING = 1e-9, 1e-14
 # A direction that keeps less than this share of its information is on its way to infinity, and so
 # is a term that takes more than the second share of that direction's largest part.
 _COLLAPSED, _INVOLVED = 1e-5, 1e-2
-_MOST_NAMED, _LINKS_AT_ONCE = 5, 2**21
+_MOST_NAMED = 5
 
 
 class CoxPath(GlmPath):
@@ -68,9 +69,8 @@ class CoxPath(GlmPath):
         return CoxFolds(self, splits, super().validation)
 
     def train(self, knobs: Knobs) -> FloatArray:
-        parts = min(len(knobs) * len(self.sample) // _LINKS_AT_ONCE + 1, len(knobs))
-        links = (self._links(self.fits(some)) for some in np.array_split(knobs["alpha"], parts))
-        totals = [self.sample.total_loss(slice(None), link) for link in links]
+        links = (_links(*self.whole, some) for some in batches(knobs, len(self.sample)))
+        totals = [self.sample.total_loss(slice(None), link.T) for link in links]
         return np.concatenate(totals) / len(self.sample)
 
     def hessian(self, alpha: float) -> PenalizedHessian:  # type: ignore[override]
@@ -168,11 +168,9 @@ class CoxPath(GlmPath):
             scores /= np.sqrt(sample.pieces.sizes)
         return scores @ scores.T * sample.count
 
-    def _links(self, fits: Fits) -> FloatArray:
-        return fits.link(self.z)[..., 0]
-
     def _likelihood(self, fit: Fits) -> Likelihood:
-        return self.sample.risk_sets.at(self.shares, self.sample.with_offset(self._links(fit).T))
+        link = self.sample.with_offset(fit.link(self.z)[..., 0].T)
+        return self.sample.risk_sets.at(self.shares, link)
 
     def _with_intercept(self, hessian: FloatArray) -> FloatArray:
         """So that the intercept counts once, and a flat direction not at all."""
@@ -219,7 +217,17 @@ class CoxPath(GlmPath):
         return tuple(free[(parts > _INVOLVED * parts.max(axis=0, initial=0)).any(axis=1)].tolist())
 
 
+def _links(solver: GlmPaths, which: int, knobs: Knobs) -> FloatArray:
+    assert isinstance(solver, CoxPaths)
+    return solver.links(knobs["alpha"], which)
+
+
 class CoxFolds(PartialLikelihoodFolds):
+    def links(self, split: int, knobs: Knobs) -> FloatArray:
+        if isinstance(self.folds, JointFolds) and split in self.folds.places:
+            return _links(*self.folds.places[split], knobs)
+        return super().links(split, knobs)
+
     def losses(self, knobs: Knobs) -> FloatArray:
         if not isinstance(folds := self.folds, JointFolds):
             return super().losses(knobs)
