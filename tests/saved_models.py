@@ -117,6 +117,9 @@ def table(count):
         "time": k // 2,
         "offset": np.log(1 + k % 4),
         "trials": 12 + k % 7,
+        "event": k % 5 > 0,
+        "entry": k % 2 * 3,
+        "strata": np.array(["north", "south"])[k // 2 % 2],
     }
     return pd.DataFrame(predictors | wide | targets | roles)
 
@@ -280,6 +283,8 @@ CASES = {
     "shared_columns": Case(linear(penalty="lasso"), "x z level", "y other"),
     "bounded": Case(linear(penalty="lasso", bounds={"x": (0.5, None), 1: (-np.inf, 0)}), "x z"),
     "no_intercept": Case(tk.LinearRegressor(0, fit_intercept=False), "x z"),
+    "cox": Case(tk.LinearRegressor(0, loss="cox"), MIXED, "skewed", "event entry strata"),
+    "additive_cox": Case(additive(loss="cox"), MIXED, "skewed", "event"),
     # Other rows. The default columns have missing cells and a date too.
     "spline_missing": Case(tk.SplineRegressor(dof=[3, 5]), "gaps"),
     "local_missing": Case(tk.LocalRegressor([0.3, 0.1]), "gaps"),
@@ -422,6 +427,9 @@ def results(model, case):
         "predict_interval": lambda: model.predict_interval(x, **offset, **trials),
         "predict_interval confidence": lambda: model.predict_interval(
             x, level=0.8, kind="confidence", **offset
+        ),
+        "predict_survival": lambda: model.predict_survival(
+            x, [10, 30], rows.strata if "strata" in case.roles else None
         ),
         "outside": lambda: inner.outside(x),
         "derivative": lambda: inner.derivative(x),

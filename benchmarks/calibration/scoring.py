@@ -12,9 +12,10 @@ import tikhon as tk
 
 from .dated import DATED
 from .situations import CURVES, RISING, SITUATIONS, TRIALS, draw
+from .survival import COHORTS, measure_survival
 
 LEVEL, BAND_LEVEL = 0.9, 0.95
-EVERY_SITUATION = SITUATIONS | DATED
+EVERY_SITUATION = SITUATIONS | DATED | COHORTS
 CENTILES = tk.losses.Quantile([(1 - LEVEL) / 2, (1 + LEVEL) / 2])
 ORACLE_REPLICATES = 200
 LINKS = {"squared": "identity", "poisson": "log", "gamma": "log", "logistic": "logit"}
@@ -84,6 +85,9 @@ MODELS = {
         f"additive-{loss}": Model("AdditiveRegressor", {"loss": loss}, bands=True)
         for loss in FURTHER_LINKS
     },
+    "linear-cox": Model("LinearRegressor", {"loss": "cox"}, bands=True),
+    "lasso-cox": Model("LinearRegressor", {"loss": "cox", "penalty": "lasso"}),
+    "additive-cox": Model("AdditiveRegressor", {"loss": "cox"}, bands=True),
     "automatic-class": Model("Classifier"),
     "linear-class": Model("LinearClassifier", straight=True, bands=True),
     "kernel-class": Model("KernelClassifier", bands=True),
@@ -133,7 +137,7 @@ class Cell:
 
     @property
     def judged(self):
-        return self.situation in DATED or SITUATIONS[self.situation].judged
+        return self.situation not in SITUATIONS or SITUATIONS[self.situation].judged
 
     def failures(self, limits=None):
         """The reasons why the cell fails, if it does. A figure that is NaN fails."""
@@ -197,8 +201,8 @@ def grid(situations=EVERY_SITUATION, models=MODELS):
 
 
 def _suits(situation, model):
-    if situation in DATED:
-        return model in DATED[situation].models
+    if situation not in SITUATIONS:
+        return model in EVERY_SITUATION[situation].models
     if ("monotone" in MODELS[model].arguments) != (situation in RISING):
         return False
     if MODELS[model].curves_only and situation not in CURVES | RISING:
@@ -219,6 +223,7 @@ def score(situation, model, seeds):
         for seed in range(seeds):
             try:
                 measure = _measure_later if situation in DATED else _measure
+                measure = measure_survival if situation in COHORTS else measure
                 for kind, name, value in measure(EVERY_SITUATION[situation], MODELS[model], seed):
                     tallies[kind][name].append(value)
             except Exception as error:

@@ -1,6 +1,7 @@
 """Cox models, against R and against the partial likelihood written out plainly."""
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -237,6 +238,28 @@ def test_a_level_without_events_is_said(level):
     assert table.loc["x", "standard error"] < 0.2
 
 
+def test_a_column_that_orders_the_events_is_said():
+    x, duration, event = cohort(ties=False)
+    x[:, 0] = -duration
+    with warnings.catch_warnings(action="ignore"):
+        model = cox(0, risk=0.2).fit(x, duration, event=event)
+    assert "No finite hazard ratio exists for 'x0':" in str(model.summary())
+
+
+def test_a_column_that_only_tells_the_strata_is_held_at_zero():
+    (x, duration, event), sites = cohort(), np.arange(200) % 3
+    with pytest.warns(tk.DataWarning, match="'x4', which does not vary"):
+        model = cox(0).fit(np.column_stack([x, sites]), duration, event=event, strata=sites)
+    without = cox(0).fit(x, duration, event=event, strata=sites)
+    np.testing.assert_allclose(model.coef_se_, [*without.coef_se_, np.nan])
+
+
+def test_a_vast_hazard_that_enters_late_leaves_earlier_risk_sets_alone():
+    y, link = follow_ups(30, 0), np.zeros(30)
+    link[np.argmax(y["entry"])] = 60
+    assert risk_sets(y).losses(np.ones(30), link[None])[0] == pytest.approx(plain_loss(y, link))
+
+
 def test_a_common_last_day_is_no_sign_of_copies_or_leaks():
     rng = np.random.default_rng(0)
     enrolled = rng.integers(0, 200, 2000)
@@ -291,6 +314,7 @@ def test_assessment_of_a_true_model():
     test = {"X_test": x[1000:], "y_test": duration[1000:], "test_event": event[1000:]}
     held = tk.assess(cox(0), x[:1000], y[:1000], **test).metrics["concordance"]
     assert held == pytest.approx(cox(0).fit(x[:1000], y[:1000]).score(x[1000:], y[1000:]))
+    assert tk.Tuned(cox(), {"alpha": [0.1]}, risk=2).fit(x, y).best_score_ > 0.7
     assert not tk.assess(cox(0), x[:, 2:], y, cv=3).beats_baseline
 
 

@@ -20,6 +20,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from tikhon.contracts import Axis, Family, HeldOut, Model, Path, Split, Validation
 from tikhon.data.sample import Sample
+from tikhon.data.survival import is_follow_up
 from tikhon.errors import InputError, inner_fits
 from tikhon.losses import Multinomial
 from tikhon.plain import FloatArray, IntArray, Knobs
@@ -62,7 +63,7 @@ class Data:
 
 def risk_name(estimator: Any, y: Any, scoring: Any) -> str | None:
     """The loss by which these are judged, or None if it is a score."""
-    if scoring is None and is_regressor(estimator):
+    if scoring is None and is_regressor(estimator) and not is_follow_up(y):
         return "mean squared error"
     if scoring is None and is_classifier(estimator) and np.asarray(y).size == len(np.asarray(y)):
         return "mean deviance" if hasattr(estimator, "predict_proba") else "error rate"

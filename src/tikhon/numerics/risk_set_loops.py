@@ -15,6 +15,9 @@ from tikhon.plain import BoolArray, FloatArray, IntArray
 
 # A running product of risk sets' sizes is turned into its logarithm before it passes this.
 _LARGE = 1e100
+# With delayed entry, a running sum loses the other rows' digits to one whose link is this far above
+# the usual. So up to so many such rows are added slot by slot.
+_GIANT_LINK, _MOST_GIANTS = 12, 32
 
 
 class Slots(NamedTuple):
@@ -33,25 +36,51 @@ class Slots(NamedTuple):
 
 
 @inner
-def _totals(slots: Slots, values: FloatArray, at_risk: FloatArray, failing: FloatArray) -> None:
+def _giants(slots: Slots, links: FloatArray, room: IntArray) -> int:
+    """List them in ``room``, and give their count."""
+    count = 0
+    for i in range(len(links) if slots.delayed else 0):
+        if links[i] > _GIANT_LINK and count < len(room):
+            room[count] = i
+            count += 1
+    return count
+
+
+@inner
+def _totals(
+    slots: Slots, giants: IntArray, values: FloatArray, at_risk: FloatArray, failing: FloatArray
+) -> None:
     """Sum the rows' values over each slot's risk set, and over its events."""
     for t in range(len(at_risk)):
         at_risk[t] = failing[t] = 0.0
-    for i in range(len(values)):
+    for i in range(0 if slots.delayed else len(values)):
         at_risk[slots.exit[i]] += values[i]
+    passed = 0
     for i in range(len(values) if slots.delayed else 0):
-        at_risk[slots.entry[i]] -= values[i]
+        if passed < len(giants) and giants[passed] == i:
+            passed += 1
+        else:
+            at_risk[slots.exit[i]] += values[i]
+            at_risk[slots.entry[i]] -= values[i]
     for i in slots.events:
         failing[slots.exit[i]] += values[i]
     total = 0.0
     for t in range(len(at_risk) - 1, -1, -1):
         total = 0.0 if slots.opens[t] else total + at_risk[t]
         at_risk[t] = total
+    for i in giants:
+        for t in range(slots.entry[i] + 1, slots.exit[i] + 1):
+            at_risk[t] += values[i]
 
 
 @inner
 def _exposures(
-    slots: Slots, amounts: FloatArray, spared: FloatArray, running: FloatArray, out: FloatArray
+    slots: Slots,
+    giants: IntArray,
+    amounts: FloatArray,
+    spared: FloatArray,
+    running: FloatArray,
+    out: FloatArray,
 ) -> None:
     """The transpose: sum the slots' amounts while each row is at risk, less an event's own."""
     total = 0.0
@@ -60,6 +89,10 @@ def _exposures(
         running[t] = total
     for i in range(len(out)):
         out[i] = running[slots.exit[i]] - running[slots.entry[i]]
+    for i in giants:
+        out[i] = 0.0
+        for t in range(slots.entry[i] + 1, slots.exit[i] + 1):
+            out[i] += amounts[t]
     for i in slots.events:
         out[i] -= spared[slots.exit[i]]
 
@@ -106,8 +139,10 @@ def likelihoods(
     kept for each fit too.
     """
     losses, sums = np.zeros(len(links)), np.empty((5, len(slots.opens)))
+    room = np.empty(_MOST_GIANTS, np.intp)
     for m in range(len(links)):
-        _totals(slots, hazards[m], sums[0], sums[1])
+        giants = room[: _giants(slots, links[m], room)]
+        _totals(slots, giants, hazards[m], sums[0], sums[1])
         for t in range(sums.shape[1]):
             sums[2, t] = sums[3, t] = sums[4, t] = 0.0
         own = 0.0
@@ -120,7 +155,7 @@ def likelihoods(
             own += weight * links[m, i]
         losses[m] = _efron(sums, terms[min(m, len(terms) - 1)]) - own
         if len(expected):
-            _exposures(slots, terms[m, 0], terms[m, 1], sums[0], expected[m])
+            _exposures(slots, giants, terms[m, 0], terms[m, 1], sums[0], expected[m])
             for i in range(links.shape[1]):
                 expected[m, i] = max(expected[m, i], 0.0) * hazards[m, i]
     return losses
@@ -129,6 +164,7 @@ def likelihoods(
 @jit
 def hessian_products(
     slots: Slots,
+    links: FloatArray,
     hazards: FloatArray,
     terms: FloatArray,
     expected: FloatArray,
@@ -141,18 +177,20 @@ def hessian_products(
     weight of the slot's events.
     """
     out, sums = np.empty_like(vectors), np.empty((3, len(slots.opens)))
+    room = np.empty(_MOST_GIANTS, np.intp)
     for k in range(len(vectors)):
         m = min(k, len(hazards) - 1)
+        giants = room[: _giants(slots, links[m], room)]
         for i in range(vectors.shape[1]):
             out[k, i] = hazards[m, i] * vectors[k, i]
-        _totals(slots, out[k], sums[0], sums[1])
+        _totals(slots, giants, out[k], sums[0], sums[1])
         for t in range(means.shape[1] if len(means) else 0):
             means[k, t] = terms[m, 0, t] * sums[0, t] - terms[m, 1, t] * sums[1, t]
         for t in range(sums.shape[1]):
             at_risk, failing = sums[0, t], sums[1, t]
             sums[0, t] = terms[m, 2, t] * at_risk - terms[m, 3, t] * failing
             sums[1, t] = terms[m, 3, t] * at_risk - terms[m, 4, t] * failing
-        _exposures(slots, sums[0], sums[1], sums[2], out[k])
+        _exposures(slots, giants, sums[0], sums[1], sums[2], out[k])
         for i in range(vectors.shape[1]):
             out[k, i] = expected[m, i] * vectors[k, i] - hazards[m, i] * out[k, i]
     return out

@@ -120,10 +120,15 @@ class Likelihood:
         """What each slot adds to the cumulative hazard of a row whose link is the centre."""
         return self.terms[:, 0]
 
+    @property
+    def saturated(self) -> bool:
+        """Whether events' links have run out of range. One alone may have a gross value."""
+        return bool(np.sum(np.abs(self.links[:, self.sets.event]) >= _MAX_LINK) > 1)
+
     def times_hessian(self, vectors: FloatArray, means: FloatArray = _NONE) -> FloatArray:
         """There is a vector for each fit, or any number for a single fit."""
         vectors = np.ascontiguousarray(vectors, np.float64)
-        parts = self.hazards, self.terms, self.expected
+        parts = self.links, self.hazards, self.terms, self.expected
         return loops.hessian_products(self.sets.slots, *parts, vectors, means)
 
     def score_residuals(self, columns: FloatArray) -> FloatArray:

@@ -103,6 +103,11 @@ class _Subsets(Resampling):
         return splits
 
     def _settle(self, sample: Sample) -> None:
+        if sample.loss.censored:
+            raise InputError(
+                "A partial likelihood grows with the risk sets, so it does not compare across "
+                "sizes. Use scikit-learn's learning_curve, which follows the concordance."
+            )
         splits, rng = self.base.splits(sample), np.random.default_rng(sample.seed)
         if sample.time is not None and isinstance(self.base, KFold):
             # The first periods have too little before them to draw a curve from.

@@ -15,7 +15,9 @@ import numpy as np
 
 from tikhon.data.sample import Sample
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem, WorkingProblem
+from tikhon.families.additive.prior import Prior
 from tikhon.families.additive.reml import Posterior
+from tikhon.families.additive.rows import TermBasis
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray
 
@@ -24,6 +26,14 @@ _BLOCK_VALUES = 2**20
 
 class CoxProblem(AdditiveProblem):
     known_dispersion = True
+
+    def __init__(
+        self, basis: TermBasis, sample: Sample, kept: frozenset[int], prior: Prior | None = None
+    ) -> None:
+        super().__init__(basis, sample, kept, prior)
+        if prior is None:
+            # Terms are centred on the rows, and the working weights favour the long survivors.
+            self.prior = Prior(basis, self.design.equations(sample.weights, sample.y), kept)
 
     def objective(self, coef: FloatArray, link: FloatArray, posterior: Posterior) -> float:
         deviance = self.sample.total_loss(slice(None), link.T)[0]

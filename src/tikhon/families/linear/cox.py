@@ -16,10 +16,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Choice, Split, Validation, shortcuts
+from tikhon.contracts import Axis, Choice, Split, Validation, shortcuts
+from tikhon.data.survival import strata
 from tikhon.families.linear.cox_model import CoxModel
 from tikhon.families.linear.glm import GlmPath, JointFolds
 from tikhon.families.linear.model import Uncertainty
+from tikhon.families.linear.path import PenalizedDesign
 from tikhon.families.linear.solvers.cox_steps import CoxDatafit, CoxPaths, information
 from tikhon.families.linear.solvers.glm_path import GlmPaths
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
@@ -28,8 +30,8 @@ from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
 from tikhon.families.linear.solvers.warm_starts import Fits
 from tikhon.numerics.risk_sets import Likelihood
 from tikhon.numerics.scaling import reciprocal
-from tikhon.numerics.threads import map_threads
-from tikhon.plain import FloatArray, IntArray, Knobs, is_sparse
+from tikhon.numerics.threads import map_threads, row_blocks
+from tikhon.plain import BoolArray, FloatArray, IntArray, Knobs, is_sparse
 from tikhon.risk.partial_likelihood import PartialLikelihoodFolds, batches
 
 T = TypeVar("T")
@@ -64,6 +66,13 @@ class CoxPath(GlmPath):
     def shortcut(self, protocol: type[T]) -> T | None:
         """Those that leave a row out need a loss for each row."""
         return super().shortcut(protocol) if protocol is shortcuts.CountsDof else None
+
+    def ridge_alphas(self, curvature: float) -> Axis:
+        """A weak ridge orders the events of wide data perfectly, and slowly. So the search goes
+        there only if the risk leads it."""
+        axis = super().ridge_alphas(curvature)
+        wide = len(self.terms.factors) >= self.sample.y.sum()
+        return replace(axis, start=axis.start[:2]) if wide and axis.start else axis
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return CoxFolds(self, splits, super().validation)
@@ -113,18 +122,42 @@ class CoxPath(GlmPath):
         )
 
     def describe(self, choice: Choice) -> Choice:
-        choice, names = super().describe(choice), self.terms.design.column_names
-        if not (unbounded := self._unbounded(float(choice.chosen["alpha"]))):
-            return choice
-        more = len(unbounded) - _MOST_NAMED
-        caution = (
-            f"No finite hazard ratio exists for "
-            f"{', '.join(repr(names[j]) for j in unbounded[:_MOST_NAMED])}"
-            f"{f' and {more:,} more' * (more > 0)}: the partial likelihood is monotone, and rises "
-            "for ever with the coefficient's size, as when a level has no events. Merge such "
-            "levels, or penalize them, as alpha=None does."
-        )
-        return replace(choice, cautions=(*choice.cautions, caution))
+        choice = super().describe(choice)
+        cautions = list(choice.cautions)
+        if unbounded := self._unbounded(float(choice.chosen["alpha"])):
+            cautions.append(
+                f"No finite hazard ratio exists for {self._named(unbounded)}: the partial "
+                "likelihood is monotone, and rises for ever with the coefficient's size, as when "
+                "a level has no events. Merge such levels, or penalize them, as alpha=None does."
+            )
+        if absorbed := np.flatnonzero(self._absorbed).tolist():
+            cautions.append(
+                f"The strata's baseline hazards take up any effect of {self._named(absorbed)}, "
+                "which does not vary within a stratum. Its coefficient is held at 0."
+            )
+        return replace(choice, cautions=tuple(cautions))
+
+    def _named(self, terms: Sequence[int]) -> str:
+        names, more = self.terms.design.column_names, len(terms) - _MOST_NAMED
+        listed = ", ".join(repr(names[j]) for j in terms[:_MOST_NAMED])
+        return listed + f" and {more:,} more" * (more > 0)
+
+    def scales(
+        self, relative_spread: FloatArray | float = 1.0, terms: PenalizedDesign | None = None
+    ) -> FloatArray:
+        return super().scales(relative_spread, terms) * np.append(True, ~self._absorbed)
+
+    @cached_property
+    def _absorbed(self) -> BoolArray:
+        """The columns that vary only between strata."""
+        assert self.sample.follow_up is not None
+        names, codes = strata(self.sample.follow_up)
+        absorbed = (self.scaling[1] > 0) & (len(names) > 1)
+        firsts = np.unique(codes, return_index=True)[1][codes]
+        for rows in row_blocks(len(codes), 1 if is_sparse(self.z) else len(absorbed)):
+            if absorbed.any():
+                absorbed &= np.ravel((self.z[rows] != self.z[firsts[rows]]).sum(axis=0)) == 0
+        return absorbed
 
     def uncertainty(self, alpha: float) -> Uncertainty | None:
         """The inverse of the observed information plus any ridge. Selection would upset it, and
@@ -186,6 +219,7 @@ class CoxPath(GlmPath):
     def _references(self, alpha: float) -> tuple[int, ...]:
         """An unpenalized category's first level, or if that has no events the one with most."""
         groups, free = self.terms.design.groups, alpha * self.terms.factors == 0
+        free &= ~self._absorbed
         if self.terms.bounds:
             free &= ~self.terms.bounds.limited
         references = []
@@ -196,7 +230,7 @@ class CoxPath(GlmPath):
         return tuple(references)
 
     def _estimated(self, alpha: float) -> IntArray:
-        return np.setdiff1d(np.flatnonzero(self.scaling[1]), self._references(alpha))
+        return np.setdiff1d(np.flatnonzero(self.scales()[1:]), self._references(alpha))
 
     def _unbounded(self, alpha: float) -> tuple[int, ...]:
         """The unpenalized terms along which the fit has gone on until no information was left."""
@@ -207,6 +241,9 @@ class CoxPath(GlmPath):
         if not 0 < len(free) <= MAX_FACTORIZED:
             return ()
         design, fit = self.problem.design(np.float64), self.final(alpha)
+        if self._likelihood(fit).saturated:
+            sizes = np.abs(fit.coef[:, 0, 0]) * self.scaling[1]
+            return tuple(free[sizes[free] > _INVOLVED * sizes.max()].tolist())
         null, fitted = (
             information(design, self._likelihood(one), free + 1)
             for one in (fit._replace(coef=0 * fit.coef), fit)

@@ -24,7 +24,8 @@ class CoxModel(LinearModel):
 
     def standard_errors(self) -> FloatArray | None:
         if (errors := super().standard_errors()) is not None:
-            errors[1:][list(self.references)] = np.nan
+            # Those of a reference level, or of a column that was held at zero.
+            errors[errors == 0] = np.nan
         return errors
 
     def tables(self) -> dict[str, Columns]:

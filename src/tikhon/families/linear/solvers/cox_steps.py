@@ -127,6 +127,13 @@ class ByHessianProducts(ByConjugateGradients):
         scales = batch.scales * (np.arange(self.design.width) > 0)
         return super().step(batch._replace(scales=scales), local, tols, n_iter)
 
+    def _flops(self, fits: int) -> tuple[float, float]:
+        """Without many events for each column, each fold's Hessian is too much its own for a shared
+        factorization to help."""
+        iteration, factor = super()._flops(fits)
+        few = self.datafit.y.sum() < _EVENTS_PER_COLUMN * self.design.width
+        return iteration, np.inf if few else factor
+
     def _times_hessian(self, local: Derivatives, direction: FloatArray) -> FloatArray:
         products = self.likelihood.times_hessian(self.design.link(direction)[:, 0])
         return self.design.gradient(products[:, None].astype(self.design.dtype, copy=False))
@@ -139,6 +146,9 @@ class CoxPaths(GlmPaths):
         super().__init__(problem, row_weights, scales)
         self.datafit = replace(self.datafit, _last=[])
         self._whole_steppers: dict[Any, Stepper] = {}
+        # With few events for its columns, even a small problem is dear to solve tightly.
+        self.wide = len(self.all_columns) > _FEW_COLUMNS and not self._suits_gram(self.all_columns)
+        self.screens = self.screens or (self.has_l1 and self.wide)
 
     def links(self, alphas: FloatArray, index: int) -> FloatArray:
         """One set's fits in all rows, up to a constant, and as precise as they were solved."""
@@ -187,5 +197,7 @@ class CoxPaths(GlmPaths):
     def _precision(self, alpha: float) -> Precision:
         """The likelihood's own sums are in double precision whatever the design's is."""
         precision, alpha_max = super()._precision(alpha), self.alpha_maxes.max()
+        if self.wide and not self.collinear:
+            precision = DOUBLE
         quick = self.has_l1 and QUICK.suits(alpha, alpha_max, self.null_loss)
         return QUICK if precision is DOUBLE and quick else precision
