@@ -10,7 +10,10 @@ from scipy import sparse, stats
 from scipy.special import expit
 
 import tikhon as tk
+from tikhon.data.table import as_table
+from tikhon.fitting import Dataset
 from tikhon.losses import Binomial, Huber, NegativeBinomial, Tweedie
+from tikhon.studies.refitting import as_one
 
 NAMES = ["binomial", "negative-binomial", "tweedie", "huber"]
 
@@ -226,3 +229,9 @@ def test_bad_targets_are_named(loss, y, trials, said):
 def test_bad_parameters_are_named(kind, value):
     with pytest.raises(ValueError, match=f"not {value}"):
         kind(value)
+
+
+def test_a_study_of_the_whole_path_learns_the_threshold_too():
+    x, y, truth, _ = drawn("huber")
+    model, data = tk.LinearRegressor(0.001, loss="huber"), Dataset(as_table(x), y)
+    assert_allclose(as_one(model, data).predict(data, data.table).ravel(), truth, atol=0.2)

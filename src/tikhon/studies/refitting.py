@@ -54,8 +54,10 @@ class WholePath(Refits):
     def predict(self, train: Dataset, x: Any, classes: Any = None) -> FloatArray:
         recipe = self.procedure.recipe
         prepared = recipe.encoded(train, recipe.declared(train))
-        loss = prepared.sample.loss
-        link = recipe.family.path(prepared.sample).predict(self.knobs, prepared.encoder.encode(x))
+        sample, loss = prepared.sample, prepared.sample.loss
+        if loss.learns:
+            sample = replace(sample, loss=recipe.fit(train).loss)
+        link = recipe.family.path(sample).predict(self.knobs, prepared.encoder.encode(x))
         if classes is None:
             return np.atleast_3d(loss.mean(link))
         if not loss.has_mean:
