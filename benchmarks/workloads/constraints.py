@@ -1,4 +1,4 @@
-"""The lasso within bounds, and for targets that share their columns, by 10-fold cross-validation."""
+"""The lasso within bounds, and for targets that share their columns, with ten folds."""
 
 import datasets
 import numpy as np
