@@ -190,6 +190,17 @@ def test_growth_centiles_cover_as_they_say():
     ).all()
 
 
+@pytest.mark.parametrize("trouble", ["a gross target", "uneven weights"])
+def test_one_row_does_not_decide_outer_centiles(trouble):
+    rng = np.random.default_rng(0)
+    x, weights = rng.uniform(size=(200, 3)), rng.lognormal(0, 3, 200)
+    y = (signal := np.sin(5 * x[:, 0])) + 0.3 * rng.normal(size=200)
+    if trouble == "a gross target":
+        y[x[:, 1].argmax()], weights = 1e4, None
+    model = tk.AdditiveRegressor(loss=Quantile(0.95)).fit(x, y, weights)
+    assert np.abs(model.predict(x) - signal - 0.3 * 1.645).mean() < 0.3
+
+
 def test_an_additive_quantile_is_that_of_a_new_group():
     rng = np.random.default_rng(0)
     x, groups = rng.uniform(size=(1500, 1)), np.arange(1500) // 5

@@ -38,9 +38,11 @@ _CLIP, _SHRINKING, _MAX_PASSES = 3, 0.8, 30
 _LEAST_RESIDUAL, _MOST_RESIDUAL = 0.1, 100
 _LEAST_UNIT = 1e-6  # Of the target's own size, for a perfect fit.
 _LEAST_BANDWIDTH = 0.02  # In spreads, where ties leave no width to a window.
-_BANDWIDTHS_PER_WINDOW = 4
+_BANDWIDTHS_PER_WINDOW, _MOST_LOPSIDED = 4, 3
 _ROWS_PER_DOF = 2  # With fewer beyond the level, leaving a row out moves a fit too far to guess.
+_FEW = 0.02  # So small a share of gross targets does not pass for noise.
 _FOLDS = 5
+_MOST_DESIGN_EFFECT = 2  # Kish's: how many times fewer rows the weights may leave in effect.
 # Rows whose spread is this share of the large ones, and that share one target, have no noise.
 _STILL = 0.1
 _WIDEST_WINDOW = 0.9  # As a share of the rows beyond the level.
@@ -55,6 +57,8 @@ class Pilot(NamedTuple):
     centre: FloatArray
     spread: FloatArray
     dof: float
+    serial_alphas: dict[str, dict[str, float]] | None
+    """The centre's penalties, if it found serial noise."""
 
     def noisy(self) -> BoolArray:
         """Every quantile passes through the others, so they say nothing of its coverage."""
@@ -64,9 +68,27 @@ class Pilot(NamedTuple):
         )
 
 
+def _fenced(values: FloatArray, share: float) -> FloatArray:
+    """Clipped far outside all but a share at each end. A curve that bent towards a lone gross
+    target would look rough to REML, and be freed to go all the way."""
+    low, high = np.quantile(values, [share, 1 - share], method="nearest")
+    reach = _CLIP * (high - low) or np.inf
+    return np.clip(values, low - reach, high + reach)
+
+
+def _tempered(sample: Sample) -> FloatArray:
+    """Weights for the curves' shapes. REML takes them for precisions, and so would chase a few
+    heavy rows. Counts are precisions."""
+    weights = sample.weights
+    while sample.count == len(sample) and np.mean(weights**2) > _MOST_DESIGN_EFFECT:
+        weights = weights**0.9 / np.mean(weights**0.9)
+    return weights
+
+
 def fit_pilot(family: AdditiveSettings, sample: Sample) -> Pilot:
     """Huber's iteration for the centre, and then least squares on the residuals' logarithms."""
     y = less_offset(sample.y, sample.offset)
+    sample = replace(sample, weights=_tempered(sample))
     weights, plain = sample.weights, type(family)(effects=family.effects)
     origin = float(weighted_quantile(y, weights, 0.5))
     y = y - origin
@@ -75,7 +97,7 @@ def fit_pilot(family: AdditiveSettings, sample: Sample) -> Pilot:
         path = AdditivePath(plain, replace(sample, y=target, loss=Squared(), offset=None))
         return path.predict(_AS_LEARNED, sample.x)[:, 0], path
 
-    target, unit, least = y, np.inf, _LEAST_UNIT * typical_size(y, weights)
+    target, unit, least = _fenced(y, _FEW), np.inf, _LEAST_UNIT * typical_size(y, weights)
     for _ in range(_MAX_PASSES):
         centre, path = smooth(target)
         before, unit = unit, max(typical_size(y - centre, weights), least)
@@ -86,8 +108,10 @@ def fit_pilot(family: AdditiveSettings, sample: Sample) -> Pilot:
     residuals = y - (centre if path.grouped else _left_out(path, _AS_LEARNED)[:, 0])
     unit, dof = max(typical_size(residuals, weights), least), float(path.dof(_AS_LEARNED)[0])
     sizes = np.minimum(np.abs(residuals) / unit, _MOST_RESIDUAL) + _LEAST_RESIDUAL
+    alphas = path.model(_AS_LEARNED[0]).attributes()["term_alpha"] if path.serial else None
     spread = np.exp(smooth(np.log(sizes))[0])
-    return Pilot(replace(sample, y=y / unit, offset=None), origin, unit, centre / unit, spread, dof)
+    scaled = replace(sample, y=y / unit, offset=None)
+    return Pilot(scaled, origin, unit, centre / unit, spread, dof, alphas)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,14 +196,17 @@ class QuantilePath(Path):
     @cached_property
     def _calibrated(self) -> tuple[AdditivePath, FloatArray]:
         """The path of the moved targets, and each row's held-out link at the learned alphas."""
-        sample, _, _, centre, spread, _ = self.pilot
+        sample, centre, spread = self.pilot.sample, self.pilot.centre, self.pilot.spread
         start = centre + spread * self._quantile(centre, self.level)
-        first = self._smoothed(sample.y, start)
+        # Fences change no fit that stays within them.
+        share = min(_FEW, self.level / 2, (1 - self.level) / 2)
+        y = centre + spread * _fenced((sample.y - centre) / spread, share)
+        first = self._smoothed(y, start)
         # A new row falls below the k-th of n residuals with the chance k / (n + 1).
         rank = np.clip(self.level + (self.level - 0.5) / sample.count, 0, 1)
         held = self._held_out(first, _AS_LEARNED)[:, 0]
         shift = spread * self._quantile(held, rank)
-        return self._smoothed(sample.y + shift, start + shift), held + shift
+        return self._smoothed(y + shift, start + shift), held + shift
 
     @property
     def inner(self) -> AdditivePath:
@@ -190,20 +217,28 @@ class QuantilePath(Path):
         """The kernel spans a window of ranks that narrows as the cube root of the evidence."""
         pilot, tail = self.pilot, min(self.level, 1 - self.level)
         window = tail * min((pilot.dof / (tail * self.sample.count)) ** (1 / 3), _WIDEST_WINDOW)
-        low, high = self._quantile(pilot.centre, [self.level - window, self.level + window])
-        return max(float(high - low) / _BANDWIDTHS_PER_WINDOW, _LEAST_BANDWIDTH)
+        sides = np.diff(self._quantile(pilot.centre, self.level + window * np.arange(-1, 2)))
+        # The outer side may end at a gross target.
+        width = np.minimum(sides, _MOST_LOPSIDED * max(sides.min(), 1)).sum()
+        return max(float(width) / _BANDWIDTHS_PER_WINDOW, _LEAST_BANDWIDTH)
 
     def _quantile(self, link: FloatArray, level: Any) -> FloatArray:
         """Of the residuals from a link, in spreads."""
         sample, rows = self.pilot.sample, self.noisy
         residuals = (sample.y - link) / self.pilot.spread
-        return weighted_quantile(residuals[rows], sample.weights[rows], level)
+        return weighted_quantile(residuals[rows], self.sample.weights[rows], level)
 
     def _smoothed(self, y: FloatArray, start: FloatArray) -> AdditivePath:
         loss = SmoothedPinball(self.level, self.bandwidth, self.pilot.spread, start, 0.0)
         density = np.mean(loss.derivatives(y, start)[1] * loss.spread**2)
         loss = replace(loss, density=float(density))
-        return AdditivePath(self.family, replace(self.pilot.sample, y=y, loss=loss))
+        family, alphas = self.family, self.pilot.serial_alphas
+        if alphas and family.term_alpha is None and family.monotone is None:
+            # Which side of a curve the rows fall on shows too little of their serial correlation.
+            weight = float(density * np.mean(loss.spread**-2))
+            fixed = {term: {k: weight * v for k, v in own.items()} for term, own in alphas.items()}
+            family = replace(family, term_alpha=fixed)
+        return AdditivePath(family, replace(self.pilot.sample, y=y, loss=loss))
 
     def _held_out(self, path: AdditivePath, knobs: Knobs) -> FloatArray:
         """One Newton step stands for a refit only where many rows lie beyond the curve."""
