@@ -176,7 +176,7 @@ class Recipe:
         if data.trials is not None:
             if not loss.takes_trials:
                 raise InputError(
-                    'trials go with loss="binomial" (--loss binomial), in a linear, additive or '
+                    'trials go with loss="binomial", in a linear, additive or '
                     "kernel regressor (such as --model additive)."
                 )
             trials = targets.trials(data.trials, rows)

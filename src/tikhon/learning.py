@@ -19,6 +19,7 @@ import numpy as np
 from tikhon.contracts import BasePath, Path, Selected, Selector, Split
 from tikhon.data.sample import Sample
 from tikhon.dominance import Choosing
+from tikhon.errors import InputError
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.losses import Loss
 from tikhon.plain import FloatArray, Knobs
@@ -47,6 +48,8 @@ def choose_learning(
     """``choose``, with the sample's loss replaced by one whose parameter suits the choice."""
     if not sample.loss.learns:
         return choose(sample, selection)
+    if sample.y.ndim > 1:
+        raise InputError(f"The {sample.loss.name} loss takes one target. Give y one column.")
     constant = sample.loss.constant(sample.y, sample.weights, sample.offset)
     loss, pilot = _learn(sample, np.full(len(sample), constant), 0.0)[0], None
     for search in range(_MOST_SEARCHES):

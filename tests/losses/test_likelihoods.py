@@ -235,3 +235,10 @@ def test_a_study_of_the_whole_path_learns_the_threshold_too():
     x, y, truth, _ = drawn("huber")
     model, data = tk.LinearRegressor(0.001, loss="huber"), Dataset(as_table(x), y)
     assert_allclose(as_one(model, data).predict(data, data.table).ravel(), truth, atol=0.2)
+
+
+@pytest.mark.parametrize("loss", ["huber", "negative-binomial"])
+def test_a_loss_that_learns_refuses_many_targets(loss):
+    rng = np.random.default_rng(0)
+    with pytest.raises(tk.InputError, match="takes one target"):
+        tk.LinearRegressor(loss=loss).fit(rng.normal(size=(30, 2)), rng.poisson(3, (30, 2)))
