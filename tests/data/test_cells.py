@@ -17,7 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tikhon as tk
 from tikhon.data import targets
 from tikhon.data.arrow import strings
-from tikhon.data.cells import CellError, kinds_of, read_column, settle
+from tikhon.data.cells import CellError, kinds_of
+from tikhon.data.census import read_column, settle
 from tikhon.data.dates import DAY_FIRST, MONTH_FIRST, Moments
 from tikhon.data.findings import learn_encoding
 from tikhon.data.layout import UNSEEN

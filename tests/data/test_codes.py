@@ -153,3 +153,36 @@ def test_a_few_whole_numbers_written_as_text_are_levels(cells, kind):
     frame = pd.DataFrame({"district": cells}).astype(str).assign(a=readings(300)[0][:, 1])
     model = tk.LinearRegressor().fit(frame, readings(300)[1])
     assert model.fitted_.encoder.kinds["district"] == kind
+
+
+@pytest.mark.parametrize("codes", [[-9, -8], [-9, -8, -7]])
+@pytest.mark.parametrize("top", [5, 9])
+def test_several_codes_do_not_hide_each_other(codes, top):
+    cells = np.array([*range(1, top + 1)] * 50 + codes * 22, dtype=float)
+    assert far_codes(cells[:, None]) == {0: codes}
+
+
+def test_a_slip_between_a_code_and_the_rest():
+    cells = 18.0 + np.arange(50)
+    cells[::7], cells[1] = 999, 450
+    assert far_codes(cells[:, None]) == {0: [999]}
+
+
+@pytest.mark.parametrize("prices", [[9, 19, 29, 99], [199, 249, 349, 999], [9.99, 14.99, 99.99]])
+def test_one_of_a_few_prices_is_no_code(prices):
+    assert not far_codes(np.repeat(prices, 50)[:, None] * 1.0)
+
+
+def test_a_far_target_that_the_predictors_foresee_is_real():
+    x, y, _ = readings()
+    y = np.where(x[:, 1] > 4, 99, y)
+    tk.LinearRegressor().fit(x, y)
+    in_chunks(tk.LinearRegressor(), x, y)
+
+
+def test_a_far_value_is_real_if_the_target_runs_on_to_it():
+    x, y, rng = readings()
+    x[:, 1] = np.where(rng.random(1000) < 0.1, 100, rng.integers(1, 13, 1000))
+    y = y + x[:, 1]
+    assert not tk.LinearRegressor().fit(x, y).fitted_.encoder.missing
+    assert not in_chunks(tk.LinearRegressor(), x, y)[0].encoder.missing

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from streams import FOLDS, assert_same_fit
 
 import tikhon as tk
-from tikhon.streaming import cluster
+from tikhon.data import census
 
 distributed = pytest.importorskip("distributed")
 dask, dd = pytest.importorskip("dask"), pytest.importorskip("dask.dataframe")
@@ -190,8 +190,7 @@ def columns():
 @pytest.mark.parametrize("first", [0, 150], ids=["full", "empty"])
 @pytest.mark.parametrize("name", columns())
 def test_columns_mean_what_they_do_in_pandas(name, first, monkeypatch):
-    monkeypatch.setattr(cluster, "_LABELS", 0)
-    monkeypatch.setattr(cluster, "_LEAST_LABELS", 20)
+    monkeypatch.setattr(census, "_EXAMPLES", 30)
     table = TABLE.assign(c=columns()[name])
     with dask.config.set({"dataframe.convert-string": name != "objects"}):
         frame = dd.from_pandas(table, npartitions=4)

@@ -171,7 +171,7 @@ def fit(
     )
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     refuse_replacing([out / name for name in OUTPUTS], data)
-    with open_source(data, replace(options, streamed=bool(stream))) as source:
+    with open_source(data, replace(options, streamed=bool(stream), target=target)) as source:
         fit_source(source, roles, method.given(roles), out, json)
 
 

@@ -225,11 +225,11 @@ def _role_reading(source: Source, column: int, classify: bool | None) -> Reading
         return None
     numbers, words = census.examples["number"], census.strays("number")
     digits = not words and all(map(str.isdigit, numbers))
-    padded = digits and any(len(cell) > 1 and cell[0] == "0" for cell in numbers)
+    padded = digits and census.padded()
     few = classify is None and len(numbers) <= PERHAPS_CODES
     if (classify and (padded or words)) or (padded and few):
         return AS_TEXT
-    return Reading("number") if digits else None
+    return Reading("number") if digits and not census.compact else None
 
 
 def note_lone_codes(source: Source, table: Table) -> None:

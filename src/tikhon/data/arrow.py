@@ -20,6 +20,28 @@ def strings(cells: Iterable[str]) -> Array:
     return pa.Array.from_buffers(TEXT, len(encoded), buffers)
 
 
+def unwrapped(array: Array) -> Array:
+    """The values that an extension type, such as a UUID, is stored as."""
+    return getattr(array, "storage", array)
+
+
+def as_text(array: Array) -> Array:
+    """An array of any flat type. Bytes that are not UTF-8, such as a UUID's, are escaped."""
+    array = unwrapped(array)
+    try:
+        return array if array.type == TEXT else array.cast(TEXT)
+    except pa.ArrowInvalid:
+        return strings(
+            (cell or b"").decode(errors="backslashreplace") for cell in array.to_pylist()
+        )
+
+
+def holds(cells: Array, text: str) -> bool:
+    """Whether the text may be in some cell. This is many times quicker than asking each."""
+    data = memoryview(cells.buffers()[2] or b"")
+    return text.encode() in bytes(data[:1000]) or text.encode() in bytes(data)
+
+
 def floats(array: Array) -> FloatArray:
     """Numbers, with NaN for null. The result may be a view that can't be written to."""
     array = array.cast(pa.float64(), safe=False)

@@ -57,6 +57,28 @@ def codes_among(cells: FloatArray, dated: bool = False, least: int = 2) -> list[
     return codes
 
 
+def without_real(
+    codes: dict[int, list[float]], x: Matrix, y: FloatArray | None
+) -> dict[int, list[float]]:
+    """The codes, less the values that the target shows to be real: its trend runs on to them."""
+    if y is None or y.size != len(y):
+        return codes
+    y, left = y.ravel(), {}
+    for j, values in codes.items():
+        usual = np.isfinite(x[:, j]) & ~np.isin(x[:, j], values)
+        left[j] = [v for v in values if not _runs_on(x[usual, j], y[usual], v, y[x[:, j] == v])]
+    return {j: values for j, values in left.items() if values}
+
+
+def _runs_on(x: FloatArray, y: FloatArray, far: float, there: FloatArray) -> bool:
+    """Whether y has a trend along x that foresees its far values better than its mean does."""
+    if not (len(there) and len(x) and follows(y, x[:, None])[0]):
+        return False
+    centred, shift = x - x.mean(), there.mean() - y.mean()
+    foreseen = (far - x.mean()) * (centred @ y) / (centred @ centred)
+    return bool(abs(shift - foreseen) < abs(foreseen) / 2)
+
+
 def lone_codes(x: FloatArray) -> dict[int, list[float]]:
     """Far values such as -999, even in one row. Only the user can tell those from real ones."""
     ends = np.array([np.fmin.reduce(x), np.fmax.reduce(x)]).T.tolist()
@@ -65,18 +87,21 @@ def lone_codes(x: FloatArray) -> dict[int, list[float]]:
     return {j: sorted(codes) for j, codes in found.items() if codes}
 
 
-def check_target(y: FloatArray, x: Matrix) -> list[str]:
+def check_target(
+    y: FloatArray, x: Matrix, codes: dict[int, list[float]] | None = None
+) -> list[str]:
     """Cautions about far, repeated targets that the predictors do not foresee."""
-    cautions = []
-    for k, codes in far_codes(y := y.reshape(len(y), -1)).items():
-        for code in codes:
-            caution = far_target(code, y[:, k], codes)
-            if is_sparse(x) or not follows(1.0 * (y[:, k] == code), x).any():
-                cautions.append(caution)
+    y, cautions = y.reshape(len(y), -1), []
+    for k, values in (far_codes(y) if codes is None else codes).items():
+        for code in values:
+            foreseen = not is_sparse(x) and follows(1.0 * (y[:, k] == code), x).any()
+            # A sensor that writes -200 may well fail along with the predictors.
+            if not foreseen or (code < 0 and _is_spelled_as_code(code, y[y[:, k] != code, k])):
+                cautions.append(_far_target(code, y[:, k], values))
     return cautions
 
 
-def far_target(code: float, y: FloatArray, codes: list[float]) -> str:
+def _far_target(code: float, y: FloatArray, codes: list[float]) -> str:
     """Refuse a target that is spelled like a code. Another may be real, as a policy's limit is."""
     others = y[~np.isin(y, codes)]
     sentence = (
@@ -92,7 +117,14 @@ def far_target(code: float, y: FloatArray, codes: list[float]) -> str:
 
 def _is_spelled_as_code(value: float, others: FloatArray) -> bool:
     negative = value.is_integer() and value < 0 <= np.median(others)
-    return bool(negative or _NINES.fullmatch(_digits(value)))
+    # Beside a few prices, such as 9, 19 and 29, 99 is one more.
+    measured = value < 0 or len(levels := np.unique(others)) >= _MANY or _is_scale(levels)
+    return bool(negative or (measured and _NINES.fullmatch(_digits(value))))
+
+
+def _is_scale(levels: FloatArray) -> bool:
+    """Whether these distinct values are small whole numbers, as the answers to a survey are."""
+    return bool((np.abs(levels) <= _MANY).all() and (levels % 1 == 0).all())
 
 
 def _digits(value: float) -> str:
@@ -110,10 +142,15 @@ def _body(values: FloatArray) -> tuple[int, int]:
             if last - first < max(cut, 1):
                 continue
             far = _GAP * (spread := values[last] - values[first])
-            signed = values[first - 1] < 0 <= values[first] and last - first > 2 * _MANY
+            lower = far
+            if values[first - 1] < 0 <= values[first]:
+                if last - first > 2 * _MANY:
+                    lower = _GAP_BELOW_ZERO * spread
+                elif spread == last - first > 1 and _is_scale(values[first : last + 1]):
+                    lower = _GAP
             below = values[first] - values[first - 1] if first else np.inf
             above = values[last + 1] - values[last] if first < cut else np.inf
-            if above > far and below > (_GAP_BELOW_ZERO * spread if signed else far):
+            if above > far and below > lower:
                 return first, last
     return 0, count - 1
 
@@ -132,14 +169,23 @@ def _suspects(x: FloatArray) -> IntArray:
     low, high = np.where(np.isfinite(low), low, least), np.where(np.isfinite(high), high, most)
     # Codes that lie side by side, as 98 and 99 do, count as one.
     near = (high - low) / 20
-    first = np.where(seen > low + near, seen, np.inf).min(axis=0)
-    last = np.where(seen < high - near, seen, -np.inf).max(axis=0)
+    # So do -7, -8 and -9, however short the scale above them.
+    coded = (low < -_GAP) & (low == np.floor(low))
+    first = _next_above(seen, low + np.where(coded, np.maximum(near, _GAP), near))
+    last = -_next_above(-seen, near - high)
+    # A lone slip may lie between a code and the rest.
+    second, penultimate = _next_above(seen, first), -_next_above(-seen, -last)
     with np.errstate(invalid="ignore"):
         below, above = first - low, high - last
         far = [(below, high - first), (above, last - low), (np.minimum(below, above), last - first)]
+        far += [(second - low, high - second), (high - penultimate, penultimate - low)]
         wide = np.any([(gap > _GAP * body) & (body > 0) for gap, body in far], axis=0)
         signed = (low < 0) & (first >= 0) & (below > _GAP_BELOW_ZERO * (high - first))
-    return columns[wide | (signed & (high != -low) & (high > first))]
+    return columns[wide | (signed & (coded | (high != -low)) & (high > first))]
+
+
+def _next_above(cells: FloatArray, floors: FloatArray) -> FloatArray:
+    return np.where(cells > floors, cells, np.inf).min(axis=0)
 
 
 def _top_tie(ends: FloatArray) -> FloatArray:

@@ -19,7 +19,7 @@ _WORDS = _MONTHS | {"am": 0, "pm": 12, "+": 1, "-": -1, "": np.nan}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _YEAR, _NTH = r"(?:(?P<year>\d{4})|(?P<short>\d\d))", "(?:st|nd|rd|th)?"
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
-_ZONE = r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+_ZONE = r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
 _SECOND = r"(?P<second>\d\d(?:[.,]\d+)?)"
 _CLOCK = rf"(?P<hour>\d\d?):(?P<minute>\d\d)(?::{_SECOND})? ?(?P<half>[ap]m)?{_ZONE}"
 _DAYS = (
@@ -33,14 +33,17 @@ _DAYS = (
     r"(?P<year>\d{4})-?w(?P<week>[0-4]\d|5[0-3])(?:-?(?P<weekday>[1-7]))?",
 )
 _SPELLINGS = (
-    *(rf"{day}(?:(?:t|,? | at ){_CLOCK})?" for day in _DAYS),
+    *(rf"{day}(?:(?:[t:]|,? | at ){_CLOCK})?" for day in _DAYS),
     r"(?P<year>(?:1[6-9]|2[01])\d\d)[-/](?P<month>\d\d)",
     rf"{_NAME}[- ](?P<year>\d{{4}})",
+    rf"{_NAME}-(?P<short>\d\d)",
     _CLOCK,
     r"(?P<year>\d{4})-?(?P<month>\d\d)-?(?P<day>\d\d)"
     rf"(?:[t ](?P<hour>\d\d)(?P<minute>\d\d)?{_SECOND}?{_ZONE})?",
 )
 _MAY_BE_DATE = rf"\d[-/.:年w] ?[\dw]|^\d{{8}}|({'|'.join(_MONTHS)})\W*\d\d?"
+COMPACT = 1900_00_00, 2100_00_00
+"""The range in which a number may be a date."""
 _MICROSECONDS = 86_400e6
 # The middle of a column of dates is never further in the future.
 _YEARS_AHEAD = 15
@@ -68,11 +71,10 @@ class Moments:
         days, months = np.fmax(parts["day"], parts[day]), np.fmax(parts["month"], parts[month])
         years = np.fmax(parts["year"], first_year + (parts["short"] - first_year) % 100)
         days, months = np.nan_to_num(days, nan=1), np.nan_to_num(months, nan=1)
-        start, end = _first_day(years, months), _first_day(years, months + 1)
-        real = (years > 0) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= end - start)
+        whole = _day(years, months, days)
         # The first week of a year is the one with 4 January, and 1970 began on a Thursday.
-        by_week = 3 - (start + 6) % 7 + 7 * (parts["week"] - 1) + np.fmax(parts["weekday"], 1) - 1
-        whole = np.where(real, start + days - 1 + np.nan_to_num(by_week), np.nan)
+        by_week = 3 - (whole + 6) % 7 + 7 * (parts["week"] - 1) + np.fmax(parts["weekday"], 1) - 1
+        whole += np.nan_to_num(by_week)
         return (whole * _MICROSECONDS + self._microseconds()) / _MICROSECONDS
 
     def hours(self) -> FloatArray:
@@ -99,6 +101,21 @@ def plain_days(cells: Array) -> FloatArray | None:
     return None
 
 
+def compact_days(numbers: FloatArray) -> FloatArray:
+    """The days of numbers such as 20221231; NaN for any other."""
+    whole = (numbers > COMPACT[0]) & (numbers < COMPACT[1]) & (numbers == np.floor(numbers))
+    numbers = np.where(whole, numbers, 0)
+    return _day(numbers // 10_000, numbers // 100 % 100, numbers % 100)
+
+
+def are_compact(numbers: FloatArray) -> bool:
+    """Whether all that are not missing are such dates. The first few tell for most columns."""
+    parts = (part[~np.isnan(part)] for part in (numbers[:100], numbers))
+    return not any(
+        (part < COMPACT[0]).any() or np.isnan(compact_days(part)).any() for part in parts
+    )
+
+
 def first_year(short_years: set[int]) -> int:
     """Where the century begins in which two-digit years lie closest together, and in the past.
 
@@ -119,6 +136,13 @@ def _part(texts: Array) -> FloatArray:
     written = encoded.dictionary.to_pylist()
     values = [_WORDS[text] if text in _WORDS else float(text.replace(",", ".")) for text in written]
     return np.array(values, dtype=np.float64)[floats(encoded.indices).astype(np.intp)]
+
+
+def _day(years: FloatArray, months: FloatArray, days: FloatArray) -> FloatArray:
+    """NaN where the calendar has no such day."""
+    start, end = _first_day(years, months), _first_day(years, months + 1)
+    real = (years > 0) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= end - start)
+    return np.where(real, start + days - 1, np.nan)
 
 
 def _first_day(years: FloatArray, months: FloatArray) -> FloatArray:

@@ -1,12 +1,14 @@
 """Turning a table into finite numbers, the same way when fitting and when predicting."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from tikhon.data.cells import Reading, likeness, read_column
+from tikhon.data.cells import Reading, likeness
+from tikhon.data.census import read_column
+from tikhon.data.dates import are_compact, compact_days
 from tikhon.data.layout import UNSEEN, Layout
 from tikhon.data.table import Table, label, spread
 from tikhon.errors import InputError, suggest
@@ -88,6 +90,7 @@ class Encoder(Plain):
     def encode_with_gaps(self, table: Table) -> tuple[Matrix, dict[int, BoolArray]]:
         """Also, for each column that was complete in training, any cells that had to be filled."""
         table = table.select(self.find(table.names, table.values.shape[1])[: self.distinct])
+        table = with_compact_dates(table, self.layout.dates)
         if table.names is not None:
             self._check_dates(table)
         x = read_values(table, self.readings, self.layout.names)
@@ -150,6 +153,19 @@ class Encoder(Plain):
                     f"Column {name!r} holds {now}, but was a {self.kinds[name]} when fitting. "
                     "Convert it."
                 )
+
+
+def with_compact_dates(table: Table, columns: Iterable[int]) -> Table:
+    """Those of these columns that hold only numbers such as 20221231 become dates."""
+    if is_sparse(table.values):
+        return table
+    numbers = {j: table.values[:, j] for j in set(columns).difference(table.texts, table.dates)}
+    found = [j for j, one in numbers.items() if are_compact(one) and not np.isnan(one).all()]
+    if not found:
+        return table
+    values = table.values.copy(order="K")
+    values[:, found] = compact_days(values[:, found])
+    return replace(table, values=values, dates=table.dates.union(found))
 
 
 def read_values(

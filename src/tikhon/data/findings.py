@@ -6,8 +6,10 @@ from math import floor
 
 import numpy as np
 
-from tikhon.data.cells import Kind, Reading, names_codes, settle
-from tikhon.data.codes import far_codes
+from tikhon.data.cells import Kind, Reading
+from tikhon.data.census import Census, names_codes, settle_frame
+from tikhon.data.codes import far_codes, without_real
+from tikhon.data.dates import COMPACT
 from tikhon.data.encoding import (
     MISSING_LEVEL,
     WAVES,
@@ -17,6 +19,7 @@ from tikhon.data.encoding import (
     labelled,
     read_values,
     waves_of,
+    with_compact_dates,
 )
 from tikhon.data.layout import Category, Layout
 from tikhon.data.signal import carries_signal
@@ -41,12 +44,11 @@ class Findings:
         readings = {j: Reading("date") for j in table.dates} | {
             j: one for j, one in table.readings.items() if one != Reading("number")
         }
-        for j, text in table.texts.items():
-            # All labels count, not only these rows', so that every split reads a column alike.
-            if j not in readings and text.declared:
-                readings[j] = Reading("category")
-            elif j not in readings and names:
-                readings[j] = settle(text.labels, name=names[j], rows=len(table))
+        unread = {j: text for j, text in table.texts.items() if j not in readings}
+        readings |= {j: Reading("category") for j, text in unread.items() if text.declared}
+        # All labels count, not only these rows', so that every split reads a column alike.
+        texts = {j: Census.of(t.labels, t.repeats) for j, t in unread.items() if not t.declared}
+        readings |= settle_frame(texts, names or ())
         self.table, self.readings = table, readings
         self.reasons: dict[int, str] = {}
         self.cautions: list[str] = []
@@ -159,9 +161,11 @@ def learn_encoding(
     table: Table, weights: FloatArray, y: FloatArray | None = None, waves: bool = True
 ) -> tuple[Encoder, Matrix]:
     """The encoder of a training table, and that table encoded."""
+    if table.names:
+        table = with_compact_dates(table, _may_be_compact(table))
     findings = Findings(table)
     x, levels = read_values(table, findings.readings, findings.names), findings.of_kind("category")
-    if codes := far_codes(x, findings.of_kind("date"), levels):
+    if codes := without_real(far_codes(x, findings.of_kind("date"), levels), x, y):
         findings.add_codes(codes)
         x = read_values(table, findings.readings, findings.names)
     for j in levels:
@@ -176,6 +180,13 @@ def learn_encoding(
     encoder = findings.encoder(fills, waves)
     x = x[:, encoder.used[: encoder.distinct]] if encoder.ignored else x
     return encoder, encoder.completed(x, list(encoder.layout.flags.values()))
+
+
+def _may_be_compact(table: Table) -> list[int]:
+    """The columns that a file's reader has not judged, and whose first cell could be 20221231."""
+    first = table.values[:1]
+    columns = np.flatnonzero(((first > COMPACT[0]) | np.isnan(first)).any(axis=0)).tolist()
+    return [j for j in columns if j not in table.readings]
 
 
 def _learn_category(

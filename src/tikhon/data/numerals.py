@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tikhon.data.arrow import Array, floats, mask, matching, respelled
-from tikhon.plain import FloatArray
+from tikhon.data.arrow import Array, floats, holds, mask, matching, respelled
+from tikhon.plain import BoolArray, FloatArray
 
 MARKS = (".", ",")
 STORED_MARK = "\N{DECIMAL SEPARATOR KEY SYMBOL}"
@@ -22,6 +22,8 @@ _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION 
 def read_numbers(cells: Array, decimal: str) -> FloatArray:
     """The values of unpadded cells; NaN for one that is no number under this decimal mark."""
     cells = respelled(cells, rf"[^\x00-\x7f{_CURRENCIES}{STORED_MARK}]", _folded)
+    # An accounting format shows zero as a dash beside the currency.
+    cells = respelled(cells, rf"^([{_CURRENCIES}] ?-|- ?[{_CURRENCIES}])$", lambda _: "0")
     thousands = "," if decimal == "." else "."
     valid, values = matching(cells, _grammar(decimal, thousands)), np.full(len(cells), np.nan)
     if valid.any():
@@ -43,9 +45,16 @@ def plain_numbers(cells: Array) -> tuple[FloatArray, str | None] | None:
     return None
 
 
-def holds(cells: Array, text: str) -> bool:
-    """Whether the text may be in some cell. This is many times quicker than asking each."""
-    return text.encode() in bytes(cells.buffers()[2] or b"")
+def proving(cells: Array, values: FloatArray, mark: str) -> BoolArray:
+    """The plain numbers whose mark can't be one of thousands, as it can in 1.234."""
+    digits, size = pc.ascii_trim(cells, "+- \t"), np.abs(values)
+    at, length = floats(pc.find_substring(digits, mark)), floats(pc.binary_length(digits))
+    grouped = (size >= 1) & (size < 1000) & (at == 1.0 + (size >= 10) + (size >= 100))
+    return (at >= 0) & np.isfinite(size) & ~(grouped & (length == at + 4))
+
+
+def currencies(cells: list[str]) -> set[str]:
+    return set(_CURRENCIES).intersection("".join(cells))
 
 
 def _grammar(decimal: str, thousands: str) -> str:

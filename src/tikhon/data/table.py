@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from tikhon.data.arrow import TEXT, Array, floats
+from tikhon.data.arrow import TEXT, Array, floats, unwrapped
 from tikhon.data.cells import Reading
 from tikhon.errors import InputError
 from tikhon.numerics.threads import map_threads
@@ -24,10 +24,14 @@ _INTERVAL, _INTERVAL_DAYS = pa.binary(12), np.array([30, 1, 1 / 86_400e3])
 
 @dataclass(frozen=True)
 class Text:
-    """The distinct cells of a text column. ``declared`` marks a column typed as a category."""
+    """The distinct cells of a text column. ``declared`` marks a column typed as a category.
+
+    ``repeats`` are the labels' numbers of rows in the whole table, whichever rows are taken of it.
+    """
 
     labels: tuple[str, ...]
     declared: bool = False
+    repeats: tuple[int, ...] = field(default=(), compare=False)
 
 
 Column = tuple[FloatArray, Text | Literal["number", "date"]]
@@ -67,7 +71,8 @@ class Table:
                 runs.append(cells)
             np.concatenate(runs, out=values[:, j])
             if isinstance(kind, Text):
-                texts[j] = replace(kind, labels=tuple(seen)) if len(parts) > 1 else kind
+                text = replace(kind, labels=tuple(seen)) if len(parts) > 1 else kind
+                texts[j] = text if text.declared else counted(text.labels, values[:, j])
 
         map_threads(fill, range(len(parts[0])), 2 * values.size)
         dates = frozenset(j for j, (_, kind) in enumerate(parts[0]) if kind == "date")
@@ -97,6 +102,11 @@ class Table:
             frozenset(new for new, old in enumerate(columns) if old in self.dates),
             {new: self.readings[old] for new, old in enumerate(columns) if old in self.readings},
         )
+
+
+def counted(labels: tuple[str, ...], codes: FloatArray) -> Text:
+    repeats = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(labels))
+    return Text(labels, repeats=tuple(repeats.tolist()))
 
 
 def stack(tables: Sequence[Table]) -> Table:
@@ -289,7 +299,7 @@ def arrow_levels(
     """``text_column`` for an array of any type, with its labels cleaned."""
     if pa.types.is_nested(array.type):
         raise InputError(f"Column {name!r} holds lists or records. Drop or unpack it.")
-    encoded = array.dictionary_encode()
+    encoded = unwrapped(array).dictionary_encode()
     written = map(label, encoded.dictionary.to_pylist())
     codes, labels = text_column(None if cell is None else clean(cell) for cell in written)
     return spread(codes, floats(encoded.indices)), labels

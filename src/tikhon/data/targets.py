@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.data.cells import CellError, Reading, read_column, settle
+from tikhon.data.cells import CellError, Reading
+from tikhon.data.census import read_column, settle
 from tikhon.data.table import as_table, is_frame, label, spread, unmasked
 from tikhon.errors import InputError
 from tikhon.losses import Loss

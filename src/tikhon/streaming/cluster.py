@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.data.arrow import strings
-from tikhon.data.cells import Cells, Census, Reading, read_column, settle
+from tikhon.data.cells import Reading
+from tikhon.data.census import Census, read_column, settle_frame
 from tikhon.data.partitions import CHANGED, NO_ORDER, is_dask_frame, partitions
-from tikhon.data.table import Table, Text, as_table, is_frame, spread, text_column
+from tikhon.data.table import Table, Text, as_table, counted, is_frame, spread, text_column
 from tikhon.errors import InputError, warn_of_data
 from tikhon.fitting import Dataset, Recipe
 from tikhon.inference.drift import Counts, Expectation
@@ -25,8 +24,6 @@ from tikhon.streaming.stream import Chunk, Stream, merged, rows_of_weight, total
 S = TypeVar("S")
 
 _MERGED_AT_ONCE = 4
-# What a text column holds is judged on so many distinct cells, and some from every partition.
-_LABELS, _LEAST_LABELS = 200_000, 100
 _CHUNK_VALUES = 2**23
 _APART = (
     f"These predictions stay with their rows only if both are computed together: {NO_ORDER}. Use "
@@ -85,10 +82,10 @@ def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
     given = {"y": data.y, "sample_weight": data.weights, "groups": data.groups, "time": data.time}
     rows = partitions(x, **given)
     columns = [rows.columns.get(name, [None] * len(rows.blocks)) for name in given]
-    textual, most = _textual(x), max(_LABELS // len(rows.blocks), _LEAST_LABELS)
+    textual = _textual(x)
     counts, texts = compute(
         list(map(delayed(rows_of_weight), columns[1], rows.lengths)),
-        [delayed(_texts)(block, textual, most) for block in rows.blocks if textual],
+        [delayed(_texts)(block, textual) for block in rows.blocks if textual],
     )
     readings = delayed(_readings(x, texts), traverse=False)
     parts = [
@@ -176,36 +173,30 @@ def _textual(x: Any) -> list[int]:
     return textual
 
 
-def _texts(block: Any, textual: list[int], most: int) -> dict[int, tuple[Text, bool]]:
-    """Some distinct cells of each of these columns, and whether the partition has them as text."""
+def _texts(block: Any, textual: list[int]) -> dict[int, tuple[Census | None, bool]]:
+    """Each column's census, or None for a category, and whether the partition has it as text."""
     if not len(block):
         return {}
     table, texts = as_table(block.iloc[:, textual] if is_frame(block) else block), {}
     for k, j in enumerate(textual):
-        text = table.texts.get(k) or Text(text_column(table.values[:, k].tolist())[1])
-        labels = text.labels[:: len(text.labels) // most + 1]
-        if len(labels) < len(text.labels) and not text.declared:
-            labels += _proof(text.labels)
-        texts[j] = replace(text, labels=labels), k in table.texts
+        if (text := table.texts.get(k)) is None:
+            codes, labels = text_column(table.values[:, k].tolist())
+            text = counted(labels, codes)
+        texts[j] = None if text.declared else Census.of(text.labels, text.repeats), k in table.texts
     return texts
 
 
-def _proof(labels: tuple[str, ...]) -> tuple[str, ...]:
-    """A cell that proves the decimal mark or the order of dates. It may be the only one."""
-    return tuple(Census().add(Cells(strings(labels))).proofs)
-
-
-def _readings(x: Any, texts: Sequence[dict[int, tuple[Text, bool]]]) -> dict[int, Reading]:
+def _readings(x: Any, texts: Sequence[dict[int, tuple[Census | None, bool]]]) -> dict[int, Reading]:
     """What each text column holds, by all partitions, so that all are read alike."""
-    readings = {}
+    readings, censuses = {}, {}
     for j in _textual(x):
         found = [one[j] for one in texts if j in one]
-        if any(text.declared for text, _ in found):
+        parts = [census for census, _ in found if census]
+        if len(parts) < len(found):
             readings[j] = Reading("category")
         elif any(is_text for _, is_text in found):
-            labels = tuple(dict.fromkeys(cell for text, _ in found for cell in text.labels))
-            readings[j] = settle(labels, name=str(x.columns[j]) if x.ndim == 2 else "")
-    return readings
+            censuses[j] = reduce(Census.joined, parts, Census())
+    return readings | settle_frame(censuses, list(map(str, x.columns)) if is_frame(x) else ["x0"])
 
 
 def _datasets(

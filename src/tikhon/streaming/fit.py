@@ -8,7 +8,7 @@ import numpy as np
 
 from tikhon.catalog import MODELS
 from tikhon.contracts import Summable, SummedPath, Summing
-from tikhon.data.codes import far_target
+from tikhon.data.codes import check_target
 from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
 from tikhon.data.evidence import Units, settled_units
@@ -123,10 +123,8 @@ def summed(recipe: Recipe, stream: Stream) -> Summed:
     if (found := stream.total(partial(survey, dealer, {}))) is None:
         raise InputError("There are no rows to fit.")
     codes, width = found.codes(), found.sample.table.values.shape[1]
-    targets = found.sample.y.reshape(len(found.sample), -1).T
-    doubts = [
-        far_target(c, targets[j - width], codes[j]) for j in codes if j >= width for c in codes[j]
-    ]
+    in_target = {j - width: values for j, values in codes.items() if j >= width}
+    doubts = check_target(found.sample.y, found.sample.table.values, in_target)
     if codes := {j: values for j, values in codes.items() if j < width}:
         found = stream.total(partial(survey, dealer, codes)) or found
     raw, encoder = found.sample, found.encoder(codes, waves=not recipe.family.one_column)

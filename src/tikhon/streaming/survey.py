@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tikhon.data.codes import codes_among, far_codes
+from tikhon.data.codes import codes_among, far_codes, without_real
 from tikhon.data.encoding import Encoder, columns_with_gaps
 from tikhon.data.findings import MAX_LEVELS, Findings
 from tikhon.data.table import Table, Text, spread, stack
@@ -110,7 +110,8 @@ class Survey:
             ]
             cells = np.concatenate([drawn, *seen, [self.low[j], self.high[j]]])
             codes[j] = codes_among(cells, j in table.dates)
-        return {j: values for j, values in codes.items() if values}
+        own = {j: codes.pop(j) for j in list(codes) if j < table.values.shape[1]}
+        return without_real(own, table.values, y) | {j: one for j, one in codes.items() if one}
 
     def encoder(self, codes: Codes, waves: bool) -> Encoder:
         findings = Findings(self.sample.table)

@@ -1,40 +1,43 @@
 """CSV and its kin, plain or gzipped.
 
-Arrow parses each run of lines that is regular: a row of the table's width on every line. Python's
-csv module parses the first run and any other, since Arrow can't tell such rows' lines.
+Arrow parses each run of lines whose rows all have the table's width. Python's csv module parses
+the first run and any other, since Arrow can't tell such rows' lines.
 """
 
 import codecs
 import csv
 import gzip
 import io
+import re
+import zlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from tikhon.data.arrow import TEXT, matching
-from tikhon.data.cells import Cells, kinds_of
+from tikhon.data.arrow import TEXT, Array, floats, holds, matching
+from tikhon.data.cells import MAY_BE_VALUE, Cells, kinds_of
 from tikhon.errors import InputError
 from tikhon.io.tables.grid import Grid
-from tikhon.io.tables.margins import REACH, Row, first_note
+from tikhon.io.tables.margins import REACH, Row
 from tikhon.io.tables.source import Block, ReadOptions
 from tikhon.numerics.threads import cores, map_ahead
+from tikhon.plain import IntArray
 
 HEAD_CHARACTERS = 2**16
-BLOCK_CHARACTERS = 2**23
+BLOCK_CHARACTERS = 2**21
 _HEAD_LINES = 2 * REACH + 10
-_USUAL_COMPRESSION = 3
 _SEPARATORS = ("\t", ";", ",", "|")
 # A quote that stays open for longer is a stray one, such as an inch mark.
-_LONGEST_CELL_LINES = 1000
+_LONGEST_CELL_LINES = 10_000
+_DOS_END = "\x1a"
 
 
 class Delimited(Grid):
@@ -42,30 +45,36 @@ class Delimited(Grid):
         super().__init__(label, options)
         self.path, self.compressed = path, compressed
         csv.field_size_limit(2**26)
-        self.head, _ = next(self._texts(HEAD_CHARACTERS))
-        self.separator = options.separator or _find_separator(self.head)
+        with self._decoded() as file:
+            start = file.read(HEAD_CHARACTERS)
+            wanted = _HEAD_LINES + (options.header or 0) - start.count("\n")
+            start += "".join(islice(file, max(wanted, 1)))
+            self.separator = options.separator or _find_separator(start)
+            self.head = self._whole_rows(start, file)
         widths = _widths(self.head, self.separator)
         self.width = max(widths, key=widths.__getitem__, default=1)
         self.likely_mark = {",": ".", ";": ","}.get(self.separator)
+        self.quotes_rows = all(line.startswith('"') for line in self.head.splitlines())
         self.begin(self._rows(self.head, 1))
 
     def parts(self) -> Iterator[Block]:
-        # Each column of a block has a fixed cost, so a wide table gets larger blocks.
-        texts = self._texts(BLOCK_CHARACTERS * min(len(self.names) // 100 + 1, 16))
         line = 1
-        for text, last, columns in map_ahead(self._parsed, texts, cores()):
-            if columns is None:
-                rows = self.body if line == 1 else self._rows(text, line)
+        for text, last, count, block in map_ahead(self._parsed, self._runs(), cores()):
+            if block is None:
+                rows = self.body if text is self.head else self._rows(text, line)
                 if last and not text.endswith("\n") and rows:
                     self._check_end(rows)
                 yield self.block(rows, last)
-                line += text.count("\n")
             else:
-                lines = np.arange(line, line := line + len(columns[0].text))
-                yield Block(dict(enumerate(columns)), lines, "line {}")
+                yield block._replace(lines=block.lines + line)
+            line += count
 
     def cells(self, columns: int) -> float:
-        size = self.path.stat().st_size * (_USUAL_COMPRESSION if self.compressed else 1)
+        size: float = self.path.stat().st_size
+        if self.compressed:
+            with self.path.open("rb") as file:
+                start, unpacker = file.read(2**16), zlib.decompressobj(16 + zlib.MAX_WBITS)
+            size *= len(unpacker.decompress(start)) / (len(start) - len(unpacker.unused_data))
         return size / len(self.head) * (self.head.count("\n") + 1) * columns
 
     def _open(self, errors: str = "strict") -> IO[str]:
@@ -78,21 +87,11 @@ class Delimited(Grid):
         except LookupError as error:
             raise InputError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from error
 
-    def _texts(self, size: int) -> Iterator[tuple[str, bool]]:
-        """Runs of whole rows, each with whether the file ends there."""
+    @contextmanager
+    def _decoded(self) -> Iterator[IO[str]]:
         try:
             with self._open() as file:
-                start = file.read(HEAD_CHARACTERS)
-                wanted = _HEAD_LINES + (self.options.header or 0) - start.count("\n")
-                text = _whole_rows(start + "".join(islice(file, max(wanted, 0))), file)
-                while following := _whole_rows(file.read(size), file):
-                    if len(following) < min(size, HEAD_CHARACTERS) // 4:
-                        # A note is only known for one beside the rows above it.
-                        text += following
-                        continue
-                    yield text, False
-                    text = following
-                yield text, True
+                yield file
         except UnicodeError as error:
             encoding = self.options.encoding or "UTF-8"
             raise InputError(
@@ -108,40 +107,89 @@ class Delimited(Grid):
                     return f", line {line},"
         return ""
 
-    def _parsed(self, run: tuple[str, bool]) -> tuple[str, bool, list[Cells] | None]:
-        """The run, with its columns if it is regular."""
-        (text, last), width = run, len(self.names)
-        if width == 1 or self.separator == " " or not self.separator.isascii():
-            return text, last, None
-        ending = Row(0, text[text.rfind("\n", 0, -1) + 1 :].split(self.separator))
-        if text.startswith(self.head) or (last and len(ending.filled) < 2):
-            return text, last, None
-        data, names = text.encode(), list(map(str, range(max(width, self.width))))
+    def _runs(self) -> Iterator[tuple[str, bool]]:
+        """Runs of whole rows, each with whether the file ends there."""
+        # Each column of a block has a fixed cost, so a wide table gets larger blocks.
+        size = BLOCK_CHARACTERS * min(len(self.names) // 25 + 1, 64)
+        with self._decoded() as file:
+            file.read(len(text := self.head))
+            while following := self._whole_rows(file.read(size), file):
+                if len(following) < min(size, HEAD_CHARACTERS) // 4:
+                    # A note is only known for one beside the rows above it.
+                    text += following
+                    continue
+                yield text, False
+                text = following
+            yield text, True
+
+    def _whole_rows(self, text: str, file: IO[str]) -> str:
+        """The text, and as much more of the file as ends its last row."""
+        parts = [text := text if text.endswith("\n") else text + file.readline()]
+        while self._ends_in_quotes(text) and len(parts) < _LONGEST_CELL_LINES:
+            parts.append(file.readline())
+            text = '"' + parts[-1]
+        return "".join(parts).rstrip(_DOS_END)
+
+    def _ends_in_quotes(self, text: str) -> bool:
+        if not (end := text.rfind('"') + 1):
+            return False
+        # A quote that ends a word closes a cell or is an inch mark, so parsing can resume there.
+        closing = re.compile(rf'(?s).*([^"\n {re.escape(self.separator)}])"(?!")')
+        start = found.start(1) if (found := closing.match(text, 0, end)) else 0
+        *_, after = _reader(io.StringIO(text[start:end] + "\n\n"), self.separator)
+        return bool(after)
+
+    def _parsed(self, run: tuple[str, bool]) -> tuple[str, bool, int, Block | None]:
+        """The run with its number of lines and, if it is regular, its rows from line 0."""
+        text, last = run
+        data = text.encode()
+        count = int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))) + 1
+        # Arrow takes a quote after a space for text.
+        spaced = self.separator == " " or ('"' in text and f'{self.separator} "' in text)
+        if spaced or len(self.names) == 1 or text.startswith(self.head):
+            return text, last, count, None
+        block = self._regular(data, count) if self.separator.isascii() else None
+        if block and last:
+            ending = (cell for one in block.columns.values() for cell in one.text[-1:].to_pylist())
+            may_be_note = len(Row(0, list(ending)).filled) < 2
+            block = None if may_be_note else block
+        for column in block.columns.values() if block else ():
+            # This is the other half of the work, so it too is done ahead.
+            _ = column.plain or column.distinct
+        return text, last, count, block
+
+    def _regular(self, data: bytes, count: int) -> Block | None:
+        width, names = len(self.names), list(map(str, range(max(len(self.names), self.width))))
         try:
             table = pa.csv.read_csv(
                 pa.py_buffer(data),
                 pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-                pa.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+                pa.csv.ParseOptions(
+                    delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+                ),
                 pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
             )
         except pa.ArrowInvalid:
-            return text, last, None
-        columns = [Cells(column.combine_chunks()) for column in table.columns]
-        lines = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")) + 1
-        # Arrow takes a quote after a space for text.
-        spaced = '"' in text and f'{self.separator} "' in text
-        too_wide = any(matching(column.text, r"\S").any() for column in columns[width:])
-        if spaced or too_wide or lines != len(table):
-            return text, last, None
-        for column in columns:
-            # This is the other half of the work, so it too is done ahead.
-            _ = column.plain or column.distinct
-        return text, last, columns[:width]
+            return None
+        texts = [column.chunk(0) for column in table.columns]
+        if any(matching(text, r"\S").any() for text in texts[width:]):
+            return None
+        spans = 1 + _counts(texts, "\n") if count > len(table) else np.ones(count, np.intp)
+        lines = np.cumsum(spans) - spans
+        block = Block(dict(enumerate(map(Cells, texts[:width]))), lines, "line {}")
+        if count == len(table) and floats(pc.binary_length(texts[0])).all():
+            return block
+        written = data.split(b"\n")
+        # Rows that stray quotes joined have left their separators in a cell.
+        for k in np.flatnonzero((spans > 1) & (_counts(texts, self.separator) >= width // 2)):
+            spanned = [f"{line.decode()}\n" for line in written[lines[k] : lines[k] + spans[k]]]
+            if self._swallows(spanned, next(_reader(spanned, self.separator))):
+                return None
+        return block.only(np.fromiter(map(bool, written), bool)[lines])
 
     def _rows(self, text: str, line: int) -> list[Row]:
         lines = io.StringIO(text).readlines()
-        parse = partial(csv.reader, delimiter=self.separator, skipinitialspace=True)
-        reader, rows, done = parse(lines), [], 0
+        reader, rows, done = _reader(lines, self.separator), [], 0
         for cells in reader:
             rows.append(Row(line + done, cells))
             spanned, done = lines[done : reader.line_num], reader.line_num
@@ -155,7 +203,7 @@ class Delimited(Grid):
     def _swallows(self, lines: list[str], cells: list[str]) -> bool:
         """Whether stray quotes made one row of these lines, or one cell of two."""
         try:
-            next(csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True))
+            next(_reader(lines, self.separator, strict=True))
         except csv.Error:
             return True
         bare = [list(map(str.strip, line.split(self.separator))) for line in lines]
@@ -164,30 +212,30 @@ class Delimited(Grid):
         if any(len(row) < len(cells) for row in bare if row != [""]):
             return False
         # Each line could be a row: it is one if a quote stands alone, or a column has only values.
-        alike = (all(kinds_of(column)) for column in zip(*bare, strict=False))
+        columns = (one for one in zip(*bare, strict=False) if all(map(MAY_BE_VALUE.match, one)))
+        alike = (all(kinds_of(column)) for column in columns)
         return ('"' in bare[0] and '"' in bare[-1]) or any(alike)
 
     def _check_end(self, rows: list[Row]) -> None:
         """A short row without a line end is where a file was cut off, unless others are short."""
         count = len(rows[-1].cells)
         lone = count == 1 or sum(len(row.cells) == count for row in rows) == 1
-        is_note = first_note(rows, len(self.names), self.levels) < len(rows)
-        if count < len(self.names) and lone and rows[-1].filled and not is_note:
+        if count < len(self.names) and lone and rows[-1].filled and self.end(rows) == len(rows):
             raise self.ragged(rows[-1])
 
 
-def _whole_rows(text: str, file: IO[str]) -> str:
-    """The text, and as much more of the file as ends its last row."""
-    parts = [text, "" if text.endswith("\n") else file.readline()]
-    quotes = sum(part.count('"') for part in parts if '"' in part)
-    while quotes % 2 and len(parts) < _LONGEST_CELL_LINES:
-        parts.append(file.readline())
-        quotes += parts[-1].count('"')
-    return "".join(parts)
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _counts(columns: list[Array], text: str) -> IntArray:
+    """How often the text occurs in each row."""
+    found = (floats(pc.count_substring(one, text)) for one in columns if holds(one, text))
+    return sum(found, np.zeros(len(columns[0]))).astype(np.intp)
 
 
 def _widths(text: str, separator: str) -> Counter[int]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = _reader(io.StringIO(text), separator)
     return Counter(len(cells) for cells in islice(reader, _HEAD_LINES) if len(cells) > 1)
 
 

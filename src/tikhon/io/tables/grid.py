@@ -1,7 +1,6 @@
 """Rows of text under a header, as delimited files and spreadsheets have them."""
 
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -9,12 +8,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tikhon.data.arrow import flags, strings
-from tikhon.data.cells import Cells, Census, Reading, kinds_of, likeness, tidy
+from tikhon.data.cells import Cells, Reading, kinds_of, likeness, tidy
+from tikhon.data.census import Census
 from tikhon.data.table import Table
 from tikhon.errors import InputError
-from tikhon.io.tables.margins import REACH, Head, Row, Totals, first_note, labelled
+from tikhon.io.tables.margins import REACH, Head, Row, Totals, first_note, labels_of
 from tikhon.io.tables.source import Block, Readings, Source
-from tikhon.plain import BoolArray
+from tikhon.plain import BoolArray, IntArray
 
 # A file of fewer cells is parsed once, and held.
 _HELD_CELLS = 2**26
@@ -29,6 +29,8 @@ class Grid(Source):
     """``body`` has the first rows under the headings. A subclass supplies the rest."""
 
     unit = "line"
+    quotes_rows = False
+    """Whether each of the first lines begins with a quote."""
     _first_short = 0
 
     @abstractmethod
@@ -60,14 +62,24 @@ class Grid(Source):
             self.note(f"Skipped {self.unit} {line}: it has units or headings, not values.")
             at += 1
         self.body = [row for row in rows if not self.header or row.line > head.rows[at].line]
-        self._odd: dict[str, set[int]] = defaultdict(set)
+        self._totals: list[int] = []
+        self._skipped: dict[str, tuple[int, int]] = {}
         self._held: list[Block] = []
+
+    def end(self, rows: Sequence[Row]) -> int:
+        """How many of the last rows come before any notes, and the empty rows above those."""
+        end, sure = first_note(rows, len(self.names), self.levels)
+        if end == len(rows) or not (sure or self._drops(rows[end].line, "a note")):
+            return len(rows)
+        while self.options.model is not None and end and not rows[end - 1].filled:
+            end -= 1
+        return end
 
     def block(self, rows: Sequence[Row], last: bool) -> Block:
         """The rows as columns, without blank lines. The ``last`` rows can end in notes."""
         width, predicting = len(self.names), self.options.model is not None
-        end = first_note(rows, width, self.levels) if last and width > 1 else len(rows)
-        self._odd[_NOTE].update(row.line for row in rows[end:] if row.filled)
+        end = self.end(rows) if last and width > 1 else len(rows)
+        self._skip(_NOTE, np.array([row.line for row in rows[end:] if row.filled]))
         # Some programs write the missing cell of a single column as "", and others as nothing.
         while last and end and not rows[end - 1].cells:
             end -= 1
@@ -85,10 +97,8 @@ class Grid(Source):
         return Block(cells, np.array([row.line for row in rows], np.intp), f"{self.unit} {{}}")
 
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
-        skipped = list(self._odd[_NAMES] | self._odd[_EMPTY] | self._odd[_TOTAL])
-        for block in self.parts():
-            if (kept := ~np.isin(block.lines, skipped)).any():
-                yield block.only(kept)
+        self._skipped = {}
+        return (block for block in map(self._data, self.parts()) if len(block.lines))
 
     def read(self, readings: Readings) -> Table:
         """From what the survey held, unless that is the values of a column whose text is wanted."""
@@ -102,59 +112,61 @@ class Grid(Source):
         if self.census:
             return
         totals, doubts = self._surveyed()
-        self._odd[_TOTAL].update(totals, (line for line in doubts if self._drops(line, "totals")))
-        if self._odd[_TOTAL]:
+        if doubts and self._drops(doubts[0], "totals"):
+            totals += doubts
+        if totals:
+            self._totals = totals
             self._surveyed()
-        if self.options.model is not None:
-            # An empty row is predicted too, unless it only sets a margin apart.
-            margins = self._odd[_TOTAL] | self._odd[_NOTE]
-            for line in sorted(self._odd[_EMPTY], reverse=True):
-                margins |= {line} if line + 1 in margins else set()
-            self._odd[_EMPTY] &= margins
-        for sentence, lines in self._odd.items():
-            if lines:
-                others = f" and {len(lines) - 1:,} more" if len(lines) > 1 else ""
-                self.note(sentence.format(f"{self.unit} {min(lines)}{others}"))
+        for sentence, (first, count) in self._skipped.items():
+            others = f" and {count - 1:,} more" if count > 1 else ""
+            self.note(sentence.format(f"{self.unit} {first}{others}"))
 
     def _surveyed(self) -> tuple[list[int], list[int]]:
         """Take the census of the rows that are not known to be margins, and find totals."""
         self.census = {j: Census(self.options.missing) for j in range(len(self.names))}
         totals, summed, self._held = Totals(), list[int](), []
-        holds = not self.options.streamed and self.cells(len(self.names)) < _HELD_CELLS
-        for block in map(self._without_fillers, self.blocks(())):
-            if holds and len(block.lines):
-                columns = {j: cells.plain or cells for j, cells in block.columns.items()}
-                self._held.append(block._replace(columns=columns))
+        room = 0 if self.options.streamed else _HELD_CELLS // len(self.names)
+        holds = self.cells(1) < room
+        for block in self.blocks(()):
+            columns = {j: cells.plain or cells for j, cells in block.columns.items()}
+            self._held.append(block._replace(columns=columns))
+            if (room := room - len(block.lines)) < 0 or not holds:
+                self._held.clear()
             for j, cells in block.columns.items():
                 self.census[j].add(cells)
-            summed = summed or [j for j, one in self.census.items() if one.mostly("number")]
-            if summed and len(block.lines):
-                mark = self.styles_shown().get("number", self.likely_mark or ".")
-                usual = Reading("number", mark, self.options.missing)
-                numbers = [
-                    block.columns[j].values(self.census[j].applied(usual))[0]
-                    for j in summed[-_SUM_COLUMNS:]
-                ]
-                totals.add(block.lines, numbers, self._suspects(block))
+            if summed := summed or [j for j, one in self.census.items() if one.mostly("number")]:
+                self._add_sums(totals, block, summed[-_SUM_COLUMNS:])
         return totals.judge(self.options.model is not None) if summed else ([], [])
 
-    def _suspects(self, block: Block) -> dict[str, BoolArray]:
-        """Rows that could be totals: those with a label, and those with a gap in its place."""
-        kinds = {"labelled": np.zeros(len(block.lines), bool)}
+    def _add_sums(self, totals: Totals, block: Block, summed: list[int]) -> None:
+        """Rows that could be totals have a label, or a gap in its place."""
+        mark = self.styles_shown().get("number", self.likely_mark or ".")
+        usual = Reading("number", mark, self.options.missing)
+        numbers = [block.columns[j].values(self.census[j].applied(usual))[0] for j in summed]
+        labels = np.zeros(len(block.lines), np.intp)
         for j, cells in block.columns.items():
             if not cells.plain:
-                kinds["labelled"] |= labelled(cells, (self.levels or {}).get(j, ()))
-            if j < _LABEL_COLUMNS:
-                kinds[f"gap {j}"] = _equal(cells, "")
-        return kinds
+                labels = np.maximum(labels, labels_of(cells, (self.levels or {}).get(j, ())))
+        gaps = [_equal(cells, "") for j, cells in block.columns.items() if j < _LABEL_COLUMNS]
+        totals.add(block.lines, numbers, labels, gaps)
 
-    def _without_fillers(self, block: Block) -> Block:
-        """The block without rows that are empty or repeat the names."""
+    def _data(self, block: Block) -> Block:
+        """The block without totals, and without rows that are empty or repeat the names."""
         empty = _rows_like(block, [""] * len(self.names)) & (len(self.names) > 1)
+        if self.options.model is not None and empty.any():
+            # An empty row is predicted too, unless it only sets a total apart.
+            filled = np.append(block.lines[~empty], block.lines[-1] + 1)
+            empty &= np.isin(filled[np.searchsorted(filled, block.lines)], self._totals)
         names = _rows_like(block, self.header) & bool(self.header and self._has_words)
-        self._odd[_EMPTY].update(block.lines[empty].tolist())
-        self._odd[_NAMES].update(block.lines[names].tolist())
-        return block.only(~(empty | names))
+        totals = np.isin(block.lines, self._totals) & ~empty
+        for sentence, rows in {_EMPTY: empty, _NAMES: names, _TOTAL: totals}.items():
+            self._skip(sentence, block.lines[rows])
+        return block.only(~(empty | names | totals))
+
+    def _skip(self, sentence: str, lines: IntArray) -> None:
+        if len(lines):
+            first, count = self._skipped.get(sentence, (lines[0], 0))
+            self._skipped[sentence] = first, count + len(lines)
 
     def _header(self, head: Head) -> int:
         """When predicting, the first row that has most of the model's names."""
@@ -162,17 +174,18 @@ class Grid(Source):
         for k, row in enumerate(head.rows[:REACH] if wanted else ()):
             if len(wanted.intersection(map(likeness, row.cells))) > len(wanted) / 2:
                 return k
-        return head.header()
+        return head.header(self.options.target)
 
     def _names(self, below: Sequence[Row], rows: Sequence[Row]) -> tuple[str, ...]:
-        firsts = [int(row.cells[0]) for row in below if row.cells[0].isdecimal()]
+        firsts = [row.cells[0] for row in below]
+        numbers = [int(cell) for cell in firsts if cell.isdecimal()]
+        rising = len(numbers) == len(firsts) and numbers == sorted(numbers)
         longer = all(len(row.cells) == len(self.header) + 1 for row in below)
-        # R's write.table gives rising row numbers no heading.
-        if longer and len(below) == len(firsts) > 2 and firsts == sorted(set(firsts)):
+        # R's write.table gives no heading to the rows' numbers, or to their quoted names.
+        if longer and len(set(firsts)) == len(firsts) > 2 and (rising or self.quotes_rows):
             self.header = [""] * any(row.cells[-1].strip() for row in below) + self.header
         written = list(map(tidy, self.header)) or [""] * max(len(row.cells) for row in rows)
-        reach = max(max(row.filled) for row in rows)
-        while not written[-1] and len(written) > reach + 1:
+        while not written[-1] and not any(len(written) <= max(row.filled) + 1 for row in rows):
             written.pop()
         self._has_words = False in kinds_of(written)
         # pandas calls a nameless column so, and most often wrote it: it is the index.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.data.arrow import matching
+from tikhon.data.arrow import mask, matching
 from tikhon.data.cells import Cells, kinds_of, tidy
 from tikhon.plain import BoolArray, FloatArray, IntArray
 
@@ -18,16 +18,32 @@ Levels = Mapping[int, Collection[str]]
 REACH = 50
 _COLUMNS = 200
 _TOTAL = (
-    r"(^|\PL)((sub-?)?total[se]?|sum|(zwischen|gesamt)?(summe|ergebnis)|gesamt|totaal|somme|итого"
-    r"|всего)(\PL|$)|[合总小][计計]|^(grand |overall )?(average|avg|mean|mittelwert|moyenne)[.:]?$"
+    r"(sub-?)?total[se]?|sum|(zwischen|gesamt)?(summe|ergebnis)|gesamt|totaal|somme|итого|всего"
 )
+_ALONE = "^(grand |overall )?({})[.:]?$"
+# A cell may mention a total, as "North total" and "Total Wine" do, or be just the word.
+_MENTION, _SUM, _MEAN = 1, 2, 3
+_LABELS = {
+    _MENTION: rf"(^|\PL)({_TOTAL})(\PL|$)|[合总小][计計]",
+    _SUM: _ALONE.format(f"{_TOTAL}|[合总小][计計]"),
+    _MEAN: _ALONE.format("average|avg|mean|mittelwert|moyenne"),
+}
+_NO_ANSWER = re.compile(
+    r"(?i)\W*(unk(nown)?|refused|declined|missing|pending|tb[acd]|(not?|don.?t) \w+( \w+)?)\W*"
+)
+# A row of data has no more words than this for its unknown numbers.
+_EXCUSES = 3
 _SENTENCE = re.compile(r"^\W|:|\S+\s+\S+\s+\S")
 # A sheet shows rounded numbers, and saves what it shows.
 _ROUNDING = 5e-3
 # Without a label, sums of fewer rows, and whole numbers up to this, agree by chance.
 _LEAST_RUN, _SMALL = 3, 12
-# So many rows at the end are suspected of being totals, whatever they look like.
+# So many rows at the end are suspects, whatever they look like. So is the first row.
 _LAST_ROWS = 3
+# So many rows under a total may be more statistics, such as a count and a median.
+_STATISTICS = 10
+# A kind of suspect is dismissed unless most of the first so many are subtotals.
+_TRIAL = 200
 # A table with more totals than this was not made by hand.
 _MOST_TOTALS = 100_000
 
@@ -38,7 +54,7 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> dict[int, str]:
-        return {j: cell.strip() for j, cell in enumerate(self.cells) if cell.strip()}
+        return {j: cell for j, cell in enumerate(map(str.strip, self.cells)) if cell}
 
     def has_level(self, levels: Levels | None) -> bool:
         return any(tidy(cell) in (levels or {}).get(j, ()) for j, cell in self.filled.items())
@@ -54,9 +70,10 @@ class Head:
         later = Counter(pair for kinds in self.kinds[len(rows) // 2 :] for pair in kinds.items())
         self.valued = [j for j in range(_COLUMNS) if later[j, True] > later[j, False]]
 
-    def header(self) -> int:
+    def header(self, target: str | None) -> int:
         """Names are words above columns of numbers or dates, and fill their row. Of several such
-        rows, group headings have fewer distinct cells, and units come after the names."""
+        rows, titles lack the target, group headings have fewer distinct cells, and units come
+        after the names."""
         rows, judged = self.rows, [[kinds.get(j) for j in self.valued] for kinds in self.kinds]
         lead = [kinds.count(False) - kinds.count(True) for kinds in judged]
         # An index column has no name, and that must not count against the header.
@@ -72,6 +89,7 @@ class Head:
         first = next((k for k in full if lead[k] < 0 and len(filled[k]) > widest / 1.5), REACH)
         # Where the names are numbers, such as years, no row of words comes first.
         above = [k for k in wordy if k < first]
+        above = [k for k in above if target in filled[k].values()] or above
         return max(above, key=lambda k: len(set(filled[k].values())), default=full[0])
 
     def is_heading(self, k: int, levels: Levels | None) -> bool | None:
@@ -93,32 +111,40 @@ class Head:
             # Among levels that repeat, a row of new ones may be headings or a rare case.
             lone = sum(len(seen[j]) < len(below) / 5 for j in words)
             return None if lone > 1 and levels is None else False
-        if any(cell[0] in "([{" for cell in units):
+        if any(map(_NO_ANSWER.fullmatch, units)):
+            return None
+        if any(cell[0] in "([{" or cell[-1] == "?" for cell in units):
             return True
-        if levels is None:
-            return len(words) > 1 or None
-        # A row to predict may have words for its unknown numbers, and new levels.
-        return (len(set(units)) > 1 and not any(map(levels.get, words))) or None
+        if len(words) == len(units):
+            return len(set(units)) > 1 or None
+        # With a name or a level of its own, it may be a case whose numbers are unknown.
+        return (levels is None and len(set(units)) > _EXCUSES) or None
 
 
-def first_note(rows: Sequence[Row], width: int, levels: Levels | None) -> int:
-    """Where the notes begin among a table's last rows: remarks that are set apart, or read so."""
-    start = len(rows)
+def first_note(rows: Sequence[Row], width: int, levels: Levels | None) -> tuple[int, bool]:
+    """Where the notes begin among a table's last rows, and whether they surely are notes.
+
+    They are remarks that are set apart, or read like sentences. A row to predict may have nothing
+    but a name, so it must read like one, and is in doubt if it fits the model's columns.
+    """
+    start, sure = len(rows), True
     for k in reversed(range(len(rows))[-REACH:]):
         if not (filled := rows[k].filled):
             continue
         (j, first), short = min(filled.items()), len(rows[k].cells) < width / 2
-        if (
-            not (short or len(filled) == 1)
-            or rows[k].has_level(levels)
-            or kinds_of([first]) != [False]
-        ):
+        lone = (short or len(filled) == 1) and not rows[k].has_level(levels)
+        if not lone or kinds_of([first]) != [False]:
             break
-        # A row to predict may have nothing but a long name, though not in a column of values.
-        may_be_note = levels is None or short or (j in levels and not levels[j])
-        if (may_be_note and _SENTENCE.search(first)) or (k and not rows[k - 1].filled):
+        apart, sentence = k > 0 and not rows[k - 1].filled, _SENTENCE.search(first)
+        if levels is None:
+            start = k if apart or sentence else start
+        elif not sentence or _NO_ANSWER.fullmatch(first):
+            break
+        elif not (short or (j in levels and not levels[j])):
+            start, sure = k if apart else start, False
+        else:
             start = k
-    return start
+    return start, sure
 
 
 class Totals:
@@ -131,52 +157,86 @@ class Totals:
     def __init__(self) -> None:
         self.sums: FloatArray | float = 0.0
         self.suspects: dict[str, list[FloatArray]] = defaultdict(list)
+        self.dismissed: set[str] = set()
 
-    def add(self, lines: IntArray, numbers: list[FloatArray], kinds: dict[str, BoolArray]) -> None:
-        """A suspect is kept with its line, its cells, and the sums of all cells down to it."""
-        for kind, chosen in kinds.items():
-            chosen &= chosen.sum() + sum(map(len, self.suspects[kind])) <= _MOST_TOTALS
+    def add(
+        self, lines: IntArray, numbers: list[FloatArray], labels: IntArray, gaps: list[BoolArray]
+    ) -> None:
+        """A suspect is kept with its line, its label, its cells, and the sums down to it."""
+        kinds = {"total": (labels == _MENTION) | (labels == _SUM), "mean": labels == _MEAN}
+        kinds |= {f"gap {j}": gap for j, gap in enumerate(gaps)} | {"first": lines == lines[0]}
+        kinds = {kind: chosen for kind, chosen in kinds.items() if kind not in self.dismissed}
         rows = np.flatnonzero(np.any([*kinds.values(), lines >= lines[-_LAST_ROWS:][0]], axis=0))
         starts = np.append(0, rows[:-1] + 1)
         # Each column is followed by one that counts its cells, so the sums give means too.
-        own, sums = np.zeros((2, len(rows), 2 * len(numbers)))
-        for j, column in enumerate(numbers):
-            known = np.isfinite(column)
-            column = column if known.all() else np.where(known, column, 0)
-            for k, cells in enumerate((column, known), 2 * j):
-                own[:, k], sums[:, k] = cells[rows], np.add.reduceat(cells, starts, dtype=float)
-        sums = self.sums + sums.cumsum(axis=0)
-        found, self.sums = np.column_stack([lines[rows], own, sums]), sums[-1]
-        for kind, chosen in kinds.items():
-            self.suspects[kind].append(found[chosen[rows]])
+        own, sums = np.ones((2, 2 * len(numbers), len(rows)))
+        sums[1::2] = rows + 1 - starts
+        for k, column in zip(range(0, len(own), 2), numbers, strict=True):
+            if not (known := np.isfinite(column)).all():
+                column = np.where(known, column, 0)
+                own[k + 1], sums[k + 1] = known[rows], np.add.reduceat(known, starts, dtype=float)
+            own[k], sums[k] = column[rows], np.add.reduceat(column, starts)
+        sums = self.sums + sums.cumsum(axis=1).T
+        found, self.sums = np.column_stack([lines[rows], labels[rows], own.T, sums]), sums[-1]
         self.suspects["last"] = [np.concatenate([*self.suspects["last"], found])[-_LAST_ROWS:]]
+        for kind, chosen in kinds.items():
+            self._keep(kind, found[chosen[rows]])
+        self.dismissed.add("first")
+
+    def _keep(self, kind: str, rows: FloatArray) -> None:
+        before = sum(map(len, kept := self.suspects[kind]))
+        kept += [rows[: _MOST_TOTALS - before]] if len(rows) else []
+        # A table has one mean, so a label for it that recurs is a level.
+        hopeless = kind == "mean" and before + len(rows) > 1
+        if before < _TRIAL <= before + len(rows):
+            tried = np.concatenate(kept)[:_TRIAL]
+            hopeless |= self._agreement(tried, tried[:0])[1].mean() <= 1 / 2
+        if hopeless:
+            kept.clear()
+        if hopeless or before + len(rows) >= _MOST_TOTALS:
+            self.dismissed.add(kind)
 
     def judge(self, predicting: bool) -> tuple[list[int], list[int]]:
         """The lines of the totals, and of rows that may be. A row to predict needs a label."""
-        kinds = {kind: np.concatenate(parts) for kind, parts in self.suspects.items()}
-        last, labelled = kinds.pop("last"), kinds["labelled"][:, 0]
-        totals, doubts = last[:0], list[int]()
+        kinds = {kind: np.concatenate(parts) for kind, parts in self.suspects.items() if parts}
+        for rows in kinds.values() if "mean" in self.dismissed else ():
+            rows[rows[:, 1] == _MEAN, 1] = 0
+        ends = np.concatenate([kinds.pop("last"), kinds.pop("first")])
+        totals, doubts, end = ends[:0], set[float](), ends[:, 0].max()
         # Subtotals come first, since a grand total leaves them out.
         groups = sorted(kinds.values(), key=len, reverse=True)
-        for rows in [*groups, *last[:, None], *groups]:
+        for rows in [*groups, *ends[:, None], *groups]:
             rows = rows[~np.isin(rows[:, 0], totals[:, 0])]
-            named = np.isin(rows[:, 0], labelled)
-            if not len(rows) or (predicting and not named.all()):
+            if not len(rows) or (predicting and not rows[:, 1].all()):
                 continue
-            agrees, sure = self._agreement(rows, totals, bool(named.all()))
-            if sure.sum() > len(rows) / 2:
+            agrees, sure = self._agreement(rows, totals)
+            if sure.mean() > 1 / 2:
                 totals = np.concatenate([totals, rows[agrees]])
-                doubts += rows[named, 0].tolist() if len(rows) > 1 else []
-            elif len(rows) == 1 and rows[0, 0] == last[-1, 0] and not predicting:
-                doubts += rows[agrees | (named & (len(labelled) == 1)), 0].tolist()
-        return sorted(map(int, totals[:, 0])), sorted(map(int, set(doubts) - set(totals[:, 0])))
+                doubts.update(rows[rows[:, 1] > 0, 0])
+                if len(rows) == 1 and self._closes(rows[0]):
+                    doubts.update(np.arange(rows[0, 0], end) + 1)
+            elif len(rows) == 1 and rows[0, 0] == end and not predicting:
+                doubts.update([end] if agrees[0] or self._claims(rows[0], kinds) else [])
+        return sorted(map(int, totals[:, 0])), sorted(map(int, doubts - set(totals[:, 0])))
 
-    def _agreement(self, rows: FloatArray, totals: FloatArray, named: bool) -> list[BoolArray]:
+    def _closes(self, row: FloatArray) -> bool:
+        """Whether a row has nearly all of the table above it."""
+        above = np.split(row[2:], 2)[1][1::2].max()
+        return bool(np.asarray(self.sums)[1::2].max() - above < min(_STATISTICS, above / 2))
+
+    def _claims(self, row: FloatArray, kinds: dict[str, FloatArray]) -> bool:
+        """Whether a row alone is called a total. If its label says more, it must be large too."""
+        own, through = np.split(row[2:], 2)
+        large = np.abs(own[::2]) * through[1::2] > _LEAST_RUN * np.abs(through[::2])
+        alone = row[1] == _MEAN or len(kinds.get("total", ())) == 1
+        return bool(alone and (row[1] > _MENTION or (row[1] and large.any())))
+
+    def _agreement(self, rows: FloatArray, totals: FloatArray) -> list[BoolArray]:
         """Which rows agree with the data above, below or around them, and which beyond chance."""
-        own, through = np.hsplit(rows[:, 1:], 2)
+        (own, through), named = np.hsplit(rows[:, 2:], 2), bool(rows[:, 1].all())
         others = np.concatenate([rows, totals])
         others = others[np.argsort(others[:, 0])]
-        left_out = np.hsplit(others[:, 1:], 2)[0].cumsum(axis=0)
+        left_out = np.hsplit(others[:, 2:], 2)[0].cumsum(axis=0)
         above = through - left_out[np.searchsorted(others[:, 0], rows[:, 0])]
         whole = self.sums - left_out[-1:]
         runs = np.diff(above, axis=0, prepend=0, append=whole)
@@ -188,8 +248,8 @@ class Totals:
             close = filled & np.isclose(cells, sums, _ROUNDING, 0)
             enough = telling & (counts >= _LEAST_RUN - named)
             fits = 2 * close.sum(axis=1) >= np.maximum(filled.sum(axis=1) + (not named), 1)
-            if named and (expected is whole or expected is above):
-                mean = filled & np.isclose(cells * counts, sums, _ROUNDING, 0)
+            if named and len(rows) == 1:
+                mean = filled & (np.abs(cells * counts - sums) < _precision(cells) * counts)
                 fits |= 2 * (close | mean).sum(axis=1) > filled.sum(axis=1)
                 # A year or a flag that hardly varies is its own mean.
                 close |= mean & (cells % 1 != 0)
@@ -201,10 +261,18 @@ class Totals:
         return [agrees, sure]
 
 
-def labelled(cells: Cells, levels: Collection[str]) -> BoolArray:
-    """The rows whose cell names a total or an average, and is none of a model's levels."""
-    codes, labels = cells.distinct
-    found = matching(labels, _TOTAL)
-    for k in np.flatnonzero(found).tolist() if levels else ():
-        found[k] = labels[k].as_py() not in levels
+def _precision(cells: FloatArray) -> FloatArray:
+    """A unit in the last printed place, unless that is coarser than a sheet would round."""
+    places = sum(np.round(cells, place) != cells for place in range(9))
+    return np.minimum(10.0**-places + 1e-9 * np.abs(cells), _ROUNDING * np.abs(cells))
+
+
+def labels_of(cells: Cells, levels: Collection[str]) -> IntArray:
+    """How each row's cell names a total or a mean; 0 if it doesn't, or is a model's level."""
+    codes, texts = cells.distinct
+    found = np.zeros(len(texts), np.intp)
+    some = np.flatnonzero(chosen := matching(texts, "|".join(_LABELS.values())))
+    for label, pattern in _LABELS.items() if len(some) else ():
+        found[some[matching(texts.filter(mask(chosen)), pattern)]] = label
+    found[[k for k in some.tolist() if levels and texts[k].as_py() in levels]] = 0
     return found[codes]

@@ -5,14 +5,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tikhon.data.cells import Cells, Census, tidy
-from tikhon.data.table import stored_reading
+from tikhon.data.cells import Cells, Reading, tidy
+from tikhon.data.census import Census
+from tikhon.data.dates import are_compact
+from tikhon.data.table import arrow_column, stored_reading
 from tikhon.errors import InputError
 from tikhon.io.tables.source import AS_TEXT, Block, ReadOptions, Source
 
@@ -44,6 +47,9 @@ class Parquet(Source):
                 names |= Counter(map(tidy, opened.schema_arrow.names))
                 for field in opened.schema_arrow:
                     found.setdefault(tidy(field.name), []).append(field.type)
+        for name in [name for name, types in found.items() if any(map(pa.types.is_nested, types))]:
+            self.note(f"Left out {name!r}, which holds lists or records.")
+            del names[name]
         # pandas stores a frame's index under such names.
         self.names = tuple(name for name in names.elements() if "__index_level_" not in name)
         for j, name in enumerate(self.names):
@@ -78,6 +84,20 @@ class Parquet(Source):
         for block in self.blocks(new) if new else ():
             for j, array in block.columns.items():
                 self.census[j].add(Cells(array))
+        numbers = [j for j in columns if self.typed.get(j) == Reading("number")]
+        self._find_compact([j for j in numbers if j not in self.compact])
+
+    def _find_compact(self, columns: list[int]) -> None:
+        """Only columns whose first rows could be dates are read to the end."""
+        self.compact |= dict.fromkeys(columns, False)
+        for blocks in (1, None):
+            for block in islice(self.blocks(columns), blocks) if columns else ():
+                values = {j: arrow_column(self.names[j], block.columns[j])[0] for j in columns}
+                columns = [j for j in columns if are_compact(values[j])]
+                self.compact |= {j: True for j in columns if not np.isnan(values[j]).all()}
+                self.compact |= dict.fromkeys(values.keys() - columns, False)
+                if not columns:
+                    return
 
     def cells(self, columns: int) -> float:
         return columns * sum(span.rows for span in self.spans)

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.data import cells as text
 from tikhon.data.arrow import mask
-from tikhon.data.cells import CellError, Cells, Census, Kind, Reading
+from tikhon.data.cells import REMEDIES, CellError, Cells, Kind, Plainly, Reading, kinds_of
+from tikhon.data.census import FEW_LEVELS, Census, styles_shown
 from tikhon.data.encoding import Spellings
+from tikhon.data.numerals import currencies
 from tikhon.data.table import Column, Table, Text, arrow_column, arrow_levels
 from tikhon.errors import InputError, suggest
 from tikhon.plain import BoolArray, FloatArray, IntArray
@@ -25,13 +26,6 @@ AS_TEXT = Reading("category")
 _WITH_UNIT = re.compile(r"-?[\d.,]+ ?[^\d]{1,8}|[A-Z]{3} -?[\d.,]+")
 _SAID = {".": "with a decimal point", ",": "with a decimal comma"}
 _OPTIONS = {"number": "--decimal", "date": "--dates"}
-_REMEDIES = {
-    "stray": "Correct it, or add --missing={cell} if it stands for a missing cell. When fitting, "
-    "--category {column} makes the column's values levels, and --drop leaves it out.",
-    "mixed": "Write the whole column one way.",
-    "decimal": "Add --decimal point or --decimal comma.",
-    "order": "Add --dates day-first or --dates month-first.",
-}
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,7 @@ class ReadOptions:
 
     ``margins`` is "drop" or "keep", for rows that may or may not be data. ``streamed`` forbids
     holding the file. ``model`` is given when predicting: its columns' levels, by name.
+    ``target`` is the name of a column that the header should have.
     """
 
     separator: str | None = None
@@ -52,6 +47,7 @@ class ReadOptions:
     margins: str | None = None
     streamed: bool = False
     model: Mapping[str, Collection[str]] | None = field(default=None, repr=False)
+    target: str | None = None
 
 
 class Block(NamedTuple):
@@ -85,6 +81,8 @@ class Source(ABC):
         self.label, self.options = label, options
         self.notes: dict[str, None] = {}
         self.typed: dict[int, Reading] = {}
+        self.compact: dict[int, bool] = {}
+        """Whether a column that is ``typed`` as numbers holds dates such as 20221231."""
         self.census: dict[int, Census] = {}
 
     @abstractmethod
@@ -118,7 +116,7 @@ class Source(ABC):
         hints = list(self.notes)
         if len(self.names) == 1:
             hints.append("Only one column was found. --separator says what stands between them.")
-        elif text.kinds_of(self.names).count(True) > len(self.names) / 2:
+        elif kinds_of(self.names).count(True) > len(self.names) / 2:
             hints.append("The names look like data. --header gives their line, or 0 for none.")
         return InputError(" ".join([f"{self.label}: {problem}", *hints]))
 
@@ -142,11 +140,7 @@ class Source(ABC):
     def styles_shown(self) -> dict[Kind, str]:
         """The style that an option gives, or else that the columns prove, as one writer's would."""
         given: dict[Kind, str | None] = {"number": self.options.decimal, "date": self.options.dates}
-        for kind in given:
-            styles = {one.styles.get(kind) for one in self.census.values() if one.mostly(kind)}
-            styles.discard(None)
-            given[kind] = given[kind] or (styles.pop() if len(styles) == 1 else None)
-        return {kind: style for kind, style in given.items() if style}
+        return styles_shown(self.census.values()) | {k: one for k, one in given.items() if one}
 
     def chunks(self, readings: Readings) -> Iterator[Table]:
         """The columns of ``readings``, in that order. Each chunk numbers its own levels."""
@@ -164,7 +158,8 @@ class Source(ABC):
 
     def _reading(self, j: int, known: Reading | None, shown: dict[Kind, str]) -> Reading:
         census = self.census.get(j) or Census()
-        reading = known or self.typed.get(j) or self._judged(j, census)
+        stored = Reading("date") if self.compact.get(j) else self.typed.get(j)
+        reading = known or stored or self._judged(j, census)
         missing = tuple(dict.fromkeys(self.options.missing + reading.missing))
         kind, trained = reading.kind, reading.style
         style = census.styles.get(kind) or shown.get(kind)
@@ -182,25 +177,23 @@ class Source(ABC):
         return replace(reading, style=style, missing=missing)
 
     def _judged(self, j: int, census: Census) -> Reading:
-        """The column's own reading. Where only the user can tell, this says so."""
-        on_purpose = self.has_types and census.counts.total() >= 2 * len(census.examples["number"])
-        name, reading = self.names[j], census.reading(self.names[j], on_purpose)
+        """The column's own reading, with a note of whatever the user may see otherwise."""
+        name, reading = self.names[j], census.reading(self.names[j], self.has_types)
         numbers, words = census.examples["number"], census.strays("number")
         if reading.kind != "category":
-            if padded := next(filter(re.compile(r"0\d{3,}").fullmatch, numbers), None):
+            if padded := next((cell for cell in census.padded() if len(cell) > 3), None):
                 self.note(
                     f"{name!r} was read as numbers, though {padded!r} looks like a code. "
                     "If so, give the column to --category."
                 )
-        elif len(words) > text.FEW_LEVELS and all(map(_WITH_UNIT.fullmatch, words)):
+        elif len(found := sorted(currencies(numbers))) > 1:
+            self.note(f"{name!r} was read as a category, as it mixes {' and '.join(found)}.")
+        elif len(words) > FEW_LEVELS and all(map(_WITH_UNIT.fullmatch, words)):
             self.note(
                 f"{name!r} was read as a category, as cells such as {words[0]!r} have a unit. "
                 "Take the unit out to have it read as numbers."
             )
         elif words and len(numbers) > 1 and census.mostly("number"):
-            strays = (rows := census.counts.total()) - census.counts["number"]
-            if strays <= max(1, text.STRAY_SHARE * rows) and not text.names_codes(name):
-                return Reading("number")
             self.note(
                 f"{name!r} mixes numbers with words such as {words[0]!r}, and was read as a "
                 "category. If the words stand for missing cells, give them to --missing."
@@ -214,7 +207,7 @@ class Source(ABC):
                 self.names[j], getattr(cells, "text", cells), reading.clean
             )
             return codes, Text(labels, declared=True)
-        if isinstance(cells, text.Plainly):
+        if isinstance(cells, Plainly):
             values = reading.blanked(cells.values)
         elif j in self.typed and self.typed[j].kind == reading.kind:
             values = reading.blanked(arrow_column(self.names[j], cells)[0])
@@ -235,7 +228,7 @@ class Source(ABC):
         except CellError as error:
             codes, labels = cells.distinct
             line = block.lines[np.argmax(codes == labels.to_pylist().index(error.cell))]
-            remedy = _REMEDIES[error.doubt].format(
+            remedy = REMEDIES[error.doubt][1].format(
                 cell=quote(error.cell[:80]), column=quote(error.column)
             )
             place = f"{self.label}, {block.place.format(line)}"
