@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tikhon.plain import BoolArray, FloatArray
+from tikhon.plain import BoolArray, FloatArray, IntArray
 
 Array: TypeAlias = Any
 TEXT = pa.string()
@@ -34,6 +34,21 @@ def as_text(array: Array) -> Array:
         return strings(
             (cell or b"").decode(errors="backslashreplace") for cell in array.to_pylist()
         )
+
+
+def lengths(cells: Array) -> IntArray:
+    """Each cell's number of bytes."""
+    offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
+    return offsets[1:] - offsets[:-1]
+
+
+def empty_as_null(cells: Array) -> Array:
+    """The same text without a copy. A slice, or text that has its own nulls, is left alone."""
+    if cells.null_count or cells.offset or (filled := lengths(cells) > 0).all():
+        return cells
+    return pa.Array.from_buffers(
+        TEXT, len(cells), [mask(filled).buffers()[1], *cells.buffers()[1:]]
+    )
 
 
 def holds(cells: Array, text: str) -> bool:

@@ -20,8 +20,10 @@ from tikhon.data.arrow import (
     TEXT,
     Array,
     as_text,
+    empty_as_null,
     flags,
     floats,
+    mask,
     respelled,
     strings,
 )
@@ -128,8 +130,7 @@ class Cells:
         # Failing is slow, so a copy of the first cells is tried first.
         if len(self.text) > 1000 and not Cells(pa.concat_arrays([self.text[:20]])).plain:
             return None
-        empty = pc.min(pc.binary_length(self.text)).as_py() == 0
-        if not empty and (numbers := numerals.plain_numbers(self.text)):
+        if numbers := numerals.plain_numbers(empty_as_null(self.text)):
             return Plainly("number", *numbers)
         text = pc.ascii_trim_whitespace(self.text)
         text = pc.if_else(pc.is_in(text, _USUAL_GAPS), pa.nulls(len(text), TEXT), text)
@@ -224,6 +225,9 @@ def likeness(text: str) -> str:
 def kinds_of(cells: Iterable[str], missing: tuple[str, ...] = ()) -> list[bool | None]:
     """For each cell: True if it is a number, date or time, False for a word, None if missing."""
     some = Cells(strings(cells))
-    values = [one for kind in STYLES for one in some.by_style(Reading(kind))]
-    found = np.where(some.present(missing), ~np.isnan(values).all(axis=0), None)  # type: ignore[call-overload]
-    return found[some.distinct[0]].tolist()
+    present, labels = some.present(missing), some.distinct[1]
+    valued = ~np.isnan(np.fmin(*some.by_style(Reading("number"))))
+    rest = Cells(labels.filter(mask(left := present & ~valued)))
+    moments = [*rest.by_style(Reading("date")), *rest.by_style(Reading("time"))]
+    valued[left] = ~np.isnan(np.fmin.reduce(moments))[rest.distinct[0]]
+    return np.where(present, valued, None)[some.distinct[0]].tolist()  # type: ignore[call-overload]

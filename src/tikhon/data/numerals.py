@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tikhon.data.arrow import Array, floats, holds, mask, matching, respelled
+from tikhon.data.arrow import Array, floats, holds, lengths, mask, matching, respelled
 from tikhon.plain import BoolArray, FloatArray
 
 MARKS = (".", ",")
@@ -48,7 +48,7 @@ def plain_numbers(cells: Array) -> tuple[FloatArray, str | None] | None:
 def proving(cells: Array, values: FloatArray, mark: str) -> BoolArray:
     """The plain numbers whose mark can't be one of thousands, as it can in 1.234."""
     digits, size = pc.ascii_trim(cells, "+- \t"), np.abs(values)
-    at, length = floats(pc.find_substring(digits, mark)), floats(pc.binary_length(digits))
+    at, length = floats(pc.find_substring(digits, mark)), lengths(digits)
     grouped = (size >= 1) & (size < 1000) & (at == 1.0 + (size >= 10) + (size >= 100))
     return (at >= 0) & np.isfinite(size) & ~(grouped & (length == at + 4))
 

@@ -15,14 +15,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tikhon.data.arrow import TEXT, Array, floats, holds, matching
+from tikhon.data.arrow import TEXT, Array, floats, holds, lengths, matching
 from tikhon.data.cells import MAY_BE_VALUE, Cells, kinds_of
 from tikhon.errors import InputError
 from tikhon.io.tables.grid import Grid
@@ -31,13 +31,25 @@ from tikhon.io.tables.source import Block, ReadOptions
 from tikhon.numerics.threads import cores, map_ahead
 from tikhon.plain import IntArray
 
-HEAD_CHARACTERS = 2**16
-BLOCK_CHARACTERS = 2**21
+HEAD_CHARACTERS = 2**14
+BLOCK_CHARACTERS = 2**22
 _HEAD_LINES = 2 * REACH + 10
 _SEPARATORS = ("\t", ";", ",", "|")
 # A quote that stays open for longer is a stray one, such as an inch mark.
 _LONGEST_CELL_LINES = 10_000
-_DOS_END = "\x1a"
+_DOS_END = b"\x1a"
+
+
+class _Recoded(NamedTuple):
+    """Text in any encoding and with any line ends, as plain UTF-8."""
+
+    text: IO[str]
+
+    def read(self, size: int) -> bytes:
+        return self.text.read(size).encode()
+
+    def readline(self) -> bytes:
+        return self.text.readline().encode()
 
 
 class Delimited(Grid):
@@ -50,7 +62,8 @@ class Delimited(Grid):
             wanted = _HEAD_LINES + (options.header or 0) - start.count("\n")
             start += "".join(islice(file, max(wanted, 1)))
             self.separator = options.separator or _find_separator(start)
-            self.head = self._whole_rows(start, file)
+            self.head = self._whole_rows(start.encode(), _Recoded(file)).decode()
+            self.is_plain = not options.encoding and file.newlines in ("\n", "\r\n")
         widths = _widths(self.head, self.separator)
         self.width = max(widths, key=widths.__getitem__, default=1)
         self.likely_mark = {",": ".", ";": ","}.get(self.separator)
@@ -59,9 +72,10 @@ class Delimited(Grid):
 
     def parts(self) -> Iterator[Block]:
         line = 1
-        for text, last, count, block in map_ahead(self._parsed, self._runs(), cores()):
+        for data, last, count, block in map_ahead(self._parsed, self._runs(), cores()):
             if block is None:
-                rows = self.body if text is self.head else self._rows(text, line)
+                text = data.decode()
+                rows = self.body if line == 1 and text == self.head else self._rows(text, line)
                 if last and not text.endswith("\n") and rows:
                     self._check_end(rows)
                 yield self.block(rows, last)
@@ -77,7 +91,7 @@ class Delimited(Grid):
             size *= len(unpacker.decompress(start)) / (len(start) - len(unpacker.unused_data))
         return size / len(self.head) * (self.head.count("\n") + 1) * columns
 
-    def _open(self, errors: str = "strict") -> IO[str]:
+    def _open(self, errors: str = "strict") -> io.TextIOWrapper:
         encoding = self.options.encoding or "utf-8-sig"
         try:
             codecs.lookup(encoding)
@@ -88,7 +102,7 @@ class Delimited(Grid):
             raise InputError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from error
 
     @contextmanager
-    def _decoded(self) -> Iterator[IO[str]]:
+    def _decoded(self) -> Iterator[io.TextIOWrapper]:
         try:
             with self._open() as file:
                 yield file
@@ -107,47 +121,53 @@ class Delimited(Grid):
                     return f", line {line},"
         return ""
 
-    def _runs(self) -> Iterator[tuple[str, bool]]:
-        """Runs of whole rows, each with whether the file ends there."""
+    def _runs(self) -> Iterator[tuple[bytes, bool]]:
+        """Runs of whole rows in UTF-8, each with whether the file ends there."""
         # Each column of a block has a fixed cost, so a wide table gets larger blocks.
-        size = BLOCK_CHARACTERS * min(len(self.names) // 25 + 1, 64)
-        with self._decoded() as file:
-            file.read(len(text := self.head))
+        size, data = BLOCK_CHARACTERS * min(len(self.names) // 50 + 1, 32), self.head.encode()
+        with self._decoded() as decoded:
+            file = cast("IO[bytes]", decoded.buffer) if self.is_plain else _Recoded(decoded)
+            for _ in io.BytesIO(data):
+                file.readline()
             while following := self._whole_rows(file.read(size), file):
-                if len(following) < min(size, HEAD_CHARACTERS) // 4:
+                if len(following) < min(size, HEAD_CHARACTERS) // 2:
                     # A note is only known for one beside the rows above it.
-                    text += following
+                    data += following
                     continue
-                yield text, False
-                text = following
-            yield text, True
+                yield data, False
+                data = following
+            yield data, True
 
-    def _whole_rows(self, text: str, file: IO[str]) -> str:
-        """The text, and as much more of the file as ends its last row."""
-        parts = [text := text if text.endswith("\n") else text + file.readline()]
-        while self._ends_in_quotes(text) and len(parts) < _LONGEST_CELL_LINES:
+    def _whole_rows(self, data: bytes, file: IO[bytes] | _Recoded) -> bytes:
+        """The data, and as much more of the file as ends its last row, with plain line ends."""
+        parts = [data := data if data.endswith(b"\n") else data + file.readline()]
+        while self._ends_in_quotes(data) and len(parts) < _LONGEST_CELL_LINES:
             parts.append(file.readline())
-            text = '"' + parts[-1]
-        return "".join(parts).rstrip(_DOS_END)
+            data = b'"' + parts[-1]
+        data = b"".join(parts).rstrip(_DOS_END)
+        if not data.isascii():
+            data.decode()  # Arrow is told not to check.
+        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
-    def _ends_in_quotes(self, text: str) -> bool:
-        if not (end := text.rfind('"') + 1):
+    def _ends_in_quotes(self, data: bytes) -> bool:
+        if not (end := data.rfind(b'"') + 1):
             return False
         # A quote that ends a word closes a cell or is an inch mark, so parsing can resume there.
-        closing = re.compile(rf'(?s).*([^"\n {re.escape(self.separator)}])"(?!")')
-        start = found.start(1) if (found := closing.match(text, 0, end)) else 0
-        *_, after = _reader(io.StringIO(text[start:end] + "\n\n"), self.separator)
+        closing = re.compile(rf'(?s).*([^"\r\n {re.escape(self.separator)}])"(?!")'.encode())
+        start = found.start(1) if (found := closing.match(data, 0, end)) else 0
+        rest = io.StringIO(data[start:end].decode(errors="replace") + "\n\n", newline=None)
+        *_, after = _reader(rest, self.separator)
         return bool(after)
 
-    def _parsed(self, run: tuple[str, bool]) -> tuple[str, bool, int, Block | None]:
+    def _parsed(self, run: tuple[bytes, bool]) -> tuple[bytes, bool, int, Block | None]:
         """The run with its number of lines and, if it is regular, its rows from line 0."""
-        text, last = run
-        data = text.encode()
+        data, last = run
         count = int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))) + 1
         # Arrow takes a quote after a space for text.
-        spaced = self.separator == " " or ('"' in text and f'{self.separator} "' in text)
-        if spaced or len(self.names) == 1 or text.startswith(self.head):
-            return text, last, count, None
+        spaced = b'"' in data and b" " in data and f'{self.separator} "'.encode() in data
+        is_head = data.startswith(self.head.encode())
+        if spaced or is_head or self.separator == " " or len(self.names) == 1:
+            return data, last, count, None
         block = self._regular(data, count) if self.separator.isascii() else None
         if block and last:
             ending = (cell for one in block.columns.values() for cell in one.text[-1:].to_pylist())
@@ -156,7 +176,7 @@ class Delimited(Grid):
         for column in block.columns.values() if block else ():
             # This is the other half of the work, so it too is done ahead.
             _ = column.plain or column.distinct
-        return text, last, count, block
+        return data, last, count, block
 
     def _regular(self, data: bytes, count: int) -> Block | None:
         width, names = len(self.names), list(map(str, range(max(len(self.names), self.width))))
@@ -177,15 +197,18 @@ class Delimited(Grid):
         spans = 1 + _counts(texts, "\n") if count > len(table) else np.ones(count, np.intp)
         lines = np.cumsum(spans) - spans
         block = Block(dict(enumerate(map(Cells, texts[:width]))), lines, "line {}")
-        if count == len(table) and floats(pc.binary_length(texts[0])).all():
+        if count == len(table) and any(lengths(text).all() for text in texts):
             return block
-        written = data.split(b"\n")
+        ends = np.flatnonzero(np.frombuffer(data + b"\n", np.uint8) == ord("\n")) + 1
+        starts = np.append(0, ends)
         # Rows that stray quotes joined have left their separators in a cell.
-        for k in np.flatnonzero((spans > 1) & (_counts(texts, self.separator) >= width // 2)):
-            spanned = [f"{line.decode()}\n" for line in written[lines[k] : lines[k] + spans[k]]]
+        inner = _counts(texts, self.separator) if count > len(table) else 0
+        for k in np.flatnonzero((spans > 1) & (inner >= width // 2)):
+            row = data[starts[lines[k]] : starts[lines[k] + spans[k]]]
+            spanned = io.StringIO(row.decode()).readlines()
             if self._swallows(spanned, next(_reader(spanned, self.separator))):
                 return None
-        return block.only(np.fromiter(map(bool, written), bool)[lines])
+        return block.only(np.diff(starts)[lines] > 1)
 
     def _rows(self, text: str, line: int) -> list[Row]:
         lines = io.StringIO(text).readlines()

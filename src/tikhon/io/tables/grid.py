@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 import pyarrow.compute as pc
 
-from tikhon.data.arrow import flags, strings
+from tikhon.data.arrow import flags, mask, strings
 from tikhon.data.cells import Cells, Reading, kinds_of, likeness, tidy
 from tikhon.data.census import Census
 from tikhon.data.table import Table
@@ -20,6 +20,7 @@ from tikhon.plain import BoolArray, IntArray
 _HELD_CELLS = 2**26
 # Labels of totals stand in the first columns, and their sums in the last.
 _LABEL_COLUMNS, _SUM_COLUMNS = 4, 20
+_PADDING = " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}"
 _NOTE, _EMPTY = "Skipped {}: a note below the table.", "Skipped {}: the row is empty."
 _TOTAL = "Skipped {}: a row of totals or averages of other rows."
 _NAMES = "Skipped {}: it repeats the column names."
@@ -221,15 +222,18 @@ class Grid(Source):
 
 
 def _equal(cells: Cells, text: str) -> BoolArray:
-    if cells.plain and not np.isnan(cells.plain.values).any() and not text[-1:].isdigit():
-        return np.zeros(len(cells.text), bool)
-    trimmed = pc.utf8_trim(cells.text, " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}")
-    return flags(pc.equal(trimmed, strings([text])[0]))
+    # Among plain values, only a gap can be other text.
+    plain = None if text[-1:].isdigit() else cells.plain
+    rows = np.isnan(plain.values) if plain else np.ones(len(cells.text), bool)
+    if rows.any():
+        trimmed = pc.utf8_trim(cells.text.filter(mask(rows)), _PADDING)
+        rows[rows.copy()] = flags(pc.equal(trimmed, strings([text])[0]))
+    return rows
 
 
 def _rows_like(block: Block, cells: Sequence[str]) -> BoolArray:
     alike = np.ones(len(block.lines), bool)
     for column, cell in zip(block.columns.values(), cells, strict=False):
-        if alike.any():
-            alike &= _equal(column, cell.strip())
+        if not (alike := alike & _equal(column, cell.strip())).any():
+            break
     return alike
