@@ -125,7 +125,7 @@ def test_an_inch_mark_moves_no_boundary_and_arrow_reads_on(cell, monkeypatch):
     parsed, slowly = [], delimited.Delimited._rows
     monkeypatch.setattr(delimited.Delimited, "_rows", lambda *a: parsed.append(a) or slowly(*a))
     assert_array_equal(read(saved("a,b,y", *rows)).values[:, 2], np.arange(1500) + 0.5)
-    assert len(parsed) == 1
+    assert [line for _, text, line in parsed if text] == [1]
     rows[1400] = "a,x,late"
     line = "\n".join(rows[:1400]).count("\n") + 3
     with pytest.raises(InputError, match=f"line {line}: column 'y'"):
@@ -156,6 +156,12 @@ def test_the_size_of_a_gzip_file_follows_its_compression():
 @pytest.mark.parametrize("title", ["Filters: North, South, East, West", "By,Jo,Team,Finance"])
 def test_the_row_with_the_target_beats_a_wide_title(title):
     assert read(saved(title, "", HEADER, *LINES), target="y").names == tuple(SALES)
+
+
+@pytest.mark.parametrize("rows", range(100, 140, 8))
+def test_a_table_that_ends_soon_after_its_head(rows):
+    with open_source(saved("Sales", "", HEADER, *LINES[:rows]), ReadOptions()) as source:
+        assert len(source.read(source.settle(range(4)))) == rows and len(source.notes) == 1
 
 
 def test_quoted_row_names_without_a_heading():
@@ -213,7 +219,7 @@ def test_whole_numbers_that_are_all_dates(dtype):
 @pytest.mark.parametrize(
     ("cells", "values"),
     [
-        ([" $-   ", " $1,262.00 "], [0, 1262]),
+        ([" $-   ", " $1,262.00 ", " $(2.50)"], [0, 1262, -2.5]),
         (["02JAN1970:12:00:00", "1970/01/02 01:00:00 PM GMT+1", "Feb-70"], [1.5, 1.5, 31]),
     ],
 )

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from tikhon.data.signal import follows
+from tikhon.data.signal import follows, unexplained
 from tikhon.errors import InputError
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
@@ -25,6 +25,7 @@ _FAR_DAYS = 25 * 365
 _NINES = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})(\.9+)?")
 # Rows are dealt into so many classes. A prime keeps step with no period of the table.
 _CLASSES = 31
+_MOST_ROWS = 5000
 
 
 def far_codes(
@@ -63,10 +64,13 @@ def without_real(
     """The codes, less the values that the target shows to be real: its trend runs on to them."""
     if y is None or y.size != len(y):
         return codes
-    y, left = y.ravel(), {}
+    rows, left = slice(None, None, len(y) // _MOST_ROWS + 1), {}
     for j, values in codes.items():
-        usual = np.isfinite(x[:, j]) & ~np.isin(x[:, j], values)
-        left[j] = [v for v in values if not _runs_on(x[usual, j], y[usual], v, y[x[:, j] == v])]
+        cells, rest = x[rows, j], unexplained(x[rows], j, y.ravel()[rows])
+        usual = np.isfinite(cells) & ~np.isin(cells, values)
+        left[j] = [
+            v for v in values if not _runs_on(cells[usual], rest[usual], v, rest[cells == v])
+        ]
     return {j: values for j, values in left.items() if values}
 
 

@@ -66,8 +66,8 @@ def _grammar(decimal: str, thousands: str) -> str:
     whole = rf"\d+|[1-9]\d?\d?(({group})+|({lakh})+{group}|([ ']\d{{3}})+)"
     digits, currency = rf"(({whole})({point}\d*)?|{point}\d+)", f"[{_CURRENCIES}]"
     amount = rf"{digits}( ?%|(e[+-]?\d+)?( ?{currency})?)"
-    priced = f"({currency} ?)?{amount}"
-    signed = rf"[+-]? ?{priced}|{currency} ?[+-]{amount}|{priced}-|\({priced}\)"
+    priced, after = f"({currency} ?)?{amount}", rf"{currency} ?([+-]{amount}|\({amount}\))"
+    signed = rf"[+-]? ?{priced}|{after}|{priced}-|\({priced}\)"
     return f"^({signed}|[+-]?inf(inity)?|(?-i:[Tt]rue|TRUE|[Ff]alse|FALSE))$"
 
 

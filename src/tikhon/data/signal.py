@@ -24,16 +24,21 @@ def carries_signal(x: FloatArray, column: int, y: FloatArray) -> bool:
     A drift is told by the likeness of neighbours, so it may have any shape.
     """
     order = np.argsort(x[:, column])[:: len(x) // _MOST_ROWS + 1]
-    most = min(len(order) // _ROWS_PER_COLUMN, _MOST_COLUMNS)
-    others = _centred(np.delete(x[order, : most + 1], min(column, most, x.shape[1] - 1), axis=1))
     y = _centred(y[order].reshape(len(order), -1))
-    left = y - others @ np.linalg.lstsq(others, y)[0]
+    left = unexplained(x[order, : _MOST_COLUMNS + 1], column, y)
     for target in np.hstack([y, left]).T:
         # Ranks keep one gross row from hiding the rest.
         ranks = np.searchsorted(np.sort(target), target) * 1.0
         if follows(ranks[1:], np.column_stack([np.arange(1, len(ranks)), ranks[:-1]])).any():
             return True
     return False
+
+
+def unexplained(x: FloatArray, column: int, y: FloatArray) -> FloatArray:
+    """What a linear fit to the first of the other columns leaves of y, apart from a constant."""
+    most = min(len(x) // _ROWS_PER_COLUMN, _MOST_COLUMNS)
+    others = _centred(np.delete(x[:, : most + 1], min(column, most, x.shape[1] - 1), axis=1))
+    return y - others @ np.linalg.lstsq(others, y)[0]
 
 
 def _centred(x: FloatArray) -> FloatArray:

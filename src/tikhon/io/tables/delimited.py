@@ -75,7 +75,9 @@ class Delimited(Grid):
         for data, last, count, block in map_ahead(self._parsed, self._runs(), cores()):
             if block is None:
                 text = data.decode()
-                rows = self.body if line == 1 and text == self.head else self._rows(text, line)
+                # The first run may go on past the head, whose rows are known.
+                head, known = (self.head, self.body) if line == 1 else ("", [])
+                rows = known + self._rows(text[len(head) :], line + head.count("\n"))
                 if last and not text.endswith("\n") and rows:
                     self._check_end(rows)
                 yield self.block(rows, last)
