@@ -180,6 +180,14 @@ def test_parquet_with_bytes_and_lists():
         assert [len(text.labels) for text in table.texts.values()] == [2, 2]
 
 
+@pytest.mark.parametrize("unit", "YQMD")
+def test_parquet_periods_are_dates(unit):
+    frame = pd.DataFrame({"p": pd.period_range("1968", periods=9, freq=unit)}).shift()
+    frame.to_parquet("data.parquet")
+    assert (table := read("data.parquet")).dates == {0}
+    assert_array_equal(table.values, as_table(frame).values)
+
+
 def test_a_column_shows_the_style_of_another_in_a_file_and_in_a_frame():
     frame = pd.DataFrame(
         [(f"{k % 9 + 1}.{100 + k}", f"{k},5") for k in range(40)], None, ["a", "b"]

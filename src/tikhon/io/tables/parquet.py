@@ -1,5 +1,6 @@
 """A Parquet file, or a folder of them."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tikhon.data.arrow import Array, floats, mask, unwrapped
 from tikhon.data.cells import Cells, Reading, tidy
 from tikhon.data.census import Census
 from tikhon.data.dates import are_compact
@@ -20,6 +22,9 @@ from tikhon.errors import InputError
 from tikhon.io.tables.source import AS_TEXT, Block, ReadOptions, Source
 
 BLOCK_CELLS = 2**21
+_DATE = pa.date32()
+# pandas stores a period as the number of such units since 1970.
+_PERIODS = {"Y-DEC": "Y", "A-DEC": "Y", "Q-DEC": "3M", "M": "M", "D": "D"}
 
 
 class _Span(NamedTuple):
@@ -46,7 +51,7 @@ class Parquet(Source):
                 self.spans += _spans(file, opened.metadata)
                 names |= Counter(map(tidy, opened.schema_arrow.names))
                 for field in opened.schema_arrow:
-                    found.setdefault(tidy(field.name), []).append(field.type)
+                    found.setdefault(tidy(field.name), []).append(_DATE if _period(field) else field.type)
         for name in [name for name, types in found.items() if any(map(pa.types.is_nested, types))]:
             self.note(f"Left out {name!r}, which holds lists or records.")
             del names[name]
@@ -71,7 +76,8 @@ class Parquet(Source):
             with _opened(file) as opened:
                 names = [name for name in opened.schema_arrow.names if tidy(name) in wanted]
                 for batch in opened.iter_batches(size, groups, names):
-                    arrays = dict(zip(map(tidy, batch.schema.names), batch.columns, strict=True))
+                    fields = zip(batch.schema, batch.columns, strict=True)
+                    arrays = {tidy(field.name): _dated(field, array) for field, array in fields}
                     absent = pa.nulls(len(batch))
                     lines = np.arange(start, start := start + len(batch)) + 1
                     yield Block(
@@ -119,6 +125,23 @@ def _opened(file: Path) -> Iterator[Any]:
             yield ParquetFile(opened)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file} can't be read. {str(error).splitlines()[0]}") from error
+
+
+def _period(field: Any) -> str | None:
+    """The unit of a column of pandas' periods, whose type Arrow knows only once pandas is used."""
+    written = (field.metadata or {}).get(b"ARROW:extension:metadata", b"")
+    found = re.fullmatch(rb'{"freq": "(.*)"}', written)
+    return _PERIODS.get(found[1].decode() if found else getattr(field.type, "freq", ""))
+
+
+def _dated(field: Any, array: Array) -> Array:
+    """Periods become their first days."""
+    if not (unit := _period(field)):
+        return array
+    counts = floats(unwrapped(array))
+    days = np.nan_to_num(counts).astype(np.int64).astype(f"M8[{unit}]").astype("M8[D]")
+    buffers = [mask(counts == counts).buffers()[1], pa.py_buffer(days.astype(np.int32))]
+    return pa.Array.from_buffers(_DATE, len(days), buffers)
 
 
 def _spans(file: Path, metadata: Any) -> Iterator[_Span]:
