@@ -184,7 +184,8 @@ def test_parquet_with_bytes_and_lists():
 def test_parquet_periods_are_dates(unit):
     frame = pd.DataFrame({"p": pd.period_range("1968", periods=9, freq=unit)}).shift()
     frame.to_parquet("data.parquet")
-    assert (table := read("data.parquet")).dates == {0}
+    table = read("data.parquet")
+    assert table.dates == {0}
     assert_array_equal(table.values, as_table(frame).values)
 
 

@@ -216,7 +216,10 @@ def read_column(name: str, cells: Sequence[str], reading: Reading) -> FloatArray
 
 
 def _first(cells: Array, chosen: BoolArray) -> list[str]:
-    return cells.filter(mask(chosen))[:_EXAMPLES].to_pylist() if chosen.any() else []
+    rows = np.flatnonzero(chosen)[:_EXAMPLES]
+    return (
+        cells[: rows[-1] + 1].filter(mask(chosen[: rows[-1] + 1])).to_pylist() if len(rows) else []
+    )
 
 
 def _more(examples: list[str], more: Iterable[str]) -> list[str]:

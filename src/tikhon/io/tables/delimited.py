@@ -187,7 +187,10 @@ class Delimited(Grid):
                 pa.py_buffer(data),
                 pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
                 pa.csv.ParseOptions(
-                    delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False
+                    delimiter=self.separator,
+                    quote_char='"' if b'"' in data else False,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
                 ),
                 pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
             )

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tikhon.data.arrow import flags, mask, strings
-from tikhon.data.cells import Cells, Reading, kinds_of, likeness, tidy
+from tikhon.data.cells import MAY_BE_VALUE, Cells, Reading, kinds_of, likeness, tidy
 from tikhon.data.census import Census
 from tikhon.data.table import Table
 from tikhon.errors import InputError
@@ -223,7 +223,7 @@ class Grid(Source):
 
 def _equal(cells: Cells, text: str) -> BoolArray:
     # Among plain values, only a gap can be other text.
-    plain = None if text[-1:].isdigit() else cells.plain
+    plain = None if MAY_BE_VALUE.match(text) else cells.plain
     rows = np.isnan(plain.values) if plain else np.ones(len(cells.text), bool)
     if rows.any():
         trimmed = pc.utf8_trim(cells.text.filter(mask(rows)), _PADDING)

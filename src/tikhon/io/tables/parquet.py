@@ -1,6 +1,5 @@
 """A Parquet file, or a folder of them."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -51,7 +50,9 @@ class Parquet(Source):
                 self.spans += _spans(file, opened.metadata)
                 names |= Counter(map(tidy, opened.schema_arrow.names))
                 for field in opened.schema_arrow:
-                    found.setdefault(tidy(field.name), []).append(_DATE if _period(field) else field.type)
+                    found.setdefault(tidy(field.name), []).append(
+                        _DATE if _period(field) else field.type
+                    )
         for name in [name for name, types in found.items() if any(map(pa.types.is_nested, types))]:
             self.note(f"Left out {name!r}, which holds lists or records.")
             del names[name]
