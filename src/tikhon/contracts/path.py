@@ -106,11 +106,13 @@ class BasePath(ABC):
     the path's own axes: a fold is fitted at the candidates of the whole sample.
     """
 
-    targets_share_knobs: ClassVar[bool] = False
-    """Whether many targets get one candidate, by their total risk, and not one each."""
-
     def __init__(self, family: Family, count: int) -> None:
         self.family, self.count = family, count
+
+    @property
+    def targets_share_knobs(self) -> bool:
+        """Whether many targets get one candidate, by their total risk, and not one each."""
+        return False
 
     @abstractmethod
     def axes(self) -> list[Axis]:

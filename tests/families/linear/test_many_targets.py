@@ -90,3 +90,21 @@ def test_other_models_say_what_takes_many_targets(given):
     x, y = data(30, 4)
     with pytest.raises(tk.InputError, match="squared loss"):
         tk.LinearRegressor(**given).fit(x, abs(y))
+
+
+@pytest.mark.parametrize(
+    "given", [{"fit_intercept": False}, {"bounds": (-99, 99)}, {"bounds": (0, None)}]
+)
+@pytest.mark.parametrize("columns", [3, 90])
+def test_a_constrained_ridge_has_an_alpha_for_each_target(given, columns):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, columns))
+    y = np.column_stack([x[:, :3].sum(axis=1), 50 * rng.normal(size=60)])
+    model = tk.LinearRegressor([0.01, 1, 100], risk=3, **given)
+    both = clone(model).fit(x, y)
+    for k in range(2):
+        alone = model.fit(x, y[:, k])
+        assert both.alpha_[k] == alone.alpha_
+        assert_allclose(both.coef_[k], alone.coef_, atol=1e-4)
+    searched = tk.LinearRegressor(risk=3, **given).fit(x, y).alpha_
+    assert searched[0] < searched[1]

@@ -25,7 +25,7 @@ _THREADED_CELLS = 50_000
 
 
 def _alpha_of(knob: Knobs) -> float:
-    """Many targets all have the same."""
+    """The first target's, if there are many."""
     return float(np.ravel(knob["alpha"])[0])
 
 
@@ -86,7 +86,7 @@ class IterativeBase(LinearBase):
 
     def per_link(self, values: FloatArray) -> FloatArray:
         """Drop the last axis unless there is a link per class or target."""
-        return values if values.shape[-1] > 1 or self.targets_share_knobs else values[..., 0]
+        return values if values.shape[-1] > 1 else values[..., 0]
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
         return self.per_link(self.fits(knobs["alpha"]).link(self.terms.design.matrix(x)))
@@ -103,9 +103,9 @@ class IterativeBase(LinearBase):
 
     def describe(self, choice: Choice) -> Choice:
         width, alphas = len(self.terms.factors), choice.curve.knob["alpha"]
-        alpha = _alpha_of(choice.chosen)
         path = self.fits(alphas).dense(width)
-        path[:, alphas == alpha] = self.final(alpha).dense(width)
+        for alpha in np.unique(choice.chosen["alpha"]).tolist():
+            path[:, alphas == alpha] = self.final(alpha).dense(width)
         path = self.terms.design.restate_coef(self.per_link(path))
         return choice.with_attributes(coef_path=np.moveaxis(path, 0, -1))
 

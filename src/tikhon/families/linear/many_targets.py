@@ -1,4 +1,5 @@
-"""Many targets under squared loss that share their columns, and one alpha.
+"""Many targets under squared loss that share their columns and one alpha, or under a constrained
+ridge have an alpha each.
 
 References
 ----------
@@ -8,6 +9,7 @@ Simon, Friedman and Hastie (2013), A blockwise descent algorithm for group-penal
 and multinomial regression.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -16,6 +18,7 @@ import numpy as np
 from tikhon.contracts import Choice
 from tikhon.families.linear.iterative import IterativePath
 from tikhon.families.linear.lasso import GramBase, MomentsPath, SummedLasso
+from tikhon.families.linear.model import LinearModel
 from tikhon.families.linear.solvers.influence import PenalizedHessian
 from tikhon.families.linear.solvers.target_rows import RowsPath
 from tikhon.families.linear.solvers.warm_starts import Fits
@@ -25,9 +28,24 @@ T = TypeVar("T")
 
 
 class SharedColumns(GramBase):
-    targets_share_knobs = True
     # A criterion would need each target's own degrees of freedom, and only their mean is counted.
     has_hessian = _counts_weights = False
+
+    @property
+    def targets_share_knobs(self) -> bool:
+        """A ridge is a sum over the targets, so each one's fit is free of the others'."""
+        return not self.group_penalty.is_ridge
+
+    def per_link(self, values: FloatArray) -> FloatArray:
+        return values
+
+    def model(self, knob: Knobs) -> LinearModel:
+        model = super().model(knob)
+        coef, intercept, alphas = model.coef.copy(), model.intercept.copy(), np.ravel(knob["alpha"])
+        for alpha in np.setdiff1d(alphas, alphas[0]).tolist():
+            fit, own = self.final(alpha), alphas == alpha
+            coef[:, own], intercept[own] = fit.dense(len(coef))[:, 0, own], fit.intercept[0, own]
+        return replace(model, coef=coef, intercept=intercept)
 
     def shortcut(self, protocol: type[T]) -> T | None:
         return None
@@ -49,7 +67,10 @@ class SharedColumns(GramBase):
         return fits.coef.any(axis=2).sum(axis=0) + float(self.terms.intercept)
 
     def describe(self, choice: Choice) -> Choice:
-        return super().describe(choice).with_attributes(alpha=float(choice.knob["alpha"][0]))
+        choice = super().describe(choice)
+        if not self.targets_share_knobs:
+            return choice
+        return choice.with_attributes(alpha=float(choice.knob["alpha"][0]))
 
 
 class SummedSharedColumns(SharedColumns, SummedLasso):
