@@ -8,11 +8,10 @@ References
 ----------
 MacKinnon and White (1985), Some heteroskedasticity-consistent covariance matrix estimators with
 improved finite sample properties, J. Econometrics 29.
-Cameron, Gelbach and Miller (2011), Robust inference with multiway clustering, JBES 29.
 Liang and Zeger (1986), Longitudinal data analysis using generalized linear models, Biometrika 73.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from tikhon.data.sample import Sample
 from tikhon.inference.scale import FIT, WEIGHT, Covariates, Source, learn_scale, scale_at
 from tikhon.inference.serial_errors import serial_sandwich, stand_ins, studied_rows
 from tikhon.numerics.hats import hats
+from tikhon.numerics.meat import meat_of
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.serial import with_autocorrelation, with_none_found
 
@@ -220,29 +220,14 @@ def _root(bread: FloatArray, meat: FloatArray, covered: float, dof: float) -> Fl
 def _bread_and_meat(
     drawn: Drawn, scores: _Scores, basis: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    rows = basis * scores.gradient[:, None]
-    meat: FloatArray = rows.T @ rows
-    if crossed := drawn.sample.crossed:
-        meat = _multiway_meat(rows, [codes[scores.rows] for codes in crossed])
-    elif (clusters := drawn.sample.clusters) is not None:
-        # Drawing a share of a table's rows keeps only the square of that share of their pairs.
-        meat += (_cluster_meat(rows, clusters[scores.rows]) - meat) / _share(drawn)
+    clusters, crossed = drawn.sample.clusters, drawn.sample.crossed
+    meat = meat_of(
+        basis * scores.gradient[:, None],
+        None if clusters is None else clusters[scores.rows],
+        [codes[scores.rows] for codes in crossed],
+        _share(drawn),
+    )
     return basis.T @ (basis * scores.information[:, None]), meat
-
-
-def _cluster_meat(rows: FloatArray, clusters: IntArray) -> FloatArray:
-    groups = np.unique(clusters, return_inverse=True, axis=0 if clusters.ndim > 1 else None)[1]
-    sums: Any = np.column_stack([np.bincount(groups.ravel(), column) for column in rows.T])
-    return sums.T @ sums
-
-
-def _multiway_meat(rows: FloatArray, crossed: list[IntArray]) -> FloatArray:
-    """That of rows which share all their groups, plus what each grouping adds, if anything."""
-    meat = cells = _cluster_meat(rows, np.column_stack(crossed))
-    for codes in crossed:
-        excess, axes = np.linalg.eigh(_cluster_meat(rows, codes) - cells)
-        meat = meat + (axes * np.maximum(excess, 0)) @ axes.T
-    return meat
 
 
 def _group_dof(sample: Sample, groups: IntArray) -> float:

@@ -10,10 +10,14 @@ import numpy as np
 from tikhon.contracts import Choice, Split, Validation, shortcuts
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.path import AdditivePath
+from tikhon.families.shared.monotone_likelihood import no_finite_ratio, unbounded_from
 from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.partial_likelihood import PartialLikelihoodFolds
 
 T = TypeVar("T")
+
+# Of a category with more levels, those with fewest events are checked for a monotone likelihood.
+_MOST_LEVELS = 50
 
 
 class AdditiveCoxPath(AdditivePath):
@@ -44,14 +48,23 @@ class AdditiveCoxPath(AdditivePath):
         return np.maximum(super().rough_dof(knobs) - 1, 0)
 
     def describe(self, choice: Choice) -> Choice:
-        sample, cautions = self.sample, list(choice.cautions)
-        for j in sorted(self.spec.kept & sample.layout.categories.keys()):
-            levels = sample.layout.categories[j].levels
-            events = np.bincount(sample.x[:, j].astype(np.intp), sample.y, len(levels))
-            if empty := [repr(levels[k]) for k in np.flatnonzero(events == 0)[:5]]:
-                cautions.append(
-                    f"{sample.layout.names[j]!r} has no events at {', '.join(empty)}, so the "
-                    "partial likelihood is monotone and no finite hazard ratio exists there. "
-                    "Merge such levels, or take the column out of keep."
-                )
-        return replace(choice, cautions=tuple(cautions))
+        if not (free := self._free_terms(choice)):
+            return choice
+        links = self.fitted_links(choice.chosen)
+        if not len(terms := unbounded_from(self.sample, np.array([*free.values()]), links)):
+            return choice
+        caution = no_finite_ratio(list(free), terms.tolist())
+        return replace(choice, cautions=(*choice.cautions, caution))
+
+    def _free_terms(self, choice: Choice) -> dict[str, FloatArray]:
+        """The unpenalized columns and levels. The level of most events is the reference."""
+        sample, layout, terms = self.sample, self.sample.layout, {}
+        for j in self.family.unpenalized(sample, choice):
+            values, name = sample.x[:, j], layout.names[j]
+            if not (category := layout.categories.get(j)):
+                terms[name] = values
+                continue
+            events = np.bincount(values.astype(np.intp), sample.y)
+            for k in np.argsort(events, kind="stable")[:-1][:_MOST_LEVELS].tolist():
+                terms[f"{name}={category.levels[k]}"] = 1.0 * (values == k)
+        return terms

@@ -5,8 +5,6 @@ References
 Simon, Friedman, Hastie and Tibshirani (2011), Regularization paths for Cox's proportional hazards
 model via coordinate descent, J. Statistical Software 39.
 Lin and Wei (1989), The robust inference for the Cox proportional hazards model, JASA 84.
-Heinze and Schemper (2001), A solution to the problem of monotone likelihood in Cox regression,
-Biometrics 57.
 """
 
 from collections.abc import Sequence
@@ -28,6 +26,15 @@ from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.influence import PenalizedHessian
 from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
 from tikhon.families.linear.solvers.warm_starts import Fits
+from tikhon.families.shared.monotone_likelihood import (
+    FLAT,
+    INVOLVED,
+    collapsed,
+    inverse_root,
+    named,
+    no_finite_ratio,
+)
+from tikhon.numerics.meat import meat_of
 from tikhon.numerics.risk_sets import Likelihood
 from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import map_threads, row_blocks
@@ -36,13 +43,8 @@ from tikhon.risk.partial_likelihood import PartialLikelihoodFolds, batches
 
 T = TypeVar("T")
 
-# A direction with less than this share of the events for its information has none, unless
-# the fit has used it up: then only rounding is dropped.
-_FLAT, _ROUNDING = 1e-9, 1e-14
-# A direction that keeps less than this share of its information is on its way to infinity, and so
-# is a term that takes more than the second share of that direction's largest part.
-_COLLAPSED, _INVOLVED = 1e-5, 1e-2
-_MOST_NAMED = 5
+# Where the fit has used up the information of a direction, only rounding is dropped.
+_ROUNDING = 1e-14
 
 
 class CoxPath(GlmPath):
@@ -123,24 +125,15 @@ class CoxPath(GlmPath):
 
     def describe(self, choice: Choice) -> Choice:
         choice = super().describe(choice)
-        cautions = list(choice.cautions)
+        cautions, names = list(choice.cautions), self.terms.design.column_names
         if unbounded := self._unbounded(float(choice.chosen["alpha"])):
-            cautions.append(
-                f"No finite hazard ratio exists for {self._named(unbounded)}: the partial "
-                "likelihood is monotone, and rises for ever with the coefficient's size, as when "
-                "a level has no events. Merge such levels, or penalize them, as alpha=None does."
-            )
+            cautions.append(no_finite_ratio(names, unbounded))
         if absorbed := np.flatnonzero(self._absorbed).tolist():
             cautions.append(
-                f"The strata's baseline hazards take up any effect of {self._named(absorbed)}, "
+                f"The strata's baseline hazards take up any effect of {named(names, absorbed)}, "
                 "which does not vary within a stratum. Its coefficient is held at 0."
             )
         return replace(choice, cautions=tuple(cautions))
-
-    def _named(self, terms: Sequence[int]) -> str:
-        names, more = self.terms.design.column_names, len(terms) - _MOST_NAMED
-        listed = ", ".join(repr(names[j]) for j in terms[:_MOST_NAMED])
-        return listed + f" and {more:,} more" * (more > 0)
 
     def scales(
         self, relative_spread: FloatArray | float = 1.0, terms: PenalizedDesign | None = None
@@ -172,7 +165,8 @@ class CoxPath(GlmPath):
         design, local = self.problem.design(np.float64), self._likelihood(self.final(alpha))
         ridges = alpha * (self.terms.factors * self.scales()[1:] ** 2)[used]
         hessian = information(design, local, used + 1) + np.diag(ridges)
-        root = self._inverse_root(hessian, _ROUNDING if self._unbounded(alpha) else _FLAT)
+        least = _ROUNDING if self._unbounded(alpha) else FLAT
+        root = inverse_root(hessian, least * self._event_share)
         full_rank = root.shape[1] == len(used)
         if self._is_robust:
             meat = root.T @ (self._meat(local, used) + np.diag(ridges)) @ root
@@ -194,12 +188,9 @@ class CoxPath(GlmPath):
         """The variance of the score, over rows or their groups, on the scale of a mean loss."""
         sample, design = self.sample, self.problem.design(np.float64)
         scores = local.score_residuals(design.block(used + 1, slice(None)))
-        if sample.clusters is not None:
-            sums = np.array([np.bincount(sample.clusters, score) for score in scores], np.float64)
-            scores = sums.reshape(len(used), -1)
-        elif sample.pieces:
+        if sample.clusters is None and sample.pieces:
             scores /= np.sqrt(sample.pieces.sizes)
-        return scores @ scores.T * sample.count
+        return meat_of(scores.T, sample.clusters, sample.crossed) * sample.count
 
     def _likelihood(self, fit: Fits) -> Likelihood:
         link = self.sample.with_offset(fit.link(self.z)[..., 0].T)
@@ -210,11 +201,9 @@ class CoxPath(GlmPath):
         hessian[0, 0] = 1
         return hessian
 
-    def _inverse_root(self, hessian: FloatArray, least: float) -> FloatArray:
-        """A column for each direction that has any information."""
-        values, vectors = np.linalg.eigh(hessian)
-        seen = values > least * (self.shares @ self.sample.y)
-        return vectors[:, seen] / np.sqrt(values[seen])
+    @cached_property
+    def _event_share(self) -> float:
+        return float(self.shares @ self.sample.y)
 
     def _references(self, alpha: float) -> tuple[int, ...]:
         """An unpenalized category's first level, or if that has no events the one with most."""
@@ -243,15 +232,12 @@ class CoxPath(GlmPath):
         design, fit = self.problem.design(np.float64), self.final(alpha)
         if self._likelihood(fit).saturated:
             sizes = np.abs(fit.coef[:, 0, 0]) * self.scaling[1]
-            return tuple(free[sizes[free] > _INVOLVED * sizes.max()].tolist())
+            return tuple(free[sizes[free] > INVOLVED * sizes.max()].tolist())
         null, fitted = (
             information(design, self._likelihood(one), free + 1)
             for one in (fit._replace(coef=0 * fit.coef), fit)
         )
-        root = self._inverse_root(null, _FLAT)
-        kept, axes = np.linalg.eigh(root.T @ fitted @ root)
-        parts = np.abs(root @ axes[:, kept < _COLLAPSED])
-        return tuple(free[(parts > _INVOLVED * parts.max(axis=0, initial=0)).any(axis=1)].tolist())
+        return tuple(free[collapsed(null, fitted, self._event_share)].tolist())
 
 
 def _links(solver: GlmPaths, which: int, knobs: Knobs) -> FloatArray:
