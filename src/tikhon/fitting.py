@@ -174,11 +174,7 @@ class Recipe:
         loss = self.family.loss_for(0 if classes is None else len(classes))
         trials = mean_trials = None
         if data.trials is not None:
-            if not loss.takes_trials:
-                raise InputError(
-                    'trials go with loss="binomial", in a linear, additive or '
-                    "kernel regressor (such as --model additive)."
-                )
+            loss.check_trials()
             trials = targets.trials(data.trials, rows)
             y, trials = targets.shares(data.y, trials)[used], trials[used]
             mean_trials, weights = float(np.average(trials, weights=weights)), weights * trials
@@ -241,8 +237,7 @@ class Recipe:
                 'times to an event. Use LinearRegressor or AdditiveRegressor with loss="cox" '
                 "(--model ridge, lasso or additive)."
             )
-        if not censored:
-            raise InputError('Events and durations need loss="cox" (--loss cox).')
+        self.family.loss_for(0).check_follow_up()
         if not is_follow_up(y):
             raise InputError(
                 'loss="cox" needs to know which durations ended in the event: give '

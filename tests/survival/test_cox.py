@@ -314,7 +314,7 @@ def test_assessment_of_a_true_model():
     test = {"X_test": x[1000:], "y_test": duration[1000:], "test_event": event[1000:]}
     held = tk.assess(cox(0), x[:1000], y[:1000], **test).metrics["concordance"]
     assert held == pytest.approx(cox(0).fit(x[:1000], y[:1000]).score(x[1000:], y[1000:]))
-    assert tk.Tuned(cox(), {"alpha": [0.1]}, risk=2).fit(x, y).best_score_ > 0.7
+    assert tk.Tuned(cox(), {"alpha": [0.1]}, risk=2).fit(x, y).score(x, y) > 0.7
     assert not tk.assess(cox(0), x[:, 2:], y, cv=3).beats_baseline
 
 

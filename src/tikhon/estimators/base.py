@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import Family
 from tikhon.data.partitions import in_dask, is_dask_frame, require_order
-from tikhon.data.survival import concordance, survival_target
+from tikhon.data.survival import concordance, is_follow_up, survival_target
 from tikhon.data.table import Table, as_table, is_frame, unmasked
 from tikhon.data.targets import numbers, row_weights
 from tikhon.errors import InputError, warn_of_data
@@ -315,17 +315,23 @@ class Regression(RegressorMixin, Estimator):
     ) -> float:
         """R^2 of the predictions. For quantiles it is that of the pinball loss, and with ``trials``
         that of the shares, weighted by those. For ``loss="cox"`` it is Harrell's concordance."""
-        if self._loss.censored:
+        check_is_fitted(self)
+        loss = self.fitted_.loss
+        if trials is not None:
+            loss.check_trials()
+        if loss.censored:
             require_order(y=y, sample_weight=sample_weight, event=event, entry=entry, strata=strata)
-            follow_up = survival_target(y, event, entry, strata)
-            return concordance(follow_up, self._link(X, offset), sample_weight)
+        y = survival_target(y, event, entry, strata)
+        if loss.censored or is_follow_up(y):
+            loss.check_follow_up()
+            return concordance(y, self._link(X, offset), sample_weight)
         if trials is not None:
             shares = Dataset(self._as_new(X), y, sample_weight, trials=trials).as_shares()
             y, sample_weight = shares.y, shares.weights
         predicted, y, weights = self._to_score(X, y, sample_weight, offset)
-        if self.fitted_.loss.takes_trials:
-            self.fitted_.loss.check(np.asarray(y))
-        if levels := self.fitted_.loss.levels:
+        if loss.takes_trials:
+            loss.check(np.asarray(y))
+        if levels := loss.levels:
             y, weights = numbers("y", y, len(predicted)), row_weights(weights, len(predicted))
             return Quantile(levels).skill(y, predicted, weights)
         return r2_score(y, predicted, sample_weight=weights)

@@ -10,90 +10,17 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn import get_config
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
-from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import has_fit_parameter
 
 from tikhon.contracts import Axis, Family, HeldOut, Model, Path, Split, Validation
 from tikhon.data.sample import Sample
-from tikhon.data.survival import is_follow_up
 from tikhon.errors import InputError, inner_fits
-from tikhon.losses import Multinomial
+from tikhon.estimators.judging import Data, Held, Judge
 from tikhon.plain import FloatArray, IntArray, Knobs
-
-
-@dataclass(frozen=True, eq=False)
-class Data:
-    """What the user gave to ``fit``, as it was given. ``extra`` are further arguments of it."""
-
-    x: Any
-    y: Any
-    by_row: dict[str, Any]
-    extra: dict[str, Any]
-
-    def take(self, rows: IntArray, columns: IntArray | None = None) -> "Data":
-        """``columns`` are for a matrix of rows against rows, such as a precomputed kernel."""
-        x = _safe_indexing(self.x, rows)
-        return Data(
-            x if columns is None else _safe_indexing(x, columns, axis=1),
-            None if self.y is None else _safe_indexing(self.y, rows),
-            {name: _safe_indexing(values, rows) for name, values in self.by_row.items()},
-            self.extra,
-        )
-
-    def fit(self, estimator: Any) -> Any:
-        """Weights go to a pipeline's last step, and so do groups and time if it takes them."""
-        last, prefix = estimator, ""
-        routed = get_config()["enable_metadata_routing"]
-        while isinstance(last, Pipeline):
-            prefix += "" if routed else f"{last.steps[-1][0]}__"
-            last = last.steps[-1][1]
-        arguments = dict(self.extra)
-        for name, values in self.by_row.items():
-            if name not in ("sample_weight", "groups", "time"):
-                arguments[name] = values
-            elif name == "sample_weight" or has_fit_parameter(last, name):
-                arguments[prefix + name] = values
-        return estimator.fit(self.x, self.y, **arguments)
-
-
-def risk_name(estimator: Any, y: Any, scoring: Any) -> str | None:
-    """The loss by which these are judged, or None if it is a score."""
-    if scoring is None and is_regressor(estimator) and not is_follow_up(y):
-        return "mean squared error"
-    if scoring is None and is_classifier(estimator) and np.asarray(y).size == len(np.asarray(y)):
-        return "mean deviance" if hasattr(estimator, "predict_proba") else "error rate"
-    return None
-
-
-@dataclass(frozen=True, eq=False)
-class Judge:
-    """Held-out risk by the named loss, or else the negative of a score."""
-
-    loss: str | None
-    scoring: Any
-
-    def __call__(self, fitted: Any, test: Data) -> float:
-        weights = test.by_row.get("sample_weight")
-        if self.loss is None:
-            given = {} if weights is None else {"sample_weight": weights}
-            return -float(check_scoring(fitted, self.scoring)(fitted, test.x, test.y, **given))
-        y = np.asarray(test.y).reshape(len(test.y), -1)
-        if self.loss == "mean deviance":
-            # The last column stands for classes that the training rows lacked.
-            chances = np.pad(fitted.predict_proba(test.x), ((0, 0), (0, 1)))
-            matches = np.pad(y == fitted.classes_, ((0, 0), (0, 1)), constant_values=True)
-            own = matches.argmax(axis=1)
-            losses = Multinomial().risk(own, np.log(np.maximum(chances, 1e-300, dtype=np.float64)))
-        else:
-            predicted = np.asarray(fitted.predict(test.x)).reshape(y.shape)
-            wrong = predicted != y if self.loss == "error rate" else (predicted - y * 1.0) ** 2
-            losses = wrong.mean(axis=1)
-        return float(np.average(losses, weights=weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +67,7 @@ class Trials(Family):
         return min([len(steps) - 1, *map(steps.index, names)])
 
     @inner_fits()
-    def risks(self, split: Split, positions: Sequence[int]) -> list[float | Exception]:
+    def risks(self, split: Split, positions: Sequence[int]) -> list[float | Held | Exception]:
         """These candidates' risks on one split, or what made them fail."""
         train, test = self.cut(split.train, split.train), self.cut(split.test, split.train)
         if shared := self.shared_steps:
@@ -150,14 +77,14 @@ class Trials(Family):
             for _, step in first.steps:
                 if step is not None and step != "passthrough":
                     test = replace(test, x=step.transform(test.x))
-        risks: list[float | Exception] = []
+        risks: list[float | Held | Exception] = []
         for position in positions:
             estimator = self.configured(position)
             # A later step may work in place.
             own_train, own_test = deepcopy((train, test)) if shared else (train, test)
             try:
                 fitted = own_train.fit(estimator[shared:] if shared else estimator)
-                risks.append(self.judge(fitted, own_test))
+                risks.append(self.judge(fitted, own_train, own_test))
             except Exception as error:
                 risks.append(error)
         return risks
@@ -201,6 +128,7 @@ class TrialValidation(Validation):
             for batch in np.array_split(knobs["candidate"], count)
         )
         results = [result for batch in batches for result in batch]
+        results = family.judge.settled(results, len(knobs))
         failed = np.array([isinstance(result, Exception) for result in results])
         risks = np.where(failed, np.inf, np.array(results, object)).astype(np.float64)
         risks = risks.reshape(len(self.splits), -1)

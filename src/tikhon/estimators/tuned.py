@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
@@ -22,13 +22,16 @@ from tikhon.data.groupings import read_groups
 from tikhon.data.layout import Layout
 from tikhon.data.partitions import require_order
 from tikhon.data.sample import Pieces, Sample
+from tikhon.data.survival import is_follow_up
 from tikhon.errors import InputError, warn_of_data
-from tikhon.estimators.trials import Data, Judge, Refit, Trials, count_rows, risk_name
-from tikhon.losses import Multinomial, Squared
+from tikhon.estimators.judging import Data, Judge, risk_name
+from tikhon.estimators.trials import Refit, Trials, count_rows
+from tikhon.losses import Loss, Multinomial, Squared
 from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import LeavePOut
 from tikhon.selection import Selection
+from tikhon.studies.procedures import numeric_loss
 from tikhon.studies.units import outer_units
 from tikhon.summary import Summary
 
@@ -40,9 +43,9 @@ def _has(name: str) -> Callable[["Tuned"], bool]:
 def _delegated(name: str) -> Any:
     """A method that exists if the chosen estimator has it, and calls that."""
 
-    def method(self: "Tuned", X: Any, **arguments: Any) -> Any:
+    def method(self: "Tuned", X: Any, *given: Any, **arguments: Any) -> Any:
         check_is_fitted(self)
-        return getattr(self.best_estimator_, name)(X, **arguments)
+        return getattr(self.best_estimator_, name)(X, *given, **arguments)
 
     method.__name__, method.__doc__ = name, f"``{name}`` of the chosen estimator."
     return available_if(_has(name))(method)
@@ -61,9 +64,10 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
     scoring : str, callable or None
         A scikit-learn scorer, whose negative is the risk. None is mean squared error for a
         regressor, mean deviance for a classifier (error rate, if it has no probabilities), and
-        the estimator's own ``score`` for anything else.
+        the estimator's own ``score`` for anything else. A tikhon regressor under the binomial,
+        negative binomial, Tweedie, Huber, quantile or Cox loss is judged by that loss.
     risk : "auto", "loo", int, float, splitter or (train, test) pairs
-        How to resample. "auto" is 10-fold cross-validation, stratified for classes.
+        How to resample. "auto" is 10-fold cross-validation, stratified for classes and events.
     rule : "min" or "1se"
         The least risk, or the first candidate within one standard error of it.
     n_jobs : int or None
@@ -117,7 +121,8 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         Weights count in both fitting and scoring, and a zero weight deletes its row. A group is
         never split, and with ``time`` every split trains on earlier rows. Copies of a row are
         held out with it, and ``counts`` repeat rows. Further ``arguments`` go to the estimator's
-        ``fit``, cut to the training rows if they have a value per row.
+        ``fit``, cut to the training rows if they have a value per row. Of those, ``offset``,
+        ``trials``, ``event``, ``entry`` and ``strata`` count in scoring too.
         """
         if y is None and get_tags(self.estimator).target_tags.required:
             raise InputError("Fitting requires y to be passed, but the target y is None.")
@@ -125,7 +130,12 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         require_order(X=X, y=y, sample_weight=sample_weight, groups=groups, time=time)
         X, y = indexable(X, y)
         rows = count_rows(X) or 0
-        sample, units = self._sample(X, y, sample_weight, groups, time, counts)
+        if np.isscalar(arguments.get("trials")):
+            arguments["trials"] = np.full(rows, arguments["trials"])
+        loss = self._loss(candidates)
+        sample, units = self._sample(
+            Data(X, y, {}, arguments), loss, sample_weight, groups, time, counts
+        )
         if sample_weight is not None:
             sample_weight = np.broadcast_to(np.asarray(sample_weight, np.float64), rows).copy()
         by_row = {"sample_weight": sample_weight, "groups": groups, "time": time} | arguments
@@ -138,7 +148,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
                 _repeated(data, units),
                 replace(sample, x=np.arange(len(sample))[:, None]),
             )
-        trials = Trials(self.estimator, candidates, data, self._judge(y), self.n_jobs)
+        trials = Trials(self.estimator, candidates, data, self._judge(y, loss), self.n_jobs)
         knobs = _knobs(trials)
         model, choice, _ = trials.choose(sample, Selection(splits, self.rule))
         assert isinstance(model, Refit)
@@ -154,6 +164,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
     predict_proba = _delegated("predict_proba")
     predict_log_proba = _delegated("predict_log_proba")
     predict_interval = _delegated("predict_interval")
+    predict_survival = _delegated("predict_survival")
     decision_function = _delegated("decision_function")
     score_samples = _delegated("score_samples")
     transform = _delegated("transform")
@@ -165,12 +176,13 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.best_estimator_.get_feature_names_out(input_features)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The chosen estimator's score by ``scoring``, or else its own."""
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **arguments: Any) -> float:
+        """The chosen estimator's score by ``scoring``, or else its own, which gets any further
+        ``arguments``, such as ``offset`` or ``event``."""
         check_is_fitted(self)
         given = {} if sample_weight is None else {"sample_weight": sample_weight}
         return check_scoring(self.best_estimator_, self.scoring)(
-            self.best_estimator_, X, y, **given
+            self.best_estimator_, X, y, **given, **arguments
         )
 
     def summary(self) -> Summary:
@@ -209,10 +221,22 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
     def feature_names_in_(self) -> Any:
         return self.best_estimator_.feature_names_in_
 
+    def _loss(self, candidates: list[dict[str, Any]]) -> Loss:
+        """The one that all candidates have, or else the estimator's: risks must compare."""
+        losses = [numeric_loss(self.estimator)]
+        # A candidate that does not fit the estimator is reported later.
+        with suppress(ValueError):
+            each = (
+                clone(self.estimator).set_params(**clone(one, safe=False)) for one in candidates
+            )
+            losses += map(numeric_loss, each)
+        return losses[-1] if all(one == losses[-1] for one in losses[1:]) else losses[0]
+
     def _sample(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any, counts: Any
+        self, data: Data, loss: Loss, sample_weight: Any, groups: Any, time: Any, counts: Any
     ) -> tuple[Sample, Units]:
         """What splitting needs to know of the observations, and which rows those are."""
+        X, y, trials = data.x, data.y, data.given("trials") if loss.takes_trials else None
         if (rows := count_rows(X) or 0) < 2:
             raise InputError(f"X has {rows} sample(s), and resampling needs at least two rows.")
         seed = self.random_state
@@ -220,8 +244,10 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
             seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
         )
         values: FloatArray = np.zeros(rows)
-        classes = 0
-        if is_classifier(self.estimator) and np.asarray(y).size == rows:
+        classes, follow_up = 0, None
+        if loss.censored and is_follow_up(found := data.follow_up()):
+            values, follow_up = targets.numbers("y", found["event"], rows), found
+        elif is_classifier(self.estimator) and np.asarray(y).size == rows:
             labels, codes = targets.labels("y", np.asarray(y).ravel(), rows)
             values, classes = codes * 1.0, len(labels)
         elif y is not None and np.asarray(y).dtype.kind in "biuf":
@@ -233,18 +259,21 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
             values,
             np.ones(rows),
             Layout(1),
-            Multinomial(classes) if classes else Squared(),
+            Multinomial(classes) if classes else Squared() if follow_up is None else loss,
             groups=coarsest,
             groupings=groupings,
             time=None if time is None else targets.time_codes(time, rows),
             seed=seed,
+            follow_up=follow_up,
         )
 
         def of(units: Units) -> Sample:
-            weights = units.weights / units.weights.mean()
+            tried = 1 if trials is None else targets.trials(trials, rows)[units.rows]
+            weights = units.weights * tried
+            weights = weights / weights.mean()
             return replace(whole.take(units.rows), weights=weights, pieces=units.pieces)
 
-        declared = declared_units(rows, sample_weight, counts, seed)
+        declared = declared_units(rows, sample_weight, counts, seed, trials)
         units, copied = outer_units(X, declared, of(declared))
         if copied:
             sizes = units.pieces.sizes if units.pieces else np.ones(len(copied.codes))
@@ -253,9 +282,11 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
             warn_of_data([caution])
         return of(units), units
 
-    def _judge(self, y: Any) -> Judge:
+    def _judge(self, y: Any, own: Loss) -> Judge:
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise InputError('scoring must be one scorer, such as "roc_auc", since it decides.')
+        if self.scoring is None and own.judges_tuning:
+            return Judge(own.risk_name, None, own)
         if (loss := risk_name(self.estimator, y, self.scoring)) is None:
             check_scoring(self.estimator, self.scoring)
         return Judge(loss, self.scoring)

@@ -30,6 +30,7 @@ class Binomial(Loss):
 
     mean_trials: float | None = field(default=None, kw_only=True, repr=False)
 
+    judges_tuning = True
     link = Logit()
     explanation = "How surprising the shares were, given the predicted chances, for each trial."
     canonical = robust = takes_trials = True

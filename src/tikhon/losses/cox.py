@@ -31,7 +31,7 @@ class Cox(Loss):
     link = LogHazard()
     risk_name = "partial likelihood deviance"
     explanation = "How poorly it tells which of the rows at risk has the next event."
-    known_dispersion = canonical = censored = True
+    known_dispersion = canonical = censored = judges_tuning = True
     takes_negative = has_mean = False
 
     def deviance(self, y: FloatArray, link: FloatArray) -> FloatArray:

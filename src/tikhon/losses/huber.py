@@ -46,6 +46,7 @@ class Huber(Loss):
     threshold: float | None = None
     learned: bool = field(default=False, kw_only=True, repr=False)
 
+    judges_tuning = True
     risk_name = "mean Huber loss"
     explanation = "Like squared error, but large misses count for far less."
     centre = "the median"

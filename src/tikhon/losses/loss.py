@@ -73,6 +73,9 @@ class Loss(Plain, ABC):
     censored: ClassVar[bool] = False
     """Whether the target is a time to an event, and rows have a loss only together."""
 
+    judges_tuning: ClassVar[bool] = False
+    """Whether ``Tuned`` compares regressors by this loss, and not by their squared error."""
+
     classes: int = 0
     """The number of classes, or 0 for a numeric target."""
 
@@ -217,6 +220,17 @@ class Loss(Plain, ABC):
     def for_trials(self, y: FloatArray, mean_trials: float | None) -> "Loss":
         """This loss, for targets that are shares of so many trials on average, if that is known."""
         return self
+
+    def check_trials(self) -> None:
+        if not self.takes_trials:
+            raise InputError(
+                'trials go with loss="binomial", in a linear, additive or '
+                "kernel regressor (such as --model additive)."
+            )
+
+    def check_follow_up(self) -> None:
+        if not self.censored:
+            raise InputError('Events and durations need loss="cox" (--loss cox).')
 
     def check_offset(self, offset: FloatArray) -> None:
         if not self.takes_offset:

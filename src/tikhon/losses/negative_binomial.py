@@ -38,6 +38,7 @@ class NegativeBinomial(Loss):
     theta: float | None = None
     learned: bool = field(default=False, kw_only=True, repr=False)
 
+    judges_tuning = True
     name = "negative-binomial"
     link = Log()
     explanation = "The measure of error that suits widely varying counts."

@@ -31,6 +31,7 @@ class Quantile(Loss):
 
     level: float | Sequence[float] = 0.5
 
+    judges_tuning = True
     risk_name = "pinball loss"
     explanation = "The average miss, with misses on each side weighted to suit the quantile."
     robust = True

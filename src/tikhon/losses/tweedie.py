@@ -31,6 +31,7 @@ class Tweedie(Loss):
 
     power: float = 1.5
 
+    judges_tuning = True
     link = Log()
     explanation = "The measure of error that suits amounts which are often zero."
     takes_negative = False

@@ -33,6 +33,7 @@ from tikhon.studies.procedures import (
     Forecast,
     Procedure,
     RecipeProcedure,
+    own_loss,
     procedure_of,
 )
 from tikhon.studies.scoring import Scoring
@@ -180,17 +181,7 @@ def _judge_of(estimator: Any, loss: str | Loss | None, seed: int) -> Recipe:
                 'loss="logistic" needs predict_proba. Leave it out for the error rate.'
             )
         loss = loss or "hinge"
-    return _judge(classify, loss or _own_loss(estimator), seed)
-
-
-def _own_loss(estimator: Any) -> str | Loss | None:
-    """A tikhon estimator's, even at the end of a pipeline or inside a search."""
-    if hasattr(estimator, "family_type"):
-        return getattr(estimator, "loss", None)
-    if hasattr(estimator, "steps"):
-        return _own_loss(estimator.steps[-1][1])
-    searches = hasattr(estimator, "candidates") or hasattr(estimator, "refit")
-    return _own_loss(estimator.estimator) if searches else None
+    return _judge(classify, loss or own_loss(estimator), seed)
 
 
 def _cross_validate(

@@ -14,7 +14,7 @@ from tikhon.fitting import Dataset
 from tikhon.plain import FloatArray, IntArray, Rows, is_sparse
 from tikhon.studies.decomposed import BiasVariance
 from tikhon.studies.procedures import procedure_of
-from tikhon.studies.refitting import Refits, along_path
+from tikhon.studies.refitting import Refits, along_path, require_point_predictions
 
 _METHODS = dict.fromkeys(("auto", "exact", "simulation", "bootstrap"))
 # A sampler's test rows, unless they are given.
@@ -75,6 +75,7 @@ def bias_variance(
     if resamples < 2:
         raise InputError(f"A variance needs at least 2 resamples, not {resamples}.")
     procedure_of(estimator)
+    require_point_predictions(estimator)
     rng = np.random.default_rng(random_state)
     study = _Study(estimator, is_classifier(estimator), candidates, resamples, rng)
     if callable(y):

@@ -15,6 +15,7 @@ from tikhon.errors import InputError
 from tikhon.fitting import Dataset, Recipe
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import columns_in_use
+from tikhon.losses import Loss, loss_named
 from tikhon.plain import FloatArray, IntArray, is_sparse
 
 
@@ -190,6 +191,32 @@ def procedure_of(estimator: Any) -> Procedure:
     if hasattr(estimator, "family_type"):
         return RecipeProcedure(estimator.recipe())
     return EstimatorProcedure(estimator)
+
+
+def innermost(estimator: Any) -> Any:
+    """What predicts at the end of a pipeline, or inside a search."""
+    if hasattr(estimator, "steps"):
+        return innermost(estimator.steps[-1][1])
+    searches = hasattr(estimator, "candidates") or hasattr(estimator, "refit")
+    return (
+        innermost(estimator.estimator)
+        if searches and hasattr(estimator, "estimator")
+        else estimator
+    )
+
+
+def own_loss(estimator: Any) -> str | Loss | None:
+    """A tikhon estimator's, even at the end of a pipeline or inside a search."""
+    inner = innermost(estimator)
+    return getattr(inner, "loss", None) if hasattr(inner, "family_type") else None
+
+
+def numeric_loss(estimator: Any) -> Loss:
+    """``own_loss`` of a regressor, and otherwise squared error."""
+    from sklearn.base import is_regressor
+
+    loss = own_loss(estimator)
+    return loss_named(loss if loss and is_regressor(innermost(estimator)) else None, 0)
 
 
 def _inner_splits(estimator: Any) -> dict[str, Any]:

@@ -13,12 +13,13 @@ from tikhon.data.evidence import declared_units
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
+from tikhon.losses import LOSSES
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.estimates import resampling
 from tikhon.risk.splits import KFold, Resampling
 from tikhon.studies.assessment import assess
 from tikhon.studies.learning import LearningCurve
-from tikhon.studies.procedures import procedure_of
+from tikhon.studies.procedures import numeric_loss, procedure_of
 from tikhon.studies.refitting import as_one
 from tikhon.studies.spectrum import Frequencies, frequencies
 from tikhon.summary import Summary
@@ -66,6 +67,12 @@ def learning_curve(
     -------
     LearningCurve
     """
+    judge = LOSSES.get(loss) if isinstance(loss, str) else loss or numeric_loss(estimator)
+    if getattr(judge, "censored", False):
+        raise InputError(
+            "The cox loss's partial likelihood grows with the risk sets, so it does not compare "
+            "across sizes. Use scikit-learn's learning_curve, which follows the concordance."
+        )
     units = declared_units(len(y), sample_weight, None, random_state)
     subsets = _Subsets(resampling(cv, units), sizes)
     rows = {"sample_weight": sample_weight, "groups": groups, "time": time, "offset": offset}
@@ -103,11 +110,6 @@ class _Subsets(Resampling):
         return splits
 
     def _settle(self, sample: Sample) -> None:
-        if sample.loss.censored:
-            raise InputError(
-                "A partial likelihood grows with the risk sets, so it does not compare across "
-                "sizes. Use scikit-learn's learning_curve, which follows the concordance."
-            )
         splits, rng = self.base.splits(sample), np.random.default_rng(sample.seed)
         if sample.time is not None and isinstance(self.base, KFold):
             # The first periods have too little before them to draw a curve from.

@@ -12,7 +12,7 @@ from tikhon.errors import InputError, inner_fits, suggest
 from tikhon.fitting import Dataset
 from tikhon.losses.classes import decide
 from tikhon.plain import FloatArray, IntArray, Knobs
-from tikhon.studies.procedures import Procedure, RecipeProcedure, procedure_of
+from tikhon.studies.procedures import Procedure, RecipeProcedure, numeric_loss, procedure_of
 
 
 class Refits(ABC):
@@ -89,6 +89,17 @@ class OneByOne(Refits):
         return np.stack(outputs, axis=1, dtype=np.float64)
 
 
+def require_point_predictions(estimator: Any) -> None:
+    """A study of squared error needs one prediction of each target, in the target's units."""
+    loss = numeric_loss(estimator)
+    if loss.censored or len(loss.levels) > 1:
+        gives = "log relative hazards" if loss.censored else "several quantiles"
+        raise InputError(
+            f"This study measures the squared error of one prediction of y, and the {loss.name} "
+            f"loss here gives {gives}. Measure it with tk.assess."
+        )
+
+
 def along_path(estimator: Any, data: Dataset, candidates: Mapping[str, Any] | None) -> Refits:
     """The given candidates, or else those that a tikhon estimator scores on ``data``."""
     procedure = procedure_of(estimator)
@@ -102,6 +113,7 @@ def along_path(estimator: Any, data: Dataset, candidates: Mapping[str, Any] | No
 
 def as_one(estimator: Any, data: Dataset) -> Refits:
     """The estimator as a single candidate. With every knob fixed, no risk need be estimated."""
+    require_point_predictions(estimator)
     procedure = procedure_of(estimator)
     if isinstance(procedure, RecipeProcedure) and _has_path(procedure):
         knobs = _fixed_knobs(procedure, data)
@@ -139,6 +151,8 @@ def _one_by_one(estimator: Any, candidates: Mapping[str, Any]) -> OneByOne:
     knobs = grid(**values).view(np.recarray)
     settings = [dict(zip(values, knob, strict=True)) for knob in knobs.tolist()]
     estimators = [clone(estimator).set_params(**setting) for setting in settings]
+    for one in estimators:
+        require_point_predictions(one)
     return OneByOne(procedure_of(estimator), knobs, estimators)
 
 
