@@ -24,7 +24,7 @@ LIMITS = Limits(
     least_coverage=0.82, most_coverage=0.98, part_coverage=0.75, risk_ratio=0.5, band_coverage=0.8
 )
 SLICE = {
-    "clean": [name for name, model in MODELS.items() if not model.curves_only],
+    "clean": [name for _, name in grid(["clean"]) if not MODELS[name].curves_only],
     "pure-noise": ["lasso", "kernel", "additive-class"],
     "weak-curve": ["additive-class"],
     "bump-100": ["spline", "local"],

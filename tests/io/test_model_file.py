@@ -26,6 +26,7 @@ from sklearn.model_selection import KFold
 
 import tikhon as tk
 from tikhon.cli.predict import Request
+from tikhon.families.additive.quantile import SmoothedPinball
 from tikhon.io import archive, model_file, tags
 from tikhon.io.atomic import replacing
 from tikhon.io.codec import Reader, Writer
@@ -174,7 +175,8 @@ def test_every_class_that_a_model_can_hold_has_one_tag():
             members = inspect.getmembers(importlib.import_module(module.name), is_dataclass)
             found |= {kind for _, kind in members if inspect.isclass(kind)}
     saved = {kind for kind in found if issubclass(kind, Plain) and not inspect.isabstract(kind)}
-    saved.remove(tk.kernels.Kernel)
+    # The second is bound to its rows, and lives only through a fit.
+    saved -= {tk.kernels.Kernel, SmoothedPinball}
     assert [kind for kind in saved if not tags.tag_of(kind)] == []
     assert sorted(map(tags.tag_of, saved)) == sorted(tags.HOMES)
     assert not tags.HOMES.keys() & tags.RETIRED.keys()

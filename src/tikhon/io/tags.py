@@ -53,6 +53,7 @@ HOMES = {
     "multinomial-loss": "losses.classes.Multinomial",
     "hinge-loss": "losses.classes.Hinge",
     "identity-link": "losses.links.Identity",
+    "log-hazard-link": "losses.cox.LogHazard",
     "log-link": "losses.links.Log",
     "logit-link": "losses.links.Logit",
     "softmax-link": "losses.links.Softmax",
