@@ -80,3 +80,14 @@ def test_studies_of_squared_error_name_a_loss_that_they_refuse(loss, name):
 def test_a_learning_curve_refuses_cox_before_asking_for_events():
     with pytest.raises(tk.InputError, match="cox loss"):
         tk.learning_curve(tk.LinearRegressor(loss="cox"), X, DURATION)
+
+
+def test_a_scorer_sees_the_offset_and_the_events():
+    model = tk.LinearRegressor(0.01, risk=2)
+    own, scored = (
+        tk.Tuned(model, [{}], scoring=scoring, risk=FOLDS).fit(X, Y + OFFSET, offset=OFFSET).risk_
+        for scoring in (None, "neg_mean_squared_error")
+    )
+    assert_allclose(scored, own)
+    tuned = tk.Tuned(model, [{"loss": "cox"}], scoring=lambda m, x, y: m.score(x, y), risk=2)
+    assert tuned.fit(X, DURATION, event=EVENT).best_score_ > 0.7

@@ -1,7 +1,9 @@
 """The rows that ``Tuned`` hands to an estimator, and the risk of its fit on held-out ones."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import partial, update_wrapper
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -54,18 +56,26 @@ class Data:
         return survival_target(self.y, *map(self.given, ("event", "entry", "strata")))
 
     def observed(self) -> tuple[Any, Any]:
-        """The targets and their weights. Successes become shares, which weigh by their trials."""
+        """The targets and their weights. Successes become shares, which weigh by their trials,
+        and durations are joined to their events."""
         weights = self.by_row.get("sample_weight")
+        if self.given("event") is not None:
+            return self.follow_up(), weights
         if (trials := self.given("trials")) is None:
             return self.y, weights
         tried = targets.trials(trials, len(self.y))
         return targets.shares(self.y, tried), tried * (1 if weights is None else weights)
 
-    def predicted(self, fitted: Any, method: str = "predict") -> Any:
-        offset, inner = self.given("offset"), getattr(innermost(fitted), method, None)
-        if offset is None or inner is None or "offset" not in signature(inner).parameters:
-            return getattr(fitted, method)(self.x)
-        return getattr(fitted, method)(self.x, offset=offset)
+    def with_offset(self, fitted: Any) -> Any:
+        """A copy whose predictions have these rows' offset, which a scorer could not pass on."""
+        if (offset := self.given("offset")) is None:
+            return fitted
+        bound, inner = copy(fitted), innermost(fitted)
+        for name in "predict", "predict_proba", "decision_function":
+            if hasattr(inner, name) and "offset" in signature(getattr(inner, name)).parameters:
+                method = getattr(fitted, name)
+                setattr(bound, name, update_wrapper(partial(method, offset=offset), method))
+        return bound
 
     def fit(self, estimator: Any) -> Any:
         """A pipeline's last step gets the weights, and any groups, time or ``ROLES`` it takes."""
@@ -120,23 +130,23 @@ class Judge:
         """Under a loss that has a parameter to learn, the rows wait for ``settled``."""
         if self.own and self.own.censored:
             return _partial_likelihood(self.own, fitted, train, test)
-        y, weights = test.observed()
+        (y, weights), fitted = test.observed(), test.with_offset(fitted)
         if self.loss is None:
             given = {} if weights is None else {"sample_weight": weights}
             return -float(check_scoring(fitted, self.scoring)(fitted, test.x, y, **given))
         if self.own:
-            y, link = targets.numbers("y", y, len(y)), self.own.link(test.predicted(fitted))
+            y, link = targets.numbers("y", y, len(y)), self.own.link(fitted.predict(test.x))
             held = Held(y, link, np.ones(len(y)) if weights is None else weights)
             return held if self.own.learns else held.risk(self.own)
         y = np.asarray(y).reshape(len(y), -1)
         if self.loss == "mean deviance":
             # The last column stands for classes that the training rows lacked.
-            chances = np.pad(test.predicted(fitted, "predict_proba"), ((0, 0), (0, 1)))
+            chances = np.pad(fitted.predict_proba(test.x), ((0, 0), (0, 1)))
             matches = np.pad(y == fitted.classes_, ((0, 0), (0, 1)), constant_values=True)
             own = matches.argmax(axis=1)
             losses = Multinomial().risk(own, np.log(np.maximum(chances, 1e-300, dtype=np.float64)))
         else:
-            predicted = np.asarray(test.predicted(fitted)).reshape(y.shape)
+            predicted = np.asarray(fitted.predict(test.x)).reshape(y.shape)
             wrong = predicted != y if self.loss == "error rate" else (predicted - y * 1.0) ** 2
             losses = wrong.mean(axis=1)
         return float(np.average(losses, weights=weights))
@@ -169,5 +179,5 @@ def _partial_likelihood(loss: Loss, fitted: Any, train: Data, test: Data) -> flo
     events = follow_up["event"] * 1.0
     both = Sample(rows[:, None], events, weights, Layout(1), loss, follow_up=follow_up)
     split = Split(*np.split(rows, [len(train.y)]))
-    links = np.concatenate([one.predicted(fitted) for one in parts])
+    links = np.concatenate([one.with_offset(fitted).predict(one.x) for one in parts])
     return float(added_deviance(both, split, links[None])[0] / weights[split.test].sum())
