@@ -13,7 +13,7 @@ from tikhon.losses import Loss
 from tikhon.plain import FloatArray, IntArray, Matrix, Rows, is_sparse
 
 if TYPE_CHECKING:
-    from tikhon.numerics.risk_sets import RiskSets
+    from tikhon.data.survival import RiskSets
 
 # So few rows already show that nearly any column is not in step with time.
 _GLANCE_ROWS = 32

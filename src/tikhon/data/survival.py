@@ -13,7 +13,7 @@ from tikhon.errors import InputError
 from tikhon.plain import BoolArray, FloatArray, IntArray
 
 if TYPE_CHECKING:
-    from tikhon.numerics.risk_sets import RiskSets
+    from tikhon.numerics.risk_sets import RiskSets as RiskSets
 
 FollowUp: TypeAlias = np.ndarray[Any, Any]
 """Has the fields "event" and "duration", and "entry" and "strata" if those were given."""
