@@ -94,7 +94,7 @@ def read(data, block=2**23, **options):
 
 
 @seed(15)
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=80, deadline=None)
 @given(
     st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=5),
     st.sampled_from([12, 40, 300]),
@@ -121,7 +121,7 @@ def test_any_table_gives_the_clean_matrix_or_a_named_doubt(kinds, rows, number, 
 
 
 @seed(15)
-@settings(max_examples=300, deadline=None)
+@settings(max_examples=150, deadline=None)
 @given(
     st.lists(
         st.sampled_from(

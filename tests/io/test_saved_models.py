@@ -50,7 +50,8 @@ def test_it_can_be_saved_again(path, tmp_path):
     assert_as_recorded(results(load(tmp_path / path.name), CASES[path.stem]), path)
 
 
-@each(FILES)
+# A case's earliest file has the furthest to come.
+@each(sorted({path.stem: path for path in sorted(FILES, reverse=True)}.values()))
 def test_it_can_be_cloned_and_refitted(path):
     model, case = clone(load(path)), CASES[path.stem]
     if path.stem == "splitter" or path.match("format-1/own_criterion.tikhon"):

@@ -66,7 +66,16 @@ GRAPHS = SHUFFLED | {
 }
 
 
-@pytest.mark.parametrize("graph", GRAPHS)
+# A cluster is slow, and differs only in how it carries out a merge, a sort and a shuffle.
+ON_CLUSTER = ["merge", "sort with ties", "shuffle"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "scheduler"),
+    [*((graph, "threads") for graph in GRAPHS), *((graph, "cluster") for graph in ON_CLUSTER)],
+    indirect=["scheduler"],
+    scope="module",
+)
 def test_rows_stay_paired(graph, scheduler):
     frame = GRAPHS[graph]()
     rows = frame.compute()

@@ -160,7 +160,9 @@ def test_large_fits_are_optimal_and_their_paths_close(shape, ratio):
     assert (np.abs(gradient[~used]) <= model.alpha_).all()
     alpha = model.curve_.knob["alpha"][-1]
     last = cox(alpha, penalty=model.penalty, risk=0.2).fit(x, duration, event=event)
-    assert model.curve_.train[-1] == pytest.approx(last.curve_.train[0], rel=2e-3)
+    # Only the final fit is solved exactly, so its own likelihood is the reference.
+    exact = 2 * plain_loss(survival_target(duration, event), last.predict(x)) / len(x)
+    assert model.curve_.train[-1] == pytest.approx(exact, rel=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -198,6 +198,7 @@ class CoxPaths(GlmPaths):
         """The likelihood's own sums are in double precision whatever the design's is."""
         precision, alpha_max = super()._precision(alpha), self.alpha_maxes.max()
         if self.wide and not self.collinear:
-            precision = DOUBLE
+            # Steps on the diagonal bound are short, so a small gain does not show that they end.
+            return DOUBLE
         quick = self.has_l1 and QUICK.suits(alpha, alpha_max, self.null_loss)
         return QUICK if precision is DOUBLE and quick else precision
