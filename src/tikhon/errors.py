@@ -68,6 +68,11 @@ def warn_of_data(sentences: Iterable[str]) -> None:
         warnings.warn(sentence, DataWarning, stacklevel=level)
 
 
+def is_inner_fit() -> bool:
+    """Whether the fit under way is to a part of the user's rows."""
+    return _inner.get()
+
+
 @contextmanager
 def inner_fits() -> Iterator[None]:
     """Keep fits to parts of the user's rows from each repeating what is odd about those.

@@ -21,6 +21,7 @@ from tikhon.dominance import Choosing, choose_steadily
 from tikhon.errors import InputError, require_memory
 from tikhon.inference.calibration import Deferred
 from tikhon.inference.choosing import choice_factor
+from tikhon.inference.decisions import class_costs, event_code, weighed_by_costs
 from tikhon.inference.drift import horizons
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.forward import Forward, check_forwards
@@ -68,6 +69,8 @@ class Prepared:
     encoder: Encoder
     classes: np.ndarray[Any, Any] | None
     units: Units
+    costs: FloatArray | None = None
+    positive: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,15 +84,20 @@ class Recipe:
     seed: int = 0
     forecasts: bool = True
     """Whether to prepare for later rows, which a fit to a random fold will not see."""
+    costs: Any = None
+    """A dict from a class to the cost of missing it."""
+    positive: Any = None
+    """The label of the event, of two classes. By default it is the rarer."""
 
     def arguments(self) -> dict[str, Any]:
         """As the family's estimator takes them."""
         own = {field.name: getattr(self.family, field.name) for field in fields(self.family)}
+        own |= {} if self.costs is None else {"costs": self.costs}
         return own | {"risk": self.risk, "rule": self.rule, "random_state": self.seed}
 
     def fit(self, data: Dataset) -> Fitted:
         prepared = self.prepare(data)
-        sample, risk = prepared.sample, self.risk
+        sample, risk = weighed_by_costs(prepared.sample, prepared.costs), self.risk
         if not (isinstance(risk, str | Criterion) or callable(risk)):
             risk = resampling(risk, prepared.units)
         verify(sample.loss, sample.y)
@@ -147,6 +155,8 @@ class Recipe:
             band_dof=band_dof,
             band_factor=band_factor,
             baseline_hazard=hazard,
+            costs=prepared.costs,
+            positive=prepared.positive,
             forecast=forward.forecast,
             open_ended=forward.open_ended,
             choice=replace(
@@ -208,7 +218,11 @@ class Recipe:
             follow_up=None if follow_up is None else follow_up[used],
             groupings=groupings,
         )
-        return Prepared(sample, encoder, classes, units)
+        if classes is None:
+            return Prepared(sample, encoder, classes, units)
+        costs = class_costs(self.costs, classes)
+        positive = event_code(self.positive, classes, sample)
+        return Prepared(sample, encoder, classes, units, costs, positive)
 
     def check_columns(self, encoder: Encoder) -> None:
         if self.family.one_column and (len(encoder.used) > 1 or encoder.layout.categories):

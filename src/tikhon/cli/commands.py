@@ -121,6 +121,12 @@ def fit(
     monotone: Annotated[
         list[str] | None, _option("COL=1|-1", "Predictions never fall (1), or never rise, with it.")
     ] = None,
+    costs: Annotated[
+        list[str] | None, _option("LABEL=COST", "The cost of missing a class; 1 for the others.")
+    ] = None,
+    positive: Annotated[
+        str | None, _option("LABEL", "Which of two classes is the event. By default the rarer.")
+    ] = None,
     category: Categories = None,
     weights: Annotated[str | None, _option("COL", "Each row's relative weight.")] = None,
     counts: Annotated[str | None, _option("COL", "How many observations a row stands for.")] = None,
@@ -169,6 +175,7 @@ def fit(
     method = Method(
         model, task, loss, risk, rule, seed, stream, scheduler, quantiles, monotone or ()
     )
+    method = replace(method, costs=costs or (), positive=positive)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     refuse_replacing([out / name for name in OUTPUTS], data)
     with open_source(data, replace(options, streamed=bool(stream), target=target)) as source:

@@ -12,6 +12,7 @@ from typing import Any
 from tikhon.catalog import MODELS
 from tikhon.cli import verdict
 from tikhon.cli.coefficients import coefficient_table
+from tikhon.cli.decisions import deciding, read_costs
 from tikhon.cli.monotone import read_monotone
 from tikhon.cli.terminal import progress, tell
 from tikhon.cli.training import Roles, plan_training, read_training
@@ -46,6 +47,8 @@ class Method:
     scheduler: str | None = None
     quantiles: str | None = None
     monotone: Sequence[str] = ()
+    costs: Sequence[str] = ()
+    positive: str | None = None
 
     def given(self, roles: Roles) -> "Method":
         """``--event`` calls for Cox's loss, for which the additive model is the automatic one."""
@@ -69,6 +72,13 @@ class Method:
             if classify is not None and classify != (self.loss in CLASS_LOSSES):
                 raise InputError(f"--loss {self.loss} does not suit --task {self.task}.")
             classify = self.loss in CLASS_LOSSES
+        if self.costs or self.positive is not None:
+            if classify is False:
+                raise InputError(
+                    "--costs and --positive are for classes, and the other options make the "
+                    "target a number. Leave them out."
+                )
+            classify = True
         if classify and entry.classifier is None:
             able = ", ".join(name for name, other in MODELS.items() if other.classifier)
             raise InputError(f"--model {self.model} only predicts numbers. For classes: {able}.")
@@ -114,6 +124,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
 
     keep = [source.names[j] for j in roles.several(source, "keep")]
     signs = read_monotone(source, method.monotone, roles.predictors(source))
+    costs = read_costs(method.costs)
     if roles.trials is not None and method.loss is None and method.model != "auto":
         method = replace(method, loss="binomial")
     # Mistyped options are refused before a large file is read.
@@ -137,6 +148,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     tell(*source.notes)
     dataset, target = training.dataset, training.columns["target"]
     recipe, notes = method.recipe(training.classify, keep, signs), list(source.notes)
+    recipe = deciding(recipe, dataset.y, costs, method.positive)
     with progress() as warned:
         fitted = training.fit(recipe)
         _log.info("Measuring the error on held-out rows")

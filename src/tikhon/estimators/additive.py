@@ -114,6 +114,8 @@ class AdditiveClassifier(AdditiveEstimator, Classification):
     alpha, effects, monotone, keep, term_alpha, risk, rule, random_state
         As for :class:`AdditiveRegressor`.
     loss : {"logistic"}
+    costs : dict, optional
+        The cost of missing each class, by label; 1 for the others. ``predict`` minimizes its mean.
 
     Attributes
     ----------
@@ -131,6 +133,7 @@ class AdditiveClassifier(AdditiveEstimator, Classification):
         keep: Any = None,
         loss: str | Loss = "logistic",
         term_alpha: Any = None,
+        costs: Any = None,
         risk: Any = "auto",
         rule: str = "min",
         random_state: Any = 0,

@@ -53,4 +53,19 @@ class Regressor(Regression, _Automatic):
 
 class Classifier(Classification, _Automatic):
     """``Regressor`` for classes, with the same arguments. Its probabilities are calibrated on
-    held-out rows."""
+    held-out rows.
+
+    ``costs={label: the cost of missing it}`` makes ``predict`` minimize the expected cost.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[str] | None = None,
+        *,
+        blend: bool = True,
+        costs: Any = None,
+        risk: Any = "auto",
+        rule: str = "min",
+        random_state: Any = 0,
+    ) -> None:
+        self._store(locals())

@@ -39,6 +39,7 @@ class Estimator(BaseEstimator):
     risk: Any
     rule: str
     random_state: Any
+    costs: Any = None
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments untouched, as scikit-learn requires."""
@@ -64,10 +65,13 @@ class Estimator(BaseEstimator):
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         own = {field.name: getattr(self, field.name) for field in fields(self.family_type)}
-        return self._recipe(self.risk, self.rule, int(seed), **own)
+        return self._recipe(self.risk, self.rule, int(seed), self.costs, **own)
 
-    def _recipe(self, risk: Any, rule: str, random_state: int, **own: Any) -> Recipe:
-        return Recipe(self.family_type(**own), self._classifies, risk, rule, random_state)
+    def _recipe(
+        self, risk: Any, rule: str, random_state: int, costs: Any = None, **own: Any
+    ) -> Recipe:
+        family = self.family_type(**own)
+        return Recipe(family, self._classifies, risk, rule, random_state, costs=costs)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle names no family, so that families are free to move."""
@@ -148,6 +152,8 @@ class Estimator(BaseEstimator):
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray[Any, Any]:
         """The expected target, or the likeliest class, of each row. For Dask X it is lazy too.
+
+        With ``costs``, the class is that of least expected cost.
 
         Here and in the other methods, new rows may also be a dict of one row's values, a dict of
         columns, or a list of dicts. A ``DataWarning`` names any column that has drifted.

@@ -61,6 +61,7 @@ class KernelClassifier(Classification):
     """``KernelRegressor`` for classes, with the same arguments.
 
     ``loss="logistic"`` gives probabilities, and ``loss="hinge"`` the support vector machine.
+    ``costs={label: the cost of missing it}`` makes ``predict`` minimize the expected cost.
     """
 
     family_type = KernelMachine
@@ -73,6 +74,7 @@ class KernelClassifier(Classification):
         kernel: Any = "gaussian",
         loss: str | Loss = "logistic",
         rank: int | None = None,
+        costs: Any = None,
         risk: Any = "auto",
         rule: str = "min",
         random_state: Any = 0,

@@ -125,6 +125,8 @@ class LinearClassifier(Classification):
     bounds : (lower, upper), dict or None
         Limits on ``coef_``, with None for no limit. Each end is one number, or has one for each
         column. A dict gives pairs for some columns, by position or name.
+    costs : dict, optional
+        The cost of missing each class, by label; 1 for the others. ``predict`` minimizes its mean.
     risk : str, int, float, splitter or iterable of splits
         How to estimate prediction risk. Folds are stratified.
     rule : {"min", "1se"}
@@ -162,6 +164,7 @@ class LinearClassifier(Classification):
         standardize: bool = True,
         fit_intercept: bool = True,
         bounds: Any = None,
+        costs: Any = None,
         risk: Any = "auto",
         rule: str = "min",
         random_state: Any = 0,

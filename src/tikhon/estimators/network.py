@@ -70,4 +70,24 @@ class NetworkRegressor(Regression, NetworkEstimator):
 
 
 class NetworkClassifier(Classification, NetworkEstimator):
-    __doc__ = "A one-layer network for classes that chooses its size and penalty." + _ARGUMENTS
+    __doc__ = (
+        "A one-layer network for classes that chooses its size and penalty.\n\n"
+        "    ``costs={label: the cost of missing it}`` makes ``predict`` minimize expected cost."
+        + _ARGUMENTS
+    )
+
+    def __init__(
+        self,
+        alpha: KnobValues = None,
+        *,
+        units: KnobValues = None,
+        penalty: Any = "ridge",
+        activation: str = "sigmoid",
+        early_stopping: bool | KnobValues = False,
+        input_noise: KnobValues = 0.0,
+        costs: Any = None,
+        risk: Any = "auto",
+        rule: str = "min",
+        random_state: Any = 0,
+    ) -> None:
+        self._store(locals())

@@ -15,6 +15,7 @@ from tikhon.errors import InputError, look_up
 from tikhon.forecasting.model import FARTHEST, no_later
 from tikhon.inference.calibration import Calibration, Deferred, NewRows, learned
 from tikhon.inference.centiles import between_levels
+from tikhon.inference.decisions import shifted_by_costs
 from tikhon.inference.forecast import Forecast
 from tikhon.inference.hazard import BaselineHazard
 from tikhon.inference.imputation import impute, mixture_interval
@@ -53,6 +54,10 @@ class Predictor(Plain):
     open_ended: tuple[int, ...] = ()
     """The times, in which a row that is later than the training rows is not unusual."""
     baseline_hazard: BaselineHazard | None = None
+    costs: FloatArray | None = None
+    """The cost of missing each class, if the user gave any."""
+    positive: int = 1
+    """Of two classes, the code of the event. The link is for the second class all the same."""
 
     @property
     def calibrated(self) -> Calibration | None:
@@ -61,6 +66,18 @@ class Predictor(Plain):
     @property
     def has_probabilities(self) -> bool:
         return self.classes is not None and self.loss.has_mean
+
+    @property
+    def event(self) -> Any:
+        """Of two classes, the label of the one that results are told for; otherwise None."""
+        if self.classes is None or len(self.classes) > 2:
+            return None
+        return self.classes.tolist()[self.positive]
+
+    @property
+    def event_sign(self) -> int:
+        """What turns the link into the event's: -1 if that is the first class, and otherwise 1."""
+        return 1 if self.positive else -1
 
     def without_rows(self) -> Self:
         """With what held-out rows teach in place of those rows."""
@@ -87,9 +104,11 @@ class Predictor(Plain):
         return link
 
     def predictions(self, link: FloatArray) -> np.ndarray[Any, Any]:
-        """Numbers in the target's units, or class labels."""
+        """Numbers in the target's units, or the class labels of least expected cost."""
         if self.classes is None:
             return self.loss.mean(link)
+        if self.costs is not None and self.has_probabilities:
+            link = shifted_by_costs(link, self.costs)
         return self.classes[decide(link, len(self.classes)).astype(np.intp)]
 
     def probabilities(self, link: FloatArray) -> FloatArray:
