@@ -20,7 +20,7 @@ from tikhon.data.table import Table
 from tikhon.dominance import Choosing, choose_steadily
 from tikhon.errors import InputError, require_memory
 from tikhon.inference.calibration import Deferred
-from tikhon.inference.choosing import choice_factor
+from tikhon.inference.choosing import choice_factor, on_whole_table
 from tikhon.inference.decisions import class_costs, event_code, weighed_by_costs
 from tikhon.inference.drift import horizons
 from tikhon.inference.fitted import Fitted
@@ -124,10 +124,11 @@ class Recipe:
             choice = replace(choice, notes=(*choice.notes, sample.groupings.sentence))
         support = learn_support(drawn)
         # A slope in a long-tailed column is set by its last few rows, and is no guide beyond them.
-        runs_away = sample.loss.link.explosive and len(choice.curve) > 1 and model.design_weights()
+        runs_away = sample.loss.link.explosive and len(choice.curve) > 1
         band_factor: float | FloatArray = 1.0
         if not model.allows_for_choice:
-            band_factor = choice_factor(choice, sample.loss, drawn.count)
+            weighed = on_whole_table(choice, sample, drawn.count, selected.model, model)
+            band_factor = choice_factor(weighed, sample.loss, drawn.count)
         calibration = None
         hazard = None
         if sample.follow_up is not None:

@@ -35,7 +35,7 @@ class AdditiveEstimator(Estimator):
         In rows later than the training rows, the date's also has all that the forecast changes.
         """
         table = self._new_table(X)
-        fitted, x = self.fitted_, self.fitted_.encoder.encode(table)
+        fitted, x = self.fitted_, self.fitted_._limited(self.fitted_.encoder.encode(table))
         parts = cast(AdditiveModel, fitted.model).contributions(x)
         if fitted.forecast and fitted.forecast.model:
             ahead = fitted.encoded_link(x) - fitted.model.predict(x)

@@ -7,15 +7,16 @@ JASA 99.
 Altman (1990), Kernel smoothing of data with correlated errors, JASA 85.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from tikhon.contracts import HeldOut, Path, Selected, shortcuts
-from tikhon.plain import Knobs
+from tikhon.contracts import HeldOut, Path, Selected, Split, Validation, shortcuts
+from tikhon.plain import FloatArray, Knobs
 from tikhon.risk.along_x import NoiseAlongX, is_one_curve, noise_along_x
-from tikhon.risk.estimates import Estimate, Scores, independent_estimate
+from tikhon.risk.estimates import Estimate, Scores, default_estimate, independent_estimate
 from tikhon.risk.serial import with_autocorrelation
 
 
@@ -69,14 +70,38 @@ class SerialCp(Estimate):
         return Selected(model.scaled_variance(np.array([factor])), choice, HeldOut(rows, links))
 
 
+class CheckedForwards(Estimate):
+    """The path's own estimate makes the choice, and forward folds measure its risk."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.own, self.forward = independent_estimate(path), default_estimate(path)
+        self.name = f"{self.own.name}, with the risk from {self.forward.name}"
+
+    def score(self, knobs: Knobs) -> Scores:
+        return self.own.score(knobs)
+
+    def refit_with(self, folds: Callable[[Path, Sequence[Split]], Validation]) -> None:
+        self.forward.refit_with(folds)
+
+    def final_risk(self, score: FloatArray, knob: Knobs) -> FloatArray:
+        return np.asarray(self.forward.score(np.atleast_1d(knob)).risk[0])
+
+    def held_out(self, knob: Knobs) -> HeldOut:
+        return self.forward.held_out(knob)
+
+
 def serial_estimate(path: Path, needs_se: bool) -> Estimate | None:
     """The default for a path that can allow for serial noise, or None for any other.
 
-    It stands in for forward folds, which would choose the smoothness by how a curve extrapolates.
+    It stands in for forward folds, which would choose the smoothness for a fraction of the rows,
+    and by how a curve extrapolates. Without a clock there is no backtest, so they give the risk.
     """
     sample = path.sample
-    if path.shortcut(ModelsSerialNoise) and sample.clock is not None and sample.blocks is None:
-        return independent_estimate(path, needs_se)
+    if path.shortcut(ModelsSerialNoise) and sample.time is not None and sample.blocks is None:
+        if sample.clock is not None:
+            return independent_estimate(path, needs_se)
+        return None if needs_se else CheckedForwards(path)
     if not (smoother := path.shortcut(SmoothsAlongX)) or not is_one_curve(sample):
         return None
     if noise := noise_along_x(sample):

@@ -30,6 +30,7 @@ from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
 from tikhon.families.additive.growth import fit_with_enough_knots
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.planning import plan_terms
+from tikhon.families.additive.precisions import Reweighted, reweighted, under_precisions
 from tikhon.families.additive.prior import Prior, choose_lambdas
 from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermMatrix
@@ -147,22 +148,45 @@ class AdditivePath(Path):
         given = self.family.given_alphas(problem.prior)
         return problem, problem.learn(self.gcv, given) if self.gcv or given else fit
 
+    @cached_property
+    def _pilot(self) -> "AdditivePath | None":
+        """The path that learns the terms, where this one's weights are not precisions."""
+        if self.parent or (sample := under_precisions(*self._as_independent)) is None:
+            return None
+        path = AdditivePath(self.family, sample, self.gcv, stiff=self.stiff)
+        return path._pilot or path
+
+    @cached_property
+    def _reweighted(self) -> Reweighted | None:
+        if not (pilot := self._pilot):
+            return None
+        first, levels = self._as_independent[1], pilot.serial and pilot.serial.levels
+        return reweighted(self.sample, first, pilot.problem, pilot.learned, levels)
+
     @property
     def problem(self) -> AdditiveProblem:
-        return self._as_independent[0]
+        return (self._reweighted or self._as_independent)[0]
 
     @cached_property
     def serial(self) -> SerialFit | None:
+        if self._pilot and (own := self._reweighted):
+            serial = self._pilot.serial
+            return serial and serial._replace(fit=own.fit, levels=own.levels)
         return under_serial_noise(*self._as_independent) if self._in_series else None
 
     @property
     def learned(self) -> AdditiveFit:
         """The fit at the terms' own alphas."""
-        return self.serial.fit if self.serial else self._as_independent[1]
+        return own.fit if (own := self._noise) else self._as_independent[1]
+
+    @property
+    def _noise(self) -> SerialFit | Reweighted | None:
+        """Where it is not as REML takes it. The alphas are then not at REML's own optimum."""
+        return self.serial or self._reweighted
 
     def learned_dof(self) -> float:
         """A row's neighbours share its noise, so leaving it out alone hides too little."""
-        return self.serial.hidden_dof if self.serial else 0.0
+        return serial.hidden_dof if (serial := (self._pilot or self).serial) else 0.0
 
     def noise_along_time(self) -> SerialFit | None:
         return self.serial
@@ -189,7 +213,8 @@ class AdditivePath(Path):
     def model(self, knob: Knobs) -> AdditiveModel:
         fit, problem = self._fit(float(knob["alpha"])), self.problem
         with single_threaded():
-            levels = self.serial.levels if self.serial else None
+            # Otherwise the sandwich allows for the weights.
+            levels = self._noise.levels if self._noise and (self.serial or self.grouped) else None
             model = problem.prior.model(fit.posterior, fit.coef, problem.base, levels)
         if self.grouped and knob["alpha"] != 1:
             model = groupings.with_spreads(model, self.model(grid(alpha=1.0)[0]))
@@ -248,10 +273,10 @@ class AdditivePath(Path):
 
     def reml(self, knobs: Knobs) -> FloatArray:
         posteriors = [self._posterior(alpha) for alpha in knobs["alpha"]]
-        if self.problem.quadratic and not self.serial:
+        if self.problem.quadratic and not self._noise:
             return np.array([posterior.score for posterior in posteriors]) / len(self.sample)
         # Laplace's approximation, with the hessian and the dispersion of the learned fit.
-        scale = self.serial.level if self.serial else self.learned.posterior.scale
+        scale = self._noise.level if self._noise else self.learned.posterior.scale
         scores = [
             self.problem.objective(self._coef(alpha), self._link(alpha), posterior) / scale
             + posterior.complexity
@@ -299,8 +324,7 @@ class AdditivePath(Path):
         link, variances = self._link(alpha), self._variances(alpha)
         gradient = problem.derivatives(link)[0]
         residual_share = np.maximum(1 - fit.working.weights * variances, 1e-10)
-        # Under serial noise the alphas are not at REML's optimum, and its curvature says nothing.
-        if relearn and not self.serial and self.rho_root.size:
+        if relearn and not self._noise and self.rho_root.size:
             extra = map(partial(self._smoothing_uncertainty, fit), fit.posterior.factors, variances)
             damping = np.maximum(residual_share, _LEAST_RESIDUAL_SHARE)
             variances = variances + np.stack(list(extra)) / damping
@@ -331,7 +355,7 @@ class AdditivePath(Path):
             rest = [sums - prior.reduce(own) for sums, own in zip(working.sums, parts, strict=True)]
             with single_threaded():
                 refit = Posterior(rest, start.blocks, start.rho)
-                if sample.groups.max() < _GROUPS_PER_ALPHA * len(start.rho):
+                if sample.groups.max() < _GROUPS_PER_ALPHA * len(start.rho) and not self._pilot:
                     refit = choose_lambdas(refit, tolerance=0.05)
                 coef = self._for_new_group(prior.scaled(refit, alpha).coef, train)
             links[:, test] = self._new_links(coef, sample.x[test])
