@@ -1,10 +1,7 @@
 """The rows that ``Tuned`` hands to an estimator, and the risk of its fit on held-out ones."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
-from functools import partial, update_wrapper
-from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +20,7 @@ from tikhon.data.survival import is_follow_up, joined, survival_target
 from tikhon.losses import Loss, Multinomial
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.partial_likelihood import added_deviance
-from tikhon.studies.procedures import innermost
+from tikhon.studies.procedures import with_offset
 
 ROLES = "offset", "trials", "event", "entry", "strata"
 
@@ -67,15 +64,7 @@ class Data:
         return targets.shares(self.y, tried), tried * (1 if weights is None else weights)
 
     def with_offset(self, fitted: Any) -> Any:
-        """A copy whose predictions have these rows' offset, which a scorer could not pass on."""
-        if (offset := self.given("offset")) is None:
-            return fitted
-        bound, inner = copy(fitted), innermost(fitted)
-        for name in "predict", "predict_proba", "decision_function":
-            if hasattr(inner, name) and "offset" in signature(getattr(inner, name)).parameters:
-                method = getattr(fitted, name)
-                setattr(bound, name, update_wrapper(partial(method, offset=offset), method))
-        return bound
+        return with_offset(fitted, self.given("offset"))
 
     def fit(self, estimator: Any) -> Any:
         """A pipeline's last step gets the weights, and any groups, time or ``ROLES`` it takes."""

@@ -107,9 +107,13 @@ class Predictor(Plain):
         """Numbers in the target's units, or the class labels of least expected cost."""
         if self.classes is None:
             return self.loss.mean(link)
-        if self.costs is not None and self.has_probabilities:
-            link = shifted_by_costs(link, self.costs)
-        return self.classes[decide(link, len(self.classes)).astype(np.intp)]
+        return self.classes[decide(self.margins(link), len(self.classes)).astype(np.intp)]
+
+    def margins(self, link: FloatArray) -> FloatArray:
+        """What decides the class. A fit that has no probabilities has already met the costs."""
+        if self.costs is None or not self.has_probabilities:
+            return link
+        return shifted_by_costs(link, self.costs)
 
     def probabilities(self, link: FloatArray) -> FloatArray:
         """One column per class."""

@@ -206,19 +206,19 @@ def _below(tree: FloatArray, rank: int) -> float:
 
 
 @jit
-def ordered_pairs(ranks: IntArray, changes: FloatArray, asks: FloatArray) -> tuple[float, float]:
-    """The weight of the pairs that are in order, a tie counting half, and of all pairs.
+def ordered_pairs(ranks: IntArray, changes: FloatArray, asks: FloatArray) -> FloatArray:
+    """For each step, the weight of its pairs that are in order, a tie counting half, and of all.
 
     Step by step, a weight of ``asks`` is paired with all that is held, and then what is held at
     that rank ``changes``. It is held in a Fenwick tree.
     """
-    tree, ordered, pairs = np.zeros(len(ranks)), 0.0, 0.0
+    tree, sums = np.zeros(len(ranks)), np.zeros((2, len(ranks)))
     for k in range(len(ranks)):
         if asks[k]:
-            ordered += asks[k] * (_below(tree, ranks[k]) + _below(tree, ranks[k] + 1)) / 2
-            pairs += asks[k] * _below(tree, len(tree))
+            sums[0, k] = asks[k] * (_below(tree, ranks[k]) + _below(tree, ranks[k] + 1)) / 2
+            sums[1, k] = asks[k] * _below(tree, len(tree))
         at = ranks[k]
         while changes[k] and at < len(tree):
             tree[at] += changes[k]
             at |= at + 1
-    return ordered, pairs
+    return sums

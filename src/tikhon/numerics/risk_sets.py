@@ -71,6 +71,22 @@ class RiskSets:
     def ordered_pairs(self, weights: FloatArray, links: FloatArray) -> tuple[float, float]:
         """The two sums of Harrell's concordance: each event is paired with the rows that are at
         risk then and have no event then, and the pair is in order if its link is the higher."""
+        ordered, pairs = loops.ordered_pairs(*self._pairing(weights, links)[1:]).sum(axis=1)
+        return float(ordered), float(pairs)
+
+    def pairs_by_row(self, weights: FloatArray, links: FloatArray) -> FloatArray:
+        """Those two sums over the pairs that each row is in, so that a pair counts twice."""
+        rows, ranks, changes, asks = self._pairing(weights, links)
+        as_event = loops.ordered_pairs(ranks, changes, asks)
+        # The same steps in reverse, with the roles swapped, pair each row with the events it met.
+        turned = (np.ascontiguousarray(part[::-1]) for part in (ranks.max() - ranks, asks, changes))
+        sums = as_event + loops.ordered_pairs(*turned)[:, ::-1]
+        return np.array([np.bincount(rows, part) for part in sums])
+
+    def _pairing(
+        self, weights: FloatArray, links: FloatArray
+    ) -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
+        """The row, the rank, the change and the weight that asks, at each step."""
         slots, none = self.slots, np.zeros(len(links))
         last, first = slots.exit.astype(np.intp), slots.entry.astype(np.intp)
         # Backwards in time, a slot's steps are: censored rows come, events ask, events come, and
@@ -80,7 +96,7 @@ class RiskSets:
         ranks = np.tile(np.unique(links, return_inverse=True)[1], 3)
         changes = np.concatenate([weights, none, -weights])
         asks = np.concatenate([none, weights * self.event, none])
-        return loops.ordered_pairs(ranks[order], changes[order], asks[order])
+        return order % len(links), ranks[order], changes[order], asks[order]
 
     def kaplan_meier(self, weights: FloatArray, times: FloatArray | float) -> FloatArray:
         """The share that survives each time, of rows in one stratum."""

@@ -8,7 +8,8 @@ from tikhon.inference.importance import columns_in_use
 from tikhon.risk.hashed import turns
 from tikhon.streaming.fit import Summed
 from tikhon.streaming.stream import progress
-from tikhon.studies.assessed import Assessment, Fold
+from tikhon.studies.assessed import Assessment
+from tikhon.studies.folds import Fold
 from tikhon.studies.procedures import Forecast
 from tikhon.studies.scoring import scored
 
@@ -30,7 +31,8 @@ def assess_summed(summed: Summed) -> Assessment:
         outer = outer[-2:]
     folds: list[Fold] = []
     for train, held in outer:
-        progress.info("assessing: split %d of %d", len(folds) + 1, len(outer))
+        part = len(folds) + 1, len(outer)
+        progress.info("assessing: split %d of %d", *part, extra={"part": part})
         folds.append(_fold(summed, train, held))
     method = f"{len(cells)}-fold cross-validation" + ", by group" * (sample.groups is not None)
     if forward:

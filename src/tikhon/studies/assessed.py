@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tikhon.data.table import label
+from tikhon.errors import InputError
 from tikhon.losses import Loss
 from tikhon.plain import Columns, FloatArray, IntArray
 from tikhon.risk.estimates import pool
 from tikhon.studies import metrics
+from tikhon.studies.events import Ranking
+from tikhon.studies.folds import Fold, Predicted
+from tikhon.studies.precision import Evidence, Measure
 from tikhon.summary import Summary, show
 
 if TYPE_CHECKING:
@@ -21,38 +26,6 @@ if TYPE_CHECKING:
 # A fit that is shrunk to almost nothing differs from the baseline by a tiny but steady amount.
 _NEGLIGIBLE_SKILL = 1e-3
 _HEADINGS = {"rmse": "RMSE", "mae": "mean absolute error", "auc": "AUC", "brier": "Brier score"}
-
-
-class Predicted(NamedTuple):
-    """Held-out rows, all or a random sample, with what the procedure and the baseline said.
-
-    Numbers are in the target's units. For classes ``y`` holds codes, and the predictions have a
-    column per class: probabilities, or margins under the hinge loss. Rows that share a code in
-    ``units`` (a group, a period, one row held out twice) don't count as independent.
-    """
-
-    rows: IntArray
-    y: FloatArray
-    model: FloatArray
-    baseline: FloatArray
-    weights: FloatArray
-    units: IntArray
-
-    def losses(self, loss: Loss) -> FloatArray:
-        """Each row's weighted loss, shaped (rows, 2[, targets]): the model's, the baseline's."""
-        both = np.stack([self.model, self.baseline], axis=1)
-        return (loss.risk_of_predictions(self.y[:, None], both).T * self.weights).T
-
-
-class Fold(NamedTuple):
-    """One outer split. ``loss`` and ``baseline_loss`` are weighted sums over all held-out rows,
-    and ``weight`` is those rows' total. ``selected`` tells, by name, which columns its fit used."""
-
-    loss: float | FloatArray
-    baseline_loss: float | FloatArray
-    weight: float
-    predicted: Predicted
-    selected: dict[str, bool] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +49,13 @@ class Assessment:
         A column for each of ``classes``.
     metrics : dict
         "rmse", "mae" and "bias"; or "accuracy", "auc", "brier" and "calibration_slope"; or
-        each quantile's "pinball" and "coverage". Some losses add their own.
+        each quantile's "pinball" and "coverage". Some losses add their own. Two classes add the
+        "precision", "recall", "lift" and "average_precision" of ``event``, and costs add "cost"
+        and "baseline_cost".
+    scores : dict
+        Each fold's value of each scorer in ``scoring``. Their means are in ``metrics``.
+    event : label or None
+        Of two classes, the positive one.
     selected : dict
         For each column, the share of the fits that used it. It is empty where that is not known.
     """
@@ -89,6 +68,10 @@ class Assessment:
     repeats: float = 1
     forward: bool = False
     """Whether all held-out rows were later than the rows that predicted them."""
+    noise_share: float = 0.0
+    """How much of the spread of the predictions is the luck of rows that were also held out."""
+    costs: FloatArray | None = None
+    positive: int = 1
 
     @property
     def risk(self) -> Any:
@@ -141,7 +124,7 @@ class Assessment:
     @property
     def predictions(self) -> np.ndarray[Any, Any]:
         model = self.held_out.model
-        return model if self.classes is None else self.classes[model.argmax(axis=1)]
+        return model if self.classes is None else self.classes[self.decided(model)]
 
     @property
     def probabilities(self) -> FloatArray | None:
@@ -159,11 +142,64 @@ class Assessment:
                 # The risk covers every held-out row, even if only a sample of them was kept.
                 found["rmse"] = np.sqrt(self.risk)
         else:
-            codes, folds = y.astype(np.intp), self._fold_numbers
-            found = metrics.of_scores(codes, model, weights, folds)
-            if self.probabilities is not None:
-                found |= metrics.of_probabilities(codes, model, weights)
-        return {name: value if np.ndim(value) else float(value) for name, value in found.items()}
+            found = self._class_metrics()
+        found |= {name: measure.value for name, measure in self._measures.items()}
+        found = {name: value if np.ndim(value) else float(value) for name, value in found.items()}
+        return found | self._mean_scores
+
+    @cached_property
+    def scores(self) -> dict[str, FloatArray]:
+        each = [fold.scores or {} for fold in self.outcomes]
+        names = dict.fromkeys(name for scores in each for name in scores)
+        return {name: np.array([scores.get(name, np.nan) for scores in each]) for name in names}
+
+    def intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """``(lower, upper)`` for "auc" or "concordance", and for "calibration_slope".
+
+        They are for the splits' fits on new rows. The ends are NaN if the rows can't tell.
+        """
+        if not 0 < level < 1:
+            raise InputError(f"level lies between 0 and 1, as 0.95 does, not {level!r}.")
+        evidence = Evidence(self._units, 1 + self.noise_share)
+        return {
+            name: evidence.interval(measure, level)
+            if name == "calibration_slope"
+            else evidence.interval_of_chance(measure, level)
+            for name, measure in self._measures.items()
+        }
+
+    def thresholds(self, at: Any = None) -> Columns:
+        """For two classes: what flagging the rows whose chance of ``event`` is above a threshold
+        gives. A classifier without probabilities has thresholds of its margin.
+
+        The columns are "threshold", the share "flagged", "precision", "recall", "lift" and, with
+        costs, "cost". By default ``at`` is ``predict``'s threshold, and round ones that flag
+        from 1% to half of the rows.
+        """
+        if self.ranking is None:
+            raise InputError("Thresholds are for a classifier of two classes.")
+        return self.ranking.at(self.ranking.round_thresholds() if at is None else at)
+
+    @property
+    def event(self) -> Any:
+        if self.classes is None or len(self.classes) > 2:
+            return None
+        return self.classes.tolist()[self.positive]
+
+    @cached_property
+    def ranking(self) -> Ranking | None:
+        if self.event is None:
+            return None
+        held, code = self.held_out, self.positive
+        costs = None if self.costs is None else self.costs[[1 - code, code]]
+        threshold = (0.5 if costs is None else costs[0] / costs.sum()) * self.loss.has_mean
+        return Ranking(held.y == code, held.model[:, code], held.weights, threshold, costs)
+
+    def decided(self, scores: FloatArray) -> IntArray:
+        """The codes of the classes that ``predict`` makes of these probabilities or margins."""
+        if self.costs is not None and self.loss.has_mean:
+            scores = scores * self.costs
+        return np.argmax(scores, axis=1)
 
     @cached_property
     def selected(self) -> dict[str, float]:
@@ -198,6 +234,7 @@ class Assessment:
 
     def summary(self) -> Summary:
         """The errors, each fold's, and how often columns were selected. It has ``to_frame()``."""
+        intervals = self.intervals()
         facts = {
             "held-out rows": len(np.unique(self.rows)),
             self.loss.risk_name: self.risk,
@@ -205,15 +242,22 @@ class Assessment:
             "baseline": self.baseline_risk,
             "skill": self.skill,
             **({"quantile": np.array(self.loss.levels)} if self.loss.levels else {}),
-            **{_HEADINGS.get(k, k.replace("_", " ")): value for k, value in self.metrics.items()},
+            **({} if self.event is None else {"event": label(self.event)}),
         }
+        for name, value in self.metrics.items():
+            heading = name if name in self.scores else _HEADINGS.get(name, name.replace("_", " "))
+            facts[heading] = value
+            if name in intervals and np.isfinite(intervals[name]).all():
+                facts[f"  95% interval of {heading}"] = " to ".join(map(show, intervals[name]))
         folds: Columns = {"fold": np.arange(len(self.folds)) + 1}
         for heading, risks in (("risk", self.folds), ("baseline", self.baseline_folds)):
             if risks.ndim == 1:
                 folds[heading] = risks
             else:
                 folds |= {f"{heading} {k}": column for k, column in enumerate(risks.T)}
-        tables = {"Folds": folds}
+        tables = {"Folds": folds | self.scores}
+        if self.ranking:
+            tables["Thresholds"] = self.thresholds()
         if min(self.selected.values(), default=1) < 1:
             names = sorted(self.selected, key=self.selected.__getitem__, reverse=True)
             shares = np.array([self.selected[name] for name in names])
@@ -250,6 +294,28 @@ class Assessment:
             return held_out.of_numbers(y, model, target)
         codes, calibrated = y.astype(np.intp), self.probabilities is not None
         return held_out.of_classes(codes, model, weights, self.classes, calibrated, target)
+
+    def _class_metrics(self) -> dict[str, Any]:
+        held, codes = self.held_out, self.held_out.y.astype(np.intp)
+        decided, guessed = self.decided(held.model), self.decided(held.baseline)
+        found = metrics.of_decisions(codes, decided, guessed, held.weights, self.costs)
+        if self.ranking:
+            found = self.ranking.of_flags(decided == self.positive) | found
+        if self.probabilities is not None:
+            found["brier"] = metrics.brier(codes, held.model, held.weights)
+        return found
+
+    @property
+    def _mean_scores(self) -> dict[str, float]:
+        """Over the folds that have a score: AUC has none where a fold lacks a class."""
+        known = {name: each[~np.isnan(each)] for name, each in self.scores.items()}
+        return {name: float(each.mean()) if len(each) else np.nan for name, each in known.items()}
+
+    @cached_property
+    def _measures(self) -> dict[str, Measure]:
+        """The metrics that have intervals."""
+        _, y, model, _, weights, _ = self.held_out
+        return metrics.measures(self.loss, y, model, weights, self._fold_numbers)
 
     @property
     def _chance_skill(self) -> Any:

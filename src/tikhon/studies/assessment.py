@@ -6,36 +6,42 @@ scikit-learn is imported only for foreign estimators, so the command line does w
 import logging
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib import import_module
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import FamilyWithLoss, Split
+from tikhon.contracts import Split
 from tikhon.data import targets
-from tikhon.data.evidence import Units
 from tikhon.data.partitions import require_order
 from tikhon.data.survival import joined, survival_target
-from tikhon.data.table import Table, unmasked
 from tikhon.errors import InputError, inner_fits, warn_of_data
 from tikhon.fitting import Dataset, Prepared, Recipe
 from tikhon.inference.cautions import cautions
 from tikhon.inference.drift import Expectation
 from tikhon.inference.fitted import Fitted
-from tikhon.losses import Loss, loss_named
+from tikhon.losses import Loss
 from tikhon.plain import IntArray
 from tikhon.risk.estimates import repeats_in, resampling
 from tikhon.risk.splits import HoldOut, KFold, Resampling
 from tikhon.studies.assessed import Assessment
+from tikhon.studies.judges import (
+    blank_table,
+    checked_by,
+    flat_target,
+    judge_for,
+    judge_of,
+    row_count,
+)
 from tikhon.studies.procedures import (
     Forecast,
     Procedure,
     RecipeProcedure,
-    own_loss,
     procedure_of,
 )
+from tikhon.studies.scorers import Scorers, Trial
 from tikhon.studies.scoring import Scoring
 from tikhon.studies.units import outer_units
 
@@ -67,6 +73,8 @@ def assess(
     test_entry: Any = None,
     test_strata: Any = None,
     loss: str | Loss | None = None,
+    scoring: Any = None,
+    positive: Any = None,
     n_jobs: int | None = None,
     random_state: int = 0,
 ) -> Assessment:
@@ -100,6 +108,11 @@ def assess(
         What to judge by: any loss for numbers; for classes "logistic", or "hinge" for
         the error rate. By default a tikhon estimator's own loss, and otherwise squared error or,
         for a classifier that gives probabilities, their deviance.
+    scoring : str, callable, list or dict, optional
+        scikit-learn's scorers, as ``cross_validate`` takes them. Each fold's score is in the
+        result's ``scores``, and their mean in ``metrics``. They leave ``risk`` as it is.
+    positive : label, optional
+        Of two classes, the one that precision and recall are for. By default it is the rarer.
     n_jobs : int, optional
         How many splits to fit at once, on joblib's current backend.
     random_state : int
@@ -109,7 +122,7 @@ def assess(
     -------
     Assessment
     """
-    procedure, judge = procedure_of(estimator), _judge_of(estimator, loss, random_state)
+    procedure, judge = procedure_of(estimator), judge_of(estimator, loss, positive, random_state)
     if (X_test is None) != (y_test is None):
         raise InputError("A test set needs both X_test and y_test.")
     require_order(y=y, sample_weight=sample_weight, groups=groups, time=time, offset=offset)
@@ -117,14 +130,21 @@ def assess(
     require_order(trials=trials, test_trials=test_trials)
     require_order(event=event, entry=entry, strata=strata)
     y = survival_target(y, event, entry, strata)
-    data = Dataset(procedure.read(X), _flat(y), sample_weight, groups, time, offset, counts, trials)
+    data = Dataset(
+        procedure.read(X), flat_target(y), sample_weight, groups, time, offset, counts, trials
+    )
+    scorers = Scorers.of(estimator, scoring, X if X_test is None else X_test)
     if X_test is None:
-        return _cross_validate(procedure, judge, data, cv, n_jobs, horizon)
+        return _cross_validate(procedure, judge, data, cv, n_jobs, horizon, scorers)
     y_test = survival_target(y_test, test_event, test_entry, test_strata)
     test = Dataset(
-        procedure.read(X_test), _flat(y_test), test_weight, offset=test_offset, trials=test_trials
+        procedure.read(X_test),
+        flat_target(y_test),
+        test_weight,
+        offset=test_offset,
+        trials=test_trials,
     )
-    return _on_test_set(procedure, judge, data, test, horizon)
+    return _on_test_set(procedure, judge, data, test, horizon, scorers)
 
 
 def assess_recipe(recipe: Recipe, dataset: Dataset) -> Assessment:
@@ -134,54 +154,10 @@ def assess_recipe(recipe: Recipe, dataset: Dataset) -> Assessment:
     # The more rows there are, the dearer a fit, and the less there is to gain from another.
     rows, cells = len(dataset.table), dataset.table.values.size
     cv = 5 if rows <= 3000 and cells <= 5e6 else 3 if rows < 10_000 else 0.2
-    judge = _judge(recipe.classify, recipe.family.loss_for(2 * recipe.classify), recipe.seed)
+    judge = judge_for(recipe.classify, recipe.family.loss_for(2 * recipe.classify), recipe.seed)
+    judge = replace(judge, costs=recipe.costs, positive=recipe.positive)
     recipe = replace(recipe, forecasts=dataset.time is not None)
     return _cross_validate(RecipeProcedure(recipe), judge, dataset, cv, None)
-
-
-@dataclass(frozen=True, eq=False)
-class _Judged(FamilyWithLoss):
-    """Stands for any procedure, so that a recipe checks y, the weights and the rest."""
-
-    name = "assessed"
-    many_targets = takes_survival = True
-
-
-def _judge(classify: bool, loss: str | Loss | None, seed: int) -> Recipe:
-    return Recipe(_Judged(loss), classify, seed=seed)
-
-
-def _checked(judge: Recipe, data: Dataset, units: Units | None = None) -> Prepared:
-    data = replace(data, table=_blank(_length(data.table)))
-    return judge.encoded(data, units or judge.declared(data))
-
-
-def _blank(rows: int) -> Table:
-    return Table(np.zeros((rows, 1)))
-
-
-def _length(x: Any) -> int:
-    if not hasattr(x, "__len__") and not hasattr(x, "shape"):
-        raise InputError(f"X must be an array, a frame or a list of rows, not {x!r}.")
-    return int(x.shape[0]) if hasattr(x, "shape") else len(x)
-
-
-def _flat(y: Any) -> Any:
-    y = unmasked(y)
-    return y[:, 0] if y.shape[1:] == (1,) else y
-
-
-def _judge_of(estimator: Any, loss: str | Loss | None, seed: int) -> Recipe:
-    from sklearn.base import is_classifier
-
-    classify = is_classifier(estimator)
-    if classify and not hasattr(estimator, "predict_proba"):
-        if loss is not None and loss_named(loss, 2).has_mean:
-            raise InputError(
-                'loss="logistic" needs predict_proba. Leave it out for the error rate.'
-            )
-        loss = loss or "hinge"
-    return _judge(classify, loss or own_loss(estimator), seed)
 
 
 def _cross_validate(
@@ -191,33 +167,50 @@ def _cross_validate(
     cv: Any,
     n_jobs: int | None,
     horizon: float | None = None,
+    scorers: Scorers | None = None,
 ) -> Assessment:
-    declared = _checked(judge, data)
+    declared = checked_by(judge, data)
     units, copied = outer_units(data.table, declared.units, declared.sample)
-    checked = declared if units is declared.units else _checked(judge, data, units)
+    checked = declared if units is declared.units else checked_by(judge, data, units)
     sample, rows, count = checked.sample, units.rows, units.total
     # Splits that the user has fixed are left as they are.
     judged, ours = checked, isinstance(cv, Real | Resampling)
     if copied and ours and sample.groups is None and sample.time is None:
         judged = replace(checked, sample=replace(sample, groups=copied.codes))
     method, splits = _outer_splits(cv, judged)
-    scoring = Scoring(judged.sample, checked.classes, horizon)
+    scoring = Scoring(judged, splits, horizon)
 
     # scikit-learn's wrappers carry its settings to the workers. Until it is loaded there are none.
     parallel = import_module("sklearn.utils.parallel" if "sklearn" in sys.modules else "joblib")
 
+    def asked(test: IntArray, train: IntArray) -> tuple[Any, Any]:
+        offset = None if sample.offset is None else sample.offset[test]
+        return procedure.take(data.table, rows[test], rows[train]), offset
+
+    def trial(split: Split) -> Trial | None:
+        if scorers is None:
+            return None
+        given = None if checked.units.given is None else checked.units.given[split.test]
+        held = sample.take(split.test)
+        return scorers.trial(rows[split.test], rows[split.train], held, checked.classes, given)
+
     def jobs() -> Iterator[Any]:
         for number, split in enumerate(splits, 1):
-            train, test = split.train, scoring.predicted_rows(split)
-            progress.info("assessing: split %d of %d", number, len(splits))
+            train = split.train
+            progress.info(
+                "assessing: split %d of %d",
+                number,
+                len(splits),
+                extra={"part": (number, len(splits))},
+            )
             yield parallel.delayed(_try_split)(
                 procedure.within(rows[train], count),
                 _training(
                     procedure.take(data.table, rows[train], rows[train]), data, checked, train
                 ),
-                procedure.take(data.table, rows[test], rows[train]),
-                None if sample.offset is None else sample.offset[test],
+                [asked(test, train) for test in scoring.predicted_rows(split)],
                 sample.loss,
+                trial(split),
             )
 
     notes = []
@@ -227,7 +220,7 @@ def _cross_validate(
                 f"Fold {len(scoring.folds) + 1} could not be fitted, and counts as the baseline: "
                 f"{result}"
             )
-            result = None, None
+            result = [], None, {}
         scoring.add(split, rows[split.test], *result)
     if notes:
         # A fault of the data or the arguments, and not of a small fold, is raised by this fit.
@@ -267,14 +260,19 @@ def _outer_splits(cv: Any, checked: Prepared) -> tuple[str, list[Split]]:
 
 
 def _on_test_set(
-    procedure: Procedure, judge: Recipe, data: Dataset, test: Dataset, horizon: float | None
+    procedure: Procedure,
+    judge: Recipe,
+    data: Dataset,
+    test: Dataset,
+    horizon: float | None,
+    scorers: Scorers | None,
 ) -> Assessment:
     if (data.offset is None) != (test.offset is None):
         raise InputError("Give both offset and test_offset, or neither.")
     if (data.trials is None) != (test.trials is None):
         raise InputError("Give both trials and test_trials, or neither.")
-    count, test_count = _length(data.table), _length(test.table)
-    _checked(judge, data)
+    count, test_count = row_count(data.table), row_count(test.table)
+    checked_by(judge, data)
     if test.y.shape != (test_count, *data.y.shape[1:]) or not test_count:
         raise InputError(
             f"y_test needs a value like y's for each of the {test_count} rows of X_test, "
@@ -303,14 +301,14 @@ def _on_test_set(
         offset = np.vstack([np.reshape(data.offset, (count, -1)), later.reshape(test_count, -1)])
     # Checked as one table, the two have the same codes even for a class that one of them lacks.
     y = joined(data.y, test.y)
-    both = Dataset(_blank(len(y)), y, np.concatenate(weights), offset=offset, trials=trials)
-    checked = _checked(judge, both)
+    both = Dataset(blank_table(len(y)), y, np.concatenate(weights), offset=offset, trials=trials)
+    checked = checked_by(judge, both)
     sample, trained, rows = checked.sample, np.count_nonzero(weights[0]), np.flatnonzero(weights[1])
     split = Split(np.arange(trained), np.arange(trained, len(sample)))
     model, x = procedure.fit(data), procedure.take(test.table, rows)
     offset = None if sample.offset is None else sample.offset[split.test]
     forecast = procedure.forecast(model, x, offset, not sample.loss.has_mean)
-    scoring = Scoring(sample, checked.classes, horizon)
+    scoring = Scoring(checked, [split], horizon)
     if sample.loss.censored:
         seen = procedure.take(data.table, np.flatnonzero(weights[0]))
         offset = None if sample.offset is None else sample.offset[split.train]
@@ -319,7 +317,13 @@ def _on_test_set(
     if isinstance(model, Fitted):
         # An estimator has told of these itself.
         warn_of_data([*cautions(model), *Expectation.of(model).drift_in(x)])
-    scoring.add(split, rows, forecast, procedure.selected(model, data.table))
+    scores = {}
+    if scorers:
+        given = None if test.weights is None else np.asarray(test.weights, np.float64)[rows]
+        trial = scorers.trial(rows, None, sample.take(split.test), checked.classes, given)
+        with inner_fits():
+            scores = trial.scores(procedure, model)
+    scoring.add(split, rows, [forecast], procedure.selected(model, data.table), scores)
     return scoring.assessment("a test set", [])
 
 
@@ -342,14 +346,19 @@ def _training(x: Any, data: Dataset, checked: Prepared, train: IntArray) -> Data
 
 @inner_fits()
 def _try_split(
-    procedure: Procedure, train: Dataset, x: Any, offset: Any, loss: Loss
-) -> tuple[Forecast, dict[str, bool] | None] | InputError:
-    """Fit and predict; a fold that is too small to fit is reported rather than raised."""
+    procedure: Procedure,
+    train: Dataset,
+    asked: list[tuple[Any, Any]],
+    loss: Loss,
+    trial: Trial | None,
+) -> tuple[list[Forecast], dict[str, bool] | None, dict[str, float]] | InputError:
+    """Fit, and predict each (x, offset). A fold that is too small to fit is reported."""
     if len(train.y) < 2 or (loss.classes and (train.y == train.y[0]).all()):
         return InputError(f"It trains on only one {'class' if loss.classes else 'row'}.")
     try:
         model = procedure.fit(train)
     except InputError as error:
         return error
-    forecast = procedure.forecast(model, x, offset, not loss.has_mean)
-    return forecast, procedure.selected(model, train.table)
+    forecasts = [procedure.forecast(model, x, offset, not loss.has_mean) for x, offset in asked]
+    scores = trial.scores(procedure, model) if trial else {}
+    return forecasts, procedure.selected(model, train.table), scores

@@ -7,6 +7,7 @@ import numpy as np
 from tikhon.losses import Loss, Multinomial, Quantile
 from tikhon.losses.quantile import covered
 from tikhon.plain import FloatArray, IntArray
+from tikhon.studies.precision import Measure
 
 _NEWTON_STEPS = 50
 
@@ -34,11 +35,8 @@ def of_loss(
 ) -> dict[str, Any]:
     """What a kind of number has beyond ``of_numbers``."""
     if loss.takes_trials:
-        # A row is its failures and its successes, each an outcome with a weight.
-        outcomes, each = np.repeat([0, 1], len(y)), np.append(weights * (1 - y), weights * y)
-        chances, seen = np.tile(np.column_stack([1 - predicted, predicted]), (2, 1)), each > 0
-        area = auc(outcomes == 1, chances[:, 1], each, np.tile(folds, 2))
-        return {"auc": area, **of_probabilities(outcomes[seen], chances[seen], each[seen])}
+        codes, chances, each, _ = as_outcomes(y, predicted, weights)
+        return {"brier": brier(codes, chances, each)}
     if loss.robust:
         sizes = np.abs(predicted - y)
         return {"median_error": np.quantile(sizes, 0.5, weights=weights, method="inverted_cdf")}
@@ -50,27 +48,48 @@ def of_loss(
     return {}
 
 
-def of_scores(
-    y: IntArray, scores: FloatArray, weights: FloatArray, folds: IntArray
+def of_decisions(
+    y: IntArray, decided: IntArray, guessed: IntArray, weights: FloatArray, costs: FloatArray | None
 ) -> dict[str, Any]:
-    """What needs no probabilities. For many classes, AUC averages each against the rest."""
-    classes = [1] if scores.shape[1] == 2 else range(scores.shape[1])
-    areas = np.array([auc(y == k, scores[:, k], weights, folds) for k in classes])
-    known = areas[~np.isnan(areas)]
-    return {
-        "accuracy": np.average(scores.argmax(axis=1) == y, weights=weights),
-        "auc": known.mean() if len(known) else np.nan,
-    }
+    """``guessed`` are the classes that the base rates alone would give."""
+    shares = weights / weights.sum()
+    found = {"accuracy": np.average(decided == y, weights=weights)}
+    if costs is None:
+        return found
+    cost, baseline = (shares @ (costs[y] * (said != y)) for said in (decided, guessed))
+    return found | {"cost": cost, "baseline_cost": baseline}
 
 
-def of_probabilities(y: IntArray, chances: FloatArray, weights: FloatArray) -> dict[str, Any]:
+def measures(
+    loss: Loss, y: FloatArray, predicted: FloatArray, weights: FloatArray, folds: IntArray
+) -> dict[str, Measure]:
+    """AUC and the calibration slope, for classes and for trials."""
+    if loss.takes_trials:
+        codes, predicted, weights, rows = as_outcomes(y, predicted, weights)
+    elif loss.classes:
+        codes, rows = y.astype(np.intp), np.arange(len(y))
+    else:
+        return {}
+    found = {"auc": _mean_area(codes, predicted, weights, folds[rows])}
+    if loss.has_mean:
+        found["calibration_slope"] = _slope(codes, predicted, weights)
+    return {name: measure.summed(rows) for name, measure in found.items()}
+
+
+def brier(y: IntArray, chances: FloatArray, weights: FloatArray) -> float:
     squares = (chances - Multinomial(chances.shape[1]).indicators(1.0 * y)) ** 2
     # For two classes, the usual Brier score counts one of them only.
     each = squares[:, 1] if chances.shape[1] == 2 else squares.sum(axis=1)
-    return {
-        "brier": np.average(each, weights=weights),
-        "calibration_slope": calibration_slope(y, chances, weights),
-    }
+    return float(np.average(each, weights=weights))
+
+
+def as_outcomes(
+    shares: FloatArray, predicted: FloatArray, weights: FloatArray
+) -> tuple[IntArray, FloatArray, FloatArray, IntArray]:
+    """Rows of trials as their failures and successes: codes, chances, weights and row numbers."""
+    each = np.append(weights * (1 - shares), weights * shares)
+    codes, rows = np.divmod(np.flatnonzero(each > 0), len(shares))
+    return codes, np.column_stack([1 - predicted, predicted])[rows], each[each > 0], rows
 
 
 def auc(positive: Any, scores: FloatArray, weights: FloatArray, folds: IntArray) -> float:
@@ -79,17 +98,31 @@ def auc(positive: Any, scores: FloatArray, weights: FloatArray, folds: IntArray)
     Scores from different fits don't compare: a fold with more positives was predicted from fewer.
     Only where no fold has both kinds of row, as in leave-one-out, are the folds pooled.
     """
-    ordered = pairs = 0.0
+    return _area(positive, scores, weights, folds).value
+
+
+def _mean_area(y: IntArray, scores: FloatArray, weights: FloatArray, folds: IntArray) -> Measure:
+    """For many classes, it averages each against the rest."""
+    classes = [1] if scores.shape[1] == 2 else range(scores.shape[1])
+    areas = [_area(y == k, scores[:, k], weights, folds) for k in classes]
+    if not (known := [area for area in areas if not np.isnan(area.value)]):
+        return areas[0]
+    value, influence, leverage = (np.mean(part, axis=0) for part in zip(*known, strict=True))
+    return Measure(float(value), influence, leverage)
+
+
+def _area(positive: Any, scores: FloatArray, weights: FloatArray, folds: IntArray) -> Measure:
+    ordered, pairs = np.zeros((2, len(scores)))
     order = np.argsort(folds, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(folds[order])) + 1):
-        ranks = np.unique(scores[rows], return_inverse=True)[1]
-        above = np.bincount(ranks, weights[rows] * positive[rows])
-        below = np.bincount(ranks, weights[rows] * ~positive[rows])
-        ordered += float(above @ (np.cumsum(below) - below / 2))
-        pairs += above.sum() * below.sum()
-    if pairs:
-        return float(ordered / pairs)
-    return auc(positive, scores, weights, np.zeros_like(folds)) if folds.any() else np.nan
+        ranks, own = np.unique(scores[rows], return_inverse=True)[1], positive[rows]
+        ups, downs = (np.bincount(ranks, weights[rows] * kind) for kind in (own, ~own))
+        below, above = np.cumsum(downs) - downs / 2, np.cumsum(ups[::-1])[::-1] - ups / 2
+        ordered[rows] = weights[rows] * np.where(own, below[ranks], above[ranks])
+        pairs[rows] = weights[rows] * np.where(own, downs.sum(), ups.sum())
+    if folds.any() and not pairs.any():
+        return _area(positive, scores, weights, np.zeros_like(folds))
+    return Measure.of_pairs(ordered, pairs)
 
 
 def calibration_slope(y: IntArray, chances: FloatArray, weights: FloatArray) -> float:
@@ -98,12 +131,16 @@ def calibration_slope(y: IntArray, chances: FloatArray, weights: FloatArray) -> 
     It is 1 if the probabilities are right, and less if they are too sure. Each class has its own
     intercept. It is NaN where the predictions are constant or separate the classes.
     """
+    return _slope(y, chances, weights).value
+
+
+def _slope(y: IntArray, chances: FloatArray, weights: FloatArray) -> Measure:
     present, y = np.unique(y, return_inverse=True)
     logs, shares = np.log(np.maximum(chances[:, present], 1e-12)), weights / weights.sum()
     logs -= logs[:, :1]
     logs -= shares @ logs
     if np.abs(logs).max() < 1e-9:
-        return np.nan
+        return Measure.unknown(len(y))
     loss = Multinomial(len(present))
     wanted = loss.indicators(1.0 * y)
 
@@ -115,24 +152,33 @@ def calibration_slope(y: IntArray, chances: FloatArray, weights: FloatArray) -> 
 
     terms = np.append(0, np.log((shares @ wanted)[1:] / (shares @ wanted)[0]))
     for _ in range(_NEWTON_STEPS):
-        step = _newton_step(logs, wanted, loss.mean(link(terms)), shares)
+        fitted, current = loss.mean(link(terms)), deviance(terms)
+        gradient, hessian = _derivatives(logs, wanted, fitted, shares)
+        step = np.linalg.lstsq(hessian, gradient)[0]
         if np.abs(step).max() < 1e-7 * max(abs(terms[0]), 1):
-            return float(terms[0] + step[0]) if deviance(terms) > 1e-9 else np.nan
-        current = deviance(terms)
+            if current <= 1e-9:
+                break
+            # The change of the links along which only the slope's equation moves.
+            direction = np.linalg.pinv(hessian)[0]
+            pull = link(direction)
+            pull -= (fitted * pull).sum(axis=1, keepdims=True)
+            information = shares * (fitted * pull**2).sum(axis=1)
+            influence = shares * (wanted * pull).sum(axis=1)
+            return Measure(float(terms[0] + step[0]), influence, information / information.sum())
         lengths = (0.5**k for k in range(30) if deviance(terms + 0.5**k * step) <= current + 1e-14)
         terms = terms + next(lengths, 0) * step
-    return np.nan
+    return Measure.unknown(len(y))
 
 
-def _newton_step(
+def _derivatives(
     logs: FloatArray, wanted: FloatArray, fitted: FloatArray, shares: FloatArray
-) -> FloatArray:
+) -> tuple[FloatArray, FloatArray]:
     """For the slope, and then the intercepts of all classes but the first."""
     centred = logs - (fitted * logs).sum(axis=1, keepdims=True)
     weighted = shares[:, None] * fitted
     gradient = np.append(shares @ (wanted * centred).sum(axis=1), (shares @ (wanted - fitted))[1:])
-    curvature = np.diag(weighted.sum(axis=0)) - fitted.T @ weighted
+    hessian = np.diag(weighted.sum(axis=0)) - fitted.T @ weighted
     # The first class's intercept is fixed at 0, so the slope takes its row and column.
-    curvature[0, :] = curvature[:, 0] = (weighted * centred).sum(axis=0)
-    curvature[0, 0] = (weighted * centred**2).sum()
-    return np.linalg.lstsq(curvature, gradient)[0]
+    hessian[0, :] = hessian[:, 0] = (weighted * centred).sum(axis=0)
+    hessian[0, 0] = (weighted * centred**2).sum()
+    return gradient, hessian

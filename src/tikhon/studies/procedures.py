@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial, update_wrapper
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +53,10 @@ class Procedure(ABC):
     @abstractmethod
     def selected(self, model: Any, x: Any) -> dict[str, bool] | None: ...
 
+    def as_estimator(self, model: Any, estimator: Any) -> Any:
+        """A fitted copy of the user's ``estimator``, from what ``fit`` returned."""
+        return model
+
 
 @dataclass(frozen=True, eq=False)
 class RecipeProcedure(Procedure):
@@ -74,7 +81,11 @@ class RecipeProcedure(Procedure):
         link = model.link(x, offset)
         if model.classes is None:
             return Forecast(model.predictions(link))
-        return Forecast(_columns(link) if margins else model.probabilities(link), model.classes)
+        values = _columns(model.margins(link)) if margins else model.probabilities(link)
+        return Forecast(values, model.classes)
+
+    def as_estimator(self, model: Fitted, estimator: Any) -> Any:
+        return copy(estimator)._adopt(self.recipe, model)
 
     def selected(self, model: Fitted, x: Table) -> dict[str, bool] | None:
         return columns_in_use(model, x)
@@ -209,6 +220,24 @@ def own_loss(estimator: Any) -> str | Loss | None:
     """A tikhon estimator's, even at the end of a pipeline or inside a search."""
     inner = innermost(estimator)
     return getattr(inner, "loss", None) if hasattr(inner, "family_type") else None
+
+
+def own_costs(estimator: Any) -> Any:
+    """A tikhon classifier's, likewise."""
+    inner = innermost(estimator)
+    return inner.costs if hasattr(inner, "family_type") else None
+
+
+def with_offset(fitted: Any, offset: Any) -> Any:
+    """A copy of an estimator whose predictions have an offset, which a scorer could not pass on."""
+    if offset is None:
+        return fitted
+    bound, inner = copy(fitted), innermost(fitted)
+    for name in "predict", "predict_proba", "decision_function":
+        if hasattr(inner, name) and "offset" in signature(getattr(inner, name)).parameters:
+            method = getattr(fitted, name)
+            setattr(bound, name, update_wrapper(partial(method, offset=offset), method))
+    return bound
 
 
 def numeric_loss(estimator: Any) -> Loss:

@@ -22,7 +22,9 @@ from tikhon.errors import InputError
 from tikhon.inference.hazard import BaselineHazard
 from tikhon.plain import Columns, FloatArray, IntArray
 from tikhon.risk.partial_likelihood import added_deviance
-from tikhon.studies.assessed import Assessment, Fold, Predicted
+from tikhon.studies.assessed import Assessment
+from tikhon.studies.folds import Fold, Predicted
+from tikhon.studies.precision import Measure
 from tikhon.summary import Summary, show
 
 if TYPE_CHECKING:
@@ -149,23 +151,14 @@ class SurvivalAssessment(Assessment):
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        follow_up, held = self._followed.follow_up, self.held_out
-        sizes, strata = [len(one.survival) for one in self.followed], survival.strata(follow_up)[1]
-        folds = np.repeat(np.arange(len(sizes)), sizes)[self._order]
-        # Links of different fits don't compare. Only folds that have no pairs are pooled.
-        for within in (strata * len(sizes) + folds, strata):
-            sets = survival.risk_sets(follow_up, within=within)
-            ordered, pairs = sets.ordered_pairs(held.weights, held.model)
-            if pairs > 0:
-                break
         predicted, observed, shares = map(np.asarray, self.calibration.values())
         return {
-            "concordance": ordered / pairs if pairs > 0 else np.nan,
-            "calibration_slope": _calibration_slope(sets, held),
+            **{name: measure.value for name, measure in self._measures.items()},
             "horizon": self.horizon,
             "predicted_survival": float(shares @ predicted),
             "observed_survival": float(shares @ observed),
             "calibration_error": float(shares @ np.abs(predicted - observed)),
+            **self._mean_scores,
         }
 
     def verdict(self) -> str:
@@ -195,6 +188,20 @@ class SurvivalAssessment(Assessment):
         ]
 
     @cached_property
+    def _measures(self) -> dict[str, Measure]:
+        follow_up, held = self._followed.follow_up, self.held_out
+        strata = survival.strata(follow_up)[1]
+        # Links of different fits don't compare. Only folds that have no pairs are pooled.
+        for within in (strata * len(self.outcomes) + self._fold_numbers, strata):
+            sets = survival.risk_sets(follow_up, within=within)
+            if sets.ordered_pairs(held.weights, held.model)[1] > 0:
+                break
+        return {
+            "concordance": Measure.of_pairs(*sets.pairs_by_row(held.weights, held.model)),
+            "calibration_slope": _calibration_slope(sets, held),
+        }
+
+    @cached_property
     def _followed(self) -> Followed:
         parts = zip(*self.followed, strict=True)
         return Followed(*(np.concatenate(part)[self._order] for part in parts))
@@ -204,7 +211,7 @@ class SurvivalAssessment(Assessment):
         return self._followed.losses
 
 
-def _calibration_slope(sets: Any, held: Predicted) -> float:
+def _calibration_slope(sets: Any, held: Predicted) -> Measure:
     """The coefficient of a Cox model of the predictions: 1 if they are right, less if too bold."""
     scores, slope = (held.model - held.baseline)[None], 0.0
     for _ in range(_NEWTON_STEPS):
@@ -214,8 +221,9 @@ def _calibration_slope(sets: Any, held: Predicted) -> float:
             break
         step = -np.vdot(scores, local.gradient) / curvature
         if abs(step) < 1e-6 * max(abs(slope), 1):
-            return float(slope + step)
+            influence = local.score_residuals(scores).ravel() / curvature
+            return Measure(float(slope + step), influence, held.weights / held.weights.sum())
         while sets.losses(held.weights, held.baseline + (slope + step) * scores) > local.losses:
             step /= 2
         slope += step
-    return np.nan
+    return Measure.unknown(len(held.y))

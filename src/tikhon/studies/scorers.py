@@ -1,0 +1,97 @@
+"""scikit-learn's scorers, applied to the model of each outer split."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tikhon.data.sample import Sample
+from tikhon.errors import InputError, suggest
+from tikhon.plain import FloatArray, IntArray
+from tikhon.studies.procedures import EstimatorProcedure, Procedure, with_offset
+
+
+class Trial(NamedTuple):
+    """Held-out rows in the user's own form, as a scorer takes them."""
+
+    scorers: dict[str, Any]
+    estimator: Any
+    x: Any
+    y: Any
+    weights: FloatArray | None
+    offset: FloatArray | None
+
+    def scores(self, procedure: Procedure, model: Any) -> dict[str, float]:
+        fitted = with_offset(procedure.as_estimator(model, self.estimator), self.offset)
+        given = {} if self.weights is None else {"sample_weight": self.weights}
+        scores: dict[str, float] = {}
+        for name, scorer in self.scorers.items():
+            try:
+                score = scorer(fitted, self.x, self.y, **given)
+            except TypeError as error:
+                if not (given and "sample_weight" in str(error)):
+                    raise
+                raise InputError(
+                    f"The rows have weights, and the scorer {name!r} takes no sample_weight. "
+                    "Give it that argument."
+                ) from error
+            several = score if isinstance(score, Mapping) else {name: score}
+            scores |= {key: float(value) for key, value in several.items()}
+        return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Scorers:
+    """``x`` is the user's own table of the rows that are held out."""
+
+    by_name: dict[str, Any]
+    estimator: Any
+    x: Any
+
+    @classmethod
+    def of(cls, estimator: Any, scoring: Any, x: Any) -> "Scorers | None":
+        if scoring is None:
+            return None
+        by_name = {name: _scorer(estimator, one) for name, one in _named(scoring).items()}
+        return cls(by_name, estimator, EstimatorProcedure(estimator).read(x))
+
+    def trial(
+        self, rows: IntArray, train: IntArray | None, held: Sample, classes: Any, given: Any
+    ) -> Trial:
+        """``held`` is the sample of these ``rows`` of x, and ``given`` are the user's weights."""
+        y = held.y if classes is None else classes[held.y.astype(np.intp)]
+        weights = np.ones(len(held))
+        for factor in given, held.trials, held.pieces and held.pieces.sizes:
+            weights = weights if factor is None else weights * factor
+        return Trial(
+            self.by_name,
+            self.estimator,
+            EstimatorProcedure(self.estimator).take(self.x, rows, train),
+            y if held.follow_up is None else held.follow_up,
+            None if (weights == 1).all() else weights,
+            held.offset,
+        )
+
+
+def _named(scoring: Any) -> Mapping[str, Any]:
+    if isinstance(scoring, str) or callable(scoring):
+        return {scoring if isinstance(scoring, str) else "score": scoring}
+    listed = isinstance(scoring, list | tuple | set | Mapping)
+    if not (listed and scoring and all(isinstance(name, str) for name in scoring)):
+        raise InputError(
+            'scoring takes a name such as "roc_auc", a callable, a list of names, or a dict from '
+            f"your own names to either, not {scoring!r}."
+        )
+    return scoring if isinstance(scoring, Mapping) else {name: name for name in scoring}
+
+
+def _scorer(estimator: Any, scoring: Any) -> Any:
+    from sklearn.metrics import check_scoring, get_scorer_names
+
+    if isinstance(scoring, str) and scoring not in get_scorer_names():
+        raise InputError(f"There is no scorer {scoring!r}. {suggest(scoring, get_scorer_names())}")
+    try:
+        return check_scoring(estimator, scoring)
+    except ValueError as error:
+        raise InputError(str(error)) from error
