@@ -195,7 +195,13 @@ def _learn_category(
     codes, labels = labelled(table, column, reading)
     levels, merged = np.unique(np.array(labels, dtype=object), return_inverse=True)
     codes = merged[codes]
-    return codes, Category(tuple(levels), np.bincount(codes, weights) / weights.sum())
+    order: tuple[int, ...] = ()
+    if (text := table.texts.get(column)) and text.order:
+        ranks = {reading.clean(cell): rank for rank, cell in enumerate(text.order)}
+        order = tuple(
+            sorted(range(len(levels)), key=lambda k: ranks.get(levels[k], len(text.order)))
+        )
+    return codes, Category(tuple(levels), np.bincount(codes, weights) / weights.sum(), order)
 
 
 def _serial_numbers(table: Table) -> Iterator[int]:

@@ -17,10 +17,26 @@ UNSEEN = -1
 
 @dataclass(frozen=True, eq=False)
 class Category(Plain):
-    """A column's levels, and the share of the training weight that each has."""
+    """A column's levels, and the share of the training weight that each has.
+
+    ``order`` has the levels' codes in the order that the column's type gave them, if it did.
+    """
 
     levels: tuple[str, ...]
     shares: FloatArray
+    order: tuple[int, ...] = ()
+
+    @property
+    def in_order(self) -> list[int]:
+        """The codes as a reader expects them: a Categorical's order, or else 9 before 10."""
+        return list(self.order) or sorted(
+            range(len(self.levels)), key=lambda code: _as_number(self.levels[code])
+        )
+
+    @property
+    def references(self) -> list[int]:
+        """The codes from the best reference level down: a Categorical's first, or the commonest."""
+        return list(self.order) or sorted(self.in_order, key=lambda code: -self.shares[code])
 
     @property
     def shown(self) -> slice:
@@ -124,3 +140,11 @@ class Layout(Plain):
             block[shown, codes[shown] - category.shown.start] = 1
             block[codes == UNSEEN] = shares
         return expanded
+
+
+def _as_number(level: str) -> float:
+    """Words come after all numbers."""
+    try:
+        return min(np.inf, float(level))
+    except ValueError:
+        return np.inf

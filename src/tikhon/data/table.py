@@ -27,11 +27,13 @@ class Text:
     """The distinct cells of a text column. ``declared`` marks a column typed as a category.
 
     ``repeats`` are the labels' numbers of rows in the whole table, whichever rows are taken of it.
+    ``order`` has the labels in the order that the column's type gives them, if it does.
     """
 
     labels: tuple[str, ...]
     declared: bool = False
     repeats: tuple[int, ...] = field(default=(), compare=False)
+    order: tuple[str, ...] = field(default=(), compare=False)
 
 
 Column = tuple[FloatArray, Text | Literal["number", "date"]]
@@ -254,7 +256,9 @@ def _pandas_column(column: Any) -> Column:
     if dtype.name in ("category", "str", "string"):
         positions, distinct = cells.factorize()
         codes, labels = text_column(distinct.tolist())
-        return np.append(codes, np.nan)[positions], Text(labels, dtype.name == "category")
+        declared = dtype.name == "category"
+        order = text_column(dtype.categories.tolist())[1] if declared else ()
+        return np.append(codes, np.nan)[positions], Text(labels, declared, order=order)
     if hasattr(dtype, "pyarrow_dtype"):
         return arrow_column(name, pa.chunked_array(pa.array(cells)).combine_chunks())
     return _objects(name, cells.to_numpy(dtype=object, na_value=None).tolist())
@@ -280,7 +284,10 @@ def arrow_column(name: str, array: Array) -> Column:
         return np.full(len(array), np.nan), "number"
     if reading is None or reading.kind == "category":
         codes, labels = arrow_levels(name, array)
-        return codes, Text(labels, declared=reading is not None)
+        # An unordered dictionary lists its values as they happened to come.
+        ordered = getattr(stored, "ordered", False)
+        order = text_column(array.dictionary.to_pylist())[1] if ordered else ()
+        return codes, Text(labels, declared=reading is not None, order=order)
     if stored == _INTERVAL:
         spans = (cell and np.frombuffer(cell, "<u4") @ _INTERVAL_DAYS for cell in array.to_pylist())
         return np.array(list(spans), dtype=np.float64), "number"
