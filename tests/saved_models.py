@@ -369,6 +369,7 @@ CASES = {
     "tuned_series": tuned(tk.SeriesRegressor(4), "x", basis=["polynomial", "trigonometric"]),
     "tuned_spline": tuned(tk.SplineRegressor(dof=5), "x", order=[1, 2]),
     "tuned_local": tuned(tk.LocalRegressor(0.2), degree=[0, 1]),
+    "synthetic_rows": Case(tk.KernelRegressor(0.1, width=2.0)),
     "tuned_kernel": tuned(tk.KernelRegressor(FEW), kernel=["gaussian", tk.kernels.Laplace()]),
     "tuned_additive": tuned(tk.AdditiveRegressor(), "x", alpha=[3, 1]),
     "tuned_network": tuned(tk.NetworkRegressor(0.01), units=[1, 2]),
@@ -433,8 +434,10 @@ def results(model, case):
         ),
         "outside": lambda: inner.outside(x),
         "derivative": lambda: inner.derivative(x),
-        "contributions": lambda: inner.contributions(x),
     }
+    # Shapley values are estimates, which a later release may improve. Terms' effects are exact.
+    if hasattr(inner, "partial_effects"):
+        calls["contributions"] = lambda: inner.contributions(x)
     found = {"model": model}
     for name, call in calls.items():
         if hasattr(inner, name.split()[0]):

@@ -30,6 +30,7 @@ from tikhon.inference.leaks import leaks
 from tikhon.inference.sandwich import correct_variance
 from tikhon.inference.separation import separation
 from tikhon.inference.support import learn_support
+from tikhon.inference.synthetic import DeferredRows
 from tikhon.learning import choose_learning
 from tikhon.losses import Loss
 from tikhon.losses.verification import verify
@@ -150,6 +151,7 @@ class Recipe:
             dof=choice.dof,
             calibration=calibration,
             support=support,
+            synthetic=DeferredRows.of(sample, prepared.encoder),
             limits=support.tail_ends(sample.layout) if runs_away else None,
             horizons=horizons(sample),
             weights_by_column=True,

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tikhon.auto.transform import Inputs
-from tikhon.contracts import Model
+from tikhon.contracts import Attribution, Background, Model
+from tikhon.contracts.background import MOST_PLAYERS
 from tikhon.data.layout import UNSEEN
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, Matrix, Plain
@@ -94,6 +95,22 @@ class Blend(Model):
                 link[rows] += member.weight * own
         link = np.maximum(link, self.floor, out=link)
         return smoothed_probabilities(link, self.pseudo_share, np.ndim(self.constant) > 0)
+
+    def shapley_values(self, x: Matrix, background: Background) -> Attribution:
+        """The members' own, added up. A floor or smoothing makes the link no such sum, so it is
+        then explained whole, unless it is too wide for that."""
+        if (self.pseudo_share or self.floor > -np.inf) and background.players <= MOST_PLAYERS:
+            return super().shapley_values(x, background)
+        baseline = self.constant
+        values = np.zeros((x.shape[0], background.players, *np.shape(baseline)))
+        for member in self.members:
+            inputs = member.inputs
+            shown = background.transformed(inputs.apply, [j for j, _ in inputs.calendar])
+            own = member.model.shapley_values(inputs.apply(x), shown)
+            baseline = baseline + member.weight * own.baseline
+            values += member.weight * own.values
+        total = Attribution(baseline, values)
+        return total.summing_to(self.predict(x)) if background.players > MOST_PLAYERS else total
 
     def interacting(self, width: int) -> list[Sequence[int]]:
         local = any(member.model.interacting(width) for member in self.members)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +23,9 @@ class Design(Plain):
     """Encoded columns with categories as indicators. A basis extends this."""
 
     layout: Layout
+
+    is_affine: ClassVar[bool] = True
+    """Whether each of its columns is an encoded column, or the indicator of a level."""
 
     @property
     def depends_on_rows(self) -> bool:
@@ -79,6 +83,8 @@ class BasisDesign(Design):
     basis: Basis
     count: int
     learned: bool = True
+
+    is_affine = False
 
     @cached_property
     def numeric(self) -> IntArray:

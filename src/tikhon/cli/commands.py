@@ -191,6 +191,10 @@ def predict(
     times: Annotated[
         list[str] | None, _option("TIMES", "Add a Cox model's survival at these, as 30,365.")
     ] = None,
+    reasons: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Add the N columns that do most to each prediction."),
+    ] = None,
     strata: Strata = None,
     offset: Offset = None,
     trials: Trials = None,
@@ -210,6 +214,7 @@ def predict(
     if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
         raise InputError(f"predict writes CSV, which {out.name} would not be. End it in .csv.")
     request = Request.load(model, interval, offset, times or (), strata).with_trials(trials)
+    request = replace(request, reasons=reasons or 0)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     with open_source(data, request.reading(options)) as source:
         predict_source(request, source, out)

@@ -13,6 +13,7 @@ from tikhon.cli.writing import MODEL_FILE, csv_text, spelled
 from tikhon.data.cells import Reading, kinds_of
 from tikhon.data.table import Table, label
 from tikhon.errors import InputError
+from tikhon.inference.contributions import reasons
 from tikhon.inference.drift import Tally
 from tikhon.inference.predictor import Predictor
 from tikhon.io import model_file
@@ -37,6 +38,7 @@ class Request:
     """The training rows' column of trials, which new rows need not have."""
     times: tuple[float, ...] = ()
     strata: str | None = None
+    reasons: int = 0
 
     @classmethod
     def load(
@@ -99,7 +101,17 @@ class Request:
                 table, self.level, offset=offset, weights=weights, trials=trials
             )
             columns |= _by_target("lower", lower) | _by_target("upper", upper)
-        return columns | {"outside": fitted.outside(table)}
+        columns["outside"] = fitted.outside(table)
+        return columns | self._reasons(table, link) if self.reasons else columns
+
+    def _reasons(self, table: Table, link: FloatArray) -> Columns:
+        places, effects = reasons(self.fitted, table, link, self.reasons)
+        names = np.array([*self.fitted.encoder.layout.names, None], dtype=object)
+        columns: Columns = {}
+        for k in range(places.shape[1]):
+            columns |= _by_target(f"reason_{k + 1}", names[places[:, k]])
+            columns |= _by_target(f"effect_{k + 1}", effects[:, k])
+        return columns
 
 
 def _times(given: Sequence[str]) -> tuple[float, ...]:
@@ -162,6 +174,7 @@ def _csv_parts(request: Request, source: Source) -> Iterator[str]:
         request.fitted, encoder=replace(encoder, names=names, width=len(used), used=places)
     )
     width = (4 if classes is None else len(classes)) + len(request.times)
+    width += len(used) if request.reasons else 0
     request, tally = replace(request, fitted=fitted), Tally(fitted)
     for chunk in source.chunks(source.settle(expected, expected)):
         table = replace(chunk.select(range(len(used))), names=names)

@@ -6,6 +6,7 @@ Predictions are on the link scale, without any offset. For several candidates th
 (rows, candidates), with a last axis for many targets or for more than two classes.
 """
 
+from tikhon.contracts.background import Attribution, Background
 from tikhon.contracts.baseline import Baseline, Detrended
 from tikhon.contracts.knobs import Axis, Curve, KnobValues, grid, ladder
 from tikhon.contracts.model import Choice, Equation, ForwardCheck, HeldOut, Model, Selected
@@ -21,7 +22,9 @@ from tikhon.contracts.path import (
 from tikhon.contracts.summing import Summable, SummedPath, Summing
 
 __all__ = [
+    "Attribution",
     "Axis",
+    "Background",
     "BasePath",
     "Baseline",
     "Choice",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
+from tikhon.contracts.background import Attribution, Background
 from tikhon.contracts.knobs import Curve
 from tikhon.plain import Columns, FloatArray, IntArray, Knobs, Matrix, Plain
 
@@ -77,6 +78,14 @@ class Model(Plain, ABC):
     def effects(self) -> dict[str, Columns]:
         """Each term's partial effect, if the link is a sum of curves."""
         return {}
+
+    def shapley_values(self, x: Matrix, background: Background) -> Attribution:
+        """Each column's share of the link. By default they are found by predicting.
+
+        A model that knows them exactly says so here. Those of a weighted sum of models are the
+        same sum of theirs, each against ``background.transformed`` as its inputs are.
+        """
+        return background.shapley(self.predict, x)
 
     def attributes(self) -> dict[str, Any]:
         """What an estimator shows with a trailing underscore, such as ``coef`` for ``coef_``."""

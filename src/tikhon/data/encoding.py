@@ -75,6 +75,14 @@ class Encoder(Plain):
         waved = self.distinct <= column < len(self.used)
         return self.clocks[(column - self.distinct) // len(WAVES)] if waved else column
 
+    @cached_property
+    def owners(self) -> IntArray:
+        """For each encoded column, the one that it is a wave or a flag of, or else itself."""
+        owners = np.arange(self.layout.width)
+        owners[self.distinct : len(self.used)] = np.repeat(self.clocks, len(WAVES))
+        owners[list(self.layout.flags)] = list(self.layout.flags.values())
+        return owners
+
     @property
     def kinds(self) -> dict[str, str]:
         """Each training column's name, to "number", "category", "date", "time" or "ignored"."""
@@ -114,6 +122,13 @@ class Encoder(Plain):
             filled[np.isnan(x[:, j]), j] = self.fills[j]
         filled[:, self.distinct : len(self.used)] = waves_of(filled[:, list(self.clocks)])
         return filled
+
+    def as_read(self, x: FloatArray) -> FloatArray:
+        """Undo ``completed``: a copy without waves or flags, with NaN where a cell was flagged."""
+        read = x[:, : self.distinct].copy()
+        for flag, source in self.layout.flags.items():
+            read[x[:, flag] > 0.5, source] = np.nan
+        return read
 
     def find(self, names: tuple[str, ...] | None, width: int) -> list[int]:
         """Where the used columns are: by name in any order or case, or else by position."""

@@ -5,6 +5,7 @@ from typing import Any, cast
 from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import KnobValues
+from tikhon.errors import look_up
 from tikhon.estimators.base import Classification, Estimator
 from tikhon.estimators.inverting import Invertible
 from tikhon.families.additive.family import Additive
@@ -29,13 +30,19 @@ class AdditiveEstimator(Estimator):
         check_is_fitted(self)
         return cast(AdditiveModel, self.fitted_.model).effects()
 
-    def contributions(self, X: Any) -> dict[str, FloatArray]:
+    def contributions(self, X: Any, offset: Any = None, by: str = "term") -> dict[str, FloatArray]:
         """Each term's effect in these rows. With ``intercept_`` they sum to the link.
 
         In rows later than the training rows, the date's also has all that the forecast changes.
+        An ``offset`` is under the key ``"(offset)"``. ``by`` is "term" or "column". The latter is
+        as for any other model: a column's terms are added up, and a term of two is shared out.
         """
+        ways = {"term": self._by_term, "column": super().contributions}
+        return self._with_offset(look_up("way to list contributions by", by, ways)(X), offset)
+
+    def _by_term(self, X: Any) -> dict[str, FloatArray]:
         table = self._new_table(X)
-        fitted, x = self.fitted_, self.fitted_._limited(self.fitted_.encoder.encode(table))
+        fitted, x = self.fitted_, self.fitted_.limited(self.fitted_.encoder.encode(table))
         parts = cast(AdditiveModel, fitted.model).contributions(x)
         if fitted.forecast and fitted.forecast.model:
             ahead = fitted.encoded_link(x) - fitted.model.predict(x)

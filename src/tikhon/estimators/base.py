@@ -20,6 +20,7 @@ from tikhon.data.survival import concordance, is_follow_up, survival_target
 from tikhon.data.table import Table, as_table, is_frame, unmasked
 from tikhon.data.targets import numbers, row_weights
 from tikhon.errors import InputError, warn_of_data
+from tikhon.estimators.explaining import Explaining
 from tikhon.estimators.records import are_records, records_table
 from tikhon.estimators.terms import attributes_by_column, term_names
 from tikhon.fitting import Dataset, Recipe
@@ -31,7 +32,7 @@ from tikhon.plain import BoolArray, FloatArray
 from tikhon.summary import Summary
 
 
-class Estimator(BaseEstimator):
+class Estimator(Explaining, BaseEstimator):
     """An estimator's arguments are its family's fields, ``risk``, ``rule`` and ``random_state``."""
 
     family_type: ClassVar[type[Family]]

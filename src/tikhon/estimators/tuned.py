@@ -166,6 +166,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
     predict_interval = _delegated("predict_interval")
     predict_survival = _delegated("predict_survival")
     decision_function = _delegated("decision_function")
+    contributions = _delegated("contributions")
     score_samples = _delegated("score_samples")
     transform = _delegated("transform")
     inverse_transform = _delegated("inverse_transform")
@@ -212,6 +213,10 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
     @property
     def classes_(self) -> Any:
         return self.best_estimator_.classes_
+
+    @property
+    def intercept_(self) -> Any:
+        return self.best_estimator_.intercept_
 
     @property
     def n_features_in_(self) -> int:

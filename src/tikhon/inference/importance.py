@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from tikhon.contracts.background import MOST_PLAYERS
 from tikhon.data.table import Table
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.permutation import shuffle_effects
-from tikhon.plain import FloatArray, IntArray, Matrix, dense
+from tikhon.plain import FloatArray, IntArray, dense
 
 NEGLIGIBLE = 0.01
 """A column that does less than this share of what the strongest does is not in use."""
@@ -49,7 +50,30 @@ def influence(fitted: Fitted, table: Table | None, predictions: int = 6000) -> F
     """
     measures = _from_coefficients(fitted)
     measures = _as_measured(fitted) if measures is None else measures
-    return _by_probing(fitted, table, predictions) if measures is None else measures
+    if measures is not None or len(fitted.encoder.used) > _MAX_PROBED_COLUMNS:
+        return measures
+    count = _probe_count(fitted, predictions)
+    if table is None or len(table) < 2:
+        return _by_probing(fitted, _synthetic_probes(fitted, count))
+    return _by_probing(
+        fitted, dense(fitted.encoder.encode(table.take(some_rows(len(table), count))))
+    )
+
+
+def importance_shares(fitted: Fitted) -> FloatArray | None:
+    """For each column of the user's X, its share of how far the columns move the link.
+
+    A column counts by the standard deviation of its effect, among the model's synthetic rows.
+    """
+    encoder, rows = fitted.encoder, fitted.synthetic_rows.rows
+    measures = _from_coefficients(fitted, rows.var(axis=0))
+    measures = _as_measured(fitted) if measures is None else measures
+    if measures is None:
+        if encoder.distinct > MOST_PLAYERS:
+            return None
+        measures = _by_probing(fitted, _synthetic_probes(fitted, _probe_count(fitted, 20_000)))
+    sizes = np.sqrt(np.bincount(encoder.used, measures**2, encoder.width))
+    return sizes / (sizes.sum() or 1)
 
 
 def columns_in_use(fitted: Fitted, table: Table) -> dict[str, bool] | None:
@@ -63,14 +87,20 @@ def columns_in_use(fitted: Fitted, table: Table) -> dict[str, bool] | None:
     return dict(zip(fitted.encoder.layout.names, used.tolist(), strict=False))
 
 
-def _from_coefficients(fitted: Fitted) -> FloatArray | None:
-    """The root mean square of each column's share of the link, roughly."""
+def _from_coefficients(fitted: Fitted, seen: FloatArray | None = None) -> FloatArray | None:
+    """The root mean square of each column's share of the link, roughly.
+
+    ``seen`` are the encoded columns' variances in some rows, which may have missed a rare value.
+    """
     if (scales := coefficient_scales(fitted)) is None:
         return None
     layout = fitted.encoder.layout
     coef = np.reshape(fitted.attributes()["coef"], (-1, len(scales)))
     # The usual range of a numeric column is about four standard deviations wide.
     variances = (scales / 4) ** 2
+    if seen is not None:
+        own = seen[layout.sources]
+        variances = np.where(own > 0, own, variances / len(fitted.synthetic_rows.rows))
     for j, category in layout.categories.items():
         shares = category.shares[category.shown]
         variances[layout.sources == j] = shares * (1 - shares)
@@ -86,12 +116,13 @@ def _as_measured(fitted: Fitted) -> FloatArray | None:
     return np.maximum([given.get(name, 0.0) for name in names], 0)
 
 
-def _by_probing(fitted: Fitted, table: Table | None, predictions: int) -> FloatArray | None:
+def _probe_count(fitted: Fitted, predictions: int) -> int:
+    return min(max(predictions // len(fitted.encoder.used), 24), 500)
+
+
+def _by_probing(fitted: Fitted, x: FloatArray) -> FloatArray:
     """How far the link moves when a column takes another row's value."""
     count, layout = len(fitted.encoder.used), fitted.encoder.layout
-    if count > _MAX_PROBED_COLUMNS:
-        return None
-    x = _probe_rows(fitted, table, min(max(predictions // count, 24), 500))
     # One pair of rows spans each column, so that a rare value is tried too.
     low, high = fitted.support.lowest[:count], fitted.support.highest[:count]
     ends = np.tile(x[:1], (2, count, 1))
@@ -102,12 +133,11 @@ def _by_probing(fitted: Fitted, table: Table | None, predictions: int) -> FloatA
     return np.sqrt(shuffle_effects(model, x, layout, np.arange(count)) ** 2 + rare / (2 * len(x)))
 
 
-def _probe_rows(fitted: Fitted, table: Table | None, rows: int) -> Matrix:
-    """Some of the user's rows or, without them, rows drawn from where the training rows lay."""
-    if table is not None and len(table) > 1:
-        x = fitted.encoder.encode(table.take(some_rows(len(table), rows)))
-        return dense(x)
-    layout, rng = fitted.encoder.layout, np.random.default_rng(0)
+def _synthetic_probes(fitted: Fitted, rows: int) -> FloatArray:
+    """The model's synthetic rows, over and over. If it has just one, rows from the usual ranges."""
+    layout, rng, known = fitted.encoder.layout, np.random.default_rng(0), fitted.synthetic_rows.rows
+    if len(known) > 1:
+        return known[rng.permutation(max(rows, len(known)))[:rows] % len(known)]
     x = rng.uniform(*usual_range(fitted), (rows, layout.width))
     x[:, list(layout.flags)] = 0
     for j, category in layout.categories.items():

@@ -8,12 +8,22 @@ from tikhon.plain import FloatArray, IntArray
 
 IMPORTANCE_TABLE = "Columns that matter"
 
+_MOST_CELLS = 2**22
+
 
 def shuffle_effects(model: Model, x: FloatArray, layout: Layout, columns: IntArray) -> FloatArray:
     """How far the link moves when each of these columns takes another row's value.
 
     For a column with an effect of its own, that is the effect's standard deviation.
     """
+    # The copies of a wide table are made a few columns at a time.
+    batches = np.array_split(
+        columns, min(len(columns) * x.size // _MOST_CELLS + 1, len(columns) or 1)
+    )
+    return np.concatenate([_of_batch(model, x, layout, batch) for batch in batches])
+
+
+def _of_batch(model: Model, x: FloatArray, layout: Layout, columns: IntArray) -> FloatArray:
     moved = np.tile(x, (len(columns) + 1, 1, 1))
     for place, column in enumerate(columns):
         together = [column, *(flag for flag, owner in layout.flags.items() if owner == column)]

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from tikhon.contracts import Model
+from tikhon.contracts import Background, Model
 from tikhon.data import targets
 from tikhon.data.encoding import Encoder
 from tikhon.data.layout import UNSEEN
@@ -21,6 +22,7 @@ from tikhon.inference.hazard import BaselineHazard
 from tikhon.inference.imputation import impute, mixture_interval
 from tikhon.inference.quantiles import student
 from tikhon.inference.support import Support
+from tikhon.inference.synthetic import DeferredRows, SyntheticRows, from_marginals, summarized
 from tikhon.losses import Loss
 from tikhon.losses.classes import decide
 from tikhon.plain import BoolArray, FloatArray, Matrix, Plain, dense
@@ -58,6 +60,16 @@ class Predictor(Plain):
     """The cost of missing each class, if the user gave any."""
     positive: int = 1
     """Of two classes, the code of the event. The link is for the second class all the same."""
+    synthetic: SyntheticRows | DeferredRows | None = None
+    """None for sparse or very wide rows, and in an earlier file."""
+
+    @cached_property
+    def synthetic_rows(self) -> SyntheticRows:
+        return summarized(self.synthetic) or from_marginals(self.encoder, self.support, self.rows)
+
+    @cached_property
+    def background(self) -> Background:
+        return self.synthetic_rows.background(self.encoder)
 
     @property
     def calibrated(self) -> Calibration | None:
@@ -84,11 +96,12 @@ class Predictor(Plain):
         forecast = self.forecast
         if forecast:
             forecast = replace(forecast, calibration=learned(forecast.calibration))
-        return replace(self, calibration=self.calibrated, forecast=forecast)
+        synthetic = summarized(self.synthetic)
+        return replace(self, calibration=self.calibrated, forecast=forecast, synthetic=synthetic)
 
     def link(self, table: Table, offset: Any = None) -> FloatArray:
-        link = self.encoded_link(self._limited(self.encoder.encode(table)))
-        shift = self._offset(offset, link)
+        link = self.encoded_link(self.limited(self.encoder.encode(table)))
+        shift = self.shift(offset, link)
         return link if shift is None else link + shift
 
     def encoded_link(self, x: Matrix) -> FloatArray:
@@ -144,8 +157,8 @@ class Predictor(Plain):
                 f"An interval's level lies between 0 and 1, as 0.95 does, not {level}."
             )
         x, unknown = self._encoded(table)
-        link = self.encoded_link(x := self._limited(x))
-        shift = self._offset(offset, link)
+        link = self.encoded_link(x := self.limited(x))
+        shift = self.shift(offset, link)
         given = None if weights is None else targets.given_weights(weights, len(table))
         rows = NewRows(x, link if shift is None else link + shift, None, shift, given)
         rows = rows._replace(trials=self._trials(trials, len(table)))
@@ -189,7 +202,7 @@ class Predictor(Plain):
         """Which later rows a fit that goes on as it is sends beyond any trend."""
         if not self.forecast or not np.isfinite(self.forecast.bounds).any():
             return False
-        return self.forecast.has_run_away(x, self.encoded_link(self._limited(x)))
+        return self.forecast.has_run_away(x, self.encoded_link(self.limited(x)))
 
     def _in_the_present(self, x: Matrix) -> Matrix:
         """The rows at the last training time, if they are later and trends are followed so far."""
@@ -262,7 +275,7 @@ class Predictor(Plain):
     def _centre(self, link: FloatArray) -> FloatArray:
         return link.mean(axis=1) if self.loss.levels else self.loss.mean(link)
 
-    def _limited(self, x: Matrix) -> Matrix:
+    def limited(self, x: Matrix) -> Matrix:
         return x if self.limits is None else np.clip(dense(x), *self.limits)
 
     def _encoded(self, table: Table) -> tuple[Matrix, BoolArray | None]:
@@ -285,7 +298,7 @@ class Predictor(Plain):
             raise InputError(f"A share needs a trial at least, and row {tried.argmin()} has none.")
         return tried
 
-    def _offset(self, offset: Any, link: FloatArray) -> FloatArray | None:
+    def shift(self, offset: Any, link: FloatArray) -> FloatArray | None:
         if self.needs_offset != (offset is not None):
             how = (
                 "with an offset, so it needs one"

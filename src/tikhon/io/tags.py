@@ -38,6 +38,7 @@ HOMES = {
     "baseline-hazard": "inference.hazard.BaselineHazard",
     "support": "inference.support.Support",
     "subspace": "inference.support.Subspace",
+    "synthetic-rows": "inference.synthetic.SyntheticRows",
     "unsaved": "io.codec.Unsaved",
     # Parts.
     "squared-loss": "losses.squared.Squared",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Model
+from tikhon.contracts import Attribution, Background, Model
 from tikhon.families.additive.terms import ByLevel, Levels, Surface, Term
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import Columns, FloatArray, Matrix, Plain
@@ -38,6 +38,17 @@ class Effect(Plain):
         """The effect in some rows, before it is centred: (outputs, rows)."""
         values = self.term.combine(self.coef, *x)
         return values if self.limits is None else values.clip(*self.limits[..., None])
+
+    def shapley_values(self, x: Matrix, background: Background) -> Attribution:
+        """Given just the term's columns. One column's effect is centred on the training rows."""
+
+        def link(cells: Matrix) -> FloatArray:
+            return _by_row(self.at(*cells.T))
+
+        if background.players > 1:
+            return background.shapley(link, x)
+        mean = _by_row(self.coef @ self.basis_means)
+        return Attribution(mean, (link(x) - mean)[:, None])
 
     def errors(self, output: int, *x: FloatArray) -> tuple[FloatArray, FloatArray]:
         """For some rows: the weights of the shared errors, and the variance of the rest."""
@@ -157,6 +168,16 @@ class AdditiveModel(Model):
             part.term.name: _by_row(part.at(*part.term.select(x))) - part.coef @ part.basis_means
             for part in self.parts
         }
+
+    def shapley_values(self, x: Matrix, background: Background) -> Attribution:
+        baseline = _by_row(self.intercept)
+        values = np.zeros((len(x), background.players, *np.shape(baseline)))
+        for part in self.parts:
+            narrow, players = background.of_columns(part.term.columns)
+            own = part.shapley_values(x[:, list(part.term.columns)], narrow)
+            baseline = baseline + own.baseline
+            values[:, players] += own.values
+        return Attribution(baseline, values)
 
     def attributes(self) -> dict[str, Any]:
         mean = self.intercept + sum(part.coef @ part.basis_means for part in self.parts)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Model
+from tikhon.contracts import Attribution, Background, Model
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.plain import Columns, FloatArray, Matrix
 
@@ -36,6 +36,11 @@ class AdditiveQuantiles(Model):
         """With the intercepts they sum to the predictions, before those are sorted."""
         each = [model.contributions(x) for model in self.models]
         return {name: _columns(one[name] for one in each) for name in each[0]}
+
+    def shapley_values(self, x: Matrix, background: Background) -> Attribution:
+        each = (model.shapley_values(x, background) for model in self.models)
+        stacked = Attribution(*(np.stack(part, axis=-1) for part in zip(*each, strict=True)))
+        return stacked.summing_to(self.predict(x))
 
     def attributes(self) -> dict[str, Any]:
         return _merged([model.attributes() for model in self.models])

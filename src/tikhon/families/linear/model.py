@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tikhon.bases.design import Design
-from tikhon.contracts import Equation, Model
+from tikhon.contracts import Attribution, Background, Equation, Model
+from tikhon.data.layout import UNSEEN
 from tikhon.numerics.threads import row_blocks
-from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain
+from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain, dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,19 @@ class LinearModel(Model):
         blocks = row_blocks(x.shape[0], len(self.coef), 2**21)
         parts = [self.matrix(x[rows]) @ self.coef for rows in blocks]
         return np.concatenate(parts) + self.intercept
+
+    def shapley_values(self, x: Matrix, background: Background) -> Attribution:
+        """Each term's weight times its distance from its mean over the training rows."""
+        if not self.design.is_affine:
+            return super().shapley_values(x, background)
+        typical = background.means[None].copy()
+        typical[:, list(self.design.layout.categories)] = UNSEEN
+        centre, owners = self.matrix(typical)[0], background.owners[self.design.sources]
+        values = np.zeros((x.shape[0], background.players, *self.coef.shape[1:]))
+        for rows in row_blocks(len(values), self.coef.size):
+            terms = np.einsum("ij,j...->ij...", dense(self.matrix(x[rows])) - centre, self.coef)
+            np.add.at(values[rows].swapaxes(0, 1), owners, terms.swapaxes(0, 1))
+        return Attribution(self.intercept + centre @ self.coef, values)
 
     def variance(self, x: Matrix) -> FloatArray | None:
         if self.uncertainty is None:

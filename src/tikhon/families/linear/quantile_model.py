@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from tikhon.contracts import Attribution, Background
 from tikhon.families.linear.model import LinearModel
 from tikhon.plain import Columns, FloatArray, Matrix
 
@@ -23,6 +24,9 @@ class LinearQuantiles(LinearModel):
 
     def predict(self, x: Matrix) -> FloatArray:
         return np.sort(super().predict(x), axis=-1)
+
+    def shapley_values(self, x: Matrix, background: Background) -> Attribution:
+        return super().shapley_values(x, background).summing_to(self.predict(x))
 
     def _table(self, terms: tuple[str, ...], values: dict[str, FloatArray]) -> Columns:
         headings = ["term", *(f"coefficient {level:g}" for level in self.levels)]
