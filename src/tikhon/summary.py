@@ -13,12 +13,13 @@ _MAX_ROWS = 40
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """A title, a few facts, tables by title, and notes."""
+    """A title, a few facts, tables by title, and notes. Any ``lead`` comes before the facts."""
 
     title: str
     facts: dict[str, Any]
     tables: dict[str, Columns] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    lead: list[str] = field(default_factory=list)
 
     def to_frame(self, table: str | None = None, backend: Any = "pandas") -> Any:
         """A table (by default the first) as a "pandas", "polars" or "pyarrow" frame."""
@@ -32,9 +33,10 @@ class Summary:
     def __repr__(self) -> str:
         facts = {name: text for name, fact in self.facts.items() if (text := show(fact))}
         width = max(map(len, facts), default=0)
-        lines = [self.title, *(f"  {name:<{width}}  {text}" for name, text in facts.items())]
+        lines = [self.title, "", *self.lead, ""] if self.lead else [self.title]
+        lines += [f"  {name:<{width}}  {text}" for name, text in facts.items()]
         for title, columns in self.tables.items():
-            lines += ["", title, *_aligned(columns)]
+            lines += ["", title, *aligned(columns)]
         return "\n".join([*lines, "", *self.notes] if self.notes else lines)
 
 
@@ -54,12 +56,14 @@ def show(value: Any) -> str:
     return "" if value is None else "".join(c if c.isprintable() else " " for c in str(value))
 
 
-def _aligned(columns: Columns) -> list[str]:
-    padded, rows = [], 0
+def aligned(columns: Columns, worded: bool = False) -> list[str]:
+    """A table's lines. In a ``worded`` one, the text after the first column stands for numbers."""
+    padded, rows = list[list[str]](), 0
     for heading, values in columns.items():
         rows = len(values)
         cells = [show(heading), *map(show, values[:_MAX_ROWS])]
-        pad = str.ljust if rows and isinstance(values[0], str) else str.rjust
+        text = rows and isinstance(values[0], str) and not (worded and padded)
+        pad = str.ljust if text else str.rjust
         padded.append([pad(cell, max(map(len, cells))) for cell in cells])
     lines = [("  " + "  ".join(row)).rstrip() for row in zip(*padded, strict=True)]
     return lines + [f"  ... and {rows - _MAX_ROWS:,} more rows"] * (rows > _MAX_ROWS)

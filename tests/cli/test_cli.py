@@ -429,7 +429,7 @@ def test_the_automatic_verdict_names_columns_and_gives_plain_measures():
     frame = PEOPLE[["age", "change"]].assign(y=np.where(PEOPLE.y > 2, "high", "low"))
     out = tikhon("fit", saved(frame), "--target", "y").out
     assert out.startswith("Automatic model of y")
-    assert re.search(r"held-out accuracy +\d+\.\d%", out)
+    assert re.search(r"held-out AUC +0\.\d\d \(95% interval", out)
     assert re.search(r"Columns that matter\n.*\n  (age|change) ", out)
     assert "optimistic" in out
     assert "--risk gcv can't" in refusal("fit", "data.csv", "--target", "y", "--risk", "gcv")

@@ -127,7 +127,7 @@ def test_dollar_signs_are_text():
     for name in [*names[:3], "&lt;script&gt;", y.name]:
         assert f">{name}</text>" in svg
     classes = np.where(Y > 3, "$5^^$", "$_$")
-    assert "chance of y = $_$<" in as_svg(tk.assess(LogisticRegression(), X, classes).plot())
+    assert "chance of y = $5^^$<" in as_svg(tk.assess(LogisticRegression(), X, classes).plot())
 
 
 @pytest.mark.parametrize(

@@ -79,13 +79,14 @@ def test_it_loads_nothing_and_its_references_hold(messy):
     assert not pyplot.get_fignums()
 
 
-def test_the_verdict_comes_first_with_the_held_out_error(messy):
+def test_the_finding_comes_first_then_drivers_then_trust_then_method(messy):
     page, fitted, assessment = messy
-    order = [assessment.verdict(), show(assessment.risk), "How the model was chosen"]
-    order += ["What the model learned", "Held-out residuals", "What was done to each column"]
+    order = [f"miss by {assessment.metrics['mae']:.3g} on average", "What drives it"]
+    order += [assessment.verdict(), "Held-out residuals", show(assessment.risk)]
+    order += ["How the model was chosen", "What was done to each column"]
     places = [page.text.index(text) for text in order]
     assert places == sorted(places)
-    assert show(fitted.choice.risk) not in page.text[: places[2]]
+    assert show(fitted.choice.risk) not in page.text[: places[5]]
 
 
 def test_it_tells_what_was_done_to_each_column(messy):
@@ -113,6 +114,7 @@ def test_a_models_leaderboard_warnings_and_ranking_are_shown():
     assert sorted(order, key=page.text.index) == order
     assert "x2" in page.labels
     assert "x0" not in page.labels
+    assert "depend most on  x2" in page.text
 
 
 @pytest.mark.parametrize("shape", [(40, 20_000), (200_000, 2)])
@@ -133,7 +135,8 @@ def test_every_family(name):
     x = X[:, :1] if family.one_column or name == "trigonometric" else X
     recipe, data = Recipe(family), Dataset(as_table(x), Y)
     page = Page(render(recipe.fit(data), assess_recipe(recipe, data), data, "y"))
-    assert "Risk of the candidates" in page.text
+    assert "Risk of the candidates" in page.text or "Leaderboard" in page.text
+    assert "could not be drawn" not in page.text
     assert "x0" in page.labels
 
 
@@ -162,8 +165,18 @@ def test_every_kind_of_target(estimator, y, expected):
 def test_the_automatic_model_explains_its_leaderboard_and_claims_no_bands():
     fitted, assessment, data = parts(X, Y, tk.Regressor(["ridge", "additive"]))
     text = Page(render(fitted, assessment, data, "y")).text
-    assert "weighted average of other models" in text
+    assert "Several kinds of model" in text
     assert "confidence range" not in text
+
+
+@pytest.mark.parametrize(("shares", "said"), [([0.7, 0.3], "average"), ([0.99, 0.3], "to 1.29")])
+def test_shares_are_an_average_only_if_they_add_up_to_one(shares, said):
+    fitted, assessment, data = parts(X[:, :1], Y)
+    board = {"Leaderboard": {"model": ["ridge", "kernel"], "share": np.array(shares)}}
+    fitted = replace(fitted, choice=replace(fitted.choice, tables=board))
+    text = Page(render(fitted, assessment, data, "y")).text
+    assert said in text[text.index("Leaderboard") :]
+    assert ("weighted average" in text) == (sum(shares) == 1)
 
 
 def test_a_true_or_false_column_is_drawn_as_two_points():

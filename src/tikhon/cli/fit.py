@@ -3,9 +3,11 @@
 import json
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +122,7 @@ class Method:
 
 def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json: bool) -> None:
     from tikhon.cli.streamed import read_streamed, refuse_too_large
+    from tikhon.report.finding import finding
     from tikhon.streaming.fit import obstacle
 
     keep = [source.names[j] for j in roles.several(source, "keep")]
@@ -140,7 +143,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     refuse_too_large(
         source, len(roles.predictors(source)), obstacle(recipe, roles.offset, roles.counts)
     )
-    with progress():
+    with progress(), _loading_charts():
         _log.info("Reading %s", source.label)
         plan = plan_training(source, roles, classify)
         streamed = read_streamed(source, plan, recipe, method.stream, method.scheduler)
@@ -151,7 +154,6 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     recipe = deciding(recipe, dataset.y, costs, method.positive)
     with progress() as warned:
         fitted = training.fit(recipe)
-        _log.info("Measuring the error on held-out rows")
         assessment = training.assess(recipe)
         cautions = list(dict.fromkeys(f"Warning: {warning.message}" for warning in warned))
         cautions += [f"Warning: {caution}" for caution in fitted.encoder.cautions]
@@ -159,18 +161,38 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
         if (coefficients := coefficient_table(fitted)) is not None:
             texts[_COEFFICIENTS] = csv_text(coefficients)
         _write_folder(out, texts, recipe, fitted, training.columns)
-        _log.info("Writing the report")
+        _log.info("Writing the report", extra={"done": 0.95})
+        found = finding(fitted, assessment, training.columns, dataset.offset)
         name = Path(source.label).name
-        cautions += _write_report(out, fitted, assessment, dataset, target, name, notes + cautions)
+        cautions += _write_report(
+            out, fitted, assessment, dataset, target, name, notes, cautions, found
+        )
     tell(*cautions, *verdict.column_notes(fitted))
     files = [str(out / name) for name in (MODEL_FILE, *texts)]
     if as_json:
         record = verdict.record(method.model, target, source.names, fitted, assessment)
         notes += [*cautions, *fitted.notes, *verdict.column_notes(fitted)]
-        print(json.dumps(record | {"notes": notes, "files": files}, allow_nan=False))
+        print(
+            json.dumps(
+                record | {"finding": found.headline, "notes": notes, "files": files},
+                allow_nan=False,
+            )
+        )
     else:
-        print(verdict.summary(method.model, target, fitted, assessment))
+        print(verdict.summary(method.model, target, fitted, assessment, found))
     tell(f"Wrote {', '.join(files)}.")
+
+
+@contextmanager
+def _loading_charts() -> Iterator[None]:
+    """Import Matplotlib while the table is read, which mostly leaves the interpreter free.
+
+    It must end before the fit, whose warnings are gathered: importing swaps the filters. A failure
+    comes again in writing the report, and is told then.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, "matplotlib.figure")
+        yield
 
 
 def _check_folder(out: Path) -> None:

@@ -25,15 +25,37 @@ def tell(*sentences: str) -> None:
 
 
 class _Relay(logging.Handler):
-    def __init__(self, write: Callable[[str], object], pause: float) -> None:
+    """Once records tell the share of the work that is ``done``, others would only repeat."""
+
+    def __init__(self, write: Callable[[str, float | None], object], pause: float) -> None:
         super().__init__()
         self.write, self.pause = write, pause
         self.last = logging.makeLogRecord({}).created
+        self.counting = False
 
     def emit(self, record: logging.LogRecord) -> None:
+        done = getattr(record, "done", None)
+        if self.counting and done is None:
+            return
+        self.counting = done is not None
         if record.created - self.last >= self.pause:
             self.last = record.created
-            self.write(show(record.getMessage()))
+            self.write(show(record.getMessage()), done)
+
+
+def _bar(stack: ExitStack) -> Callable[[str, float | None], None]:
+    """One line, which is wiped at the end. It pulses until the share that is done is known."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = BarColumn(24), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = stack.enter_context(bar).add_task("", total=None)
+
+    def write(message: str, done: float | None) -> None:
+        bar.update(task, description=message, completed=done, total=None if done is None else 1)
+
+    return write
 
 
 @contextmanager
@@ -42,17 +64,9 @@ def progress() -> Iterator[list[warnings.WarningMessage]]:
     logger = logging.getLogger("tikhon")
     with ExitStack() as stack:
         if sys.stderr.isatty():
-            from rich.console import Console
-            from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-            text = TextColumn("{task.description}", markup=False)
-            columns = SpinnerColumn(), TimeElapsedColumn(), text
-            console = Console(stderr=True)
-            line = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-            task = stack.enter_context(line).add_task("", total=None)
-            handler = _Relay(lambda message: line.update(task, description=message), 0)
+            handler = _Relay(_bar(stack), 0)
         else:
-            handler = _Relay(tell, _SECONDS_BETWEEN_LINES)
+            handler = _Relay(lambda message, _: tell(message), _SECONDS_BETWEEN_LINES)
         stack.callback(logger.setLevel, logger.level)
         stack.callback(logger.removeHandler, handler)
         logger.setLevel(logging.INFO)

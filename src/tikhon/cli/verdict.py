@@ -1,6 +1,7 @@
 """What ``tikhon fit`` prints, for a person or for a program."""
 
 from collections.abc import Sequence
+from textwrap import wrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import NEGLIGIBLE
 from tikhon.inference.permutation import IMPORTANCE_TABLE
-from tikhon.report.verdict import uses
-from tikhon.summary import Summary, show
+from tikhon.report.trust import figures
+from tikhon.report.wording import Finding
+from tikhon.summary import Summary, aligned, show
 
 if TYPE_CHECKING:
     from tikhon.studies.assessed import Assessment
@@ -18,25 +20,24 @@ _MOST_NOTES = 10
 _MOST_COLUMNS = 8
 
 
-def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -> Summary:
+def summary(
+    model: str, target: str, fitted: Fitted, assessment: "Assessment", found: Finding
+) -> Summary:
     choice, error = fitted.choice, fitted.loss.risk_name
     facts = {
-        "rows": fitted.rows,
-        "columns used": len(fitted.encoder.used),
-        **choice.knob,
-        "degrees of freedom": choice.dof,
-        "chosen by": choice.method,
+        **_plain_measures(assessment, found),
         f"held-out {error}": assessment.risk,
         "  its standard error": assessment.se,
         f"  predicting {assessment.guess}": assessment.baseline_risk,
         "  measured by": assessment.method,
-        **_plain_measures(assessment),
     }
     if choice.forward and not assessment.forward:
         facts[f"forward {error}"] = choice.forward.risk
+    facts |= {"rows": fitted.rows, "columns used": len(fitted.encoder.used), **choice.knob}
+    facts |= {"degrees of freedom": choice.dof, "chosen by": choice.method}
     every = fitted.summary().tables
     tables = {title: every[title] for title in list(choice.tables | fitted.model.tables())[:1]}
-    notes = [assessment.verdict(), *uses(fitted, assessment), *assessment.notes, *fitted.notes]
+    notes = [assessment.verdict()] * found.useful + [*assessment.notes, *fitted.notes]
     if "Leaderboard" in tables:
         heading = "Leaderboard (its risks made the choice, so are optimistic)"
         tables = {heading: every["Leaderboard"]}
@@ -45,22 +46,24 @@ def summary(model: str, target: str, fitted: Fitted, assessment: "Assessment") -
     if count := np.count_nonzero(sizes > NEGLIGIBLE * sizes.max(initial=0)):
         tables[IMPORTANCE_TABLE] = {key: values[:count] for key, values in ranked.items()}
     title = f"{'Automatic' if model == 'auto' else model.capitalize()} model of {show(target)}"
-    return Summary(title, facts, tables, [show(note) for note in dict.fromkeys(notes)])
+    lead = [show(sentence) for sentence in (found.headline, *found.sentences)]
+    if found.table:
+        lead += [
+            "",
+            show(found.title),
+            *aligned(found.table, worded=True),
+            *map(show, wrap(found.note, 100)),
+        ]
+    notes = [show(note) for note in dict.fromkeys(notes) if note != found.headline]
+    return Summary(title, facts, tables, notes, lead)
 
 
-def _plain_measures(assessment: "Assessment") -> dict[str, Any]:
+def _plain_measures(assessment: "Assessment", found: Finding) -> dict[str, str]:
     """The error in terms that need no statistics."""
-    metrics = assessment.metrics
-    if levels := assessment.loss.levels:
-        shares = zip(levels, np.atleast_1d(metrics["coverage"]), strict=True)
-        return {f"held-out coverage of {level:g}": f"{share:.1%}" for level, share in shares}
-    if assessment.loss.censored:
-        error = f"calibration error at time {show(metrics['horizon'])}"
-        return {"held-out concordance": metrics["concordance"], error: metrics["calibration_error"]}
-    if assessment.classes is None:
-        kind, key = ("median", "median_error") if "median_error" in metrics else ("average", "mae")
-        return {f"held-out {kind} miss": metrics[key]}
-    return {"held-out accuracy": f"{metrics['accuracy']:.1%}", "held-out AUC": metrics["auc"]}
+    return {
+        f"held-out {one.name}": one.value + f" (95% interval {one.interval})" * bool(one.interval)
+        for one in figures(assessment, by_row=found.bands is None)
+    }
 
 
 def column_notes(fitted: Fitted) -> list[str]:
@@ -99,7 +102,10 @@ def record(
         "forward_horizon": forward and forward.horizon,
         "baseline_risk": assessment.baseline_risk,
         "metrics": assessment.metrics,
+        "intervals": {name: list(ends) for name, ends in assessment.intervals().items()},
     }
+    if assessment.ranking:
+        facts |= {"positive": assessment.event, "thresholds": assessment.thresholds()}
     return _plain(facts | ({"quantiles": list(fitted.loss.levels)} if fitted.loss.levels else {}))
 
 

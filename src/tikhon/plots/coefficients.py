@@ -62,13 +62,16 @@ def importance(fitted: Fitted, measures: FloatArray) -> Panel | None:
     if len(measures) < 2 or not order:
         return None
 
+    shares = {fitted.encoder.layout.names[j]: float(measures[j] / measures.max()) for j in order}
+
     def draw(ax: Axes) -> None:
-        names = fitted.encoder.layout.names
-        style.bars(ax, [names[j] for j in order], measures[order] / measures.max())
+        style.bars(ax, list(shares), list(shares.values()))
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.set_xlabel("influence, relative to the strongest")
 
-    caption = "The longer the bar, the more predictions depend on that column."
+    caption = (
+        "The longer the bar, the more predictions depend on that column. The strongest is 100%."
+    )
     if len(order) < (count := np.count_nonzero(measures > least)):
         caption += f" These are the first {len(order)} of {count:,}."
-    return Panel("Columns that matter", draw, caption)
+    return Panel("Columns that matter", draw, caption, shares)

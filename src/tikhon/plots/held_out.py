@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from tikhon.inference.importance import some_rows
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import BoolArray, Columns, FloatArray, IntArray
 from tikhon.plots import style
 from tikhon.plots.style import Panel
 
@@ -45,7 +45,7 @@ def _residuals(y: FloatArray, predicted: FloatArray, target: str) -> Panel:
         means = binned(predicted, errors, np.ones(len(y)))
         ax.plot(*means[:2], color=style.RED, label="average")
         ax.set(xlabel=f"predicted {style.literal(target, 28)}", ylabel="actual minus predicted")
-        style.add_legend(ax)
+        style.add_legend(ax, loc="upper left")
 
     caption = (
         "The errors should form an even band about zero. A bend means a missed pattern, "
@@ -66,28 +66,13 @@ def binned(
     return x / total, y / total, total**2 / squares
 
 
-def of_classes(
-    y: IntArray,
-    scores: FloatArray,
-    weights: FloatArray,
-    classes: Any,
-    probabilities: bool,
-    target: str,
-) -> list[Panel]:
-    """``scores`` has a column per class."""
-    event = style.outcome(target, classes[1]) if len(classes) == 2 else "the likeliest class"
-    panels = [_calibration(y, scores, weights, event)] if probabilities else []
-    if len(classes) == 2 and np.ptp(y):
-        panels.append(_ranking(y, scores[:, 1], weights, event))
-    return [*panels, _confusion(y, scores.argmax(axis=1), weights, classes)]
+def of_likeliest(y: IntArray, chances: FloatArray, weights: FloatArray) -> Panel:
+    """``chances`` has a column per class."""
+    right = y == chances.argmax(axis=1)
+    return calibration(chances.max(axis=1), right, weights, "the likeliest class")
 
 
-def _calibration(y: IntArray, chances: FloatArray, weights: FloatArray, event: str) -> Panel:
-    if chances.shape[1] == 2:
-        stated, happened = chances[:, 1], y == 1
-    else:
-        stated, happened = chances.max(axis=1), y == chances.argmax(axis=1)
-
+def calibration(stated: FloatArray, happened: BoolArray, weights: FloatArray, event: str) -> Panel:
     def draw(ax: Axes) -> None:
         said, seen, rows = binned(stated, happened * 1.0, weights)
         # Wilson's interval keeps a width where a bin holds one class only.
@@ -105,20 +90,39 @@ def _calibration(y: IntArray, chances: FloatArray, weights: FloatArray, event: s
     return Panel("Calibration", draw, caption)
 
 
-def _ranking(y: IntArray, scores: FloatArray, weights: FloatArray, event: str) -> Panel:
+def of_flagging(curve: Columns, rate: float, event: str) -> Panel:
+    """``curve`` has the share "flagged", the "precision" and the "recall" at many thresholds."""
+
     def draw(ax: Axes) -> None:
-        cuts = np.unique(-scores[some_rows(len(y), 400)])
-        bins = np.searchsorted(cuts, -scores)
-        counts = (np.bincount(bins + 1, weights * (y == k)).cumsum() for k in (0, 1))
-        ax.plot(*(count / count[-1] for count in counts), color=style.BLUE)
+        for name, colour in ("recall", style.BLUE), ("precision", style.RED):
+            ax.plot(curve["flagged"], curve[name], color=colour, label=name)
+        ax.axhline(rate, color=style.RED, lw=1, linestyle=":")
         _unit_square(ax, 1)
-        ax.set(xlabel="false alarms among other rows", ylabel=f"caught among {event}")
+        ax.set(xlabel=f"share of rows flagged as {event}")
+        style.add_legend(ax, loc="center right")
 
     caption = (
-        "Flagging more rows catches more true cases and raises more false alarms. The further "
-        "the curve bows to the top left, the better; the dashed line is blind guessing."
+        "Flagging more rows finds more of the cases (recall), but a smaller share of those flagged "
+        "are cases (precision). The broken lines are what flagging at random gives."
     )
-    return Panel("Catches and false alarms (ROC)", draw, caption)
+    return Panel("Precision and recall", draw, caption)
+
+
+def of_rates(bands: Columns, target: str) -> Panel:
+    """``bands`` has each one's "predicted" and "observed" rate, and the latter's "se"."""
+
+    def draw(ax: Axes) -> None:
+        said, seen, reach = bands["predicted"], bands["observed"], 2 * bands["se"]
+        ax.vlines(said, np.maximum(seen - reach, 0), seen + reach, color=style.BLUE, alpha=0.4)
+        ax.plot(said, seen, "o-", color=style.BLUE, markersize=4)
+        ax.axline((said[0],) * 2, slope=1, color=style.GREY, lw=1, linestyle="--")
+        ax.set(xlabel=f"predicted rate of {style.literal(target, 22)}", ylabel="actual rate")
+
+    caption = (
+        "Held-out rows are grouped by their predicted rate. On the dashed line, the rates are "
+        "right. The bars show how far luck alone can move a dot."
+    )
+    return Panel("Predicted and actual rates", draw, caption)
 
 
 def _unit_square(ax: Axes, top: float) -> None:
@@ -127,7 +131,7 @@ def _unit_square(ax: Axes, top: float) -> None:
         axis.set_major_formatter(PercentFormatter(1))
 
 
-def _confusion(y: IntArray, predicted: IntArray, weights: FloatArray, classes: Any) -> Panel:
+def confusion(y: IntArray, predicted: IntArray, weights: FloatArray, classes: Any) -> Panel:
     count = len(classes)
     cells = np.bincount(y * count + predicted, weights, count**2).reshape(count, count)
     totals = cells.sum(axis=1, keepdims=True)
@@ -183,6 +187,7 @@ def of_selection(shares: dict[str, float]) -> Panel:
         ax.xaxis.set_major_formatter(PercentFormatter(1))
 
     caption = (
-        "A column that only some fits use may be there by luck, or stand in for a similar one."
+        "These columns were used by only some fits. Each may be there by luck, or stand in for a "
+        "similar one."
     )
     return Panel("How often columns were selected", draw, caption)

@@ -22,11 +22,15 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class Panel(NamedTuple):
-    """One chart, not yet drawn. ``caption`` tells a non-specialist how to read it."""
+    """One chart, not yet drawn. ``caption`` tells a non-specialist how to read it.
+
+    A chart that is only bars gives their shares by name, which a page can show without drawing.
+    """
 
     title: str
     draw: Callable[[Axes], None]
     caption: str = ""
+    bars: dict[str, float] | None = None
 
 
 class _ShownOnce(Figure):

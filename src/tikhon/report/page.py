@@ -14,12 +14,14 @@ from tikhon.fitting import Dataset
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import some_rows
 from tikhon.inference.permutation import IMPORTANCE_TABLE
+from tikhon.plots.held_out import of_rates
 from tikhon.plots.overview import choice_panels, effect_panels, own_effects, shown_rows
-from tikhon.plots.style import MAX_POINTS
+from tikhon.plots.style import MAX_POINTS, Panel
 from tikhon.plots.timeline import along_time
-from tikhon.report import tables
+from tikhon.report import tables, trust
 from tikhon.report.charts import charts
-from tikhon.report.verdict import uses, verdict
+from tikhon.report.finding import finding
+from tikhon.report.wording import Finding
 from tikhon.studies.assessed import Assessment
 from tikhon.summary import show
 
@@ -33,18 +35,24 @@ def render(
     target: str,
     source: Any = "",
     notes: Iterable[str] = (),
+    warnings: Iterable[str] = (),
+    found: Finding | None = None,
 ) -> str:
     """The page, to be saved as UTF-8.
 
     ``dataset`` holds the training rows, or a sample of them. ``target`` and ``source`` name the
     predicted column and the data, and ``notes`` tell what was done to the data in reading it.
+    ``warnings`` are shown beside the finding, which is worked out here unless it is given.
     """
+    found = found or finding(fitted, assessment, {"target": target}, dataset.offset)
+    doubts = dict.fromkeys([*fitted.notes, *assessment.notes])
     dataset = dataset.as_shares()
     data = _sampled(dataset)
     shown = shown_rows(fitted, data.table, data.y, data.offset)
     listings = tables.of_model(fitted)
     listings.pop(IMPORTANCE_TABLE, None)
     timeline = along_time(fitted, dataset.table, dataset.y, dataset.offset, target)
+    effects = charts("effect", effect_panels(fitted, data.table, shown, target))
     kinds = list(fitted.encoder.kinds.values())
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -56,22 +64,56 @@ def render(
         rows=show(fitted.rows),
         used=len(kinds) - kinds.count("ignored"),
         model=fitted.summary().title,
-        verdict=verdict(assessment, target),
-        method=assessment.method,
-        uses=uses(fitted, assessment),
+        finding=found,
+        actions=found.table and tables.of_text(found.title, found.table, found.note),
+        warnings=_few(list(dict.fromkeys([*warnings, *fitted.choice.cautions]))),
         timeline=charts("time", [timeline] if timeline else []),
-        warnings=_few(list(dict.fromkeys([*fitted.notes, *assessment.notes]))),
-        notes=_few(list(notes)),
-        leaderboard=listings.pop("Leaderboard", None),
-        facts=_facts(fitted),
-        curves=charts("curve", choice_panels(fitted)),
-        effects=charts("effect", effect_panels(fitted, data.table, shown, target)),
+        effects=effects,
+        strongest=next((list(chart.bars)[:3] for chart in effects if chart.bars), []),
         banded=fitted.model.variance(shown.x[:1]) is not None,
         sums_terms=bool(own_effects(fitted)),
         event=None if fitted.classes is None else f"{target} = {label(fitted.classes[1])}",
-        listings=listings.values(),
-        held_out=charts("held", assessment.panels(target)),
+        listings=[listings.pop(title) for title in fitted.model.tables() if title in listings],
+        method=assessment.method,
+        steadiness=trust.steadiness(assessment),
+        fills_in=bool(fitted.choice.forward) and not assessment.forward,
+        figures=trust.figures(assessment, by_row=found.bands is None),
+        doubts=_few([note for note in doubts if note not in fitted.choice.cautions]),
+        held_out=charts("held", _held_out_panels(assessment, found, target)),
+        risk=trust.risk_sentence(assessment),
+        leaderboard=listings.pop("Leaderboard", None),
+        workings=listings.values(),
+        blending=_blending(fitted),
+        facts=_facts(fitted),
+        curves=charts("curve", _choice_panels(fitted)),
+        notes=_few(list(notes)),
         columns=tables.of_columns(fitted, assessment.selected),
+    )
+
+
+def _held_out_panels(assessment: Assessment, found: Finding, target: str) -> list[Panel]:
+    if found.bands is None:
+        return assessment.prediction_panels(target)
+    return [of_rates(found.bands, target)] if len(found.bands["share"]) > 1 else []
+
+
+def _choice_panels(fitted: Fitted) -> list[Panel]:
+    """One candidate makes no curve, and a leaderboard already lists its own."""
+    told = len(fitted.choice.curve) < 2 or "Leaderboard" in fitted.choice.tables
+    return [] if told else choice_panels(fitted)
+
+
+def _blending(fitted: Fitted) -> str:
+    """What the leaderboard's shares mean. They make an average only if they add up to 1."""
+    shares = np.asarray(fitted.choice.tables.get("Leaderboard", {}).get("share", ()), np.float64)
+    if np.count_nonzero(shares > 0) < 2:
+        return ""
+    if abs((total := np.nansum(shares)) - 1) < 0.01:
+        return "The saved model is a weighted average of those that have a share."
+    fault = "too timid" if total > 1 else "too bold"
+    return (
+        "The saved model adds up those that have a share, each multiplied by it. The shares add up "
+        f"to {total:.2f} and not to 1, because on held-out rows the models together were {fault}."
     )
 
 

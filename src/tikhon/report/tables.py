@@ -39,6 +39,12 @@ def listing(title: str, columns: Columns, rows: Any = None, footnote: str = "") 
     return Listing(title, list(shown), numeric, cells, footnote.strip())
 
 
+def of_text(title: str, columns: Columns, footnote: str) -> Listing:
+    """A table whose first column names its rows, and whose others are numbers, already worded."""
+    numeric = [place > 0 for place in range(len(columns))]
+    return listing(title, columns)._replace(numeric=numeric, footnote=footnote)
+
+
 def of_model(fitted: Fitted) -> dict[str, Listing]:
     # The candidates are drawn, so they need no table.
     tables = {title: t for title, t in fitted.summary().tables.items() if title != "Candidates"}
@@ -80,11 +86,17 @@ def of_columns(fitted: Fitted, selected: dict[str, float]) -> Listing:
     columns: Columns = {
         "column": names,
         "read as": [kinds[name] for name in names],
-        "what was done": [_treatment(fitted, name, positions) for name in names],
+        "what was done": [
+            _treatment(fitted, name, positions) + _usage(selected.get(name, 1)) for name in names
+        ],
     }
-    if any(selected.get(name, 1) < 1 for name in names):
-        columns["trial fits that used it"] = [f"{selected.get(name, 0):.0%}" for name in names]
     return listing("Columns", columns, range(len(names)), footnote)
+
+
+def _usage(share: float) -> str:
+    return (
+        "" if share == 1 else f" Used by {f'{share:.0%}' if share else 'none'} of the trial fits."
+    )
 
 
 def _treatment(fitted: Fitted, name: str, positions: dict[str, int]) -> str:

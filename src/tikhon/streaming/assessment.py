@@ -7,11 +7,10 @@ from tikhon.errors import InputError
 from tikhon.inference.importance import columns_in_use
 from tikhon.risk.hashed import turns
 from tikhon.streaming.fit import Summed
-from tikhon.streaming.stream import progress
 from tikhon.studies.assessed import Assessment
 from tikhon.studies.folds import Fold
 from tikhon.studies.procedures import Forecast
-from tikhon.studies.scoring import scored
+from tikhon.studies.scoring import scored, tell_split
 
 # With this many independent rows, two held-out folds say as much as all would.
 _PLENTY = 100_000
@@ -31,8 +30,7 @@ def assess_summed(summed: Summed) -> Assessment:
         outer = outer[-2:]
     folds: list[Fold] = []
     for train, held in outer:
-        part = len(folds) + 1, len(outer)
-        progress.info("assessing: split %d of %d", *part, extra={"part": part})
+        tell_split(len(folds) + 1, len(outer))
         folds.append(_fold(summed, train, held))
     method = f"{len(cells)}-fold cross-validation" + ", by group" * (sample.groups is not None)
     if forward:

@@ -137,7 +137,7 @@ class Assessment:
             found = metrics.of_quantiles(y, model, weights, self.loss.levels)
         elif self.classes is None:
             found = metrics.of_numbers(y, model, weights)
-            found |= metrics.of_loss(self.loss, y, model, weights, self._fold_numbers)
+            found |= metrics.of_loss(self.loss, self.held_out, self._fold_numbers)
             if self.loss.quadratic:
                 # The risk covers every held-out row, even if only a sample of them was kept.
                 found["rmse"] = np.sqrt(self.risk)
@@ -267,11 +267,11 @@ class Assessment:
     def panels(self, target: str = "y") -> list["Panel"]:
         from tikhon.plots import held_out
 
-        panels = self._prediction_panels(target)
+        panels = self.prediction_panels(target)
         if len(self.folds) > 1:
             panels.append(held_out.of_folds(self.folds, self.baseline_folds, self.loss.risk_name))
-            if min(self.selected.values(), default=1) < 1 and any(self.selected.values()):
-                panels.append(held_out.of_selection(self.selected))
+            if unsure := {name: share for name, share in self.selected.items() if 0 < share < 1}:
+                panels.append(held_out.of_selection(unsure))
         return panels
 
     def plot(self) -> "Figure":
@@ -284,8 +284,8 @@ class Assessment:
         risk, se, baseline = map(show, (self.risk, self.se, self.baseline_risk))
         return f"Assessment(risk={risk}, se={se}, baseline_risk={baseline}, method={self.method!r})"
 
-    def _prediction_panels(self, target: str) -> list["Panel"]:
-        from tikhon.plots import centiles, held_out
+    def prediction_panels(self, target: str) -> list["Panel"]:
+        from tikhon.plots import centiles, held_out, style
 
         _, y, model, _, weights, _ = self.held_out
         if self.loss.levels:
@@ -293,7 +293,16 @@ class Assessment:
         if self.classes is None:
             return held_out.of_numbers(y, model, target)
         codes, calibrated = y.astype(np.intp), self.probabilities is not None
-        return held_out.of_classes(codes, model, weights, self.classes, calibrated, target)
+        if self.ranking is None:
+            confusion = held_out.confusion(codes, self.decided(model), weights, self.classes)
+            return [held_out.of_likeliest(codes, model, weights)] * calibrated + [confusion]
+        event = style.outcome(target, self.event)
+        happened, scores = self.ranking.happened, self.ranking.scores
+        panels = [held_out.calibration(scores, happened, weights, event)] * calibrated
+        if 0 < self.ranking.rate < 1:
+            cuts = self.ranking.flagging(np.geomspace(0.01, 1, 100))
+            panels.append(held_out.of_flagging(self.ranking.at(cuts), self.ranking.rate, event))
+        return panels
 
     def _class_metrics(self) -> dict[str, Any]:
         held, codes = self.held_out, self.held_out.y.astype(np.intp)

@@ -3,7 +3,6 @@
 scikit-learn is imported only for foreign estimators, so the command line does without it.
 """
 
-import logging
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -42,10 +41,8 @@ from tikhon.studies.procedures import (
     procedure_of,
 )
 from tikhon.studies.scorers import Scorers, Trial
-from tikhon.studies.scoring import Scoring
+from tikhon.studies.scoring import Scoring, tell_split
 from tikhon.studies.units import outer_units
-
-progress = logging.getLogger("tikhon")
 
 
 def assess(
@@ -197,12 +194,7 @@ def _cross_validate(
     def jobs() -> Iterator[Any]:
         for number, split in enumerate(splits, 1):
             train = split.train
-            progress.info(
-                "assessing: split %d of %d",
-                number,
-                len(splits),
-                extra={"part": (number, len(splits))},
-            )
+            tell_split(number, len(splits))
             yield parallel.delayed(_try_split)(
                 procedure.within(rows[train], count),
                 _training(

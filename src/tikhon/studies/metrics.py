@@ -7,6 +7,7 @@ import numpy as np
 from tikhon.losses import Loss, Multinomial, Quantile
 from tikhon.losses.quantile import covered
 from tikhon.plain import FloatArray, IntArray
+from tikhon.studies.folds import Predicted
 from tikhon.studies.precision import Measure
 
 _NEWTON_STEPS = 50
@@ -30,10 +31,9 @@ def of_quantiles(
     return {"pinball": np.squeeze(losses), "coverage": np.squeeze(shares @ covered(y, predicted))}
 
 
-def of_loss(
-    loss: Loss, y: FloatArray, predicted: FloatArray, weights: FloatArray, folds: IntArray
-) -> dict[str, Any]:
+def of_loss(loss: Loss, held: Predicted, folds: IntArray) -> dict[str, Any]:
     """What a kind of number has beyond ``of_numbers``."""
+    _, y, predicted, baseline, weights, _ = held
     if loss.takes_trials:
         codes, chances, each, _ = as_outcomes(y, predicted, weights)
         return {"brier": brier(codes, chances, each)}
@@ -42,7 +42,11 @@ def of_loss(
         return {"median_error": np.quantile(sizes, 0.5, weights=weights, method="inverted_cdf")}
     if loss.link.explosive:
         # The Lorenz curve's Gini index: how far the amounts lie in the rows predicted highest.
-        amounts, both = np.append(weights, weights * y), np.tile(predicted, 2)
+        # Within a fold the baseline follows any exposure, for which the model earns no credit.
+        exposure = baseline / (np.bincount(folds, baseline) / np.bincount(folds))[folds]
+        amounts = np.append(weights * exposure, weights * y)
+        # Rounding keeps equal rates tied, which the division would otherwise part.
+        both = np.tile(loss.link(predicted / exposure).round(9), 2)
         area = auc(np.repeat([False, True], len(y)), both, amounts, np.tile(folds, 2))
         return {"actual_over_expected": weights @ y / (weights @ predicted), "gini": 2 * area - 1}
     return {}

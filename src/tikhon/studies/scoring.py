@@ -1,5 +1,6 @@
 """From the forecasts of outer splits to an assessment."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -83,6 +84,12 @@ class Scoring:
         if self.horizon is None:
             return Assessment(*facts, checked.costs, checked.positive)
         return SurvivalAssessment(*facts, followed=self.followed, horizon=self.horizon)
+
+
+def tell_split(number: int, splits: int) -> None:
+    """Log progress. The share that is ``done`` counts a fit to all rows as one split more."""
+    done = {"done": number / (splits + 1)}
+    logging.getLogger("tikhon").info("assessing: split %d of %d", number, splits, extra=done)
 
 
 def _with_parameter(loss: Loss, folds: list[Fold]) -> tuple[Loss, list[Fold]]:

@@ -137,9 +137,12 @@ class SurvivalAssessment(Assessment):
 
     @cached_property
     def calibration(self) -> Columns:
-        chances, weights = self.survival, self.held_out.weights
         early = np.sum(self.events & (self.observed <= self.horizon))
-        count = int(np.clip(early // _EVENTS_PER_GROUP, 2, _MOST_GROUPS))
+        return self.grouped(int(np.clip(early // _EVENTS_PER_GROUP, 2, _MOST_GROUPS)))
+
+    def grouped(self, count: int) -> Columns:
+        """``calibration`` in up to so many groups, the riskiest first."""
+        chances, weights = self.survival, self.held_out.weights
         groups = np.searchsorted(np.quantile(chances, np.arange(1, count) / count), chances)
         each = [weights * (groups == k) for k in np.unique(groups)]
         sets = survival.risk_sets(self._followed.follow_up, within=0 * groups)
@@ -178,7 +181,7 @@ class SurvivalAssessment(Assessment):
         summary.tables[f"Survival at time {show(self.horizon)}"] = self.calibration
         return summary
 
-    def _prediction_panels(self, target: str) -> list["Panel"]:
+    def prediction_panels(self, target: str) -> list["Panel"]:
         from tikhon.plots import survival as plots
 
         follow_up, held = self._followed.follow_up, self.held_out
