@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 WEEK = np.array([0, 1, 2, 1, 0, -2, -3])
+QUANTILES = "additive-quantile", "linear-quantile"
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Dated:
     series: int = 1
     noise: float = 0.5
     timed: bool = False
-    models: tuple = ("additive", "automatic", "ridge", "spline")
+    models: tuple = ("additive", "automatic", "ridge", "spline", *QUANTILES)
     tables: int = 3
     may_refuse: bool = False
 
@@ -63,6 +64,6 @@ DATED = {
     "later-bending-trend": Dated(bending, step="MS", noise=0.3),
     "later-growing-season": Dated(growing, steps=180, step="MS", noise=2),
     "later-series": Dated(
-        walk, steps=120, series=4, models=("additive", "automatic", "ridge"), tables=1
+        walk, steps=120, series=4, models=("additive", "automatic", "ridge", *QUANTILES), tables=1
     ),
 }

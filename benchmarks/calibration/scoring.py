@@ -302,10 +302,13 @@ def _measure_later(situation, model, seed):
     for table in range(situation.tables):
         X, y, past = situation.draw([seed, table])
         fitted = model.make().fit(X[past], y[past], time=X.date[past] if situation.timed else None)
-        errors = y[~past] - fitted.predict(X[~past])
+        predicted = fitted.predict(X[~past])
+        losses = (
+            CENTILES.risk(y[~past], predicted) if model.centiles else (y[~past] - predicted) ** 2
+        )
         inside = _inside(y[~past], *fitted.predict_interval(X[~past], LEVEL))
         yield "figure", "claimed", getattr(fitted, "forward_risk_", fitted.risk_)
-        yield "figure", "true", np.mean(errors**2)
+        yield "figure", "true", np.mean(losses)
         yield "figure", "coverage", inside.mean()
         yield "figure", "oracle coverage", LEVEL
         for place, third in zip(

@@ -20,12 +20,14 @@ from tikhon.data.table import Table
 from tikhon.dominance import Choosing, choose_steadily
 from tikhon.errors import InputError, require_memory
 from tikhon.inference.calibration import Deferred
+from tikhon.inference.centiles import conformalized
 from tikhon.inference.choosing import choice_factor, on_whole_table
 from tikhon.inference.decisions import class_costs, event_code, weighed_by_costs
 from tikhon.inference.drift import horizons
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.forward import Forward, check_forwards
 from tikhon.inference.hazard import BaselineHazard
+from tikhon.inference.later_quantiles import check_quantiles
 from tikhon.inference.leaks import leaks
 from tikhon.inference.sandwich import correct_variance
 from tikhon.inference.separation import separation
@@ -104,12 +106,18 @@ class Recipe:
         verify(sample.loss, sample.y)
         choose, selection = partial(self._choose, prepared.units.rows), Selection(risk, self.rule)
         sample, selected = choose_learning(choose, sample.absorbing_offset(), selection)
+        if sample.loss.levels and self.family.needs_calibration:
+            selected = conformalized(sample, selected)
         if (offset := prepared.sample.offset) is not None and sample.offset is None:
             sample = replace(sample, y=sample.y + offset, offset=offset)
         return self.fitted(prepared, selected, Drawn.whole(sample))
 
     def _choose(self, rows: IntArray, sample: Sample, selector: Selector) -> Choosing:
         return choose_steadily(partial(self.family.choose, selector=selector), sample, rows)
+
+    def _mean(self, prepared: Prepared, sample: Sample) -> Choosing:
+        choose = partial(self.family.untuned().choose, selector=Selection())
+        return choose_steadily(choose, sample, prepared.units.rows)
 
     def fitted(self, prepared: Prepared, selected: Selected, drawn: Drawn) -> Fitted:
         """The chosen model, with all else that it takes to serve users' tables."""
@@ -138,7 +146,11 @@ class Recipe:
         elif not (self.classify or sample.loss.levels) or model.interacting(sample.layout.width):
             calibration = Deferred(model, drawn, held_out, prepared.units.given, choice)
         forward = Forward()
-        if self.forecasts:
+        if self.forecasts and sample.loss.levels:
+            forward = check_quantiles(
+                self.family.untuned(), sample, model, partial(self._mean, prepared)
+            )
+        elif self.forecasts:
             forward = check_forwards(self.family, drawn, selected, prepared.units.given)
         return Fitted(
             family=self.family.name,

@@ -156,9 +156,12 @@ def test_weights_are_relative_and_zero_deletes(name):
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("auto")])
 def test_refitting_at_the_reported_knob_gives_the_same_model(name):
     model, (x, y) = fitted(name), data(name)
-    assert_same(
-        name, output(clone(model).set_params(**knobs_of(model)).fit(x, y), x), output(model, x)
-    )
+    refit = clone(model).set_params(**knobs_of(model)).fit(x, y)
+    if name in ("ridge quantile", "lasso quantile"):
+        # A given alpha leaves the intercepts as quantreg has them, uncalibrated.
+        assert_same(name, refit.coef_, model.coef_)
+    else:
+        assert_same(name, output(refit, x), output(model, x))
 
 
 @quick_to_refit

@@ -63,6 +63,10 @@ class Model(Plain, ABC):
         """The columns that a linear model weighs."""
         return None
 
+    def shifted(self, shifts: FloatArray) -> "Model":
+        """With these added to its intercepts. A family that ``needs_calibration`` has it."""
+        raise NotImplementedError
+
     def with_unbounded(self, directions: FloatArray) -> "Model":
         """This model, told that its intercept and weights could go on for ever along these."""
         return self

@@ -71,6 +71,15 @@ class Family:
         """The chosen candidate, on other rows."""
         return self.path(sample).model(choice.chosen)
 
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether held-out rows may move its quantiles."""
+        return False
+
+    def untuned(self) -> "Family":
+        """Without the penalties that the user fixed, as those suit one loss only."""
+        return self
+
     def unpenalized(self, sample: Sample, choice: Choice) -> Sequence[int]:
         """The encoded columns whose weights nothing holds back in the chosen candidate."""
         return ()

@@ -1,9 +1,45 @@
-"""Intervals from a model of quantiles, which needs no calibration: two of its levels are one."""
+"""A model of quantiles: two of its levels are an interval, once each covers what it says.
+
+References
+----------
+Romano, Patterson and Candès (2019), Conformalized quantile regression, NeurIPS 32.
+"""
 
 import numpy as np
 
+from tikhon.contracts import HeldOut, Selected
+from tikhon.data.sample import Sample
 from tikhon.errors import InputError
+from tikhon.inference.quantiles import design_effect, ranked_ends
+from tikhon.inference.serial_errors import dependent_blocks
+from tikhon.losses.quantile import less_offset, weighted_quantile
 from tikhon.plain import FloatArray
+
+
+def conformalized(sample: Sample, selected: Selected) -> Selected:
+    """With each level moved outwards until it leaves its share of held-out rows beyond it.
+
+    A fit is drawn towards its own rows, and so errs inwards. The median has no such side.
+    """
+    (model, choice, (rows, links)), levels = selected, np.array(sample.loss.levels)
+    if (levels == 0.5).all():
+        return selected
+    y, weights = less_offset(sample.y, sample.offset)[rows, None], sample.weights[rows]
+    unseen, seen = (y - one.reshape(len(y), -1) for one in (links, model.predict(sample.x[rows])))
+    blocks, shifts = dependent_blocks(sample, choice), np.zeros(len(levels))
+    # Kish's effective count. Counts are no uneven weights.
+    count = sample.count if sample.count > len(sample) else len(sample) / np.mean(sample.weights**2)
+    drawn = sample.time is None and len(rows) < len(sample)
+    for k, level in enumerate(levels.tolist()):
+        beyond = unseen[:, k] * (side := np.sign(level - 0.5)) > 0
+        worth = count / design_effect(1.0 * beyond, None if blocks is None else blocks[rows])
+        tail = np.array(min(level, 1 - level))
+        end = ranked_ends(unseen[:, k], weights, worth, worth, tail)[int(side > 0)]
+        # The fit's own residuals share the luck of the draw.
+        own = weighted_quantile(seen[:, k], weights, level) if drawn else 0.0
+        shifts[k] = side * max(side * (end - own), 0)
+    moves = shifts.reshape(links.shape[1:])
+    return Selected(model.shifted(moves), choice, HeldOut(rows, links + moves))
 
 
 def between_levels(levels: tuple[float, ...], predictions: FloatArray, level: float) -> FloatArray:

@@ -29,11 +29,14 @@ _PROBED_ROWS, _ERROR_ROWS = 200, 5000
 
 
 class Forward(NamedTuple):
-    """``open_ended`` are the columns in which a later value is nothing unusual."""
+    """``open_ended`` are the columns in which a later value is nothing unusual. What was
+    ``tested`` is ``worth`` so many independent errors."""
 
     forecast: Forecast | None = None
     check: ForwardCheck | None = None
     open_ended: tuple[int, ...] = ()
+    tested: Backtest | None = None
+    worth: float = np.inf
 
 
 def check_forwards(
@@ -44,8 +47,7 @@ def check_forwards(
     # A forecast's errors are row by row. A fit that is given a time has been validated forwards.
     if sample.loss.censored:
         return Forward()
-    # Forecasts are blended and widened by their residuals about a mean, which quantiles lack.
-    if sample.loss.levels or is_sparse(sample.x) or not (dates or sample.clock is not None):
+    if not is_dated(sample):
         return Forward()
     step = len(selected.held_out.rows) // _ERROR_ROWS + 1
     rows, links = selected.held_out.rows[::step], selected.held_out.predictions[::step]
@@ -68,13 +70,16 @@ def check_forwards(
     # A trend for each value of a monotone column could put those values out of order.
     line = replace(line, series=[j for j in line.series if j not in selected.model.monotone()])
     tested = backtest(line, family, selected)
-    forecast = _forecast(tested, noise, given)
+    forecast, independent = _forecast(tested, noise, given)
     if drawn.ends is not None and line.periods.numbers(drawn.ends[1:, clock]) <= line.horizon:
         # Rows that were not drawn may be a little later. One that is far later is a placeholder.
         forecast = replace(forecast, end=float(drawn.ends[1, clock]))
-    return Forward(
-        forecast, _check(tested, selected.model, forecast.widening), tuple(sorted({*dates, clock}))
-    )
+    check = _check(tested, selected.model, forecast.widening)
+    return Forward(forecast, check, tuple(sorted({*dates, clock})), tested, independent)
+
+
+def is_dated(sample: Sample) -> bool:
+    return not is_sparse(sample.x) and bool(sample.layout.dates or sample.clock is not None)
 
 
 def _wandering(errors: FloatArray, times: FloatArray) -> float:
@@ -92,7 +97,8 @@ def _pearson(sample: Sample, rows: IntArray, links: FloatArray) -> tuple[FloatAr
     return (gradient / np.sqrt(information)).reshape(len(rows), -1), float(information.mean())
 
 
-def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> Forecast:
+def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> tuple[Forecast, float]:
+    """With the number of independent errors that it rests on."""
     line, (rows, origins, links) = tested.line, tested.trials
     sample, periods, loss = line.sample, line.periods, line.sample.loss
     errors = _pearson(sample, rows, links)[0]
@@ -106,7 +112,7 @@ def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> Forec
     positive = not loss.classes and sample.y.ndim == 1 and sample.y.min() >= 0
     most_power = (1 - loss.variance_power / 2) * positive
     widening, stretch = learn_widening(misses, line.horizon * periods.width, most_power)
-    calibration = None
+    calibration, independent = None, np.inf
     if not loss.classes:
         blocks = line.stretches(rows)
         drifts = widening.drift_worth(line.horizon * periods.width, len(np.unique(blocks)))
@@ -117,7 +123,7 @@ def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> Forec
     noise = min(noise, float(widening.errors[0] ** 2))
     jump = _jump(line, tested.trials, errors / stretch, stretch / widening.errors[0])
     bounds = _bounds(sample) if tested.as_fitted else np.array([-np.inf, np.inf])
-    return Forecast(
+    forecast = Forecast(
         line.clock,
         periods.end,
         tested.model,
@@ -127,6 +133,7 @@ def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> Forec
         bounds,
         calibration,
     )
+    return forecast, independent
 
 
 def _jump(line: Timeline, trials: Trials, errors: FloatArray, units: FloatArray) -> float:
@@ -158,10 +165,7 @@ def _check(tested: Backtest, model: Model, widening: Widening) -> ForwardCheck:
     near = line.within_horizon(tested.trials.rows, tested.trials.origins)
     rows, origins, links = Trials._make(one[near] for one in tested.trials)
     risk = sample.total_loss(rows, links[:, None])[0] / sample.weights[rows].sum()
-    if widening.level_power:
-        # Errors that follow the level are restated at the level of the latest rows.
-        sizes = widening.by_level(sample.y) ** 2
-        risk *= sizes[line.numbers > -line.horizon].mean() / sizes[rows].mean()
+    risk *= growth_since(line, widening, rows, 2)
     return ForwardCheck(
         line.clock,
         line.horizon * line.periods.width,
@@ -169,6 +173,14 @@ def _check(tested: Backtest, model: Model, widening: Widening) -> ForwardCheck:
         tested.shares,
         _departures(line, rows, origins, links, model),
     )
+
+
+def growth_since(line: Timeline, widening: Widening, rows: IntArray, power: int) -> float:
+    """What restates this power of these rows' errors at the level of the latest rows."""
+    if not widening.level_power:
+        return 1.0
+    sizes = widening.by_level(line.sample.y) ** power
+    return float(sizes[line.numbers > -line.horizon].mean() / sizes[rows].mean())
 
 
 def _departures(

@@ -24,7 +24,22 @@ def residual_ends(
 
     Errors beyond ``wild`` count in the quantiles, but not in the width of a normal curve.
     """
-    tails, order = tail_of(SCORES), np.argsort(errors)
+    tails = tail_of(SCORES)
+    ends = ranked_ends(errors, weights, independent, residual_dof, tails)
+    trust = np.clip((independent - _FEW) / (_MANY - _FEW), 0, 1)
+    size = np.sqrt(weights @ np.clip(errors, -wild, wild) ** 2 / weights.sum())
+    return trust * ends + (1 - trust) * size * np.outer([-1, 1], student(residual_dof, tails))
+
+
+def ranked_ends(
+    errors: FloatArray,
+    weights: FloatArray,
+    independent: float,
+    residual_dof: float,
+    tails: FloatArray,
+) -> FloatArray:
+    """The values that a further error falls below, and above, with the chances ``tails``."""
+    order = np.argsort(errors)
     errors, weights = errors[order], weights[order] / weights.sum()
     # A new residual is as likely to fall in any of the count + 1 gaps that these leave.
     ranks = ((np.cumsum(weights) - weights / 2) * independent + 0.5) / (independent + 1)
@@ -32,10 +47,7 @@ def residual_ends(
     ends, middle = np.interp([seen, 1 - seen], ranks, errors), np.interp(0.5, ranks, errors)
     # Beyond the most extreme residuals, the tail is taken to be Student's.
     reach = student(residual_dof, tails)
-    ends = middle + (ends - middle) * np.maximum(reach / student(residual_dof, least), 1)
-    trust = np.clip((independent - _FEW) / (_MANY - _FEW), 0, 1)
-    normal = np.sqrt(weights @ np.clip(errors, -wild, wild) ** 2) * np.array([-reach, reach])
-    return trust * ends + (1 - trust) * normal
+    return middle + (ends - middle) * np.maximum(reach / student(residual_dof, least), 1)
 
 
 def at_level(ends: FloatArray, level: float) -> FloatArray:

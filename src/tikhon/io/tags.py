@@ -34,6 +34,7 @@ HOMES = {
     "forecast-outlook": "forecasting.model.Outlook",
     "forecast-track": "forecasting.model.Track",
     "forecast-exponential": "forecasting.model.Exponential",
+    "later-quantiles": "inference.later_quantiles.LaterQuantiles",
     "stopped-model": "forecasting.model.Stopped",
     "baseline-hazard": "inference.hazard.BaselineHazard",
     "support": "inference.support.Support",

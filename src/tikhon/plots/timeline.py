@@ -22,7 +22,8 @@ def along_time(
 ) -> Panel | None:
     """Means over short stretches of time, since rows may be many or of several series."""
     check, forecast = fitted.choice.forward, fitted.forecast
-    if not (check and forecast) or fitted.loss.classes > 2 or not fitted.loss.has_mean:
+    of_mean = fitted.loss.has_mean and not fitted.loss.levels
+    if not (check and forecast and of_mean) or fitted.loss.classes > 2:
         return None
     rows = some_rows(len(table), min(_MOST_ROWS, max(2**22 // fitted.encoder.width, 20)))
     x = dense(fitted.encoder.encode(table.take(rows)))

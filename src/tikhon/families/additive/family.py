@@ -11,7 +11,7 @@ from tikhon.data.sample import Sample
 from tikhon.families.additive.baseline import additive_baseline
 from tikhon.families.additive.cox import AdditiveCoxPath
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
-from tikhon.families.additive.quantile import quantile_path
+from tikhon.families.additive.quantile import about_centre, quantile_path
 from tikhon.families.additive.sums import additive_summing
 from tikhon.risk.along_x import is_one_curve, noise_along_x
 from tikhon.risk.criteria import Criterion
@@ -22,24 +22,29 @@ class Additive(AdditiveSettings):
     name = "additive"
     models_groups = takes_survival = True
 
-    def path(self, sample: Sample) -> Path:
+    def path(self, sample: Sample, gcv: bool = False) -> Path:
         if sample.loss.levels:
             return quantile_path(self, sample)
-        return _path_type(sample)(self, sample)
+        return _path_type(sample)(self, sample, gcv)
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:
-        if sample.loss.levels:
-            return selector.select(self.path(sample))
         by_default = isinstance(selector.risk, str) and selector.risk == "auto"
         # Between known dates, following noise that persists gives the sharper predictions.
         undated = sample.time is None and not sample.layout.dates
         if not (by_default and undated and is_one_curve(sample)):
-            return selector.select(_path_type(sample)(self, sample, _by_gcv(selector)))
+            return selector.select(self.path(sample, _by_gcv(selector)))
         # Where the noise is correlated along x, x serves as the time.
-        if noise_along_x(sample):
+        if noise_along_x(about_centre(sample) if sample.loss.levels else sample):
             sample = replace(sample, time=np.unique(sample.x[:, 0], return_inverse=True)[1])
         model, choice, held_out = selector.select(self.path(sample))
         return Selected(model, with_none_found(choice), held_out)
+
+    @property
+    def needs_calibration(self) -> bool:
+        return True
+
+    def untuned(self) -> "Additive":
+        return replace(self, alpha=None, term_alpha=None)
 
     def unpenalized(self, sample: Sample, choice: Choice) -> Sequence[int]:
         if choice.knob["alpha"] == 0:

@@ -135,6 +135,9 @@ class AdditiveModel(Model):
 
         return _in_blocks(of_block, x, 2048)
 
+    def shifted(self, shifts: FloatArray) -> "AdditiveModel":
+        return replace(self, intercept=self.intercept + shifts)
+
     def scaled_variance(self, factors: FloatArray) -> "AdditiveModel":
         factor = factors.item()
         parts = tuple(

@@ -17,16 +17,17 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from tikhon.contracts import Axis, Path, Split, Validation, grid, shortcuts
+from tikhon.contracts import Axis, Choice, Path, Split, Validation, grid, shortcuts
 from tikhon.data.sample import Sample
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
 from tikhon.families.additive.quantile_model import AdditiveQuantiles, in_units
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.families.shared.levels import LevelsPath
-from tikhon.losses import Logit, Loss, Squared
+from tikhon.losses import Huber, Logit, Loss, Squared
 from tikhon.losses.quantile import less_offset, typical_size, weighted_quantile
 from tikhon.plain import BoolArray, FloatArray, Knobs, Matrix, Rows
+from tikhon.risk.serial import with_autocorrelation
 from tikhon.risk.splits import KFold
 
 T = TypeVar("T")
@@ -59,6 +60,14 @@ class Pilot(NamedTuple):
     dof: float
     serial_alphas: dict[str, dict[str, float]] | None
     """The centre's penalties, if it found serial noise."""
+    shared: FloatArray
+    """The part of each row's noise that the centre follows even without that row."""
+    autocorrelation: float | None
+
+    def describe(self, choice: Choice) -> Choice:
+        if self.autocorrelation is None:
+            return choice
+        return with_autocorrelation(choice, self.autocorrelation, "The smoothness and levels")
 
     def noisy(self) -> BoolArray:
         """Every quantile passes through the others, so they say nothing of its coverage."""
@@ -83,6 +92,11 @@ def _tempered(sample: Sample) -> FloatArray:
     while sample.count == len(sample) and np.mean(weights**2) > _MOST_DESIGN_EFFECT:
         weights = weights**0.9 / np.mean(weights**0.9)
     return weights
+
+
+def about_centre(sample: Sample) -> Sample:
+    """For a look at the noise. The quantiles' own ranks would stretch it where rows are dense."""
+    return replace(sample, y=less_offset(sample.y, sample.offset), offset=None, loss=Huber())
 
 
 def fit_pilot(family: AdditiveSettings, sample: Sample) -> Pilot:
@@ -110,8 +124,10 @@ def fit_pilot(family: AdditiveSettings, sample: Sample) -> Pilot:
     sizes = np.minimum(np.abs(residuals) / unit, _MOST_RESIDUAL) + _LEAST_RESIDUAL
     alphas = path.model(_AS_LEARNED[0]).attributes()["term_alpha"] if path.serial else None
     spread = np.exp(smooth(np.log(sizes))[0])
+    shared = (y - centre) * path.learned_dof() / len(y)
     scaled = replace(sample, y=y / unit, offset=None)
-    return Pilot(scaled, origin, unit, centre / unit, spread, dof, alphas)
+    found = path.serial.autocorrelation if path.serial else None
+    return Pilot(scaled, origin, unit, centre / unit, spread, dof, alphas, shared / unit, found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,10 +261,16 @@ class QuantilePath(Path):
         sample, beyond = path.sample, min(self.level, 1 - self.level) * self.sample.count
         independent = sample.groups is None and sample.time is None
         few = independent and beyond < _ROWS_PER_DOF * path.dof(_AS_LEARNED)[0]
+        if self.pilot.serial_alphas:
+            links = path.approximate_leave_one_out(knobs, lambda _, block: block)
+            return np.concatenate(links) - self.pilot.shared[:, None]
         return _refitted(path, knobs) if few else _left_out(path, knobs)
 
     def axes(self) -> list[Axis]:
         return self.family.axes()
+
+    def describe(self, choice: Choice) -> Choice:
+        return self.pilot.describe(choice)
 
     def model(self, knob: Knobs) -> AdditiveModel:
         return in_units(self.inner.model(knob), self.pilot.origin, self.pilot.unit)
@@ -284,6 +306,9 @@ class QuantilePath(Path):
 
 
 class _Levels(LevelsPath):
+    def describe(self, choice: Choice) -> Choice:
+        return self.paths[0].describe(choice)
+
     def validation(self, splits: Sequence[Split]) -> Validation:
         """A fold's levels then share its pilot."""
         return KeptFolds(self, splits)

@@ -21,6 +21,13 @@ class AdditiveQuantiles(Model):
     def predict(self, x: Matrix) -> FloatArray:
         return np.sort(np.column_stack([model.predict(x) for model in self.models]), axis=-1)
 
+    def shifted(self, shifts: FloatArray) -> "AdditiveQuantiles":
+        pairs = zip(self.models, shifts, strict=True)
+        return replace(self, models=[model.shifted(shift) for model, shift in pairs])
+
+    def without_variance(self) -> "AdditiveQuantiles":
+        return replace(self, models=[model.without_variance() for model in self.models])
+
     def interacting(self, width: int) -> list[Sequence[int]]:
         return self.models[0].interacting(width)
 

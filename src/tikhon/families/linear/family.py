@@ -1,7 +1,7 @@
 """Penalized linear models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -58,6 +58,14 @@ class Linear(FamilyWithLoss):
                 'them, or use a smooth loss such as "logistic" or "squared".'
             )
         return kind(self, sample, terms)
+
+    @property
+    def needs_calibration(self) -> bool:
+        """A given alpha asks for the minimum of the objective."""
+        return self.alpha is None and bool(self.fit_intercept)
+
+    def untuned(self) -> "Linear":
+        return replace(self, alpha=None)
 
     def unpenalized(self, sample: Sample, choice: Choice) -> Sequence[int]:
         """A column that is bounded on both sides is held back as well."""

@@ -55,6 +55,9 @@ class LinearModel(Model):
     def design_matrix(self, x: Matrix) -> Matrix:
         return self.matrix(x)
 
+    def shifted(self, shifts: FloatArray) -> "LinearModel":
+        return replace(self, intercept=np.asarray(self.intercept + shifts))
+
     def with_unbounded(self, directions: FloatArray) -> "LinearModel":
         moved = self.design.restate(directions).any(axis=1)
         return replace(self, unbounded=tuple(np.flatnonzero(moved).tolist()))
