@@ -95,15 +95,14 @@ def test_the_fit_and_its_band_are_the_models_own():
         assert_allclose([heights.min(), heights.max()], [lower.min(), upper.max()])
 
 
-def test_a_profile_holds_the_other_columns_at_typical_values():
+def test_a_profile_averages_over_the_rows():
     frame = pd.DataFrame({"id": [f"r{k}" for k in range(80)], "a": X[:, 0], "b": X[:, 1]})
     frame["kind"] = np.where(np.arange(80) < 30, "few", "most")
     frame.loc[:5, "b"] = np.nan
     model = tk.LinearRegressor().fit(frame, Y + 3 * (frame["kind"] == "few"))
-    axes = titled(model.plot())
+    axes = titled(model.plot(frame[20:]))
     a, fitted = axes["a"].lines[0].get_data()
-    typical = pd.DataFrame({"a": a, "b": frame["b"].mean(), "kind": "most"})
-    assert_allclose(fitted, model.predict(typical))
+    assert_allclose(fitted, [model.predict(frame[20:].assign(a=value)).mean() for value in a])
     assert [label.get_text() for label in axes["kind"].get_yticklabels()] == ["few", "most"]
 
 

@@ -118,6 +118,7 @@ def fit(
     features: Features = None,
     drop: Drop = None,
     keep: Annotated[list[str] | None, _option("COLS", "Never penalize these columns.")] = None,
+    plot: Annotated[list[str] | None, _option("COLS", "Also chart these columns' effects.")] = None,
     monotone: Annotated[
         list[str] | None, _option("COL=1|-1", "Predictions never fall (1), or never rise, with it.")
     ] = None,
@@ -171,7 +172,7 @@ def fit(
     roles = Roles(
         target, features, drop, keep, category, weights, group, time, offset, ignore_case, counts
     )
-    roles = replace(roles, trials=trials, event=event, entry=entry, strata=strata)
+    roles = replace(roles, trials=trials, event=event, entry=entry, strata=strata, plot=plot)
     method = Method(
         model, task, loss, risk, rule, seed, stream, scheduler, quantiles, monotone or ()
     )

@@ -126,6 +126,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     from tikhon.streaming.fit import obstacle
 
     keep = [source.names[j] for j in roles.several(source, "keep")]
+    plotted = keep + _plotted(source, roles)
     signs = read_monotone(source, method.monotone, roles.predictors(source))
     costs = read_costs(method.costs)
     if roles.trials is not None and method.loss is None and method.model != "auto":
@@ -165,7 +166,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
         found = finding(fitted, assessment, training.columns, dataset.offset)
         name = Path(source.label).name
         cautions += _write_report(
-            out, fitted, assessment, dataset, target, name, notes, cautions, found
+            out, fitted, assessment, dataset, target, name, notes, cautions, found, plotted
         )
     tell(*cautions, *verdict.column_notes(fitted))
     files = [str(out / name) for name in (MODEL_FILE, *texts)]
@@ -193,6 +194,16 @@ def _loading_charts() -> Iterator[None]:
     with ThreadPoolExecutor(1) as pool:
         pool.submit(import_module, "matplotlib.figure")
         yield
+
+
+def _plotted(source: Source, roles: Roles) -> list[str]:
+    columns = roles.several(source, "plot")
+    for j in set(columns).difference(roles.predictors(source)):
+        raise InputError(
+            f"--plot names {source.names[j]!r}, which is not a predictor and so has no effect to "
+            "draw. Leave it out."
+        )
+    return [source.names[j] for j in columns]
 
 
 def _check_folder(out: Path) -> None:

@@ -52,6 +52,7 @@ class Roles:
     event: str | None = None
     entry: str | None = None
     strata: str | None = None
+    plot: Sequence[str] | None = None
 
     def several(self, source: Source, option: str) -> list[int]:
         """The columns of an option that takes a list. Commas separate, unless part of a name."""

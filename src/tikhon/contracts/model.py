@@ -35,6 +35,11 @@ class Model(Plain, ABC):
         """The variance of ``predict``, or None where no valid confidence interval is known."""
         return None
 
+    def variance_of_means(self, x: FloatArray, weights: FloatArray) -> FloatArray | None:
+        """That of weighted means of links, if it is known. ``x`` is shaped (means, rows, columns),
+        and ``weights``, shaped (means, rows), sum to 1 in each."""
+        return self.variance(x[:, 0]) if x.shape[1] == 1 else None
+
     def scaled_variance(self, factors: FloatArray) -> "Model":
         """This model with each target's variance multiplied. Any model that has one must say."""
         return self

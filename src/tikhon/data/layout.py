@@ -27,6 +27,12 @@ class Category(Plain):
     order: tuple[int, ...] = ()
 
     @property
+    def is_ordered(self) -> bool:
+        """Whether the levels have an order: that of their type, or as numbers and one word."""
+        words = sum(_as_number(level) == np.inf for level in self.levels)
+        return bool(self.order) or words < min(2, len(self.levels))
+
+    @property
     def in_order(self) -> list[int]:
         """The codes as a reader expects them: a Categorical's order, or else 9 before 10."""
         return list(self.order) or sorted(

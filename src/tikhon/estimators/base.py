@@ -211,13 +211,6 @@ class Estimator(Explaining, BaseEstimator):
         check_is_fitted(self)
         return self.fitted_.summary()
 
-    def plot(self, X: Any = None, y: Any = None) -> Any:
-        """A Matplotlib figure of the risk curve and the fit, with the rows if they are given."""
-        from tikhon.plots.overview import overview
-
-        check_is_fitted(self)
-        return overview(self.fitted_, None if X is None else self._as_new(X), y)
-
     def _adopt(self, recipe: Recipe, fitted: Fitted) -> Self:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)

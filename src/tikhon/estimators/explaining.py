@@ -24,6 +24,7 @@ class Explaining:
     if TYPE_CHECKING:
 
         def _new_table(self, X: Any) -> Table: ...
+        def _as_new(self, X: Any) -> Table: ...
 
     def contributions(self, X: Any, offset: Any = None) -> dict[str, FloatArray]:
         """What each column adds to a typical row's link. With ``intercept_`` they sum to the link.
@@ -60,6 +61,21 @@ class Explaining:
                 "Select some with a linear model first."
             )
         return shares
+
+    def plot(self, X: Any = None, y: Any = None, columns: Any = None) -> Any:
+        """A Matplotlib figure of the risk curve and the fit, with the rows if they are given.
+
+        It draws the effects of the strongest columns, of any in ``keep``, and of ``columns``, which
+        are names or positions. An effect is averaged over the rows of X, or else over the model's
+        summary of its training rows.
+        """
+        from tikhon.plots.overview import overview
+
+        check_is_fitted(self)
+        positions, kept = self.fitted_.encoder.layout.positions, getattr(self, "keep", None)
+        wanted = [] if kept is None else positions(kept, "keep")
+        wanted += [] if columns is None else positions(columns, "columns")
+        return overview(self.fitted_, None if X is None else self._as_new(X), y, wanted)
 
     def _with_offset(self, parts: dict[str, FloatArray], offset: Any) -> dict[str, FloatArray]:
         require_order(offset=offset)

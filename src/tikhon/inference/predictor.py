@@ -192,6 +192,13 @@ class Predictor(Plain):
             causes[:, source] |= causes[:, flag]
         return causes[:, : len(self.encoder.used)]
 
+    def band_reach(
+        self, variance: FloatArray, level: float, drift: FloatArray | float = 0.0
+    ) -> FloatArray:
+        """Half the width of a confidence interval on the link, from the model's own variance."""
+        dof = self.band_dof or (np.inf if self.loss.classes else self.rows - self.dof)
+        return student(dof, (1 - level) / 2) * np.sqrt(self.band_factor * variance + drift)
+
     def _variance(self, x: Matrix) -> FloatArray | None:
         """The model's own. A forecast takes over from it at the last training time."""
         if self.forecast and self.forecast.model:
@@ -245,11 +252,8 @@ class Predictor(Plain):
                 f"No valid confidence interval is known for this {self.family} model."
                 + (' Use kind="prediction".' if self.calibration else "")
             )
-        dof = self.band_dof or (np.inf if self.loss.classes else self.rows - self.dof)
-        variance = self.band_factor * rows.variance
-        if self.forecast:
-            variance = variance + self.forecast.drift(self.loss, rows)
-        reach = student(dof, (1 - level) / 2) * np.sqrt(variance)
+        drift = self.forecast.drift(self.loss, rows) if self.forecast else 0.0
+        reach = self.band_reach(rows.variance, level, drift)
         return np.array([self.loss.mean(rows.link - reach), self.loss.mean(rows.link + reach)])
 
     def _imputed(

@@ -64,8 +64,7 @@ class DeferredRows:
         if len(x) <= (most := _SAMPLED * self.count):
             self.x, self.weights = x.copy(), weights
         else:
-            shares = (np.arange(most) + np.random.default_rng(0).random(most)) / most
-            rows, counts = np.unique(_at_shares(weights, shares), return_counts=True)
+            rows, counts = np.unique(weighted_draw(weights, most), return_counts=True)
             self.x, self.weights = x[rows], counts * 1.0
 
     @classmethod
@@ -130,6 +129,11 @@ def synthesize(encoder: Encoder, x: FloatArray, weights: FloatArray, count: int)
             places = places[np.argsort(scores[j, -1][places], kind="stable")]
             rows[places, j] = _slice_means(read[known, j], weights[known], len(places))
     return encoder.completed(rows, gaps)
+
+
+def weighted_draw(weights: FloatArray, count: int) -> IntArray:
+    """So many row numbers, one from each equal part of the total weight; the same on every run."""
+    return _at_shares(weights, (np.arange(count) + np.random.default_rng(0).random(count)) / count)
 
 
 def _at_shares(weights: FloatArray, shares: FloatArray) -> IntArray:

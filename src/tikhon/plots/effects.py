@@ -1,54 +1,45 @@
 """How predictions change with one column or two."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from tikhon.data.layout import Category
 from tikhon.data.table import Table, Text
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import NEGLIGIBLE, usual_range
-from tikhon.plain import BoolArray, Columns, FloatArray, Matrix
+from tikhon.inference.partial_dependence import averaged_rows, partial_dependence
+from tikhon.plain import BoolArray, Columns, FloatArray, IntArray, Matrix
 from tikhon.plots import style
+from tikhon.plots.profile import MAX_OUTPUTS, Profile, draw_profile, on_one_scale
 from tikhon.plots.style import Panel
 from tikhon.summary import show
 
-Band = tuple[FloatArray, FloatArray]
-
 _MAX_LEVELS = 12
-_MAX_OUTPUTS = 6
+_FIT_POINTS, _PROFILE_POINTS, _RUG_MARKS = 400, 30, 120
+_ZERO_AND_ONE = np.array(["0 (false)", "1 (true)"], object)
 _CYCLE_NOTE = " A day runs in hours, a week in days from Monday, and a year in months."
 
 
 class Shown(NamedTuple):
-    """Some encoded rows to draw with a fit, and their targets on its scale if those are known."""
+    """Some encoded rows to draw with a fit, and their targets on its scale if those are known.
+
+    ``weights`` are how much each counts in a mean, if they differ.
+    """
 
     x: Matrix
     y: FloatArray | None
-
-
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """``values`` has a row for each point of ``grid`` (numbers, dates or levels), and a column
-    for each of ``outputs``. ``band`` is a 95% confidence band for the first."""
-
-    name: str
-    grid: np.ndarray[Any, Any]
-    values: FloatArray
-    band: Band | None
-    label: str
-    outputs: tuple[str, ...] = ("",)
-    note: str = ""
+    weights: FloatArray | None = None
 
 
 def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     """The whole model, where it has one column."""
-    first, last = (end[0] for end in usual_range(fitted))
-    grid = np.linspace(first, last, 400)
-    effect = _profile(fitted, 0, grid, target)
+    grid = _grid(fitted, 0, shown, _FIT_POINTS)
+    effect = _profile(fitted, 0, grid, fitted.synthetic_rows.rows[:1], shown, target)
     numeric = effect.grid.dtype != object
     spread = None
     if (
@@ -59,20 +50,19 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     ):
         spread = fitted.interval(varying(fitted, {0: grid}))
 
+    dots = numeric and (effect.values.shape[1] == 1 or fitted.loss.levels)
+
     def draw(ax: Axes) -> None:
         if spread:
             low, high, name = spread[0].ravel(), spread[1].ravel(), "95% of new rows"
             ax.fill_between(effect.grid, low, high, color=style.BLUE, alpha=0.08, lw=0, label=name)
-        if (
-            numeric
-            and shown
-            and shown.y is not None
-            and (effect.values.shape[1] == 1 or fitted.loss.levels)
-        ):
+        line = effect
+        if dots and shown and shown.y is not None:
             # A cell that was missing has no place on the axis.
             present = ~shown.x[:, 1:].any(axis=1) & ~_far(fitted, shown.x[:, 0])
             style.points(ax, on_axis(fitted, 0, shown.x[present, 0]), shown.y[present])
-        _draw(ax, effect, band_label="95% confidence")
+            line = replace(effect, rug=None)
+        draw_profile(ax, line, band_label="95% confidence")
 
     caption = "The prediction for each value of the column."
     caption += " The darker band shows how sure that line is." * bool(effect.band and numeric)
@@ -83,25 +73,35 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
 
 
 def profiles(fitted: Fitted, columns: list[int], shown: Shown | None, target: str) -> list[Panel]:
-    """Predictions along each column, with the others held at their mean or commonest level."""
-    low, high = usual_range(fitted)
-    effects = []
-    for j in columns:
-        # Nothing lies between true and false, so a line would be an invention.
-        numeric = j not in fitted.encoder.layout.categories
-        if shown and numeric and set(shown.x[:, j]) - {fitted.encoder.fills[j]} == {0, 1}:
-            effect = _profile(fitted, j, np.array([0.0, 1.0]), target)
-            effects.append(replace(effect, grid=np.array(["0 (false)", "1 (true)"], object)))
-        else:
-            effects.append(_profile(fitted, j, np.linspace(low[j], high[j], 60), target))
-    return _on_one_scale(effects)
+    """The mean prediction along each column, over the shown rows or else the model's summary."""
+    rows = averaged_rows(shown.x, shown.weights) if shown else fitted.synthetic_rows.rows
+    effects = [
+        _profile(fitted, j, _grid(fitted, j, shown, _PROFILE_POINTS), rows, shown, target)
+        for j in columns
+    ]
+    if len(rows) == 1 and not shown:
+        note = " The other columns are at their means. Give plot some rows to average over."
+        effects = [replace(effect, note=effect.note + note) for effect in effects]
+    return on_one_scale(effects)
 
 
 def terms(
-    fitted: Fitted, tables: dict[str, Columns], ranked: list[str], most: int, target: str
+    fitted: Fitted,
+    tables: dict[str, Columns],
+    ranked: list[str],
+    most: int,
+    shown: Shown | None,
+    target: str,
+    wanted: Collection[str] = (),
 ) -> list[Panel]:
-    """The largest terms of a model that is a sum of them. Those of ``ranked`` columns lead."""
+    """The largest terms of a model that is a sum of them, and any others that are ``wanted``.
+
+    Those of ``ranked`` columns lead.
+    """
     label = "effect on " + fitted.loss.link.scale.format(style.literal(target, 22))
+    if fitted.event is not None:
+        label = f"effect on log odds of {style.outcome(target, fitted.event)}"
+        tables = {n: t | {"effect": fitted.event_sign * t["effect"]} for n, t in tables.items()}
     sizes = {name: np.ptp(table["effect"]) for name, table in tables.items()}
     least = NEGLIGIBLE * max(sizes.values(), default=0)
     names = sorted((name for name in tables if sizes[name] > least), key=lambda n: -sizes[n])
@@ -116,8 +116,8 @@ def terms(
         surfaces.append(Panel(name, draw, "The joint effect of two columns."))
     names = [name for name in names if "x2" not in tables[name]]
     names.sort(key=lambda name: ranked.index(name) if name in ranked else len(ranked))
-    effects = [_term(fitted, name, tables[name], label) for name in names[: most - len(surfaces)]]
-    return surfaces + _on_one_scale(effects)
+    names = list(dict.fromkeys([*names[: most - len(surfaces)], *wanted]))
+    return surfaces + on_one_scale([_term(fitted, n, tables[n], shown, label) for n in names])
 
 
 def _pair(name: str, fitted: Fitted) -> tuple[str, str]:
@@ -127,45 +127,54 @@ def _pair(name: str, fitted: Fitted) -> tuple[str, str]:
     return next((pair for pair in pairs if pair[1] in names), ("first column", "second column"))
 
 
-def _term(fitted: Fitted, name: str, table: Columns, label: str) -> Profile:
-    values, layout, note = table["effect"], fitted.encoder.layout, ""
+def _term(fitted: Fitted, name: str, table: Columns, shown: Shown | None, label: str) -> Profile:
     if "level" in table and "x" in table:
-        return _by_level(fitted, name, table, label)
-    if "level" in table:
-        rows = np.sort(np.argsort(-np.abs(values), kind="stable")[:_MAX_LEVELS])
-        grid, note = np.array(table["level"], object)[rows], _some_levels(len(values), "strongest")
-    elif name not in layout.names:
-        rows, grid, note = np.arange(len(values)), table["x"], _CYCLE_NOTE
-    elif (column := layout.names.index(name)) in layout.flags:
-        rows, grid = np.array([0, -1]), np.array(["no", "yes"], object)
-    else:
-        # One point past each end of the usual range lets the line reach it.
-        first, last = np.searchsorted(table["x"], [end[column] for end in usual_range(fitted)])
-        rows = np.arange(max(first - 1, 0), min(last + 1, len(values)))
-        grid = on_axis(fitted, column, table["x"][rows])
-    values, reach = values[rows], 1.96 * table["se"][rows]
-    return Profile(name, grid, values[:, None], (values - reach, values + reach), label, note=note)
+        return _by_level(fitted, name, table, shown, label)
+    values, reach, layout = table["effect"], 1.96 * table["se"], fitted.encoder.layout
+    grid = np.array(table["level"], object) if "level" in table else table["x"]
+    whole = Profile(name, grid, values[:, None], (values - reach, values + reach), label)
+    if name not in layout.names:
+        return replace(whole, note=_CYCLE_NOTE)
+    column = layout.names.index(name)
+    if category := layout.categories.get(column):
+        codes = np.argsort(-np.abs(values), kind="stable")[:_MAX_LEVELS]
+        whole = replace(whole, note=_some_levels(len(values), "strongest"), rug=category.shares)
+        return whole.take(codes[_reading_order(category, codes, values[codes])])
+    if _is_zero_or_one(fitted, column, shown):
+        levels = np.array(["no", "yes"], object) if column in layout.flags else _ZERO_AND_ONE
+        ends = whole.take(np.array([0, -1]))
+        return replace(ends, grid=levels, rug=_shares_of_zero_and_one(fitted, column))
+    # One point past each end of the usual range lets the line reach it.
+    first, last = np.searchsorted(grid, [end[column] for end in usual_range(fitted)])
+    part = whole.take(np.arange(max(first - 1, 0), min(last + 1, len(values))))
+    rug = _rug(fitted, column, part.grid, shown)
+    return replace(part, grid=on_axis(fitted, column, part.grid), rug=rug)
 
 
-def _by_level(fitted: Fitted, name: str, table: Columns, label: str) -> Profile:
+def _by_level(
+    fitted: Fitted, name: str, table: Columns, shown: Shown | None, label: str
+) -> Profile:
     levels, names = list(dict.fromkeys(table["level"])), fitted.encoder.layout.names
     curves = table["effect"].reshape(len(levels), -1).T
-    order, grid = np.argsort(-np.ptp(curves, axis=0))[:_MAX_OUTPUTS], table["x"][: len(curves)]
+    order, grid = np.argsort(-np.ptp(curves, axis=0))[:MAX_OUTPUTS], table["x"][: len(curves)]
     owners = [j for j, column in enumerate(names) if name.startswith(f"{column} by ")]
     note = " How each level departs from the common curve." + _CYCLE_NOTE * (not owners)
-    if len(levels) > _MAX_OUTPUTS:
-        note += f" The {_MAX_OUTPUTS} strongest of {len(levels):,} levels."
+    if len(levels) > MAX_OUTPUTS:
+        note += f" The {MAX_OUTPUTS} strongest of {len(levels):,} levels."
     axis = on_axis(fitted, owners[0], grid) if owners else grid
     outputs = tuple(style.literal(levels[k], 16) for k in order)
-    return Profile(name, axis, curves[:, order], None, label, outputs, note)
+    rug = _rug(fitted, owners[0], grid, shown) if owners else None
+    return Profile(name, axis, curves[:, order], None, label, outputs, note, rug)
 
 
 def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     """The whole model, where it has two numeric columns; of many outputs, the first."""
     low, high = usual_range(fitted)
     across, up = (mesh.ravel() for mesh in np.meshgrid(*np.linspace(low[:2], high[:2], 32).T))
-    values, label = _response(fitted, table := varying(fitted, {0: across, 1: up}), target)
-    label = f"{label} {_outputs(fitted, values.shape[1])[0]}".strip()
+    table = varying(fitted, {0: across, 1: up})
+    link = fitted.encoded_link(fitted.limited(fitted.encoder.encode(table)))
+    values = fitted.loss.mean(fitted.event_sign * link).reshape(len(link), -1)
+    label = f"{_label(fitted, target)} {_outputs(fitted, values.shape[1])[0]}".strip()
     heights = _masked(values[:, 0], fitted.outside(table))
     columns = dict(zip(fitted.encoder.layout.names[:2], (across, up), strict=True))
 
@@ -202,24 +211,14 @@ def varying(fitted: Fitted, columns: dict[int, FloatArray]) -> Table:
     return Table(values, texts=texts)
 
 
-def _offset(fitted: Fitted, table: Table) -> FloatArray | None:
-    shape = (len(table), fitted.loss.outputs) if fitted.loss.outputs > 1 else len(table)
-    return np.zeros(shape) if fitted.needs_offset else None
-
-
-def _response(fitted: Fitted, table: Table, target: str) -> tuple[FloatArray, str]:
-    """Predictions with a column per output, and what they are."""
-    link = fitted.link(table, _offset(fitted, table))
-    values = fitted.loss.mean(link).reshape(len(link), -1)
+def _label(fitted: Fitted, target: str) -> str:
+    """What the predictions are."""
     if fitted.loss.censored:
-        return values, "log relative hazard"
+        return "log relative hazard"
     if fitted.classes is None:
-        without = f" {fitted.loss.link.at_no_offset}" * fitted.needs_offset
-        return values, style.literal(target, 22) + without
+        return style.literal(target, 22) + f" {fitted.loss.link.at_no_offset}" * fitted.needs_offset
     label = "chance of" if fitted.has_probabilities else "margin for"
-    if link.ndim > 1:
-        return values, f"{label} class"
-    return values, f"{label} {style.outcome(target, fitted.classes[1])}"
+    return f"{label} {'class' if fitted.event is None else style.outcome(target, fitted.event)}"
 
 
 def _outputs(fitted: Fitted, count: int) -> tuple[str, ...]:
@@ -228,25 +227,71 @@ def _outputs(fitted: Fitted, count: int) -> tuple[str, ...]:
     if fitted.loss.levels:
         return tuple(f"quantile {level:g}" for level in fitted.loss.levels)
     names = [f"target {k}" for k in range(count)] if fitted.classes is None else fitted.classes
-    return tuple(style.literal(name, 16) for name in names[:_MAX_OUTPUTS])
+    return tuple(style.literal(name, 16) for name in names[:MAX_OUTPUTS])
 
 
-def _profile(fitted: Fitted, column: int, grid: FloatArray, target: str) -> Profile:
-    layout = fitted.encoder.layout
-    if category := layout.categories.get(column):
-        grid = np.sort(np.argsort(-category.shares, kind="stable")[:_MAX_LEVELS]) * 1.0
-    table = varying(fitted, {column: grid})
-    values, label = _response(fitted, table, target)
-    band, row = None, fitted.encoder.encode(table.take(slice(1)))
-    if values.shape[1] == 1 and not fitted.loss.levels and fitted.model.variance(row) is not None:
-        lower, upper = fitted.interval(table, kind="confidence", offset=_offset(fitted, table))
-        band = lower.ravel(), upper.ravel()
-    axis, outputs = on_axis(fitted, column, grid), _outputs(fitted, values.shape[1])
-    note = _some_levels(len(category.levels), "commonest") if category else ""
-    if values.shape[1] > _MAX_OUTPUTS:
+def _grid(fitted: Fitted, column: int, shown: Shown | None, points: int) -> FloatArray:
+    if category := fitted.encoder.layout.categories.get(column):
+        return np.argsort(-category.shares, kind="stable")[:_MAX_LEVELS] * 1.0
+    # Nothing lies between true and false, so a line would be an invention.
+    if _is_zero_or_one(fitted, column, shown):
+        return np.array([0.0, 1.0])
+    low, high = (end[column] for end in usual_range(fitted))
+    return np.linspace(low, high, points)
+
+
+def _profile(
+    fitted: Fitted, column: int, grid: FloatArray, rows: Matrix, shown: Shown | None, target: str
+) -> Profile:
+    """The mean prediction over these ``rows``."""
+    layout, (values, band) = fitted.encoder.layout, partial_dependence(fitted, rows, column, grid)
+    note, count = "", values.shape[1]
+    if count > MAX_OUTPUTS:
         kind = "targets" if fitted.classes is None else "classes"
-        note += f" The first {_MAX_OUTPUTS} of {values.shape[1]:,} {kind}."
-    return Profile(layout.names[column], axis, values, band, label, outputs, note)
+        note = f" The first {MAX_OUTPUTS} of {count:,} {kind}."
+    axis, label = on_axis(fitted, column, grid), _label(fitted, target)
+    effect = Profile(layout.names[column], axis, values, band, label, _outputs(fitted, count), note)
+    if category := layout.categories.get(column):
+        codes, note = grid.astype(np.intp), _some_levels(len(category.levels), "commonest") + note
+        effect = replace(effect, note=note, rug=category.shares[codes])
+        return effect.take(_reading_order(category, codes, values[:, 0]))
+    if _is_zero_or_one(fitted, column, shown):
+        return replace(effect, grid=_ZERO_AND_ONE, rug=_shares_of_zero_and_one(fitted, column))
+    return replace(effect, rug=_rug(fitted, column, grid, shown))
+
+
+def _reading_order(category: Category, codes: IntArray, effects: FloatArray) -> IntArray:
+    """Some levels in their own order if they have one, and otherwise from the largest effect."""
+    keys = np.argsort(category.in_order)[codes] if category.is_ordered else -effects
+    return np.argsort(keys, kind="stable")
+
+
+def _is_zero_or_one(fitted: Fitted, column: int, shown: Shown | None) -> bool:
+    support, encoder = fitted.support, fitted.encoder
+    if column in encoder.layout.flags:
+        return True
+    seen = [rows[:, column] for rows in (support.quantiles, shown and shown.x) if rows is not None]
+    ends = support.lowest[column], support.highest[column]
+    values = 0, 1, encoder.fills[column]
+    return ends == (0, 1) and bool(seen) and bool(np.isin(np.concatenate(seen), values).all())
+
+
+def _shares_of_zero_and_one(fitted: Fitted, column: int) -> FloatArray:
+    ones = fitted.synthetic_rows.means[column]
+    return np.array([1 - ones, ones])
+
+
+def _rug(
+    fitted: Fitted, column: int, grid: FloatArray, shown: Shown | None
+) -> np.ndarray[Any, Any] | None:
+    """Evenly spaced ranks of the cells that lie along the grid, and were not missing."""
+    x = shown.x if shown else fitted.synthetic_rows.rows
+    if len(x) < 2:
+        return None
+    cells = np.sort(fitted.encoder.as_read(x)[:, fitted.encoder.owners[column]])
+    cells = cells[(cells >= grid[0]) & (cells <= grid[-1])]
+    ranks = np.linspace(0, len(cells) - 1, min(len(cells), _RUG_MARKS)).astype(np.intp)
+    return on_axis(fitted, column, cells[ranks])
 
 
 def on_axis(fitted: Fitted, column: int, values: FloatArray) -> np.ndarray[Any, Any]:
@@ -259,57 +304,6 @@ def on_axis(fitted: Fitted, column: int, values: FloatArray) -> np.ndarray[Any, 
 
 def _some_levels(count: int, which: str) -> str:
     return f" The {_MAX_LEVELS} {which} of {count:,} levels." if count > _MAX_LEVELS else ""
-
-
-def _on_one_scale(effects: list[Profile]) -> list[Panel]:
-    """Equal scales keep a tiny effect from looking like a large one."""
-    if not effects:
-        return []
-    values = np.concatenate([effect.values[:, :_MAX_OUTPUTS].ravel() for effect in effects])
-    ends = np.concatenate([values, *(end for effect in effects for end in effect.band or ())])
-    # A band that flares where rows are few may be cut off.
-    room = np.ptp(values) / 2 or np.inf
-    low, high = np.clip(
-        [np.nanmin(ends), np.nanmax(ends)], values.min() - room, values.max() + room
-    )
-    margin = 0.05 * (high - low)
-    limits = (low - margin, high + margin) if margin > 1e-12 * abs(high) else None
-    return [
-        Panel(effect.name, partial(_draw, effect=effect, limits=limits), effect.note.strip())
-        for effect in effects
-    ]
-
-
-def _draw(
-    ax: Axes, effect: Profile, limits: tuple[float, float] | None = None, band_label: str = ""
-) -> None:
-    grid, band, lines = effect.grid, effect.band, []
-    if grid.dtype == object:
-        order, heights = np.argsort(-effect.values[:, 0], kind="stable"), np.arange(len(grid))
-        if band:
-            ax.hlines(heights, band[0][order], band[1][order], color=style.BLUE, alpha=0.4, lw=2)
-        lines = ax.plot(effect.values[order, :_MAX_OUTPUTS], heights, "o", markersize=5)
-        style.name_rows(ax, grid[order].tolist())
-        ax.grid(axis="y", color=style.FAINT)
-        ax.set(xlabel=effect.label, xlim=limits or ax.get_xlim(), axisbelow=True)
-    else:
-        if band:
-            ax.fill_between(grid, *band, color=style.BLUE, alpha=0.2, lw=0, label=band_label)
-        lines = ax.plot(grid, effect.values[:, :_MAX_OUTPUTS])
-        date_axis(ax, grid)
-        ax.set(xlabel=style.literal(effect.name), ylabel=effect.label, ylim=limits or ax.get_ylim())
-    if len(lines) > 1:
-        style.add_legend(ax, handles=lines, labels=effect.outputs)
-    else:
-        style.add_legend(ax)
-
-
-def date_axis(ax: Axes, grid: np.ndarray[Any, Any]) -> None:
-    """Short labels along x, if it shows dates."""
-    if grid.dtype.kind == "M":
-        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def _draw_surface(ax: Axes, columns: Columns, values: FloatArray, label: str) -> None:

@@ -1,5 +1,6 @@
 """What to draw for a fitted model. It asks what the model has, and never what type it is."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -23,14 +24,16 @@ _MAX_EFFECTS = 5
 _MAX_PROFILED_WIDTH = 2000
 
 
-def overview(fitted: Fitted, table: Table | None = None, y: Any = None) -> Figure:
+def overview(
+    fitted: Fitted, table: Table | None = None, y: Any = None, wanted: Sequence[int] = ()
+) -> Figure:
     """The risk curve and the fit, with the rows of ``table`` and ``y`` if they are given."""
     if table is None and y is not None:
         raise InputError("To show y, plot needs its rows too: plot(X, y).")
     name = getattr(y, "name", None)
     target = name if isinstance(name, str) and name else "y"
     shown = None if table is None else shown_rows(fitted, table, y)
-    panels = choice_panels(fitted) + effect_panels(fitted, table, shown, target)
+    panels = choice_panels(fitted) + effect_panels(fitted, table, shown, target, wanted)
     if table is not None and (timeline := along_time(fitted, table, y, None, target)):
         panels.append(timeline)
     if shown and shown.y is not None and fitted.classes is None and len(fitted.encoder.used) > 1:
@@ -64,7 +67,7 @@ def shown_rows(fitted: Fitted, table: Table, y: Any, offset: Any = None) -> Show
     if len(y := np.asarray(y)) != len(table):
         raise InputError(f"y needs one value for each of the {len(table)} rows of X, not {len(y)}.")
     chances = fitted.has_probabilities and len(fitted.classes) == 2 and offset is None
-    return Shown(x, (y[rows] == fitted.classes[1]) * 1.0 if chances else None)
+    return Shown(x, (y[rows] == fitted.event) * 1.0 if chances else None)
 
 
 def choice_panels(fitted: Fitted) -> list[Panel]:
@@ -81,9 +84,16 @@ def choice_panels(fitted: Fitted) -> list[Panel]:
 
 
 def effect_panels(
-    fitted: Fitted, table: Table | None, shown: Shown | None, target: str
+    fitted: Fitted,
+    table: Table | None,
+    shown: Shown | None,
+    target: str,
+    wanted: Sequence[int] = (),
 ) -> list[Panel]:
-    """What the model has learned: all of it for a column or two, or else its strongest parts."""
+    """What the model has learned: all of it for a column or two, or else its strongest parts.
+
+    The effects of the ``wanted`` encoded columns are drawn however weak they are.
+    """
     count, layout = len(fitted.encoder.used), fitted.encoder.layout
     if count == 1:
         return [effects.fit(fitted, shown, target)]
@@ -92,12 +102,16 @@ def effect_panels(
     panels = [] if measures is None else [coefficients.importance(fitted, measures)]
     if terms := own_effects(fitted):
         ranked = [layout.names[j] for j in strongest]
-        panels += effects.terms(fitted, terms, ranked, _MAX_EFFECTS, target)
+        own = [layout.names[j] for j in wanted if layout.names[j] in terms]
+        panels += effects.terms(fitted, terms, ranked, _MAX_EFFECTS, shown, target, own)
+        # A column that acts only within a surface has no term of its own.
+        wanted = [j for j in wanted if layout.names[j] not in terms]
     elif fitted.encoder.width <= _MAX_PROFILED_WIDTH:
         if count == 2 and not (layout.categories or layout.dates):
             panels = [effects.surface(fitted, shown, target)]
-        strongest = list(dict.fromkeys(map(fitted.encoder.origin, strongest)))
-        panels += effects.profiles(fitted, strongest, shown, target)
+        wanted = [*strongest, *wanted]
+    columns = list(dict.fromkeys(fitted.encoder.owners[list(wanted)].tolist()))
+    panels += effects.profiles(fitted, columns, shown, target)
     return [panel for panel in panels if panel]
 
 

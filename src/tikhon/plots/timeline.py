@@ -11,7 +11,8 @@ from tikhon.inference.forecast import first_output
 from tikhon.inference.importance import some_rows
 from tikhon.plain import FloatArray, dense
 from tikhon.plots import style
-from tikhon.plots.effects import date_axis, on_axis, varying
+from tikhon.plots.effects import on_axis, varying
+from tikhon.plots.profile import date_axis
 from tikhon.plots.style import Panel
 
 _MOST_ROWS, _MOST_POINTS, _MERGED_POINTS = 20_000, 600, 120

@@ -37,22 +37,26 @@ def render(
     notes: Iterable[str] = (),
     warnings: Iterable[str] = (),
     found: Finding | None = None,
+    plotted: Iterable[str] = (),
 ) -> str:
     """The page, to be saved as UTF-8.
 
     ``dataset`` holds the training rows, or a sample of them. ``target`` and ``source`` name the
     predicted column and the data, and ``notes`` tell what was done to the data in reading it.
     ``warnings`` are shown beside the finding, which is worked out here unless it is given.
+    The ``plotted`` columns' effects are drawn beside the strongest, if the model has them.
     """
     found = found or finding(fitted, assessment, {"target": target}, dataset.offset)
     doubts = dict.fromkeys([*fitted.notes, *assessment.notes])
     dataset = dataset.as_shares()
     data = _sampled(dataset)
-    shown = shown_rows(fitted, data.table, data.y, data.offset)
+    shown = shown_rows(fitted, data.table, data.y, data.offset)._replace(weights=data.weights)
     listings = tables.of_model(fitted)
     listings.pop(IMPORTANCE_TABLE, None)
     timeline = along_time(fitted, dataset.table, dataset.y, dataset.offset, target)
-    effects = charts("effect", effect_panels(fitted, data.table, shown, target))
+    names = fitted.encoder.layout.names
+    wanted = [names.index(name) for name in plotted if name in names]
+    effects = charts("effect", effect_panels(fitted, data.table, shown, target, wanted))
     kinds = list(fitted.encoder.kinds.values())
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -72,7 +76,7 @@ def render(
         strongest=next((list(chart.bars)[:3] for chart in effects if chart.bars), []),
         banded=fitted.model.variance(shown.x[:1]) is not None,
         sums_terms=bool(own_effects(fitted)),
-        event=None if fitted.classes is None else f"{target} = {label(fitted.classes[1])}",
+        event=None if fitted.event is None else f"{target} = {label(fitted.event)}",
         listings=[listings.pop(title) for title in fitted.model.tables() if title in listings],
         method=assessment.method,
         steadiness=trust.steadiness(assessment),
@@ -119,10 +123,11 @@ def _blending(fitted: Fitted) -> str:
 
 def _sampled(data: Dataset) -> Dataset:
     """Enough of the rows that were fitted to draw from."""
-    rows = np.flatnonzero(row_weights(data.weights, len(data.table)))
+    weights = row_weights(data.weights, len(data.table)) * row_weights(data.counts, len(data.table))
+    rows = np.flatnonzero(weights)
     rows = rows[some_rows(len(rows), min(MAX_POINTS, max(2**22 // data.table.values.shape[1], 20)))]
     y, offset = (None if v is None else np.asarray(v)[rows] for v in (data.y, data.offset))
-    return replace(data, table=data.table.take(rows), y=y, offset=offset)
+    return replace(data, table=data.table.take(rows), y=y, offset=offset, weights=weights[rows])
 
 
 def _facts(fitted: Fitted) -> dict[str, str]:

@@ -53,6 +53,9 @@ class Band(Plain):
     def at(self, z: FloatArray) -> FloatArray:
         return self.uncertainty.at(z @ self.mixing)
 
+    def of_means(self, z: FloatArray, peaks: FloatArray) -> FloatArray:
+        return self.at(z)
+
     def scaled(self, factors: FloatArray) -> "Band":
         return replace(self, uncertainty=self.uncertainty.scaled(factors))
 
@@ -73,10 +76,14 @@ class ExactBand(Plain):
     trend_prior: FloatArray
 
     def at(self, z: FloatArray) -> FloatArray:
+        return self.of_means(z, self.peak)
+
+    def of_means(self, z: FloatArray, peaks: FloatArray | float) -> FloatArray:
+        """For means of rows' columns. ``peaks`` are the mean kernels among those rows."""
         count = len(self.trend)
         plane = np.column_stack([np.ones(len(z)), z[:, count:]])
         cross = plane @ self.trend_prior - 2 * z[:, :count] @ self.trend
-        prior = self.peak + np.sum(plane * cross, axis=1)
+        prior = peaks + np.sum(plane * cross, axis=1)
         return np.maximum(self.uncertainty.at(z) + self.signal * prior, self.uncertainty.base)
 
     def scaled(self, factors: FloatArray) -> "ExactBand":
@@ -101,6 +108,16 @@ class KernelModel(Model):
 
     def variance(self, x: FloatArray) -> FloatArray | None:
         return None if self.band is None else self.inflation * self.expansion.apply(x, self.band.at)
+
+    def variance_of_means(self, x: FloatArray, weights: FloatArray) -> FloatArray | None:
+        if self.band is None:
+            return None
+        whole, means, peaks = self.expansion, [], []
+        for rows, own in zip(x, weights, strict=True):
+            points = whole.metric.place(rows)
+            means.append(own @ whole.matrix(rows))
+            peaks.append(own @ whole.kernel.profile(whole.metric.distances(points, points)) @ own)
+        return self.inflation * self.band.of_means(np.array(means), np.array(peaks))
 
     def scaled_variance(self, factors: FloatArray) -> "KernelModel":
         return replace(self, band=self.band and self.band.scaled(factors))

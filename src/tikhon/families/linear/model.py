@@ -87,6 +87,12 @@ class LinearModel(Model):
         blocks = row_blocks(x.shape[0], len(self.coef))
         return np.concatenate([self.uncertainty.at(self.matrix(x[rows])) for rows in blocks])
 
+    def variance_of_means(self, x: FloatArray, weights: FloatArray) -> FloatArray | None:
+        if self.uncertainty is None:
+            return None
+        means = [own @ self.matrix(rows) for rows, own in zip(x, weights, strict=True)]
+        return self.uncertainty.at(np.array(means))
+
     def scaled_variance(self, factors: FloatArray) -> "LinearModel":
         return replace(self, uncertainty=self.uncertainty and self.uncertainty.scaled(factors))
 
