@@ -17,7 +17,7 @@ import numpy as np
 
 from tikhon.contracts import Selected
 from tikhon.data.sample import Sample
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import BoolArray, FloatArray, IntArray
 
 # Gross rows lie this many times as far from the median as any other row. More than a few are a
 # population of their own, unless they share one value, as a code does.
@@ -28,7 +28,7 @@ _TAIL_ROWS, _CHANCE = 20, 1e-3
 _LEAST_ROWS = 20
 # The predictors explain gross targets if chance would rank their rows so near the end this seldom.
 # A lone row may still be lucky, so fitting it must not raise the others' loss by this factor.
-_EXTREME, _HARM = 0.01, 2
+_EXTREME, HARM = 0.01, 2
 # Weights that leave rows worth less than the first multiple of the square root of their number are
 # capped until they leave the second.
 _VAST, _LEAST_WORTH = 0.75, 1.5
@@ -67,7 +67,7 @@ def is_dominated(sample: Sample) -> bool:
     if len(sample) < _LEAST_ROWS:
         return False
     targets = sample.y.reshape(len(sample), -1)
-    return _has_vast_weights(sample) or any(len(_gross_rows(y)) for y in targets.T)
+    return _has_vast_weights(sample) or any(len(gross_rows(y)) for y in targets.T)
 
 
 def _despite_each_target(
@@ -76,7 +76,7 @@ def _despite_each_target(
     """A target with gross rows is judged alone, and then all are fitted together."""
     y, cautions = sample.y, list[str]()
     for k in np.flatnonzero(_may_be_gross(y)).tolist():
-        if len(_gross_rows(y[:, k])):
+        if len(gross_rows(y[:, k])):
             alone, selected = _despite_targets(choose, replace(sample, y=y[:, k].copy()), rows)
             y = y.copy() if y is sample.y else y
             y[:, k] = alone.y
@@ -92,25 +92,28 @@ def _despite_targets(
     if sample.loss.robust:
         y = sample.loss.within_reach(sample.y)
         return choose(sample if y is sample.y else replace(sample, y=y))
-    if sample.loss.classes or not len(gross := _gross_rows(y := sample.y)):
+    if sample.loss.classes or not len(gross := gross_rows(y := sample.y)):
         return choose(sample)
     others = np.delete(y, gross)
     capped, selected = choose(replace(sample, y=np.clip(y, others.min(), others.max())))
     if _explained(sample, selected, gross):
         whole = choose(sample)
         after, before = (_loss_of_rest(sample, one, gross) for one in (whole.selected, selected))
-        if len(gross) > 1 or after <= _HARM * before:
+        if len(gross) > 1 or after <= HARM * before:
             return whole
-    outcome = "The fit took it as the nearest other value"
-    if len(selected.choice.curve) == 1:
-        (capped, selected), outcome = choose(sample), "That decides the fit"
-    more = len(np.unique(rows[gross])) - 1
-    caution = (
-        f"Row {rows[gross[0]]} (counting from 0) has a target of {y[gross[0]]:g}, which lies far "
+    if not (caps := len(selected.choice.curve) > 1):
+        capped, selected = choose(sample)
+    return Choosing(capped, _cautioned(selected, name_gross(rows[gross], y[gross], caps)))
+
+
+def name_gross(rows: IntArray, y: FloatArray, capped: bool) -> str:
+    outcome = "The fit took it as the nearest other value" if capped else "That decides the fit"
+    more = len(np.unique(rows)) - 1
+    return (
+        f"Row {rows[0]} (counting from 0) has a target of {y[0]:g}, which lies far "
         f"from the rest{f', as do {more:,} more' * bool(more)}. {outcome}. Correct or drop it if "
         "it is wrong."
     )
-    return Choosing(capped, _cautioned(selected, caution))
 
 
 def _worth(weights: FloatArray) -> float:
@@ -162,14 +165,18 @@ def _loss_of_rest(sample: Sample, selected: Selected, gross: IntArray) -> float:
 
 
 def _explained(sample: Sample, selected: Selected, gross: IntArray) -> bool:
-    """Whether a fit to the other rows ranks them towards their own end, by Fisher's test."""
-    from scipy.special import chdtrc
-
     links = selected.model.predict(sample.x)
     links[selected.held_out.rows] = selected.held_out.predictions
     if sample.offset is not None:
         links += sample.offset
-    ordered, above = np.sort(links), sample.y[gross] > np.median(sample.y)
+    return is_explained(links, gross, sample.y[gross] > np.median(sample.y))
+
+
+def is_explained(links: FloatArray, gross: IntArray, above: BoolArray) -> bool:
+    """Whether a fit to the other rows ranks them towards their own end, by Fisher's test."""
+    from scipy.special import chdtrc
+
+    ordered = np.sort(links)
     higher = len(links) - np.searchsorted(ordered, links[gross])
     beyond = np.where(above, higher, np.searchsorted(ordered, links[gross], "right"))
     chance = chdtrc(2 * len(gross), -2 * np.log(beyond / len(links)).sum())
@@ -188,7 +195,7 @@ def _may_be_gross(y: FloatArray) -> Any:
     return squares.sum(axis=0, where=squares > 0.4 * total / _most_gross(len(y))) > total / 10
 
 
-def _gross_rows(y: FloatArray) -> IntArray:
+def gross_rows(y: FloatArray) -> IntArray:
     """Their positions, if together they hold most of the target's variation."""
     none, most = np.empty(0, np.intp), _most_gross(len(y))
     if not _may_be_gross(y):

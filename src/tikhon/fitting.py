@@ -8,7 +8,7 @@ import numpy as np
 
 from tikhon.contracts import Family, Selected, Selector
 from tikhon.data import targets
-from tikhon.data.codes import check_target
+from tikhon.data.codes import check_target, far_codes
 from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
 from tikhon.data.evidence import Units, declared_units, settled_units
@@ -213,7 +213,8 @@ class Recipe:
             require_memory(cells, "Repeating the rows by their counts", "Use fewer columns.")
         table = table if isinstance(used, slice) else table.take(used)
         encoder, x = learn_encoding(table, weights, y, not self.family.one_column)
-        if not self.classify and (cautions := check_target(y, x)):
+        codes = {} if self.classify else far_codes(y.reshape(len(y), -1), real=table.real)
+        if cautions := check_target(y, x, codes):
             encoder = replace(encoder, cautions=(*encoder.cautions, *cautions))
         self.check_columns(encoder)
         groups, groupings = read_groups(data.groups, rows, used)

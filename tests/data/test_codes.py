@@ -186,3 +186,18 @@ def test_a_far_value_is_real_if_the_target_runs_on_to_it():
     y = y + x[:, 1]
     assert not tk.LinearRegressor().fit(x, y).fitted_.encoder.missing
     assert not in_chunks(tk.LinearRegressor(), x, y)[0].encoder.missing
+
+
+@pytest.mark.parametrize("way", ["--stream", "--no-stream"])
+@pytest.mark.parametrize("column", ["x1", "y"])
+def test_the_user_can_say_that_a_far_value_is_real(column, way, tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "render", lambda *_: "")
+    x, y, _ = readings()
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    frame.loc[::10, column] = -99.9 if column == "x1" else 99
+    frame.astype(np.float32).to_parquet(path := tmp_path / "rows.parquet")
+    command = "fit", path, "--target=y", "--model=ridge", "--json", "--out", tmp_path, way
+    assert "repeats" in tikhon(*command).err
+    outcome = tikhon(*command, "--real=99", "--real=-99.9")
+    assert not json.loads(outcome.out)["missing"]
+    assert "far from" not in outcome.err

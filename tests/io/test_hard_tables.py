@@ -396,3 +396,18 @@ def test_a_time_of_day_is_a_periodic_number(spelling, options, monkeypatch):
     around = predict("at", "23:59", "0:01", "12:00").table().prediction
     assert_allclose(around, np.cos((np.array([0, 0, 720]) - 200) * np.pi / 720), atol=0.05)
     assert_allclose(model().predict(pd.DataFrame({"at": [dt.time(23, 59)]})), around[:1])
+
+
+@pytest.mark.parametrize("name", ["data.xlsx", "data.parquet"])
+def test_stored_durations_may_be_written_out_in_new_rows(name):
+    waits = [dt.timedelta(hours=age - 17) for age in PEOPLE.age.tolist()]
+    pd.DataFrame({"wait": waits, "y": PEOPLE.age - 17}).to_parquet("data.parquet")
+    book = openpyxl.Workbook()
+    book.active.append(["wait", "y"])
+    for wait, age in zip(waits, PEOPLE.age.tolist(), strict=True):
+        book.active.append([wait if wait.days else dt.time(age - 17), age - 17])
+    book.save("data.xlsx")
+    fit(name)
+    found = predict("wait", "3:00:00", "27:30:00", "0.5").table()
+    assert_allclose(found.prediction, [3, 27.5, 12], rtol=1e-3)
+    assert "'27:30', which is not a number" in predict("wait", "27:30").err

@@ -12,10 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
+from tikhon.data.cells import Numbers
 from tikhon.data.findings import learn_encoding
 from tikhon.data.table import as_table
 from tikhon.errors import InputError
 from tikhon.io.tables import ReadOptions, delimited, open_source
+from tikhon.io.tables.source import AS_TEXT
 
 RNG = np.random.default_rng(0)
 SALES = pd.DataFrame(
@@ -239,3 +241,41 @@ def test_more_spellings(cells, values):
 @pytest.mark.parametrize("cells", [["$100", "€100", "£100"], ["23:10", "45:30", "12:05"]])
 def test_what_only_looks_like_values_is_a_category(cells):
     assert read(csv(SALES.assign(v=np.resize(cells, 400)))).readings[4].kind == "category"
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize(
+    "late",
+    [
+        *(
+            f"North,3,{cell},1.5"
+            for cell in ("NA", " 7.5 ", '"7.5"', "(7.5)", "0x1A", "1e3", "inf")
+        ),
+        *(
+            "",
+            ",,,",
+            "NA,NA,NA,NA",
+            HEADER,
+            '"North\nEast",3,,1.5',
+            "North,3,soon,1.5",
+            "a,1,2,3,4",
+        ),
+    ],
+)
+def test_parsing_straight_to_numbers_changes_nothing(late, separator, monkeypatch):
+    def outcome(known):
+        try:
+            with open_source("data.csv", ReadOptions(streamed=True)) as source:
+                table = source.read(source.settle(range(4), known))
+        except InputError as error:
+            return str(error)
+        return table.values.tobytes(), table.texts, table.readings, source.notes
+
+    rows = HEADER, *LINES * 4, late, *LINES
+    saved(*(row.replace(",", ";").replace(".", ",") if separator == ";" else row for row in rows))
+    ways, made, init = [{}, {2: AS_TEXT}], [], Numbers.__init__
+    monkeypatch.setattr(Numbers, "__init__", lambda *given: made.append(init(*given)))
+    found = list(map(outcome, ways))
+    assert made
+    monkeypatch.setattr(delimited.Delimited, "_marks", lambda self: {})
+    assert found == list(map(outcome, ways))

@@ -233,3 +233,12 @@ def test_a_series_as_x():
     for one in (frame, TABLE):
         with pytest.raises(ValueError, match="2-dimensional"):
             clone(RIDGE).fit(one.x, one.y)
+
+
+@pytest.mark.parametrize("last", [20230115, 20231315])
+def test_whole_numbers_are_dates_if_those_of_all_partitions_are(last):
+    days = pd.date_range("2021-01-01", periods=ROWS).strftime("%Y%m%d").astype(float)
+    x = TABLE[["x"]].assign(day=[*[np.nan] * 250, *days[250:-1], last])
+    spread = clone(RIDGE).fit(dd.from_pandas(x, npartitions=3), TABLE.y).fitted_
+    assert spread.encoder.kinds["day"] == ("date" if last == 20230115 else "number")
+    assert_same_fit(spread, clone(RIDGE).fit(x, TABLE.y).fitted_, x)

@@ -202,9 +202,57 @@ def test_hashed_folds_are_even_keep_groups_whole_and_follow_the_seed():
         assert set(groups[train]).isdisjoint(groups[test])
 
 
-def test_plain_numbers_take_one_pass_and_anything_else_two():
+def test_a_linear_model_takes_one_pass_unless_it_needs_the_encoding_first():
     assert len(in_chunks(LINEAR["lasso"], *numbers())[1]) == 1
-    assert len(in_chunks(LINEAR["lasso"], *mixed())[1]) == 2
+    x, y = mixed()
+    assert len(in_chunks(LINEAR["lasso"], x, y)[1]) == 1
+    assert len(in_chunks(tk.LinearRegressor(basis="polynomial"), x, y)[1]) == 2
+    assert len(in_chunks(LINEAR["ridge"], x.assign(name=x.name.str[-3:]), y)[1]) == 2
+
+
+@given(st.integers(0, 1000), st.integers(20, 300))
+def test_the_sums_of_one_pass_are_those_of_the_encoded_rows(seed, size):
+    """Labels and gaps come and go between chunks, and a column's spread is tiny beside its mean."""
+    (x, y), rng = numbers(300, seed), np.random.default_rng(seed)
+    x["c"] += 1e7
+    x["city"] = np.sort(rng.choice(["Oslo", "Oslo ", "Rome", "n/a", "Lima"], 300))
+    x["sex"] = rng.choice(["f", "m"], 300)
+    x.loc[: rng.integers(200), "c"] = x.loc[rng.random(300) < 0.1, ["a", "city"]] = np.nan
+    weights, y = rng.lognormal(size=300), np.column_stack([y, y**2])
+    x = x.astype({"city": "category", "sex": "category"})
+    sums, passes = in_chunks(LINEAR["ridge"], x, y, size, weights=weights)
+    design = sums.encoder.layout.expand(sums.encoder.encode(as_table(x)))
+    assert len(passes) == 1
+    for fold, cell in sums.cells.items():
+        expected = moments(design, y, weights, np.flatnonzero(sums.labels == fold))
+        assert_allclose(cell.sums.mean, expected.mean, rtol=1e-11, atol=1e-12)
+        assert_allclose(cell.sums.cross, expected.cross, rtol=1e-7, atol=1e-5)
+
+
+@pytest.mark.parametrize("targets", [1, 2])
+@pytest.mark.parametrize("fault", ["one", "shared", "explained", "fixed", "heavy tail"])
+def test_gross_targets_are_treated_as_in_memory_though_few_rows_are_drawn(
+    fault, targets, few_drawn
+):
+    x, y = numbers()
+    if fault == "explained":
+        x.loc[[700, 900], "b"] = 9000, 9500
+        y[[700, 900]] += 9000, 9500
+    elif fault == "heavy tail":
+        y = np.random.default_rng(0).pareto(1.5, len(y))
+    else:
+        y[[700, 701, 900, 1300, 1499] if fault == "shared" else 700] = 54321.123456789
+    y = y if targets == 1 else np.column_stack([x.a + np.sin(np.arange(len(y))), y])
+    estimator = tk.LinearRegressor(alpha=0.1 if fault == "fixed" else None, risk=FOLDS)
+    sums, expected = in_chunks(estimator, x, y)[0], estimator.recipe().fit(Dataset(as_table(x), y))
+    assert_same_fit(fitted := sums.fit()[0], expected, x, bands=False)
+    assert_allclose(fitted.choice.risk, expected.choice.risk, rtol=1e-8)
+    named = [[s for s in one.choice.cautions if "Row 700" in s] for one in (fitted, expected)]
+    assert named[0] == named[1]
+    assert len(named[0]) == (fault in ("one", "shared", "fixed"))
+    if sums.gross and targets == 1:
+        found = assess_summed(sums)
+        assert_allclose([found.risk, found.baseline_risk], y.var(), rtol=0.01)
 
 
 @pytest.mark.parametrize("name", ["lasso", "subset"])

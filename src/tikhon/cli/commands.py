@@ -163,6 +163,9 @@ def fit(
     decimal: Decimal = None,
     dates: Dates = None,
     missing: Missing = None,
+    real: Annotated[
+        list[float] | None, _option("NUMBER", "A far value, as 999, that is no missing cell.")
+    ] = None,
     margins: Margins = None,
 ) -> None:
     """Fit a model, measure its error on held-out rows, and write it with a report."""
@@ -179,7 +182,8 @@ def fit(
     method = replace(method, costs=costs or (), positive=positive)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     refuse_replacing([out / name for name in OUTPUTS], data)
-    with open_source(data, replace(options, streamed=bool(stream), target=target)) as source:
+    options = replace(options, streamed=bool(stream), target=target, real=tuple(real or ()))
+    with open_source(data, options) as source:
         fit_source(source, roles, method.given(roles), out, json)
 
 

@@ -234,7 +234,7 @@ def _role_reading(source: Source, column: int, classify: bool | None) -> Reading
 
 
 def note_lone_codes(source: Source, table: Table) -> None:
-    for j, codes in lone_codes(table.values).items():
+    for j, codes in lone_codes(table.values, table.real).items():
         if table.names and j not in table.texts and j not in table.dates:
             source.note(
                 f"{table.names[j]!r} has {label(codes[0])}, far from its other values. If that "

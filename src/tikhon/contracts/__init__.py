@@ -19,7 +19,7 @@ from tikhon.contracts.path import (
     Split,
     Validation,
 )
-from tikhon.contracts.summing import Summable, SummedPath, Summing
+from tikhon.contracts.summing import Summable, SummedPath, Summing, SumsColumns
 
 __all__ = [
     "Attribution",
@@ -44,6 +44,7 @@ __all__ = [
     "Summable",
     "SummedPath",
     "Summing",
+    "SumsColumns",
     "Validation",
     "grid",
     "ladder",

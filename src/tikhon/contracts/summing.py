@@ -26,8 +26,6 @@ class Summing(NamedTuple):
     """How many numbers such sums hold."""
     path: Callable[[Any, int], SummedPath]
     """``path(sums, count)`` gives the fits to the ``count`` rows behind the sums."""
-    raw_moments: bool = False
-    """Whether the sums are the ``Moments`` of x and y themselves."""
 
 
 @runtime_checkable
@@ -36,3 +34,11 @@ class Summable(Protocol):
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         """Place the terms on rows drawn from a large table."""
+
+
+@runtime_checkable
+class SumsColumns(Protocol):
+    """A ``Summable`` family whose sums may be gathered before its terms are placed."""
+
+    def sums_columns(self) -> bool:
+        """Whether they are the ``Moments`` of x, with its categories as indicators, and of y."""

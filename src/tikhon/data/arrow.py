@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tikhon.plain import BoolArray, FloatArray, IntArray
 
 Array: TypeAlias = Any
-TEXT = pa.string()
+TEXT, _DOUBLE = pa.string(), pa.float64()
 
 
 def strings(cells: Iterable[str]) -> Array:
@@ -59,13 +59,19 @@ def holds(cells: Array, text: str) -> bool:
 
 def floats(array: Array) -> FloatArray:
     """Numbers, with NaN for null. The result may be a view that can't be written to."""
-    array = array.cast(pa.float64(), safe=False)
+    array = array if array.type == _DOUBLE else array.cast(_DOUBLE, safe=False)
     values = np.frombuffer(array.buffers()[1] or b"", np.float64, len(array), 8 * array.offset)
-    return np.where(flags(array.is_null()), np.nan, values) if array.null_count else values
+    return np.where(_bits(array, 0), values, np.nan) if array.null_count else values
 
 
 def flags(array: Array) -> BoolArray:
-    return floats(array) == 1
+    """Truth values, with False for null."""
+    return _bits(array, 1) & _bits(array, 0) if array.null_count else _bits(array, 1)
+
+
+def _bits(array: Array, buffer: int) -> BoolArray:
+    packed, end = np.frombuffer(array.buffers()[buffer] or b"", np.uint8), array.offset + len(array)
+    return np.unpackbits(packed, count=end, bitorder="little")[array.offset :].view(bool)
 
 
 def mask(chosen: BoolArray) -> Array:

@@ -5,7 +5,7 @@ Files and frames both come here. ``Cells`` become numbers by a ``Reading``, whic
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +28,7 @@ from tikhon.data.arrow import (
     strings,
 )
 from tikhon.errors import InputError
+from tikhon.numerics.threads import cached_alone
 from tikhon.plain import BoolArray, FloatArray, IntArray, Plain
 
 Kind = Literal["number", "date", "time", "category"]
@@ -39,7 +40,8 @@ _MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n"})
 _SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\d_]{3,12}(/0)?[!?]|#n/?[adv]|#{3,}|err:5\d\d")
 # Among words these can be levels. Among numbers they are how Python, SAS and UCI leave a gap.
 GAPS_AMONG_VALUES = ("None", "NaT", ".", "?")
-_USUAL_GAPS = strings(["", "NA", "N/A", "NULL", "null", "\\N", "#N/A", *GAPS_AMONG_VALUES])
+USUAL_GAPS = ("", "NA", "N/A", "NULL", "null", "\\N", "#N/A", *GAPS_AMONG_VALUES)
+_GAPS = strings(USUAL_GAPS)
 _INVISIBLE = " \0\x1a\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 # Cleaning changes no other cell.
 _MAY_BE_UNCLEAN = rf"^\D*$|^[ =#]|^(?i:err:)| $|  |[^ -~€£{numerals.STORED_MARK}]"
@@ -78,7 +80,8 @@ class Reading(Plain):
 
     ``style`` is the decimal mark of numbers or the order of day and month, once it is known.
     ``missing`` are this table's own marks for a missing cell. ``truths`` marks true and false.
-    Two-digit years lie in the century that begins with ``first_year``.
+    Two-digit years lie in the century that begins with ``first_year``. Numbers that are
+    ``durations`` count days, and may be written as 27:30:00.
     """
 
     kind: Kind
@@ -86,6 +89,7 @@ class Reading(Plain):
     missing: tuple[str, ...] = ()
     truths: bool = False
     first_year: int = 1969
+    durations: bool = False
 
     def clean(self, cell: str) -> str | None:
         text = clean(cell)
@@ -125,23 +129,28 @@ class Cells:
     def __init__(self, text: Array) -> None:
         self.text = as_text(text)
 
-    @cached_property
+    def only(self, rows: BoolArray) -> "Cells":
+        return Cells(self.text.filter(mask(rows)))
+
+    @cached_alone
     def plain(self) -> Plainly | None:
-        # Failing is slow, so a copy of the first cells is tried first.
-        if len(self.text) > 1000 and not Cells(pa.concat_arrays([self.text[:20]])).plain:
+        # Failing is slow, so a copy of the first cells shows what is worth trying.
+        first = Cells(pa.concat_arrays([self.text[:20]])) if len(self.text) > 1000 else None
+        if first and not first.plain:
             return None
-        if numbers := numerals.plain_numbers(empty_as_null(self.text)):
+        dated = first and first.plain and first.plain.kind == "date"
+        if not dated and (numbers := numerals.plain_numbers(empty_as_null(self.text))):
             return Plainly("number", *numbers)
         text = pc.ascii_trim_whitespace(self.text)
-        text = pc.if_else(pc.is_in(text, _USUAL_GAPS), pa.nulls(len(text), TEXT), text)
-        if numbers := numerals.plain_numbers(text):
+        text = pc.if_else(pc.is_in(text, _GAPS), pa.nulls(len(text), TEXT), text)
+        if not dated and (numbers := numerals.plain_numbers(text)):
             return Plainly("number", *numbers)
         return None if (days := dates.plain_days(text)) is None else Plainly("date", days, None)
 
-    @cached_property
+    @cached_alone
     def distinct(self) -> tuple[IntArray, Array]:
         """Each cell's position among the labels, and those, cleaned. A missing one is empty."""
-        encoded = self.text.fill_null(_USUAL_GAPS[0]).dictionary_encode()
+        encoded = self.text.fill_null(_GAPS[0]).dictionary_encode()
         labels = respelled(encoded.dictionary, _MAY_BE_UNCLEAN, lambda cell: clean(cell) or "")
         return floats(encoded.indices).astype(np.intp), labels
 
@@ -160,6 +169,8 @@ class Cells:
             return [
                 np.fmin(self.moments.days(one, reading.first_year), compact) for one in dates.ORDERS
             ]
+        if reading.durations:
+            return [np.fmin(one, dates.durations(self.distinct[1])) for one in self._numbers]
         return self._numbers if reading.kind == "number" else [self.moments.hours()] * 2
 
     def present(self, missing: tuple[str, ...]) -> BoolArray:
@@ -194,6 +205,23 @@ class Cells:
         if kind == "date":
             raise CellError(name, cell, "where the day or the month could be first", "order")
         raise CellError(name, cell, f"which could be {one:.12g} or {other:.12g}", "decimal")
+
+
+class Numbers(Cells):
+    """Cells that were parsed straight to numbers. Their text is only fetched if it is needed."""
+
+    plain: Plainly
+
+    def __init__(self, plain: Plainly, fetch: Callable[[], Array]) -> None:
+        self.plain, self._fetch = plain, fetch
+
+    @cached_alone
+    def text(self) -> Array:
+        return self._fetch()
+
+    def only(self, rows: BoolArray) -> Cells:
+        some = self.plain._replace(values=self.plain.values[rows])
+        return Numbers(some, lambda: self.text.filter(mask(rows)))
 
 
 def clean(cell: str) -> str | None:

@@ -4,17 +4,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import filterfalse, islice
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tikhon.data import dates, numerals
-from tikhon.data.arrow import (
-    Array,
-    mask,
-    matching,
-    strings,
-)
+from tikhon.data.arrow import Array, flags, mask, matching, strings
 from tikhon.data.cells import (
     GAPS_AMONG_VALUES,
     MAY_BE_VALUE,
@@ -44,7 +40,7 @@ class Census:
 
     By kind, it has the number of cells, the first distinct ones, the style that they prove, and
     some that could be read in either style. Words count as "category". ``compact`` is whether all
-    numbers could be dates such as 20221231.
+    numbers could be dates such as 20221231, and ``plain`` whether Arrow reads all cells.
     """
 
     def __init__(self, missing: tuple[str, ...] = ()) -> None:
@@ -53,7 +49,7 @@ class Census:
         self.styles: dict[Kind, str] = {}
         self.doubtful: dict[Kind, list[str]] = defaultdict(list)
         self.short_years: set[int] = set()
-        self.compact = True
+        self.compact = self.plain = True
 
     @classmethod
     def of(cls, labels: Sequence[str], repeats: Sequence[int] = ()) -> "Census":
@@ -69,12 +65,12 @@ class Census:
 
     def add(self, cells: Cells, repeats: IntArray | None = None) -> "Census":
         """Each cell stands for one row, or for so many ``repeats``."""
-        repeats = np.ones(len(cells.text), bool) if repeats is None else repeats
+        self.plain &= cells.plain is not None
         if self.compact and not self.mostly("category"):
             numbers, failed = cells.values(Reading("number", ".", self.missing))
             self.compact = failed is None and dates.are_compact(numbers)
         if cells.plain:
-            self._add_plain(cells.text, cells.plain, repeats)
+            self._add_plain(cells, cells.plain, repeats)
         else:
             self._add_labels(cells, np.bincount(cells.distinct[0], repeats))
         return self
@@ -89,20 +85,18 @@ class Census:
             own.update({kind: _more(own[kind], cells) for kind, cells in more.items()})
         return self
 
-    def _add_plain(self, text: Array, plain: Plainly, repeats: IntArray) -> None:
+    def _add_plain(self, cells: Cells, plain: Plainly, repeats: IntArray | None) -> None:
         """Plain cells are all alike, so a few tell all but their number and perhaps their style."""
         kind, values, mark = plain
         known = values == values
         if self.counts[kind] < _EXAMPLES:
-            cells = (cell.strip() for cell in _first(text, known))
-            self.examples[kind] = _more(
-                self.examples[kind], (c for c in cells if c not in self.missing)
+            first = filterfalse(
+                self.missing.__contains__, map(str.strip, _first(cells.text, known))
             )
-        self.counts[kind] += int(
-            np.count_nonzero(known) if repeats.dtype == bool else repeats @ known
-        )
+            self.examples[kind] = _more(self.examples[kind], first)
+        self.counts[kind] += int(np.count_nonzero(known) if repeats is None else repeats @ known)
         if mark and kind not in self.styles:
-            values = Reading(kind, mark, self.missing).blanked(values)
+            text, values = cells.text, Reading(kind, mark, self.missing).blanked(values)
             if numerals.proving(text, values, mark).any():
                 self.styles[kind] = mark
             elif not self.doubtful[kind]:
@@ -110,6 +104,10 @@ class Census:
 
     def _add_labels(self, cells: Cells, repeats: IntArray) -> None:
         left, labels = cells.present(self.missing), cells.distinct[1]
+        # Most blocks of a category hold only words that were met before.
+        known = pc.is_in(labels, strings(self.examples.get("category", ())))
+        self.counts["category"] += int(repeats[left & flags(known)].sum())
+        left &= ~flags(known)
         for kind, styles in STYLES.items():
             if not left.any():
                 return
@@ -154,6 +152,11 @@ class Census:
             return Reading("category", missing=self.missing)
         truths = bool(values) and all(cell.lower() in ("true", "false") for cell in values)
         return self.applied(Reading(kind, missing=self.missing, truths=truths), fitting=True)
+
+    def has_plain(self, mark: str | None) -> bool:
+        """Whether more numbers with this decimal mark would only add to their count."""
+        enough = self.counts["number"] == self.counts.total() >= _EXAMPLES
+        return self.plain and enough and self.styles.get("number", "") == mark
 
     def padded(self) -> list[str]:
         """Whole numbers that are padded with zeros, as codes are."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,17 +29,34 @@ _CLASSES = 31
 _MOST_ROWS = 5000
 
 
+class Extremes(NamedTuple):
+    """For each column, the lowest and the highest value of each class of rows."""
+
+    lows: FloatArray
+    highs: FloatArray
+
+
 def far_codes(
-    x: Matrix, dates: Collection[int] = (), levels: Collection[int] = ()
+    x: Matrix,
+    dates: Collection[int] = (),
+    levels: Collection[int] = (),
+    real: Collection[float] = (),
+    ends: Extremes | None = None,
 ) -> dict[int, list[float]]:
-    """The codes in each column that has some. The columns ``levels`` hold categories."""
+    """The codes in each column that has some. The columns ``levels`` hold categories.
+
+    The ``real`` values are never codes.
+    """
     if is_sparse(x) or len(x) < _MANY:
         return {}
-    found = {j: codes_among(x[:, j], j in dates) for j in _suspects(x).tolist() if j not in levels}
+    suspects = _suspects(x, *ends or extremes(x)).tolist()
+    found = {j: codes_among(x[:, j], j in dates, real) for j in suspects if j not in levels}
     return {j: codes for j, codes in found.items() if codes}
 
 
-def codes_among(cells: FloatArray, dated: bool = False, least: int = 2) -> list[float]:
+def codes_among(
+    cells: FloatArray, dated: bool = False, real: Collection[float] = (), least: int = 2
+) -> list[float]:
     """The codes in one column. One that is spelled like a code counts if it has ``least`` rows."""
     values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
     first, last = _body(values)
@@ -53,7 +71,7 @@ def codes_among(cells: FloatArray, dated: bool = False, least: int = 2) -> list[
         spelled = _is_spelled_as_code(value, body)
         if dated:
             common, spelled = False, np.abs(value - body).min() > _FAR_DAYS
-        if common or (spelled and counts[k] >= least):
+        if (common or (spelled and counts[k] >= least)) and float(_digits(value)) not in real:
             codes.append(value)
     return codes
 
@@ -83,20 +101,23 @@ def _runs_on(x: FloatArray, y: FloatArray, far: float, there: FloatArray) -> boo
     return bool(abs(shift - foreseen) < abs(foreseen) / 2)
 
 
-def lone_codes(x: FloatArray) -> dict[int, list[float]]:
+def lone_codes(x: FloatArray, real: Collection[float] = ()) -> dict[int, list[float]]:
     """Far values such as -999, even in one row. Only the user can tell those from real ones."""
     ends = np.array([np.fmin.reduce(x), np.fmax.reduce(x)]).T.tolist()
     nines = [j for j, pair in enumerate(ends) if any(_NINES.fullmatch(_digits(v)) for v in pair)]
-    found = {j: set(codes_among(x[:, j], least=1)) - set(codes_among(x[:, j])) for j in nines}
+    found = {
+        j: set(codes_among(x[:, j], real=real, least=1)) - set(codes_among(x[:, j])) for j in nines
+    }
     return {j: sorted(codes) for j, codes in found.items() if codes}
 
 
-def check_target(
-    y: FloatArray, x: Matrix, codes: dict[int, list[float]] | None = None
-) -> list[str]:
-    """Cautions about far, repeated targets that the predictors do not foresee."""
+def check_target(y: FloatArray, x: Matrix, codes: dict[int, list[float]]) -> list[str]:
+    """Cautions about far, repeated targets that the predictors do not foresee.
+
+    ``codes`` are those values, by target.
+    """
     y, cautions = y.reshape(len(y), -1), []
-    for k, values in (far_codes(y) if codes is None else codes).items():
+    for k, values in codes.items():
         for code in values:
             foreseen = not is_sparse(x) and follows(1.0 * (y[:, k] == code), x).any()
             # A sensor that writes -200 may well fail along with the predictors.
@@ -114,7 +135,10 @@ def _far_target(code: float, y: FloatArray, codes: list[float]) -> str:
         f"line, add --missing={_digits(code)}."
     )
     if _is_spelled_as_code(code, others):
-        remedy = "If it is real, subtract it from the target, since zero is never taken for a code."
+        remedy = (
+            f"If it is real, add --real={_digits(code)}; in Python, subtract it from the target, "
+            "since zero is never taken for a code."
+        )
         raise InputError(f"{sentence} {remedy}")
     return sentence
 
@@ -159,12 +183,11 @@ def _body(values: FloatArray) -> tuple[int, int]:
     return 0, count - 1
 
 
-def _suspects(x: FloatArray) -> IntArray:
+def _suspects(x: FloatArray, lows: FloatArray, highs: FloatArray) -> IntArray:
     """Clears nearly all columns without sorting them, by the extremes of classes of rows.
 
     A far value that repeats is the extreme of several classes, and far from a glance at the rest.
     """
-    lows, highs = _extremes(x)
     low, high = -_top_tie(-lows), _top_tie(highs)
     if not len(columns := np.flatnonzero(np.isfinite(low) | np.isfinite(high))):
         return columns
@@ -199,10 +222,10 @@ def _top_tie(ends: FloatArray) -> FloatArray:
     return np.where((ends == top).sum(axis=0) > 1, top, adjacent)
 
 
-def _extremes(x: FloatArray) -> tuple[FloatArray, FloatArray]:
+def extremes(x: FloatArray) -> Extremes:
     if len(x) < 4 * _CLASSES:
         # Classes would have too few rows. NaN is sorted last.
-        return np.sort(x, axis=0)[:_MANY], -np.sort(-x, axis=0)[:_MANY]
+        return Extremes(np.sort(x, axis=0)[:_MANY], -np.sort(-x, axis=0)[:_MANY])
 
     # Where a column's cells lie together, the inner loop is only as long as there are classes.
     count = _CLASSES * (1 if x.strides[0] > x.strides[1] else min(len(x) // 1000 + 1, 32))
@@ -218,4 +241,4 @@ def _extremes(x: FloatArray) -> tuple[FloatArray, FloatArray]:
         found = extreme.reduce(parts)
         found[:rest] = extreme(found[:rest], x[len(x) - rest :])
         ends.append(extreme.reduce(found.reshape(-1, _CLASSES, x.shape[1])))
-    return ends[0], ends[1]
+    return Extremes(*ends)

@@ -93,6 +93,15 @@ class Moments:
         return np.where(real, np.round((60 * minute + second) * 1e6), np.nan)
 
 
+def durations(cells: Array) -> FloatArray:
+    """The days of cells such as 27:30:00; NaN for any other. 27:30 could be hours or minutes."""
+    found = pc.extract_regex(cells, rf"^(?P<sign>-?)(?P<hour>\d+):(?P<minute>[0-5]\d):{_SECOND}$")
+    sign, hour, minute, second = map(_part, found.drop_null().flatten())
+    days = np.full(len(cells), np.nan)
+    days[flags(found.is_valid())] = np.fmin(sign, 1) * (3600 * hour + 60 * minute + second) / 86_400
+    return days
+
+
 def plain_days(cells: Array) -> FloatArray | None:
     """The values, if all cells are written as a program writes dates."""
     for zone in (None, "UTC"):

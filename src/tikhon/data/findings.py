@@ -165,7 +165,7 @@ def learn_encoding(
         table = with_compact_dates(table, _may_be_compact(table))
     findings = Findings(table)
     x, levels = read_values(table, findings.readings, findings.names), findings.of_kind("category")
-    if codes := without_real(far_codes(x, findings.of_kind("date"), levels), x, y):
+    if codes := without_real(far_codes(x, findings.of_kind("date"), levels, table.real), x, y):
         findings.add_codes(codes)
         x = read_values(table, findings.readings, findings.names)
     for j in levels:

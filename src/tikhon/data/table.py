@@ -45,7 +45,8 @@ class Table:
 
     ``values`` holds numbers, days since 1970 in the columns ``dates``, and positions among the
     labels in the columns ``texts``. NaN is a missing cell. An array has no ``names``.
-    ``readings`` tell how a file's text was read, for the model to remember.
+    ``readings`` tell how a file's text was read, for the model to remember. ``real`` are far values
+    that the user says are no codes for a missing one.
     """
 
     values: Matrix
@@ -53,6 +54,7 @@ class Table:
     texts: dict[int, Text] = field(default_factory=dict)
     dates: frozenset[int] = frozenset()
     readings: dict[int, Reading] = field(default_factory=dict)
+    real: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, columns: Sequence[Column], names: tuple[str, ...] | None) -> "Table":
@@ -103,6 +105,7 @@ class Table:
             {new: self.texts[old] for new, old in enumerate(columns) if old in self.texts},
             frozenset(new for new, old in enumerate(columns) if old in self.dates),
             {new: self.readings[old] for new, old in enumerate(columns) if old in self.readings},
+            self.real,
         )
 
 
@@ -206,7 +209,7 @@ def _objects(name: str, cells: list[Any]) -> Column:
     raise InputError(f"Column {name!r} holds lists or records. Drop or unpack it.")
 
 
-def _names(given: Sequence[Any]) -> tuple[str, ...] | None:
+def column_names(given: Sequence[Any]) -> tuple[str, ...] | None:
     """Columns that are numbered by their positions have no names. Years and such are names."""
     if all(isinstance(name, Real) and name == j for j, name in enumerate(given)):
         return None
@@ -222,7 +225,7 @@ def _from_frame(data: Any) -> Table:
         raise InputError("This needs all rows at once, and X is a Dask frame. Call X.compute().")
     # Arrow refuses a pandas column of mixed objects.
     if hasattr(data, "iloc"):
-        names = _names(data.columns.tolist())
+        names = column_names(data.columns.tolist())
         if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(data.dtypes.tolist())):
             return Table(data.to_numpy(dtype=np.float64), names)
         return Table.of([_pandas_column(column) for _, column in data.items()], names)
@@ -234,7 +237,7 @@ def _from_frame(data: Any) -> Table:
     table = pa.table(data)
     columns = zip(table.column_names, table.columns, strict=True)
     read = [arrow_column(name, column.combine_chunks()) for name, column in columns]
-    return Table.of(read, _names(table.column_names))
+    return Table.of(read, column_names(table.column_names))
 
 
 def _pandas_column(column: Any) -> Column:
@@ -271,15 +274,18 @@ def stored_reading(stored: Any) -> Reading | None:
         return Reading("category")
     if types.is_timestamp(stored) or types.is_date(stored):
         return Reading("date")
-    numeric = types.is_integer, types.is_floating, types.is_decimal, types.is_duration
-    if stored in (pa.bool_(), _INTERVAL) or any(is_kind(stored) for is_kind in numeric):
-        return Reading("number", truths=stored == pa.bool_())
+    spans = stored == _INTERVAL or types.is_duration(stored)
+    numeric = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean
+    if spans or any(is_kind(stored) for is_kind in numeric):
+        return Reading("number", truths=stored == pa.bool_(), durations=spans)
     return None
 
 
 def arrow_column(name: str, array: Array) -> Column:
     """A column of an Arrow or Polars frame, or of a Parquet file."""
-    stored, reading = array.type, stored_reading(array.type)
+    if pa.types.is_floating(stored := array.type):
+        return floats(array), "number"
+    reading = stored_reading(stored)
     if stored == pa.null():
         return np.full(len(array), np.nan), "number"
     if reading is None or reading.kind == "category":

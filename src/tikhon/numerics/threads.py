@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -92,6 +92,19 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> I
                 yield coming.popleft().result()
         while coming:
             yield coming.popleft().result()
+
+
+class cached_alone(Generic[R]):
+    """``cached_property``, which before Python 3.12 lets one thread at a time into any instance."""
+
+    def __init__(self, function: Callable[[Any], R]) -> None:
+        self.function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: Any, _: type | None = None) -> R:
+        if instance is None:
+            return cast(R, self)
+        value = vars(instance)[self.function.__name__] = self.function(instance)
+        return value
 
 
 def row_blocks(rows: int, width: int, values: int = 2**17) -> list[slice]:

@@ -47,6 +47,10 @@ def _fold(summed: Summed, train: list[int], held: int) -> Fold:
     loss = path.loss_on(fitted.choice.curve.knob[[fitted.choice.index]], cell.sums)[0]
     bias = (cell.target.mean - trained.target.mean).item()
     baseline = cell.target.cross.item() + cell.target.weight * bias**2
+    if summed.gross:
+        predictions = fitted.model.predict(summed.encoder.encode(summed.gross.rows.table))
+        loss += summed.excess(predictions, [held])
+        baseline += summed.excess(trained.target.mean, [held])
     sample, raw = summed.drawn.sample, summed.raw
     split = Split(
         np.flatnonzero(np.isin(summed.labels, train)), np.flatnonzero(summed.labels == held)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.data.encoding import Encoder
-from tikhon.numerics.moments import Moments, moments, moments_in_place
+from tikhon.numerics.moments import Moments, moments
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Matrix
 from tikhon.risk.hashed import HashedFolds, periods
@@ -48,24 +48,6 @@ class Dealer:
         if self.cuts is not None:
             return periods(chunk.time, self.cuts)
         return self.folds.cells(chunk.numbers if chunk.groups is None else chunk.groups, self.seed)
-
-    def raw_cells(self, chunk: Chunk) -> Cells:
-        """The moments of a chunk's own columns. Each is gathered alone, as that is how they lie."""
-        labels, cells = self.labels(chunk), Cells()
-        x, y = chunk.table.values, chunk.y.reshape(len(chunk), -1)
-        # Small integers are sorted by their digits, in linear time.
-        small = labels.astype(np.min_scalar_type(labels.max()))
-        order, width = np.argsort(small, kind="stable"), x.shape[1]
-        dealt, weights = np.empty((width + y.shape[1], len(chunk))), chunk.weights[order]
-        for column, row in zip((*x.T, *y.T), dealt, strict=True):
-            column.take(order, out=row, mode="clip")
-        ends = np.cumsum(counts := np.bincount(labels))
-        for number in np.flatnonzero(counts).tolist():
-            rows = slice(ends[number] - counts[number], ends[number])
-            sums = moments_in_place(dealt[:, rows].T, weights[rows])
-            target = Moments(sums.weight, sums.mean[width:], sums.cross[width:, width:])
-            cells[number] = Cell(sums, target, int(counts[number]))
-        return cells
 
     def cells(self, add_up: Callable[..., Any], size: int, encoder: Encoder, chunk: Chunk) -> Cells:
         """One chunk's sums, of ``size`` numbers."""

@@ -10,8 +10,18 @@ import numpy as np
 
 from tikhon.data.cells import Reading
 from tikhon.data.census import Census, read_column, settle_frame
+from tikhon.data.dates import are_compact, compact_days
 from tikhon.data.partitions import CHANGED, NO_ORDER, is_dask_frame, partitions
-from tikhon.data.table import Table, Text, as_table, counted, is_frame, spread, text_column
+from tikhon.data.table import (
+    Table,
+    Text,
+    as_table,
+    column_names,
+    counted,
+    is_frame,
+    spread,
+    text_column,
+)
 from tikhon.errors import InputError, warn_of_data
 from tikhon.fitting import Dataset, Recipe
 from tikhon.inference.drift import Counts, Expectation
@@ -83,11 +93,13 @@ def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
     rows = partitions(x, **given)
     columns = [rows.columns.get(name, [None] * len(rows.blocks)) for name in given]
     textual = _textual(x)
-    counts, texts = compute(
+    numeric = _numeric(x)
+    counts, texts, compact = compute(
         list(map(delayed(rows_of_weight), columns[1], rows.lengths)),
         [delayed(_texts)(block, textual) for block in rows.blocks if textual],
+        [delayed(_compact)(block, numeric) for block in rows.blocks if numeric],
     )
-    readings = delayed(_readings(x, texts), traverse=False)
+    readings = delayed(_readings(x, texts) | _dates(compact), traverse=False)
     parts = [
         delayed(_datasets)(readings, rows.shuffled, *each)
         for each in zip(counts, rows.blocks, *columns, strict=True)
@@ -173,6 +185,31 @@ def _textual(x: Any) -> list[int]:
     return textual
 
 
+def _numeric(x: Any) -> list[int]:
+    """The named columns of numbers, any of which may hold dates such as 20221231."""
+    if not (is_dask_frame(x) and x.ndim == 2) or column_names(x.columns.tolist()) is None:
+        return []
+    return [j for j, dtype in enumerate(x.dtypes) if dtype.kind in "iuf"]
+
+
+def _compact(block: Any, columns: list[int]) -> dict[int, bool]:
+    """Of the columns that have values in a partition, whether all of those could be dates."""
+    found = dict.fromkeys(columns, False) if len(block) else {}
+    # The first row tells for most columns.
+    for j, first in zip(found.copy(), as_table(block.iloc[:1, columns]).values.T, strict=False):
+        if are_compact(first):
+            values = as_table(block.iloc[:, [j]]).values[:, 0]
+            found[j] = are_compact(values)
+            if np.isnan(values).all():
+                del found[j]
+    return found
+
+
+def _dates(compact: Sequence[dict[int, bool]]) -> dict[int, Reading]:
+    seen = sorted({j for found in compact for j in found})
+    return {j: Reading("date") for j in seen if all(found.get(j, True) for found in compact)}
+
+
 def _texts(block: Any, textual: list[int]) -> dict[int, tuple[Census | None, bool]]:
     """Each column's census, or None for a category, and whether the partition has it as text."""
     if not len(block):
@@ -239,5 +276,7 @@ def _read(table: Table, readings: dict[int, Reading]) -> Table:
         elif labels is not None:
             name = table.names[j] if table.names else f"x{j}"
             values[:, j] = spread(read_column(name, labels, reading), codes)
+        elif reading.kind == "date":
+            values[:, j] = compact_days(codes)
     dates = table.dates | {j for j, reading in readings.items() if reading.kind == "date"}
     return Table(values, table.names, texts, dates, readings)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.catalog import MODELS
-from tikhon.contracts import Summable, SummedPath, Summing
+from tikhon.contracts import Summable, SummedPath, Summing, SumsColumns
 from tikhon.data.codes import check_target
 from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
@@ -18,13 +18,13 @@ from tikhon.errors import InputError, look_up, require_memory
 from tikhon.fitting import Dataset, Prepared, Recipe
 from tikhon.inference.fitted import Fitted
 from tikhon.losses import Squared
-from tikhon.numerics.moments import Moments
-from tikhon.plain import IntArray
+from tikhon.plain import FloatArray, IntArray
 from tikhon.risk import CRITERIA, HashedFolds, KFold
 from tikhon.risk.estimates import criterion_of, resampling
 from tikhon.selection import RULES, Selection
 from tikhon.streaming.cells import Cells, Dealer
 from tikhon.streaming.estimates import CellCriterion, CellFolds
+from tikhon.streaming.gross import Capped, Gross, Ranges
 from tikhon.streaming.stream import Chunk, Stream
 from tikhon.streaming.survey import Survey, survey
 
@@ -41,16 +41,23 @@ _REPEATS = (
 class Summed:
     """All that is kept of a table: its cells, and some rows, both ``raw`` and encoded.
 
-    ``labels`` are those rows' cells.
+    ``gross`` are any rows whose targets were capped.
     """
 
     recipe: Recipe
     encoder: Encoder
     summing: Summing
+    dealer: Dealer
     cells: Cells
     raw: Chunk
     drawn: Drawn
-    labels: IntArray
+    gross: Gross | None = None
+    cautions: tuple[str, ...] = ()
+
+    @cached_property
+    def labels(self) -> IntArray:
+        """The cells of the drawn rows."""
+        return self.dealer.labels(self.raw)
 
     @cached_property
     def repeats(self) -> bool:
@@ -83,9 +90,24 @@ class Summed:
         method = CellCriterion(path, criterion, folds) if criterion else folds
         selected = Selection(recipe.risk, recipe.rule).select_by(path, method)
         prepared = Prepared(drawn.sample, self.encoder, None, self._units(rows))
-        if numbers is None and self.repeats:
-            selected = selected._replace(choice=replace(selected.choice, cautions=(_REPEATS,)))
+        choice = selected.choice
+        if self.gross:
+            # New rows may be as gross, so the risk counts these in full.
+            predictions = selected.model.predict(self.encoder.encode(self.gross.rows.table))
+            risk = choice.risk + self.excess(predictions, list(cells)) / whole.target.weight
+            choice = replace(choice, risk=risk if np.ndim(risk) else float(risk))
+        if numbers is None:
+            choice = replace(
+                choice, cautions=(*choice.cautions, *self.cautions, *[_REPEATS] * self.repeats)
+            )
+        selected = selected._replace(choice=choice)
         return replace(recipe, forecasts=numbers is None).fitted(prepared, selected, drawn), path
+
+    def excess(self, predictions: FloatArray, numbers: list[int]) -> Any:
+        """The loss that capping took from some cells, given predictions for all gross rows."""
+        assert self.gross is not None
+        among = np.isin(self.dealer.labels(self.gross.rows), numbers)
+        return self.gross.excess(predictions)[among].sum(axis=0)
 
 
 def streaming_models() -> str:
@@ -116,17 +138,34 @@ def obstacle(
 
 def summed(recipe: Recipe, stream: Stream) -> Summed:
     """Read the rows, for a recipe that has no ``obstacle``."""
+    whole, ranges = _summed(recipe, stream)
+    if not ranges or whole.drawn.ends is None:
+        return whole
+    fitted, gross = whole.fit()[0], Gross.among(stream, ranges)
+    capped = _summed(recipe, Capped(stream, ranges))[0]
+    if not (left := gross.unexplained(capped.fit()[0], fitted, whole.raw)):
+        return whole
+    if len(fitted.choice.curve) == 1:
+        return replace(whole, cautions=replace(gross, ranges=left).cautions(capped=False))
+    if left != ranges:
+        gross, capped = replace(gross, ranges=left), _summed(recipe, Capped(stream, left))[0]
+    return replace(capped, gross=gross, cautions=gross.cautions(capped=True))
+
+
+def _summed(recipe: Recipe, stream: Stream) -> tuple[Summed, Ranges]:
+    """The sums of the rows as they are, and the usual range of each target that has gross rows."""
     folds = _folds(recipe.risk)
     assert folds is not None and isinstance(recipe.family, Summable)
     look_up("rule", recipe.rule, RULES)
     dealer = Dealer(folds, recipe.seed)
-    if (found := stream.total(partial(survey, dealer, {}))) is None:
+    linear = isinstance(recipe.family, SumsColumns) and recipe.family.sums_columns()
+    if (found := stream.total(partial(survey, dealer, linear, {}))) is None:
         raise InputError("There are no rows to fit.")
     codes, width = found.codes(), found.sample.table.values.shape[1]
     in_target = {j - width: values for j, values in codes.items() if j >= width}
     doubts = check_target(found.sample.y, found.sample.table.values, in_target)
     if codes := {j: values for j, values in codes.items() if j < width}:
-        found = stream.total(partial(survey, dealer, codes)) or found
+        found = stream.total(partial(survey, dealer, linear, codes)) or found
     raw, encoder = found.sample, found.encoder(codes, waves=not recipe.family.one_column)
     encoder = replace(encoder, cautions=(*encoder.cautions, *doubts))
     recipe.check_columns(encoder)
@@ -141,14 +180,12 @@ def summed(recipe: Recipe, stream: Stream) -> Summed:
         f"Keeping {summing.size:,} sums for each of {folds.folds} folds",
         "Use fewer columns, levels or folds.",
     )
-    if found.cells and summing.raw_moments:
-        cells = _of_used_columns(found.cells, encoder)
-    else:
+    if not (cells := found.plain and found.plain.encoded(encoder)):
         deal = partial(dealer.cells, summing.add_up, summing.size, encoder)
         cells = stream.total(deal) or Cells()
     if sum(cell.rows for cell in cells.values()) != found.end:
         raise InputError("The table changed between the two passes over it. Fit a copy of it.")
-    return Summed(recipe, encoder, summing, cells, raw, drawn, dealer.labels(raw))
+    return Summed(recipe, encoder, summing, dealer, cells, raw, drawn), found.usual_ranges()
 
 
 def _folds(risk: Any) -> HashedFolds | None:
@@ -179,11 +216,3 @@ def _encoded(found: Survey, encoder: Encoder, seed: int) -> Drawn:
     for j, category in layout.categories.items():
         ends[:, j] = 0, len(category.levels) - 1
     return Drawn(sample, found.end, ends)
-
-
-def _of_used_columns(cells: Cells, encoder: Encoder) -> Cells:
-    def narrowed(sums: Moments) -> Moments:
-        used = np.append(encoder.used, np.arange(encoder.width, len(sums.mean)))
-        return Moments(sums.weight, sums.mean[used], sums.cross[np.ix_(used, used)])
-
-    return Cells({k: replace(cell, sums=narrowed(cell.sums)) for k, cell in cells.items()})

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol, TypeVar, runtime_checkable
@@ -11,7 +11,7 @@ import numpy as np
 
 from tikhon.data import targets
 from tikhon.data.groupings import several_columns
-from tikhon.data.table import Table, as_table
+from tikhon.data.table import Table, as_table, stack
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
 from tikhon.numerics.threads import map_ahead, single_threaded
@@ -43,6 +43,12 @@ class Chunk:
     def take(self, rows: IntArray) -> "Chunk":
         table, *arrays = vars(self).values()
         return Chunk(table.take(rows), *(None if one is None else one[rows] for one in arrays))  # type: ignore[arg-type]
+
+
+def joined(chunks: Sequence[Chunk]) -> Chunk:
+    tables, *arrays = zip(*(vars(chunk).values() for chunk in chunks), strict=True)
+    columns = (None if parts[0] is None else np.concatenate(parts) for parts in arrays)
+    return Chunk(stack(tables), *columns)  # type: ignore[arg-type]
 
 
 class Stream(ABC):

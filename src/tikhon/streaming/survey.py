@@ -1,7 +1,6 @@
 """The first pass: what the columns hold, and a sample of the rows.
 
-For a table of plain numbers it also gathers the folds' moments, which spares a linear model the
-second pass.
+It also gathers a linear model's sums, which spares that the second pass.
 """
 
 from collections import Counter
@@ -10,21 +9,21 @@ from functools import cached_property
 
 import numpy as np
 
-from tikhon.data.codes import codes_among, far_codes, without_real
+from tikhon.data.codes import Extremes, codes_among, extremes, far_codes, without_real
 from tikhon.data.encoding import Encoder, columns_with_gaps
 from tikhon.data.findings import MAX_LEVELS, Findings
-from tikhon.data.table import Table, Text, spread, stack
+from tikhon.data.table import Table, Text, spread
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.hashed import PERIOD_ROWS, drawn
-from tikhon.streaming.cells import Cells, Dealer
-from tikhon.streaming.stream import Chunk
+from tikhon.streaming.cells import Dealer
+from tikhon.streaming.gross import Ranges, Tails
+from tikhon.streaming.plain_sums import PlainSums, one_of_each
+from tikhon.streaming.stream import Chunk, joined
 
 Codes = dict[int, list[float]]
 
 DRAWN_ROWS = 50_000
 _DRAWN_VALUES = 2**22
-# Moments that may go unused are not gathered beyond this many numbers.
-_MOMENT_VALUES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +48,8 @@ class Tally:
 
     def column(self) -> tuple[Table, FloatArray, IntArray]:
         """A table with one row for each label, and those rows' weights and repeats."""
-        codes = np.where([label is None for label in self.rows], np.nan, range(len(self.rows)))
-        text = Text(tuple(label or "" for label in self.rows))
         weights = np.array([self.weights[label] for label in self.rows])
-        return Table.of([(codes, text)], None), weights, np.array(list(self.rows.values()))
+        return one_of_each(list(self.rows)), weights, np.array(list(self.rows.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +67,10 @@ class Survey:
     high: FloatArray
     tallies: dict[int, Tally]
     pieces: list[Chunk]
-    cells: Cells | None
+    plain: PlainSums | None
     seed: int
     far: Counter[tuple[int, float]]
+    tails: list[Tails]
 
     def __add__(self, later: "Survey") -> "Survey":
         pieces = self.pieces + later.pieces
@@ -85,23 +83,21 @@ class Survey:
             np.fmax(self.high, later.high),
             {j: tally + later.tallies[j] for j, tally in self.tallies.items()},
             pieces,
-            self.cells + later.cells if self.cells and later.cells else None,
+            self.plain and later.plain and self.plain.joined(later.plain),
             self.seed,
             self.far + later.far,
+            list(map(Tails.__add__, self.tails, later.tails)),
         )
 
     @cached_property
     def sample(self) -> Chunk:
         """The same rows however the table was cut into chunks: all, if it is small."""
-        pieces = [vars(_thinned(piece, self.end, self.seed)).values() for piece in self.pieces]
-        tables, *arrays = zip(*pieces, strict=True)
-        joined = (None if parts[0] is None else np.concatenate(parts) for parts in arrays)
-        return Chunk(stack(tables), *joined)  # type: ignore[arg-type]
+        return joined([_thinned(piece, self.end, self.seed) for piece in self.pieces])
 
     def codes(self) -> Codes:
         """The far codes of the whole table, which the drawn rows alone may have too seldom."""
         table, y = self.sample.table, self.sample.y.reshape(len(self.sample), -1)
-        found = Counter(_far(table, y)) + self.far
+        found = Counter(_far(table, y, extremes(table.values))) + self.far
         codes = {}
         for j in sorted({j for j, _ in found}):
             drawn = table.values[:, j] if j < table.values.shape[1] else y[:, j - len(self.low)]
@@ -109,9 +105,14 @@ class Survey:
                 np.full(min(count, len(y) // 10), v) for (k, v), count in found.items() if k == j
             ]
             cells = np.concatenate([drawn, *seen, [self.low[j], self.high[j]]])
-            codes[j] = codes_among(cells, j in table.dates)
+            codes[j] = codes_among(cells, j in table.dates, table.real)
         own = {j: codes.pop(j) for j in list(codes) if j < table.values.shape[1]}
         return without_real(own, table.values, y) | {j: one for j, one in codes.items() if one}
+
+    def usual_ranges(self) -> Ranges:
+        y = self.sample.y.reshape(len(self.sample), -1)
+        found = {k: tails.usual_range(y[:, k]) for k, tails in enumerate(self.tails)}
+        return {k: ends for k, ends in found.items() if ends}
 
     def encoder(self, codes: Codes, waves: bool) -> Encoder:
         findings = Findings(self.sample.table)
@@ -126,42 +127,46 @@ class Survey:
         return findings.encoder(totals / np.where(weights > 0, weights, 1), waves)
 
 
-def survey(dealer: Dealer, codes: Codes, chunk: Chunk) -> Survey:
-    """``codes`` are taken for missing cells."""
+def survey(dealer: Dealer, linear: bool, codes: Codes, chunk: Chunk) -> Survey:
+    """``codes`` are taken for missing cells. ``linear`` asks for the ``plain`` sums too."""
     if codes:
         values = chunk.table.values.copy(order="K")
         for j, marks in codes.items():
-            values[np.isin(values[:, j], marks), j] = np.nan
+            # The code of a date is its whole day.
+            day = np.floor if j in chunk.table.dates else np.asarray
+            values[np.isin(day(values[:, j]), day(marks)), j] = np.nan
         chunk = replace(chunk, table=replace(chunk.table, values=values))
     table, weights = chunk.table, chunk.weights
     x, y = table.values, chunk.y.reshape(len(chunk), -1)
-    low, high = np.fmin.reduce(x), np.fmax.reduce(x)
-    sums = np.zeros((3, x.shape[1]))
-    sums[0], sums[1] = np.einsum("i,ij->j", weights, x), weights.sum()
-    for j in columns_with_gaps(x, sums[0], table.names):
-        known = ~np.isnan(x[:, j])
-        sums[:, j] = weights[known] @ x[known, j], weights[known].sum(), np.sum(~known)
-    small = dealer.folds.folds * x.shape[1] ** 2 <= _MOMENT_VALUES
+    ends, sums = extremes(x), np.zeros((3, x.shape[1]))
+    sums[0], sums[1] = weights @ x, weights.sum()
+    for j in (gaps := columns_with_gaps(x, sums[0], table.names)):
+        known = x[:, j] == x[:, j]
+        sums[:2, j] = weights @ np.where(known, x[:, j], 0), weights @ known
+        sums[2, j] = len(known) - np.count_nonzero(known)
+    plain, end = None, int(chunk.numbers[-1]) + 1
     clocks = any(reading.kind == "time" for reading in table.readings.values())
-    plain = small and not (table.texts or clocks or sums[2].any()) and chunk.time is None
-    end = int(chunk.numbers[-1]) + 1
+    if linear and not clocks and chunk.time is None:
+        means = sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
+        plain = PlainSums.of(chunk, dealer.labels(chunk), gaps, means)
     return Survey(
         end,
         sums,
-        np.append(low, y.min(axis=0)),
-        np.append(high, y.max(axis=0)),
+        np.append(np.fmin.reduce(ends.lows), y.min(axis=0)),
+        np.append(np.fmax.reduce(ends.highs), y.max(axis=0)),
         {j: Tally.of(x[:, j], text, weights) for j, text in table.texts.items()},
         [_thinned(chunk, end, dealer.seed)],
-        dealer.raw_cells(chunk) if plain else None,
+        plain,
         dealer.seed,
-        Counter(_far(table, y)),
+        Counter(_far(table, y, ends)),
+        list(map(Tails.of, y.T)),
     )
 
 
-def _far(table: Table, y: FloatArray) -> dict[tuple[int, float], int]:
+def _far(table: Table, y: FloatArray, ends: Extremes) -> dict[tuple[int, float], int]:
     """The number of rows of each far code. The targets are numbered after the table's columns."""
     x = table.values
-    parts = (x, 0, far_codes(x, table.dates, table.texts)), (y, x.shape[1], far_codes(y))
+    parts = (x, 0, far_codes(x, table.dates, table.texts, ends=ends)), (y, x.shape[1], far_codes(y))
     return {
         (first + j, code): int(np.sum(cells[:, j] == code))
         for cells, first, found in parts

@@ -30,7 +30,8 @@ def judge_for(classify: bool, loss: str | Loss | None, seed: int) -> Recipe:
 
 
 def checked_by(judge: Recipe, data: Dataset, units: Units | None = None) -> Prepared:
-    data = replace(data, table=blank_table(row_count(data.table)))
+    real = data.table.real if isinstance(data.table, Table) else ()
+    data = replace(data, table=replace(blank_table(row_count(data.table)), real=real))
     return judge.encoded(data, units or judge.declared(data))
 
 

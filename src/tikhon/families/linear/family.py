@@ -77,6 +77,9 @@ class Linear(FamilyWithLoss):
             free &= np.isinf(bounds.upper - bounds.lower)
         return np.unique(design.sources[free]).tolist()
 
+    def sums_columns(self) -> bool:
+        return self.basis is None
+
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         terms, y = self._terms(drawn), drawn.sample.y
         if terms.penalty == Ridge() and not terms.constrained:

@@ -50,7 +50,7 @@ def summing_moments(
 ) -> Summing:
     raw = type(design) is Design and not design.layout.categories
     add_up = moments if raw else partial(_design_moments, design)
-    return Summing(add_up, (len(design.sources) + targets) ** 2, path, raw)
+    return Summing(add_up, (len(design.sources) + targets) ** 2, path)
 
 
 def _design_moments(

@@ -36,6 +36,9 @@ class Subset(Family):
     def path(self, sample: Sample) -> SubsetPath:
         return SubsetPath(self, sample, self._terms(Drawn.whole(sample)))
 
+    def sums_columns(self) -> bool:
+        return self.basis is None
+
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         terms = self._terms(drawn)
         return summing_moments(terms.design, partial(SummedSubset, self, terms))

@@ -1,7 +1,8 @@
 """CSV and its kin, plain or gzipped.
 
 Arrow parses each run of lines whose rows all have the table's width. Python's csv module parses
-the first run and any other, since Arrow can't tell such rows' lines.
+the first run and any other, since Arrow can't tell such rows' lines. A column is parsed as text
+until its census has seen enough plain numbers, and then straight to numbers.
 """
 
 import codecs
@@ -13,6 +14,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -23,7 +25,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tikhon.data.arrow import TEXT, Array, floats, holds, lengths, matching
-from tikhon.data.cells import MAY_BE_VALUE, Cells, kinds_of
+from tikhon.data.cells import MAY_BE_VALUE, USUAL_GAPS, Cells, Numbers, Plainly, kinds_of
+from tikhon.data.census import styles_shown
 from tikhon.errors import InputError
 from tikhon.io.tables.grid import Grid
 from tikhon.io.tables.margins import REACH, Row
@@ -72,7 +75,8 @@ class Delimited(Grid):
 
     def parts(self) -> Iterator[Block]:
         line = 1
-        for data, last, count, block in map_ahead(self._parsed, self._runs(), cores()):
+        runs = ((data, last, {} if last else self._marks()) for data, last in self._runs())
+        for data, last, count, block in map_ahead(self._parsed, runs, cores()):
             if block is None:
                 text = data.decode()
                 # The first run may go on past the head, whose rows are known.
@@ -161,16 +165,25 @@ class Delimited(Grid):
         *_, after = _reader(rest, self.separator)
         return bool(after)
 
-    def _parsed(self, run: tuple[bytes, bool]) -> tuple[bytes, bool, int, Block | None]:
+    def _marks(self) -> dict[int, str]:
+        """The columns that are worth parsing straight to numbers, with their one decimal mark."""
+        mark = styles_shown(self.census.values()).get("number")
+        return {j: mark for j, census in self.census.items() if mark and census.has_plain(mark)}
+
+    def _parsed(
+        self, run: tuple[bytes, bool, dict[int, str]]
+    ) -> tuple[bytes, bool, int, Block | None]:
         """The run with its number of lines and, if it is regular, its rows from line 0."""
-        data, last = run
-        count = int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))) + 1
-        # Arrow takes a quote after a space for text.
-        spaced = b'"' in data and b" " in data and f'{self.separator} "'.encode() in data
+        data, last, marks = run
+        codes = np.frombuffer(data, np.uint8)
+        count = int(np.count_nonzero(codes[:-1] == ord("\n"))) + 1
+        # Arrow takes a quote after a space for text. NumPy clears most runs faster than a search.
+        spaced = b'"' in data and ((codes[:-1] == ord(" ")) & (codes[1:] == ord('"'))).any()
+        spaced = spaced and f'{self.separator} "'.encode() in data
         is_head = data.startswith(self.head.encode())
         if spaced or is_head or self.separator == " " or len(self.names) == 1:
             return data, last, count, None
-        block = self._regular(data, count) if self.separator.isascii() else None
+        block = self._regular(data, count, marks) if self.separator.isascii() else None
         if block and last:
             ending = (cell for one in block.columns.values() for cell in one.text[-1:].to_pylist())
             may_be_note = len(Row(0, list(ending)).filled) < 2
@@ -180,8 +193,10 @@ class Delimited(Grid):
             _ = column.plain or column.distinct
         return data, last, count, block
 
-    def _regular(self, data: bytes, count: int) -> Block | None:
+    def _columns(self, data: bytes, marks: dict[int, str]) -> list[Array]:
+        """Empty if Arrow can't read them."""
         width, names = len(self.names), list(map(str, range(max(len(self.names), self.width))))
+        types = {name: pa.float64() if int(name) in marks else TEXT for name in names}
         try:
             table = pa.csv.read_csv(
                 pa.py_buffer(data),
@@ -192,22 +207,43 @@ class Delimited(Grid):
                     newlines_in_values=True,
                     ignore_empty_lines=False,
                 ),
-                pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
+                pa.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=types,
+                    null_values=USUAL_GAPS,
+                    decimal_point=max(marks.values(), default="."),
+                ),
             )
         except pa.ArrowInvalid:
-            return None
-        texts = [column.chunk(0) for column in table.columns]
-        if any(matching(text, r"\S").any() for text in texts[width:]):
-            return None
-        spans = 1 + _counts(texts, "\n") if count > len(table) else np.ones(count, np.intp)
+            return []
+        columns = [column.chunk(0) for column in table.columns]
+        return [] if any(matching(one, r"\S").any() for one in columns[width:]) else columns[:width]
+
+    def _regular(self, data: bytes, count: int, marks: dict[int, str]) -> Block | None:
+        if not (columns := self._columns(data, marks)):
+            return self._regular(data, count, {}) if marks else None
+        as_text, rows, width = (
+            cache(partial(self._columns, data, {})),
+            len(columns[0]),
+            len(columns),
+        )
+
+        def cells(j: int) -> Cells:
+            if j not in marks:
+                return Cells(columns[j])
+            return Numbers(Plainly("number", floats(columns[j]), marks[j]), lambda: as_text()[j])
+
+        texts = [column for j, column in enumerate(columns) if j not in marks]
+        spans = np.ones(rows, np.intp) + (_counts(texts, "\n") if count > rows else 0)
         lines = np.cumsum(spans) - spans
-        block = Block(dict(enumerate(map(Cells, texts[:width]))), lines, "line {}")
-        if count == len(table) and any(lengths(text).all() for text in texts):
+        block = Block({j: cells(j) for j in range(width)}, lines, "line {}")
+        full = any(not columns[j].null_count for j in marks) or any(lengths(t).all() for t in texts)
+        if count == rows and full:
             return block
         ends = np.flatnonzero(np.frombuffer(data + b"\n", np.uint8) == ord("\n")) + 1
         starts = np.append(0, ends)
         # Rows that stray quotes joined have left their separators in a cell.
-        inner = _counts(texts, self.separator) if count > len(table) else 0
+        inner = _counts(texts, self.separator) if count > rows else 0
         for k in np.flatnonzero((spans > 1) & (inner >= width // 2)):
             row = data[starts[lines[k]] : starts[lines[k] + spans[k]]]
             spanned = io.StringIO(row.decode()).readlines()
@@ -256,10 +292,10 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _counts(columns: list[Array], text: str) -> IntArray:
+def _counts(columns: list[Array], text: str) -> IntArray | int:
     """How often the text occurs in each row."""
-    found = (floats(pc.count_substring(one, text)) for one in columns if holds(one, text))
-    return sum(found, np.zeros(len(columns[0]))).astype(np.intp)
+    found = (pc.count_substring(one, text) for one in columns if holds(one, text))
+    return sum(floats(counts).astype(np.intp) for counts in found)
 
 
 def _widths(text: str, separator: str) -> Counter[int]:

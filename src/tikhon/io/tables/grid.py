@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 import pyarrow.compute as pc
 
-from tikhon.data.arrow import flags, mask, strings
+from tikhon.data.arrow import flags, lengths, mask, strings
 from tikhon.data.cells import MAY_BE_VALUE, Cells, Reading, kinds_of, likeness, tidy
 from tikhon.data.census import Census
 from tikhon.data.table import Table
@@ -148,7 +148,7 @@ class Grid(Source):
         for j, cells in block.columns.items():
             if not cells.plain:
                 labels = np.maximum(labels, labels_of(cells, (self.levels or {}).get(j, ())))
-        gaps = [_equal(cells, "") for j, cells in block.columns.items() if j < _LABEL_COLUMNS]
+        gaps = [_gaps(cells) for j, cells in block.columns.items() if j < _LABEL_COLUMNS]
         totals.add(block.lines, numbers, labels, gaps)
 
     def _data(self, block: Block) -> Block:
@@ -221,19 +221,26 @@ class Grid(Source):
         return self.options.margins == "drop"
 
 
-def _equal(cells: Cells, text: str) -> BoolArray:
-    # Among plain values, only a gap can be other text.
-    plain = None if MAY_BE_VALUE.match(text) else cells.plain
-    rows = np.isnan(plain.values) if plain else np.ones(len(cells.text), bool)
-    if rows.any():
-        trimmed = pc.utf8_trim(cells.text.filter(mask(rows)), _PADDING)
-        rows[rows.copy()] = flags(pc.equal(trimmed, strings([text])[0]))
-    return rows
+def _gaps(cells: Cells) -> BoolArray:
+    if cells.plain:
+        return np.isnan(cells.plain.values)
+    codes, labels = cells.distinct
+    return (lengths(labels) == 0)[codes]
 
 
 def _rows_like(block: Block, cells: Sequence[str]) -> BoolArray:
     alike = np.ones(len(block.lines), bool)
-    for column, cell in zip(block.columns.values(), cells, strict=False):
-        if not (alike := alike & _equal(column, cell.strip())).any():
-            break
+    pairs = list(zip(block.columns.values(), map(str.strip, cells), strict=False))
+    for column, cell in pairs:
+        # Among plain values only a gap can be other text, which spares nearly all rows.
+        if (
+            column.plain
+            and not MAY_BE_VALUE.match(cell)
+            and not (alike := alike & _gaps(column)).any()
+        ):
+            return alike
+    for column, cell in pairs:
+        if alike.any():
+            trimmed = pc.utf8_trim(column.text.filter(mask(alike)), _PADDING)
+            alike[alike.copy()] = flags(pc.equal(trimmed, strings([cell])[0]))
     return alike

@@ -20,13 +20,15 @@ _COLUMNS = 200
 _TOTAL = (
     r"(sub-?)?total[se]?|sum|(zwischen|gesamt)?(summe|ergebnis)|gesamt|totaal|somme|итого|всего"
 )
+_AVERAGE, _CHINESE = "average|avg|mean|mittelwert|moyenne", "[合总小][计計]"
+_ANY_LABEL = f"{_TOTAL}|{_AVERAGE}|{_CHINESE}"
 _ALONE = "^(grand |overall )?({})[.:]?$"
 # A cell may mention a total, as "North total" and "Total Wine" do, or be just the word.
 _MENTION, _SUM, _MEAN = 1, 2, 3
 _LABELS = {
-    _MENTION: rf"(^|\PL)({_TOTAL})(\PL|$)|[合总小][计計]",
-    _SUM: _ALONE.format(f"{_TOTAL}|[合总小][计計]"),
-    _MEAN: _ALONE.format("average|avg|mean|mittelwert|moyenne"),
+    _MENTION: rf"(^|\PL)({_TOTAL})(\PL|$)|{_CHINESE}",
+    _SUM: _ALONE.format(f"{_TOTAL}|{_CHINESE}"),
+    _MEAN: _ALONE.format(_AVERAGE),
 }
 _NO_ANSWER = re.compile(
     r"(?i)\W*(unk(nown)?|refused|declined|missing|pending|tb[acd]|(not?|don.?t) \w+( \w+)?)\W*"
@@ -271,7 +273,7 @@ def labels_of(cells: Cells, levels: Collection[str]) -> IntArray:
     """How each row's cell names a total or a mean; 0 if it doesn't, or is a model's level."""
     codes, texts = cells.distinct
     found = np.zeros(len(texts), np.intp)
-    some = np.flatnonzero(chosen := matching(texts, "|".join(_LABELS.values())))
+    some = np.flatnonzero(chosen := matching(texts, _ANY_LABEL))
     for label, pattern in _LABELS.items() if len(some) else ():
         found[some[matching(texts.filter(mask(chosen)), pattern)]] = label
     found[[k for k in some.tolist() if levels and texts[k].as_py() in levels]] = 0

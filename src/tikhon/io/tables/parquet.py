@@ -76,7 +76,7 @@ class Parquet(Source):
             place = "row {}" + part.replace("{", "{{").replace("}", "}}")
             with _opened(file) as opened:
                 names = [name for name in opened.schema_arrow.names if tidy(name) in wanted]
-                for batch in opened.iter_batches(size, groups, names):
+                for batch in opened.iter_batches(size, groups, names, use_threads=False):
                     fields = zip(batch.schema, batch.columns, strict=True)
                     arrays = {tidy(field.name): _dated(field, array) for field, array in fields}
                     absent = pa.nulls(len(batch))
@@ -123,7 +123,8 @@ def _opened(file: Path) -> Iterator[Any]:
     try:
         # Given an open file, Arrow takes no name for an address.
         with pa.OSFile(str(file)) as opened:
-            yield ParquetFile(opened)
+            # Otherwise a whole row group is held, which can be most of the table.
+            yield ParquetFile(opened, pre_buffer=False, buffer_size=2**16)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file} can't be read. {str(error).splitlines()[0]}") from error
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.data.arrow import mask
 from tikhon.data.cells import REMEDIES, CellError, Cells, Kind, Plainly, Reading, kinds_of
 from tikhon.data.census import FEW_LEVELS, Census, styles_shown
 from tikhon.data.encoding import Spellings
@@ -34,7 +33,8 @@ class ReadOptions:
 
     ``margins`` is "drop" or "keep", for rows that may or may not be data. ``streamed`` forbids
     holding the file. ``model`` is given when predicting: its columns' levels, by name.
-    ``target`` is the name of a column that the header should have.
+    ``target`` is the name of a column that the header should have. ``real`` are far values that are
+    no codes for a missing one.
     """
 
     separator: str | None = None
@@ -48,6 +48,7 @@ class ReadOptions:
     streamed: bool = False
     model: Mapping[str, Collection[str]] | None = field(default=None, repr=False)
     target: str | None = None
+    real: tuple[float, ...] = ()
 
 
 class Block(NamedTuple):
@@ -60,7 +61,7 @@ class Block(NamedTuple):
     def only(self, rows: BoolArray) -> "Block":
         if rows.all():
             return self
-        columns = {j: Cells(cells.text.filter(mask(rows))) for j, cells in self.columns.items()}
+        columns = {j: cells.only(rows) for j, cells in self.columns.items()}
         return Block(columns, self.lines[rows], self.place)
 
 
@@ -76,6 +77,8 @@ class Source(ABC):
     """Whether numbers could have been stored as such, so that text is text on purpose."""
     likely_mark: str | None = None
     """The decimal mark that usually goes with the separator."""
+    durations: frozenset[int] = frozenset()
+    """The columns whose numbers were stored as durations."""
 
     def __init__(self, label: str, options: ReadOptions) -> None:
         self.label, self.options = label, options
@@ -154,7 +157,7 @@ class Source(ABC):
         if not parts:
             raise InputError(f"{self.label} has column names but no rows.")
         table = Table.joined(parts, tuple(self.names[j] for j in readings))
-        return replace(table, readings=dict(enumerate(readings.values())))
+        return replace(table, readings=dict(enumerate(readings.values())), real=self.options.real)
 
     def _reading(self, j: int, known: Reading | None, shown: dict[Kind, str]) -> Reading:
         census = self.census.get(j) or Census()
@@ -198,7 +201,9 @@ class Source(ABC):
                 f"{name!r} mixes numbers with words such as {words[0]!r}, and was read as a "
                 "category. If the words stand for missing cells, give them to --missing."
             )
-        return replace(reading, style=None)
+        return replace(
+            reading, style=None, durations=reading.kind == "number" and j in self.durations
+        )
 
     def _column(self, block: Block, j: int, reading: Reading) -> Column:
         cells = block.columns[j]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,13 @@ class Workbook(Grid):
         if chosen is None and len(book.sheet_names) > 1:
             self.note(f"Read the sheet {sheet.name!r}. --sheet chooses another.")
         top, left = sheet.start or (0, 0)
-        rows = [Row(k, list(map(_text, row))) for k, row in enumerate(sheet.to_python(), top + 1)]
+        stored = sheet.to_python()
+        spans = {j for row in stored for j, cell in enumerate(row) if isinstance(cell, timedelta)}
+        self.durations = frozenset(spans)
+        rows = [
+            Row(k, [_text(cell, j in spans) for j, cell in enumerate(row)])
+            for k, row in enumerate(stored, top + 1)
+        ]
         for (first, column), (last, other) in merged:
             # A cell merged downwards is stored once, but belongs to each of its rows.
             if column == other and first >= top and 0 <= column - left < sheet.width:
@@ -66,7 +72,10 @@ class Workbook(Grid):
         return rows
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, among_durations: bool) -> str:
+    if among_durations and isinstance(cell, time):
+        # A sheet takes a typed duration of less than a day for a time of day.
+        cell = datetime.combine(datetime.min, cell) - datetime.min
     if isinstance(cell, timedelta):
         cell = cell / timedelta(days=1)
     text = as_text(cell) or ""

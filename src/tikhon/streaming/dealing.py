@@ -1,0 +1,75 @@
+"""Sorting a chunk's rows by fold, in one pass over each column while it is in the cache."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.numerics.jit import inner, lean
+from tikhon.plain import FloatArray, IntArray
+
+VALUE, MISSING = -2, -1
+"""What may be taken of a column, other than the indicator of a level's code."""
+
+
+class Runs(NamedTuple):
+    """``rows`` in order of their folds, and the ``roots`` of their weights.
+
+    Run k is ``starts[k]:starts[k + 1]`` of those. It has a total weight, and a heaviest row.
+    """
+
+    rows: IntArray
+    roots: FloatArray
+    starts: IntArray
+    totals: FloatArray
+    heaviest: IntArray
+
+    @classmethod
+    def of(cls, rows: slice, folds: IntArray, weights: FloatArray) -> "Runs":
+        order, sizes = np.argsort(folds[rows], kind="stable"), np.bincount(folds[rows])
+        starts, weights = np.append(0, sizes[sizes > 0].cumsum()), weights[rows][order]
+        heaviest = np.array([run.argmax() for run in np.split(weights, starts[1:-1])])
+        totals = np.add.reduceat(weights, starts[:-1])
+        # Numba checks each signed index for being negative.
+        return cls((order + rows.start).astype(np.uintp), weights**0.5, starts, totals, heaviest)
+
+
+@lean
+def deal(
+    columns: FloatArray,
+    fills: FloatArray,
+    wanted: IntArray,
+    runs: Runs,
+    dealt: FloatArray,
+    means: FloatArray,
+) -> None:
+    """Fill ``dealt`` so that each run's products are its moments about its ``means``.
+
+    For each row of those two, ``wanted`` has a column's position and what to take of it.
+    """
+    for c in range(len(wanted)):
+        column, fill, taken = columns[wanted[c, 0]], fills[wanted[c, 0]], wanted[c, 1]
+        for k in range(len(runs.totals)):
+            run = slice(runs.starts[k], runs.starts[k + 1])
+            rows, roots, out = runs.rows[run], runs.roots[run], dealt[c, run]
+            for i in range(len(rows)):
+                out[i] = column[rows[i]]
+            for i in range(len(rows)):
+                missing = out[i] != out[i]
+                if taken == VALUE:
+                    out[i] = fill if missing else out[i]
+                else:
+                    out[i] = missing if taken == MISSING else out[i] == taken
+            means[c, k] = _centre(out, roots, runs.totals[k], out[runs.heaviest[k]])
+
+
+@inner
+def _centre(cells: FloatArray, roots: FloatArray, total: float, origin: float) -> float:
+    """Going by way of one of the cells leaves a constant column exactly zero."""
+    shift = 0.0
+    for i in range(len(cells)):
+        cells[i] -= origin
+        shift += roots[i] * roots[i] * cells[i]
+    shift /= total
+    for i in range(len(cells)):
+        cells[i] = (cells[i] - shift) * roots[i]
+    return origin + shift
