@@ -145,6 +145,14 @@ def panel(frame):
     return frame.assign(day=np.datetime64("2020-01-01") + days)
 
 
+def by_day_of_month(frame):
+    """Local midnights, on the day of the month that ``x`` tells."""
+    k = np.arange(len(frame))
+    months = (np.datetime64("2020-01") + k // 12).astype("M8[D]")
+    days = pd.DatetimeIndex(months + (k * 0.618 % 1 * 25).astype(int), tz="Europe/Berlin")
+    return frame.assign(day=days)
+
+
 def sparse(frame):
     return csr_array(frame.where(frame > 0.3, 0).to_numpy())
 
@@ -306,6 +314,10 @@ CASES = {
     # Forecasts, which serve the new rows: by series and from logarithms, and a fit that may stop.
     "additive_dated": Case(additive(), "day level", "skewed", "time", rows=120, form=panel),
     "auto_dated": Case(tk.Regressor(["additive"]), "x day level", "y", "time", 60, panel),
+    "quantiles_dated": Case(
+        additive(loss=tk.losses.Quantile([0.25, 0.75])), "day", "skewed", "time", 60, panel
+    ),
+    "additive_zoned": Case(additive(), "day", rows=120, form=by_day_of_month),
     "spline_dated": Case(tk.SplineRegressor(), "day", "y", "time", 40, panel),
     # Objects as arguments.
     "parts_ridge": Case(

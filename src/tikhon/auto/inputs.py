@@ -39,8 +39,9 @@ def learn_inputs(sample: Sample, *, margin: float, fence: bool, pool: bool) -> I
     most = int(np.clip(3e7 / len(x) / max(len(categories), 1), 20, 200))
     crowded = [j for j in categories if pool and len(layout.categories[j].levels) > most]
     levels = {j: _commonest(layout.categories[j], most) for j in crowded}
-    calendar = tuple((j, part) for j in layout.dates for part in _parts(x[:, j]))
-    return Inputs(lowest, highest, levels, calendar)
+    local = {j: layout.zone(j).local(x[:, j]) for j in layout.dates}
+    calendar = tuple((j, part) for j, days in local.items() for part in _parts(days))
+    return Inputs(lowest, highest, levels, calendar, zones=layout.zones)
 
 
 def prepared(sample: Sample, inputs: Inputs) -> Sample:
@@ -52,7 +53,7 @@ def prepared(sample: Sample, inputs: Inputs) -> Sample:
         levels = (*(old.levels[k] for k in kept), "(other)")
         categories[j] = Category(levels, np.bincount(codes, old.shares).astype(np.float64))
     names = (*layout.names, *(f"{layout.names[j]} {part}" for j, part in inputs.calendar))
-    new = Layout(len(names), names, categories, layout.dates, layout.flags)
+    new = Layout(len(names), names, categories, layout.dates, layout.flags, zones=layout.zones)
     return replace(sample, x=inputs.apply(sample.x), layout=new)
 
 

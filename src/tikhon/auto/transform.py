@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tikhon.data.layout import UNSEEN
+from tikhon.data.zones import Zone
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain, dense
 
 CALENDAR = {
@@ -30,6 +31,7 @@ class Inputs(Plain):
     levels: dict[int, IntArray]
     calendar: tuple[tuple[int, str], ...]
     warp: dict[int, FloatArray] = field(default_factory=dict)
+    zones: dict[int, Zone] = field(default_factory=dict)
 
     def apply(self, x: Matrix) -> Matrix:
         if not len(self.lowest):
@@ -41,7 +43,7 @@ class Inputs(Plain):
         for j, codes in self.levels.items():
             prepared[:, j] = np.append(codes, UNSEEN)[x[:, j].astype(np.intp)]
         for k, (j, part) in enumerate(self.calendar, width):
-            prepared[:, k] = CALENDAR[part](x[:, j])
+            prepared[:, k] = CALENDAR[part](self.zones.get(j, Zone()).local(x[:, j]))
         for j, (knots, values) in self.warp.items():
             prepared[:, j] = np.interp(prepared[:, j], knots, values)
         return prepared

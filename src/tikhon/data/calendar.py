@@ -19,14 +19,28 @@ _LEAST_LIFE, _FILLED = 4, 0.5
 # A second key must cross the first nearly everywhere, as items do stores.
 _CROSSED = 0.9
 _UNITS = {"years": 365.2425, "months": 30.437, "days": 1, "hours": 1 / 24, "minutes": 1 / 1440}
+_MONTH_END = 3
 _MONDAY = 4  # 1970 began on a Thursday.
+
+
+def _month_of(days: FloatArray) -> tuple[IntArray, FloatArray, FloatArray]:
+    """Its number from January, its first day, and that of the next."""
+    month = np.floor(np.clip(days, -1e9, 1e9)).astype("datetime64[D]").astype("datetime64[M]")
+    first, following = (one.astype("datetime64[D]").astype(float) for one in (month, month + 1))
+    return month.astype(np.intp) % 12, first, following
 
 
 def _months(days: FloatArray) -> FloatArray:
     """Months into the year. They are counted on the calendar, so the first of each is whole."""
-    month = np.floor(np.clip(days, -1e9, 1e9)).astype("datetime64[D]").astype("datetime64[M]")
-    first, following = (one.astype("datetime64[D]").astype(float) for one in (month, month + 1))
-    return month.astype(np.int64) % 12 + (days - first) / (following - first)
+    month, first, following = _month_of(days)
+    return month + (days - first) / (following - first)
+
+
+def _days_of_month(days: FloatArray) -> FloatArray:
+    """Whole days from the first. The last few count back from the end, so that it is always 30."""
+    days = np.floor(days)
+    _, first, following = _month_of(days)
+    return np.where(following - days > _MONTH_END, days - first, 31 - (following - days))
 
 
 class Cycle(NamedTuple):
@@ -45,6 +59,9 @@ CYCLES = {
     "weekly": Cycle(7, 7, lambda days: (days - _MONDAY) % 7, _MONDAY, 168),
     "yearly": Cycle(365.2425, 12, _months, 0, 48),
 }
+"""Those that any dates which run through them are given."""
+
+EVERY_CYCLE = CYCLES | {"monthly": Cycle(31, 31, _days_of_month, 0, 31)}
 
 
 def cycles_of(days: FloatArray) -> dict[str, int]:

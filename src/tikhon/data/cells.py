@@ -81,7 +81,7 @@ class Reading(Plain):
     ``style`` is the decimal mark of numbers or the order of day and month, once it is known.
     ``missing`` are this table's own marks for a missing cell. ``truths`` marks true and false.
     Two-digit years lie in the century that begins with ``first_year``. Numbers that are
-    ``durations`` count days, and may be written as 27:30:00.
+    ``durations`` count days, and may be written as 27:30:00. ``zone`` is that of typed times.
     """
 
     kind: Kind
@@ -90,6 +90,7 @@ class Reading(Plain):
     truths: bool = False
     first_year: int = 1969
     durations: bool = False
+    zone: str | None = None
 
     def clean(self, cell: str) -> str | None:
         text = clean(cell)

@@ -25,6 +25,7 @@ from tikhon.data.layout import Category, Layout
 from tikhon.data.signal import carries_signal
 from tikhon.data.table import Table, label
 from tikhon.data.targets import check_units
+from tikhon.data.zones import Zone, learn_zone
 from tikhon.errors import InputError
 from tikhon.plain import FloatArray, IntArray, Matrix
 
@@ -55,6 +56,7 @@ class Findings:
         self.categories: dict[int, Category] = {}
         self.missing: dict[int, int] = {}
         self.gaps: list[int] = []
+        self.zones: dict[int, Zone] = {}
 
     def of_kind(self, kind: Kind) -> tuple[int, ...]:
         return tuple(sorted(j for j, one in self.readings.items() if one.kind == kind))
@@ -73,7 +75,7 @@ class Findings:
             )
 
     def add_values(self, x: Matrix, y: FloatArray | None) -> None:
-        """Learn from the values of some or all rows: serial numbers, and the century of dates."""
+        """Learn from the values of some or all rows: serial numbers, zones and centuries."""
         for j in _serial_numbers(self.table):
             name = self.table.names[j] if self.table.names else ""
             # A frame's own index counts rows, so any signal in it is only how they were sorted.
@@ -86,6 +88,7 @@ class Findings:
                     "Drop it if that is only how the rows were sorted."
                 )
         for j in self.of_kind("date"):
+            self.zones[j] = learn_zone(x[:, j], self.readings[j].zone, y)
             # New rows may come with two-digit years, even if these did not.
             if len(years := 1970 + x[~np.isnan(x[:, j]), j] / 365.2425):
                 middle = np.clip((years.min() + years.max()) / 2, 0, 9999)
@@ -142,6 +145,7 @@ class Findings:
             {count + k: new[j] for k, j in enumerate(flagged)},
             tuple(origins.tolist()) if reasons or clocks else (),
             tuple(sorted(reasons)),
+            {new[j]: zone for j, zone in self.zones.items() if j in new and zone != Zone()},
         )
         return Encoder(
             width,

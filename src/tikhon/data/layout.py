@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tikhon.data.zones import Zone
 from tikhon.errors import InputError, require_memory, suggest
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain
@@ -66,6 +67,11 @@ class Layout(Plain):
     flags: dict[int, int] = field(default_factory=dict)
     origins: tuple[int, ...] = ()
     ignored: tuple[int, ...] = ()
+    zones: dict[int, Zone] = field(default_factory=dict)
+    """The clocks of the dates whose cycles do not run in UTC."""
+
+    def zone(self, column: int) -> Zone:
+        return self.zones.get(column, Zone())
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -228,7 +228,9 @@ def _from_frame(data: Any) -> Table:
         names = column_names(data.columns.tolist())
         if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(data.dtypes.tolist())):
             return Table(data.to_numpy(dtype=np.float64), names)
-        return Table.of([_pandas_column(column) for _, column in data.items()], names)
+        return _zoned(
+            Table.of([_pandas_column(one) for _, one in data.items()], names), data.dtypes
+        )
     if not hasattr(data, "__arrow_c_stream__"):
         raise InputError(
             "X can't be used as a table. Give a pandas or Polars DataFrame or an Arrow Table; "
@@ -237,7 +239,14 @@ def _from_frame(data: Any) -> Table:
     table = pa.table(data)
     columns = zip(table.column_names, table.columns, strict=True)
     read = [arrow_column(name, column.combine_chunks()) for name, column in columns]
-    return Table.of(read, column_names(table.column_names))
+    return _zoned(Table.of(read, column_names(table.column_names)), table.schema.types)
+
+
+def _zoned(table: Table, types: Iterable[Any]) -> Table:
+    """With the zones that pandas' or Arrow's types give to its times."""
+    zones = (getattr(getattr(one, "pyarrow_dtype", one), "tz", None) for one in types)
+    readings = {j: Reading("date", zone=str(zone)) for j, zone in enumerate(zones) if zone}
+    return replace(table, readings=readings)
 
 
 def _pandas_column(column: Any) -> Column:
@@ -273,7 +282,7 @@ def stored_reading(stored: Any) -> Reading | None:
     if types.is_dictionary(stored) or types.is_nested(stored):
         return Reading("category")
     if types.is_timestamp(stored) or types.is_date(stored):
-        return Reading("date")
+        return Reading("date", zone=getattr(stored, "tz", None))
     spans = stored == _INTERVAL or types.is_duration(stored)
     numeric = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean
     if spans or any(is_kind(stored) for is_kind in numeric):

@@ -59,7 +59,8 @@ class Timeline:
     def slots(self) -> int:
         """The periods in the shortest cycle that has several."""
         dated = self.clock in self.sample.layout.dates
-        cycles = cycles_of(self.sample.x[:, self.clock]) if dated else {}
+        days = self.sample.layout.zone(self.clock).local(self.sample.x[:, self.clock])
+        cycles = cycles_of(days) if dated else {}
         counts = (round(CYCLES[name].days / self.periods.width) for name in cycles)
         return next((count for count in counts if count > 1), 1)
 

@@ -29,6 +29,7 @@ HOMES = {
     "forward-check": "contracts.model.ForwardCheck",
     "forecast": "inference.forecast.Forecast",
     "widening": "inference.widening.Widening",
+    "zone": "data.zones.Zone",
     "periods": "data.calendar.Periods",
     "forecaster": "forecasting.model.Forecaster",
     "forecast-outlook": "forecasting.model.Outlook",

@@ -5,6 +5,7 @@ import numpy as np
 from tikhon.bases.bsplines import Splines
 from tikhon.data.calendar import CYCLES, Periods, cycles_of, series_columns, usual_times
 from tikhon.data.layout import Layout
+from tikhon.data.zones import Zone
 from tikhon.families.additive.terms import ByLevel, Growth, Season, Smooth, Term
 from tikhon.plain import FloatArray
 
@@ -15,21 +16,22 @@ _LEAST_KNOTS, _MOST_GROWING_KNOTS, _MOST_SERIES_KNOTS = 4, 48, 12
 _TURNS_TO_GROW = 3.5
 
 
-def seasons(name: str, column: int, days: FloatArray) -> list[Season]:
-    found = []
+def seasons(name: str, column: int, times: FloatArray, zone: Zone) -> list[Season]:
+    found, days = [], zone.local(times)
     for cycle, steps in cycles_of(days).items():
         count = max(min(steps, max(len(days) // _ROWS_PER_FUNCTION, 12)), _LEAST_KNOTS)
         # A curve can only take any values at evenly spaced dates if those lie on its knots.
         offset = CYCLES[cycle].phase(days.max(keepdims=True)) % (CYCLES[cycle].units / count)
         knots = offset + np.linspace(0, CYCLES[cycle].units, count + 1)
-        found.append(Season(f"{name} {cycle} cycle", (column,), Splines(knots, True), cycle))
+        found.append(Season(f"{name} {cycle} cycle", (column,), Splines(knots, True), cycle, zone))
     return found
 
 
 def calendar_terms(x: FloatArray, layout: Layout, column: int) -> list[Term]:
     x = x[usual_times(x[:, column])]
     name, days = layout.names[column], x[:, column]
-    first, last, cycles = float(days.min()), float(days.max()), seasons(name, column, days)
+    first, last = float(days.min()), float(days.max())
+    cycles = seasons(name, column, days, layout.zone(column))
     terms: list[Term] = [*cycles]
     terms += [
         Growth(f"{one.name} growth", one.columns, one, first, last)

@@ -16,9 +16,10 @@ import numpy as np
 from tikhon.data.sample import Sample
 from tikhon.families.additive.cox_fit import problem_type
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
+from tikhon.families.additive.monthly import monthly_cycles
 from tikhon.families.additive.residuals import Residuals
 from tikhon.families.additive.rows import TermBasis
-from tikhon.families.additive.terms import Smooth, Term
+from tikhon.families.additive.terms import Season, Smooth, Term
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.serial import stretches
 from tikhon.risk.whittle import cosines
@@ -45,12 +46,20 @@ def fit_with_enough_knots(
     serial: bool,
     stiff: str | None = None,
 ) -> tuple[AdditiveProblem, AdditiveFit]:
-    """The fit by REML. With ``serial``, structure must be more than serial noise would leave.
+    """The fit by REML, with any monthly cycle that shows.
+
+    With ``serial``, structure must be more than serial noise would leave.
 
     The term named ``stiff`` keeps its knots.
     """
     problem = problem_type(sample)(TermBasis(terms), sample, kept)
     fit, room = problem.learn(), _MOST_ADDED / sample.loss.outputs
+    if any(isinstance(term, Season) for term in terms):
+        monthly = monthly_cycles(terms, Residuals(problem, fit, _studied(sample, serial)))
+        if monthly:
+            terms = [*terms, *monthly]
+            problem = problem_type(sample)(TermBasis(terms), sample, kept)
+            fit = problem.learn()
     for _ in range(_MOST_ROUNDS if any(isinstance(term, Smooth) for term in terms) else 0):
         residuals, grown = Residuals(problem, fit, _studied(sample, serial)), {}
         for term in (term for term in terms if term.name != stiff):

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tikhon.bases.bsplines import Run, Splines
-from tikhon.data.calendar import CYCLES
+from tikhon.data.calendar import EVERY_CYCLE
+from tikhon.data.zones import Zone
 from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain
 
 _CURVE_POINTS = 101
@@ -110,20 +111,30 @@ class Smooth(Term):
 
 @dataclass(frozen=True, eq=False)
 class Season(Smooth):
-    """A curve in where a date lies within one of the calendar's ``CYCLES``."""
+    """A curve in where a date lies within a cycle of the calendar, by the clock of a ``zone``."""
 
     cycle: str
+    zone: Zone = field(default_factory=Zone)
+
+    def phase(self, days: FloatArray) -> FloatArray:
+        return EVERY_CYCLE[self.cycle].phase(self.zone.local(days))
+
+    def turn(self, start: float, length: float, count: int) -> tuple[Columns, list[FloatArray]]:
+        """A grid of the times in one turn of the cycle."""
+        days = start + np.linspace(0, length, count, endpoint=False)
+        phases, first = np.unique(self.phase(days), return_index=True)
+        return {"x": phases}, [days[first]]
 
     def runs(self, *x: FloatArray) -> list[Run]:
-        return super().runs(CYCLES[self.cycle].phase(x[0]))
+        return super().runs(self.phase(x[0]))
 
     def combine(self, coef: FloatArray, *x: FloatArray) -> FloatArray:
-        return super().combine(coef, CYCLES[self.cycle].phase(x[0]))
+        return super().combine(coef, self.phase(x[0]))
 
     def grid(self) -> tuple[Columns, list[FloatArray]]:
-        cycle, count = CYCLES[self.cycle], max(_CURVE_POINTS, 2 * self.size)
-        days = cycle.start + np.linspace(0, int(cycle.days), count, endpoint=False)
-        return {"x": cycle.phase(days)}, [days]
+        cycle, count = EVERY_CYCLE[self.cycle], max(_CURVE_POINTS, 2 * self.size)
+        start = cycle.start - self.zone.offsets(np.array([cycle.start * 1.0]))[0]
+        return self.turn(start, int(cycle.days), count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,10 +167,7 @@ class Growth(Varying):
 
     def grid(self) -> tuple[Columns, list[FloatArray]]:
         assert isinstance(self.curve, Season)
-        cycle = CYCLES[self.curve.cycle]
-        days = self.last + np.linspace(0, cycle.days, _CURVE_POINTS, endpoint=False)
-        days = days[np.argsort(cycle.phase(days))]
-        return {"x": cycle.phase(days)}, [days]
+        return self.curve.turn(self.last, EVERY_CYCLE[self.curve.cycle].days, _CURVE_POINTS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,115 @@
+"""The clock by which a column of times keeps its days and weeks.
+
+Times are held in UTC, where they are in order and evenly spaced. Only cycles read a local clock.
+"""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+
+from tikhon.errors import InputError
+from tikhon.plain import FloatArray, IntArray, Plain
+
+_EPOCH, _DAY = datetime(1970, 1, 1, tzinfo=UTC), timedelta(1)
+# Python's dates run from the year 1 to 9999, and clocks change on a quarter of an hour.
+_KNOWN_DAYS, _QUARTERS = (-719_000, 2_932_000), 96
+_MICROSECONDS = 86_400e6
+_FIXED = re.compile(r"(?:UTC|GMT)?([+-])(\d\d):?(\d\d)?")
+# A zone for each calendar of daylight saving that is widely kept, and its standard hours.
+_SAVING = {"Europe/London": 0, "America/New_York": -5, "Australia/Sydney": 10}
+# Chance seldom gives one clock such a lead over another, in twice the log
+# likelihood.
+_CLEARLY = 30
+_MOST_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Zone(Plain):
+    """The time in the IANA zone ``name``, or else in UTC, plus so many ``hours``."""
+
+    name: str | None = None
+    hours: float = 0.0
+
+    def local(self, days: FloatArray) -> FloatArray:
+        """What this clock shows at these times, likewise in days since 1970."""
+        if self == Zone():
+            return days
+        return np.round((days + self.offsets(days)) * _MICROSECONDS) / _MICROSECONDS
+
+    def offsets(self, days: FloatArray) -> FloatArray:
+        if self.name is None:
+            return np.full(len(days), self.hours / 24)
+        days = np.clip(np.nan_to_num(days), *_KNOWN_DAYS)
+        starts, which = np.unique(np.floor(days), return_inverse=True)
+        before, after = (_offsets(self.name, starts + ahead) for ahead in (0, 1))
+        offsets, changing = before[which], (before != after)[which]
+        quarters = np.floor(days[changing] * _QUARTERS + 1e-6) / _QUARTERS
+        offsets[changing] = _offsets(self.name, quarters)
+        return offsets + self.hours / 24
+
+
+def _offsets(name: str, days: FloatArray) -> FloatArray:
+    try:
+        zone = ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError) as error:
+        raise InputError(
+            f"The model keeps time by the zone {name!r}, which this machine does not know. "
+            "Run pip install --upgrade tzdata."
+        ) from error
+    distinct, which = np.unique(days, return_inverse=True)
+    moments = (_EPOCH + timedelta(seconds=round(day * 86_400)) for day in distinct.tolist())
+    shifts = [(one.astimezone(zone).utcoffset() or timedelta()) / _DAY for one in moments]
+    return np.array(shifts, dtype=np.float64)[which]
+
+
+def _named(name: str) -> Zone | None:
+    if fixed := _FIXED.fullmatch(name):
+        return Zone(None, float(f"{fixed[1]}1") * (int(fixed[2]) + int(fixed[3] or 0) / 60))
+    try:
+        return Zone(ZoneInfo(name).key)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return None
+
+
+def learn_zone(days: FloatArray, declared: str | None, y: FloatArray | None) -> Zone:
+    """The ``declared`` zone, or else UTC, unless the rows clearly keep another clock.
+
+    Sunshine ignores its zone's daylight saving. Office hours follow it though they are logged in
+    UTC, or written with offsets that name no zone.
+    """
+    rows = np.flatnonzero(~np.isnan(days))
+    if len(rows) > _MOST_ROWS:
+        rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
+    own, days = _named(declared) if declared and declared != "UTC" else None, days[rows]
+    if not len(rows) or not np.ptp(_hours((own or Zone()).local(days))):
+        return own or Zone()
+    if own:
+        clocks = [own, Zone(None, round(24 * float(own.offsets(days).min()), 2))]
+    else:
+        clocks = [Zone(), *(Zone(name, -hours) for name, hours in _SAVING.items() if _named(name))]
+    hours = [_hours(clock.local(days)) for clock in clocks]
+    # Rows that are made at set hours show their clock by that alone.
+    misfits = np.array([-2 * np.log(np.bincount(one)[one]).sum() for one in hours])
+    misfits[0] -= _CLEARLY
+    if y is not None:
+        misfits += _misfits(days, y.reshape(len(y), -1)[rows, 0], hours)
+    return clocks[misfits.argmin()]
+
+
+def _hours(days: FloatArray) -> IntArray:
+    return np.floor(days % 1 * 24 + 1e-6).astype(np.intp) % 24
+
+
+def _misfits(days: FloatArray, y: FloatArray, hours: list[IntArray]) -> FloatArray:
+    """Minus twice the log likelihood of a mean for each hour, beside one for each week."""
+    # No target is gross among ranks.
+    ranks = np.searchsorted(np.sort(y), y).astype(np.float64)
+    rest = _less_means(ranks, np.unique(days // 7, return_inverse=True)[1])
+    return len(y) * np.log([np.sum(_less_means(rest, one) ** 2) + 1 for one in hours])
+
+
+def _less_means(values: FloatArray, cells: IntArray) -> FloatArray:
+    return values - (np.bincount(cells, values) / np.maximum(np.bincount(cells), 1))[cells]
