@@ -90,6 +90,15 @@ def test_a_chosen_column_is_drawn_from_a_surface_or_a_wide_table():
         assert_allclose(np.diff(means), np.diff(along) * model.coef_[7], atol=1e-12)
 
 
+def test_a_time_of_day_is_drawn_whole():
+    hours = np.arange(500) % 24
+    x = X[["idle"]].assign(at=[f"{hour:02}:{k % 60:02}" for k, hour in enumerate(hours)])
+    axes = panels(tk.AdditiveRegressor().fit(x, 3 * np.sin(hours * np.pi / 12) + X.debt), x)
+    along, means = axes["at"].lines[0].get_data()
+    assert "sin(at)" not in axes
+    assert along[means.argmax()] == pytest.approx(6.5, abs=1.5)
+
+
 def test_a_linear_models_band_is_that_of_its_mean_row():
     x = X[["debt", "idle", "prior"]].to_numpy()[:60]
     model, grid = tk.LinearRegressor(0.1).fit(x, LINK[:60]), np.array([0.0, 2, 5])

@@ -288,7 +288,7 @@ def _rug(
     x = shown.x if shown else fitted.synthetic_rows.rows
     if len(x) < 2:
         return None
-    cells = np.sort(fitted.encoder.as_read(x)[:, fitted.encoder.owners[column]])
+    cells = np.sort(fitted.encoder.as_read(x)[:, column])
     cells = cells[(cells >= grid[0]) & (cells <= grid[-1])]
     ranks = np.linspace(0, len(cells) - 1, min(len(cells), _RUG_MARKS)).astype(np.intp)
     return on_axis(fitted, column, cells[ranks])

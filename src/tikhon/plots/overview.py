@@ -101,6 +101,11 @@ def effect_panels(
     strongest = _strongest(measures, count)
     panels = [] if measures is None else [coefficients.importance(fitted, measures)]
     if terms := own_effects(fitted):
+        # A time of day is spread over terms for its hour, sine and cosine, which mean little apart.
+        clocks, owners = fitted.encoder.clocks, fitted.encoder.owners
+        waved = {layout.names[j] for j in range(count) if owners[j] in clocks}
+        terms = {name: term for name, term in terms.items() if name not in waved}
+        wanted = [*(j for j in strongest if owners[j] in clocks), *wanted]
         ranked = [layout.names[j] for j in strongest]
         own = [layout.names[j] for j in wanted if layout.names[j] in terms]
         panels += effects.terms(fitted, terms, ranked, _MAX_EFFECTS, shown, target, own)

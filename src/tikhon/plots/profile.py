@@ -77,7 +77,8 @@ def draw_profile(
         style.name_rows(ax, grid.tolist())
         ax.grid(axis="y", color=style.FAINT)
         ax.set(xlabel=label, xlim=limits or ax.get_xlim(), axisbelow=True)
-        if rug is not None:
+        # A legend would cover them.
+        if rug is not None and len(lines) == 1:
             _write_shares(ax, rug)
     else:
         if band:
