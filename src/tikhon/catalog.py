@@ -22,9 +22,12 @@ class Entry:
         return getattr(import_module(f"tikhon.{module}"), name)(**self.arguments | arguments)
 
 
-def _linear(penalty: str) -> Entry:
+def _linear(penalty: str, **arguments: Any) -> Entry:
     return Entry(
-        "families.linear.family.Linear", "LinearRegressor", "LinearClassifier", {"penalty": penalty}
+        "families.linear.family.Linear",
+        "LinearRegressor",
+        "LinearClassifier",
+        {"penalty": penalty} | arguments,
     )
 
 
@@ -54,6 +57,9 @@ MODELS = {
         "families.pursuit.family.ProjectionPursuit", "ProjectionPursuitRegressor"
     ),
 }
+
+COMMAND_MODELS = {"auto": MODELS["auto"], "linear": _linear("ridge", alpha=0.0)} | MODELS
+"""What ``--model`` takes. "linear" is the unpenalized fit, which has nothing to choose."""
 
 ESTIMATORS = {name for e in MODELS.values() for name in (e.regressor, e.classifier) if name}
 

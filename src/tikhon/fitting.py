@@ -1,12 +1,13 @@
 """The whole procedure, from a table to a fitted model. The estimators and the CLI both call it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tikhon.contracts import Family, Selected, Selector
+from tikhon.contracts import Family, Model, Selected, Selector
 from tikhon.data import targets
 from tikhon.data.codes import check_target, far_codes
 from tikhon.data.drawn import Drawn
@@ -24,6 +25,7 @@ from tikhon.inference.centiles import conformalized
 from tikhon.inference.choosing import choice_factor, on_whole_table
 from tikhon.inference.decisions import class_costs, event_code, weighed_by_costs
 from tikhon.inference.drift import horizons
+from tikhon.inference.estimates import Inference
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.forward import Forward, check_forwards
 from tikhon.inference.hazard import BaselineHazard
@@ -33,6 +35,7 @@ from tikhon.inference.sandwich import correct_variance
 from tikhon.inference.separation import separation
 from tikhon.inference.support import learn_support
 from tikhon.inference.synthetic import DeferredRows
+from tikhon.inference.unshrinking import DeferredInference
 from tikhon.learning import choose_learning
 from tikhon.losses import Loss
 from tikhon.losses.verification import verify
@@ -119,8 +122,17 @@ class Recipe:
         choose = partial(self.family.untuned().choose, selector=Selection())
         return choose_steadily(choose, sample, prepared.units.rows)
 
-    def fitted(self, prepared: Prepared, selected: Selected, drawn: Drawn) -> Fitted:
-        """The chosen model, with all else that it takes to serve users' tables."""
+    def fitted(
+        self,
+        prepared: Prepared,
+        selected: Selected,
+        drawn: Drawn,
+        unpenalized: Callable[[], Model] | None = None,
+    ) -> Fitted:
+        """The chosen model, with all else that it takes to serve users' tables.
+
+        If the rows were drawn from a table, ``unpenalized`` fits all of it without a penalty.
+        """
         sample, (model, choice, held_out) = drawn.sample, selected
         by_row = {name: prepared.units.by_row(values) for name, values in choice.by_row.items()}
         absorbed = replace(drawn, sample=sample.absorbing_offset())
@@ -152,7 +164,11 @@ class Recipe:
             )
         elif self.forecasts:
             forward = check_forwards(self.family, drawn, selected, prepared.units.given)
+        inference: Inference | DeferredInference = Inference()
+        if self.family.has_coefficients:
+            inference = DeferredInference(self.family, drawn, model, choice, unpenalized)
         return Fitted(
+            inference=inference,
             family=self.family.name,
             rows=drawn.count,
             encoder=prepared.encoder,

@@ -62,7 +62,7 @@ def test_the_weights_give_the_link(name, tmp_path):
 
 def test_errors_paths_and_support_follow():
     exact = tk.LinearRegressor(0).fit(X, Y)
-    table = exact.summary().to_frame().set_index("term")["standard error"]
+    table = exact.coefficients(errors="model").to_frame().set_index("term")["se"]
     assert_allclose(exact.coef_se_, table.reindex(X.columns))
     assert_allclose(exact.missing_coef_se_, table.reindex(X.columns + " missing"))
     subset = tk.SubsetRegressor().fit(X, Y + 5 * X.c.isna())

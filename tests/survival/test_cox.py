@@ -98,6 +98,7 @@ def test_a_category_is_measured_from_its_first_level():
     expected = reference.case("losses", "veteran_cox")[0]
     rows = reference.table("veteran.csv")
     x = rows[["trt", "celltype", "karno", "diagtime", "age", "prior"]]
+    x = x.astype({"celltype": "category"})
     table = cox(0).fit(x, rows["time"], event=rows["status"]).summary().to_frame().set_index("term")
     assert table.loc["celltype=adeno", "hazard ratio"] == 1
     squamous = table.loc["celltype=squamous"]

@@ -1,4 +1,4 @@
-"""A linear or series model as one table, from which its predictions can be worked out by hand."""
+"""A model's coefficients as one table. A linear model's predictions can be worked out from it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,14 +6,49 @@ from typing import Any
 import numpy as np
 
 from tikhon.cli.writing import spelled
+from tikhon.inference.coefficients import Coefficients
+from tikhon.inference.estimates import Limits
 from tikhon.inference.fitted import Fitted
 from tikhon.plain import Columns
 
 _DESCRIPTIONS = ("column", "type", "level", "if missing", "link")
+_INTERVALS = (*Limits._fields, "ratio", "ratio_lower", "ratio_upper")
 _TYPES = {"number": "number", "date": "days since 1970-01-01", "time": "hours since midnight"}
 
 
 def coefficient_table(fitted: Fitted) -> Columns | None:
+    """The equation with its intervals, or either alone; None if the model has neither."""
+    equation, found = _equation(fitted), fitted.coefficients_unasked()
+    if found is None or (equation and not found.errors):
+        return equation
+    if equation is None:
+        listed = any(column is not None for column in found.columns["column"])
+        columns = found.columns | {"errors": [found.errors] * len(found.own)}
+        return _with_blanks(columns) if listed else None
+    return equation | _with_blanks(_intervals(found, equation["term"]))
+
+
+def _with_blanks(columns: Columns) -> Columns:
+    """What is not known is an empty cell."""
+    return {key: [None if one != one else one for one in values] for key, values in columns.items()}
+
+
+def _intervals(found: Coefficients, terms: list[str]) -> Columns:
+    """For these terms. With several links, each heading ends in a class or a quantile."""
+    every = found.columns
+    labels = every.get("class") or every.get("quantile") or [""] * len(found.own)
+    places = {pair: k for k, pair in enumerate(zip(labels, every["term"], strict=True))}
+    against = dict(zip(every["term"], map(found.references.get, every["column"]), strict=True))
+    columns: Columns = {"reference": [against.get(term) for term in terms]}
+    for label in dict.fromkeys(labels):
+        rows = [places.get((label, term)) for term in terms]
+        for key in filter(every.__contains__, _INTERVALS):
+            heading = f"{key} {spelled(label)}".strip()
+            columns[heading] = [None if k is None else every[key][k] for k in rows]
+    return columns | {"errors": [found.errors] + [None] * (len(terms) - 1)}
+
+
+def _equation(fitted: Fitted) -> Columns | None:
     """The terms, with a row for each column and level that they refer to; None if not linear."""
     if (equation := fitted.model.equation()) is None:
         return None

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tikhon.catalog import MODELS
+from tikhon.catalog import COMMAND_MODELS
 from tikhon.cli.writing import refuse_replacing
 from tikhon.data.dates import DAY_FIRST, MONTH_FIRST
 from tikhon.errors import InputError, look_up
@@ -103,7 +103,7 @@ def _common(
 def fit(
     data: Data,
     target: Annotated[str, _option("COL", "The column to predict.")],
-    model: Annotated[str, _option("NAME", f"One of {', '.join(MODELS)}.")] = "auto",
+    model: Annotated[str, _option("NAME", f"One of {', '.join(COMMAND_MODELS)}.")] = "auto",
     task: Annotated[str, _option("auto|number|class", "What the target holds.")] = "auto",
     loss: Annotated[
         str | None, _option("NAME", f"One of {', '.join(LOSSES | CLASS_LOSSES)}.")

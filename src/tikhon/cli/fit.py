@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from tikhon.catalog import MODELS
+from tikhon.catalog import COMMAND_MODELS
 from tikhon.cli import verdict
 from tikhon.cli.coefficients import coefficient_table
 from tikhon.cli.decisions import deciding, read_costs
@@ -67,7 +67,7 @@ class Method:
 
     def classify(self) -> bool | None:
         """Whether the target is a class, or None if these options leave that to its values."""
-        entry = look_up("model", self.model, MODELS)
+        entry = look_up("model", self.model, COMMAND_MODELS)
         classify = look_up("task", self.task, _TASKS)
         if self.loss is not None:
             look_up("loss", self.loss, LOSSES | CLASS_LOSSES)
@@ -82,12 +82,12 @@ class Method:
                 )
             classify = True
         if classify and entry.classifier is None:
-            able = ", ".join(name for name, other in MODELS.items() if other.classifier)
+            able = ", ".join(name for name, other in COMMAND_MODELS.items() if other.classifier)
             raise InputError(f"--model {self.model} only predicts numbers. For classes: {able}.")
         return classify if entry.classifier else False
 
     def recipe(self, classify: bool, keep: list[str], signs: dict[str, int]) -> Recipe:
-        entry = MODELS[self.model]
+        entry = COMMAND_MODELS[self.model]
         own = {field.name for field in fields(entry.family())}
         arguments: dict[str, Any] = {"keep": keep} if keep else {}
         if self.loss is not None and ("loss" in own or self.loss not in ("squared", "logistic")):

@@ -9,6 +9,7 @@ import numpy as np
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import NEGLIGIBLE
 from tikhon.inference.permutation import IMPORTANCE_TABLE
+from tikhon.inference.summarizing import chosen_by
 from tikhon.report.trust import figures
 from tikhon.report.wording import Finding
 from tikhon.summary import Summary, aligned, show
@@ -34,7 +35,7 @@ def summary(
     if choice.forward and not assessment.forward:
         facts[f"forward {error}"] = choice.forward.risk
     facts |= {"rows": fitted.rows, "columns used": len(fitted.encoder.used), **choice.knob}
-    facts |= {"degrees of freedom": choice.dof, "chosen by": choice.method}
+    facts |= {"degrees of freedom": choice.dof, "chosen by": chosen_by(choice)}
     every = fitted.summary().tables
     tables = {title: every[title] for title in list(choice.tables | fitted.model.tables())[:1]}
     notes = [assessment.verdict()] * found.useful + [*assessment.notes, *fitted.notes]

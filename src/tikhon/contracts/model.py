@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from tikhon.contracts.background import Attribution, Background
 from tikhon.contracts.knobs import Curve
+from tikhon.contracts.regressors import Listing
 from tikhon.plain import Columns, FloatArray, IntArray, Knobs, Matrix, Plain
 
 
@@ -62,6 +63,10 @@ class Model(Plain, ABC):
 
     def design_weights(self) -> Equation | None:
         """The weight of every column of a linear model's design."""
+        return None
+
+    def listing(self) -> Listing | None:
+        """Its slopes and categories, if the link has such terms."""
         return None
 
     def design_matrix(self, x: Matrix) -> Matrix | None:

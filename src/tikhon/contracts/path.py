@@ -11,6 +11,7 @@ import numpy as np
 from tikhon.contracts.baseline import Baseline
 from tikhon.contracts.knobs import Axis, grid
 from tikhon.contracts.model import Choice, HeldOut, Model, Selected
+from tikhon.contracts.regressors import Unshrunk
 from tikhon.data.sample import Sample
 from tikhon.losses import Loss, loss_named
 from tikhon.numerics.threads import map_threads
@@ -50,6 +51,8 @@ class Family:
     fits_offsets: ClassVar[bool] = False
     """Whether its paths read ``Sample.offset``. Under squared loss no family needs to."""
     takes_survival: ClassVar[bool] = False
+    has_coefficients: ClassVar[bool] = False
+    """Whether it has ``unshrunk``."""
     has_path: ClassVar[bool] = True
     default_folds: ClassVar[int] = 10
     """The folds to use where groups or time rule out a path's default estimate."""
@@ -83,6 +86,11 @@ class Family:
     def unpenalized(self, sample: Sample, choice: Choice) -> Sequence[int]:
         """The encoded columns whose weights nothing holds back in the chosen candidate."""
         return ()
+
+    def unshrunk(self, sample: Sample, model: Model, choice: Choice) -> Unshrunk:
+        """The fit that gives the model's coefficients intervals. An ``InputError`` says why there
+        is none."""
+        raise NotImplementedError
 
     def baselines(self, sample: Sample, clock: int, series: list[int]) -> list[Baseline]:
         """Its fits without a trend in the column ``clock``, if it can tell that trend apart.

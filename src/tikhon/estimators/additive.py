@@ -6,7 +6,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from tikhon.contracts import KnobValues
 from tikhon.errors import look_up
-from tikhon.estimators.base import Classification, Estimator
+from tikhon.estimators.base import Classification
+from tikhon.estimators.inferring import WithCoefficients
 from tikhon.estimators.inverting import Invertible
 from tikhon.families.additive.family import Additive
 from tikhon.families.additive.model import AdditiveModel
@@ -14,7 +15,7 @@ from tikhon.losses import Loss
 from tikhon.plain import Columns, FloatArray
 
 
-class AdditiveEstimator(Estimator):
+class AdditiveEstimator(WithCoefficients):
     """An estimator whose link is a sum of terms that can be looked at one by one."""
 
     family_type = Additive

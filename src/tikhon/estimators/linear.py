@@ -7,11 +7,12 @@ from sklearn.utils import column_or_1d
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Classification, Regression
+from tikhon.estimators.inferring import WithCoefficients
 from tikhon.families.linear.family import Linear
 from tikhon.losses import Loss
 
 
-class LinearRegressor(Regression):
+class LinearRegressor(WithCoefficients, Regression):
     """A linear model that chooses its own penalty strength.
 
     It minimizes ``mean deviance / 2 + alpha * penalty``, as glmnet does. The intercept is never
@@ -100,7 +101,7 @@ class LinearRegressor(Regression):
         return tags
 
 
-class LinearClassifier(Classification):
+class LinearClassifier(WithCoefficients, Classification):
     """Logistic regression or a linear support vector machine that chooses its own penalty strength.
 
     Parameters

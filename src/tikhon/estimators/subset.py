@@ -4,10 +4,11 @@ from typing import Any
 
 from tikhon.contracts import KnobValues
 from tikhon.estimators.base import Regression
+from tikhon.estimators.inferring import WithCoefficients
 from tikhon.families.subset.family import Subset
 
 
-class SubsetRegressor(Regression):
+class SubsetRegressor(WithCoefficients, Regression):
     """Least squares on the best subset of the columns, which chooses how many to take.
 
     Branch and bound proves each size's subset the best, as far as a fixed amount of work reaches.

@@ -7,7 +7,12 @@ import numpy as np
 
 from tikhon.contracts import Choice
 from tikhon.data.calendar import duration
+from tikhon.inference.coefficients import Coefficients, Inferring
+from tikhon.inference.estimates import Inference
+from tikhon.inference.former_summary import former_parts
 from tikhon.inference.predictor import Predictor
+from tikhon.inference.summarizing import summary_parts
+from tikhon.inference.unshrinking import DeferredInference, inference_of
 from tikhon.plain import Columns
 from tikhon.summary import Summary, show
 
@@ -15,6 +20,7 @@ from tikhon.summary import Summary, show
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fitted(Predictor):
     choice: Choice
+    inference: Inference | DeferredInference | None = None
 
     @property
     def notes(self) -> list[str]:
@@ -42,27 +48,39 @@ class Fitted(Predictor):
         if choice.forward:
             common |= {"forward_risk": choice.forward.risk, "horizon": choice.forward.horizon}
         common |= self.loss.attributes()
-        return common | choice.knob | self.model.attributes() | choice.attributes | choice.by_row
+        own = self.model.attributes()
+        if self.inference and "dispersion" in own:
+            # A model knows weights only, among which trials count.
+            own["dispersion"] /= self.loss.dispersion
+        return common | choice.knob | own | choice.attributes | choice.by_row
+
+    def inferring(self, level: float = 0.95, errors: str = "auto") -> Inferring:
+        """For ``coefficients`` and ``contrast``."""
+        former = Inference(obstacle="The model was saved before tikhon kept them. Fit it again.")
+        return Inferring(self, inference_of(self.inference or former, asked=True), level, errors)
+
+    def coefficients_unasked(self) -> Coefficients | None:
+        """A linear or additive model's default table, less any intervals that take long."""
+        inference = inference_of(self.inference or Inference(), asked=False)
+        if not (inference.estimates or inference.obstacle):
+            return None
+        return Inferring(self, inference, 0.95, "auto").coefficients()
 
     def summary(self) -> Summary:
-        choice, encoder = self.choice, self.encoder
-        facts = {
-            "rows": self.rows,
-            **choice.knob,
-            **self.loss.attributes(),
-            "degrees of freedom": choice.dof,
-            "chosen by": choice.method,
-            f"{self.loss.risk_name} at the choice (optimistic)": choice.risk,
-        }
+        choice = self.choice
+        if self.inference is None:
+            facts, tables, more = former_parts(self, choice)
+        else:
+            dispersion = inference_of(self.inference, asked=False).dispersion
+            dispersion = self.attributes().get("dispersion", dispersion)
+            facts, tables, more = summary_parts(
+                self, choice, self.coefficients_unasked(), dispersion
+            )
+        facts = {"rows": self.rows} | facts
         if choice.forward:
-            facts[f"{self.loss.risk_name} on later rows"] = choice.forward.risk
             facts["  measured up to"] = f"{self.horizon} ahead"
-        notes = self.notes
-        notes += [f"Ignored {name!r}: {reason}." for name, reason in encoder.ignored.items()]
-        notes += [
-            f"{name!r} is missing in {count:,} rows." for name, count in encoder.missing.items()
-        ]
-        tables = choice.tables | self.model.tables() or {"Candidates": choice.curve.columns()}
+        ignored = [f"Ignored {name!r}: {reason}." for name, reason in self.encoder.ignored.items()]
+        notes = [*self.notes, *ignored, *more]
         if choice.forward and self.forecast and self.forecast.model:
             shares = choice.forward.shares
             names = sorted(shares, key=shares.__getitem__, reverse=True)

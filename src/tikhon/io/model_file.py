@@ -14,8 +14,10 @@ import tikhon
 from tikhon.catalog import entry_of
 from tikhon.contracts import Choice
 from tikhon.errors import InputError
+from tikhon.inference.estimates import Inference
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.predictor import Predictor
+from tikhon.inference.unshrinking import inference_of
 from tikhon.io import tags
 from tikhon.io.archive import Archive, write_archive
 from tikhon.io.codec import Reader, Unsaved, Writer
@@ -35,6 +37,7 @@ def write(path: str | PathLike[str], recipe: "Recipe", fitted: Fitted, columns: 
         "arguments": recipe.arguments() | {"risk": _kept(recipe.risk)},
         "predictor": Predictor(**_predictor_fields(fitted.without_rows())),
         "choice": fitted.choice if fitted.model.keeps_rows else replace(fitted.choice, by_row={}),
+        "inference": fitted.inference and inference_of(fitted.inference, asked=False),
         "columns": columns,
     }
     encoded = {name: writer.encode(section) for name, section in sections.items()}
@@ -77,7 +80,11 @@ class Sections:
     def fitted(self) -> Fitted:
         if isinstance(predictor := self.predictor(), Fitted):
             return predictor
-        return Fitted(**_predictor_fields(predictor), choice=self._decode("choice", Choice))
+        choice, inference = (
+            self._decode("choice", Choice),
+            self._decode("inference", Inference | None),
+        )
+        return Fitted(**_predictor_fields(predictor), choice=choice, inference=inference)
 
     def columns(self) -> dict[str, Any]:
         return self._decode("columns", dict | None) or {}

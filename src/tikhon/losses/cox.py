@@ -13,7 +13,7 @@ from tikhon.plain import FloatArray
 class LogHazard(Identity):
     """The prediction is the link itself: a log relative hazard."""
 
-    scale = "the log hazard"
+    scale, ratio = "the log hazard", "hazard ratio"
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,9 @@ class Link(Plain, ABC):
     at_no_offset: ClassVar[str] = "at an offset of 0"
     """What a prediction without its offset is, in words."""
 
+    ratio: ClassVar[str | None] = None
+    """What the exponential of a difference of links is called, if it means anything."""
+
     explosive = False
     """Whether the mean grows ever faster with the link, so that extrapolation runs away."""
 
@@ -92,6 +95,7 @@ class Identity(Link):
 class Log(Link):
     scale, formula = "the log of {}", "exp({})"
     at_no_offset = "per unit of exposure"
+    ratio = "ratio of means"
     explosive = True
 
     def __call__(self, mean: FloatArray) -> FloatArray:
@@ -117,6 +121,7 @@ class Log(Link):
 @dataclass(frozen=True)
 class Logit(Link):
     scale, formula = "the log odds", "1 / (1 + exp(-{}))"
+    ratio = "odds ratio"
     odds = True
 
     def __call__(self, mean: FloatArray) -> FloatArray:
@@ -133,7 +138,7 @@ class Logit(Link):
 class Softmax(Log):
     """Along a last axis of classes. Adding one amount to all their links changes nothing."""
 
-    scale, at_no_offset = Logit.scale, Logit.at_no_offset
+    scale, at_no_offset, ratio = Logit.scale, Logit.at_no_offset, Logit.ratio
     relative, explosive, odds = True, False, True
 
     def inverse(self, link: FloatArray) -> FloatArray:

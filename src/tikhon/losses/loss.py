@@ -99,6 +99,11 @@ class Loss(Plain, ABC):
         return 1.0
 
     @property
+    def ratio_name(self) -> str | None:
+        """What the exponential of a coefficient is called, if it means anything."""
+        return "rate ratio" if self.discrete and self.link.explosive else self.link.ratio
+
+    @property
     def learns(self) -> bool:
         """Whether it has a parameter that ``learn`` sets, in turns with the fit."""
         return False
@@ -169,6 +174,10 @@ class Loss(Plain, ABC):
     def is_binary(self, y: FloatArray) -> bool:
         """Whether each row is one trial's outcome, which has no dispersion of its own."""
         return bool(self.classes)
+
+    def has_dispersion(self, y: FloatArray) -> bool:
+        """Whether rows could vary more than the likelihood says. Single trials can't."""
+        return not (self.censored or (self.is_binary(y) and self.dispersion == 1))
 
     def events(self, y: FloatArray) -> int | None:
         """How many targets are off the edge of their range, if others are on it: those could draw

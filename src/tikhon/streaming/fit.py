@@ -101,7 +101,9 @@ class Summed:
                 choice, cautions=(*choice.cautions, *self.cautions, *[_REPEATS] * self.repeats)
             )
         selected = selected._replace(choice=choice)
-        return replace(recipe, forecasts=numbers is None).fitted(prepared, selected, drawn), path
+        unpenalized = partial(path.model, np.zeros_like(choice.chosen))
+        recipe = replace(recipe, forecasts=numbers is None)
+        return recipe.fitted(prepared, selected, drawn, unpenalized), path
 
     def excess(self, predictions: FloatArray, numbers: list[int]) -> Any:
         """The loss that capping took from some cells, given predictions for all gross rows."""

@@ -5,14 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from tikhon.contracts import Baseline, Choice, Path, Selected, Selector, Summing
+from tikhon.contracts import Baseline, Choice, Model, Path, Selected, Selector, Summing
+from tikhon.contracts.regressors import Unshrunk
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
+from tikhon.errors import InputError
 from tikhon.families.additive.baseline import additive_baseline
 from tikhon.families.additive.cox import AdditiveCoxPath
+from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
 from tikhon.families.additive.quantile import about_centre, quantile_path
 from tikhon.families.additive.sums import additive_summing
+from tikhon.families.additive.unshrunk import unshrunk
 from tikhon.risk.along_x import is_one_curve, noise_along_x
 from tikhon.risk.criteria import Criterion
 from tikhon.risk.serial import with_none_found
@@ -20,7 +24,7 @@ from tikhon.risk.serial import with_none_found
 
 class Additive(AdditiveSettings):
     name = "additive"
-    models_groups = takes_survival = True
+    models_groups = takes_survival = has_coefficients = True
 
     def path(self, sample: Sample, gcv: bool = False) -> Path:
         if sample.loss.levels:
@@ -50,6 +54,12 @@ class Additive(AdditiveSettings):
         if choice.knob["alpha"] == 0:
             return range(sample.layout.width)
         return () if self.keep is None else list(sample.layout.positions(self.keep, "keep"))
+
+    def unshrunk(self, sample: Sample, model: Model, choice: Choice) -> Unshrunk:
+        if sample.loss.levels:
+            raise InputError("None is known for an additive quantile. A linear model has them.")
+        assert isinstance(model, AdditiveModel)
+        return unshrunk(model, sample)
 
     def baselines(self, sample: Sample, clock: int, series: list[int]) -> list[Baseline]:
         # A filter will follow the noise. A trend that did so too would rob the yearly cycle.

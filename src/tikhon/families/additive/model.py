@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import Attribution, Background, Model
+from tikhon.contracts.regressors import Listing
+from tikhon.families.additive.regressors import AdditiveRegressors, is_listed
 from tikhon.families.additive.terms import ByLevel, Levels, Surface, Term
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import Columns, FloatArray, Matrix, Plain
@@ -21,7 +23,8 @@ class Effect(Plain):
     The errors of ``coef`` are ``root`` times standard normal variables that all effects share,
     plus independent ones of ``own_variance``. ``basis_means`` are over the training rows, and
     ``unseen_variance`` is that of the effect of a new level. The effect stays within ``limits``,
-    a row of the lowest values and one of the highest.
+    a row of the lowest values and one of the highest. ``band`` is the mean square error of
+    ``coef`` that the effect's own band rests on, in place of those errors.
     """
 
     term: Term
@@ -33,6 +36,7 @@ class Effect(Plain):
     alphas: dict[str, float]
     dof: float
     limits: FloatArray | None = None
+    band: FloatArray | None = None
 
     def at(self, *x: FloatArray) -> FloatArray:
         """The effect in some rows, before it is centred: (outputs, rows)."""
@@ -68,17 +72,21 @@ class Effect(Plain):
         """
         shown, x = self.term.grid()
         effect = self.at(*x) - (self.coef @ self.basis_means)[:, None]
-        variance = np.empty_like(effect)
-        for output, root in enumerate(self.root):
-            shared, own = self.errors(output, *x)
-            shared -= self.basis_means @ root
-            if isinstance(self.term, Levels):
-                own *= 1 - 2 * self.basis_means[self.term.places]
-                own += self.basis_means**2 @ self.own_variance[output]
-            variance[output] = np.einsum("ij,ij->i", shared, shared) + np.maximum(own, 0)
+        variance = np.stack([self._centred_variance(k, *x) for k in range(len(effect))])
         if self.term.sign:
             variance += mean_variance[:, None]
         return shown | {"effect": _by_row(effect), "se": _by_row(np.sqrt(variance))}
+
+    def _centred_variance(self, output: int, *x: FloatArray) -> FloatArray:
+        if self.band is not None:
+            centred = self.term.matrix(*x) - self.basis_means
+            return np.maximum(np.sum(centred @ self.band[output] * centred, axis=1), 0)
+        shared, own = self.errors(output, *x)
+        shared -= self.basis_means @ self.root[output]
+        if isinstance(self.term, Levels):
+            own *= 1 - 2 * self.basis_means[self.term.places]
+            own += self.basis_means**2 @ self.own_variance[output]
+        return np.einsum("ij,ij->i", shared, shared) + np.maximum(own, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,17 +149,31 @@ class AdditiveModel(Model):
     def scaled_variance(self, factors: FloatArray) -> "AdditiveModel":
         factor = factors.item()
         parts = tuple(
-            replace(part, root=part.root * factor**0.5, own_variance=part.own_variance * factor)
+            replace(
+                part,
+                root=part.root * factor**0.5,
+                own_variance=part.own_variance * factor,
+                band=None if part.band is None else part.band * factor,
+            )
             for part in self.parts
         )
         return replace(self, parts=parts, intercept_root=self.intercept_root * factor**0.5)
 
     def without_variance(self) -> "AdditiveModel":
-        parts = tuple(replace(part, root=part.root[..., :0].copy()) for part in self.parts)
+        parts = tuple(
+            replace(part, root=part.root[..., :0].copy(), band=None) for part in self.parts
+        )
         return replace(self, parts=parts, intercept_root=self.intercept_root[:, :0].copy())
 
     def interacting(self, width: int) -> list[Sequence[int]]:
         return [part.term.columns for part in self.parts if isinstance(part.term, Surface)]
+
+    def listing(self) -> Listing:
+        listed = [part for part in self.parts if is_listed(part.term)]
+        means = (part.coef @ part.basis_means for part in self.parts if not is_listed(part.term))
+        coef = np.vstack([self.intercept + sum(means), *(part.coef.T for part in listed)])
+        regressors = AdditiveRegressors(tuple(part.term for part in listed))
+        return Listing(regressors.entries(), regressors.restate(coef))
 
     def monotone(self) -> dict[int, int]:
         return {part.term.columns[0]: part.term.sign for part in self.parts if part.term.sign}

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tikhon.families.additive.fit import AdditiveProblem
-from tikhon.families.additive.model import AdditiveModel
+from tikhon.families.additive.model import AdditiveModel, Effect
 from tikhon.losses.links import Averaged
 from tikhon.plain import FloatArray, Rows
 
@@ -36,6 +36,7 @@ def averaged_model(
             root=np.pad(slope * part.root, [(0, 0), (0, 0), (0, 1)]),
             own_variance=slope**2 * part.own_variance,
             unseen_variance=slope**2 * part.unseen_variance,
+            band=_flattened_band(part, slope),
         )
         for part in model.parts
     ]
@@ -45,6 +46,15 @@ def averaged_model(
         intercept=link + slope * (model.intercept - problem.base - coef[:, 0]),
         intercept_root=np.column_stack([slope * model.intercept_root, error]),
     )
+
+
+def _flattened_band(part: Effect, slope: float) -> FloatArray | None:
+    """One slope stands for all rows, but those far from even odds hardly flatten at all. So the
+    band reaches to the effect within a group."""
+    if part.band is None:
+        return None
+    gaps = (1 - slope) * part.coef
+    return slope**2 * part.band + gaps[:, :, None] * gaps[:, None]
 
 
 def _average(problem: AdditiveProblem, coef: FloatArray, rows: Rows) -> tuple[Averaged, FloatArray]:

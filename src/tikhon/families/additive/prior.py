@@ -34,6 +34,13 @@ _LEAST_FOR_CLASSES = {"curve": 1e-6, "line": 1e-3, "levels": 1e-2}
 _POOLING = 2.0
 # A rare class has only as much to teach as this many rows for each of its own.
 _ROWS_PER_RARE_ROW = 4
+# With fewer levels, a category says too little of their variance for its bands to rest on that.
+MANY_LEVELS = 20
+# As shares of a part's information, lambdas that leave it free: a line or a level all but wholly,
+# and a curve in its gentlest bend or two.
+_FREEING = {"line": 0.02, "levels": 0.02, "curve": 0.1, "by level": 3}
+# This share of a lambda stays, for a part of which the other terms leave nothing to be seen.
+_LEAST_KEPT = 1e-3
 
 
 class Part(NamedTuple):
@@ -58,6 +65,14 @@ class Part(NamedTuple):
     @property
     def kind(self) -> str:
         return "curve" if "curve" in self.name else "levels" if self.transform is None else "line"
+
+    def most_lambda(self, information: FloatArray) -> float:
+        """The most that an interval may lean on the penalty, given each coefficient's information.
+
+        The curves of several levels learn their variance from one another, and may lean more.
+        """
+        share = _FREEING["by level" if isinstance(self.term, Varying) else self.kind]
+        return share * float(information.min() if self.transform is None else information.max())
 
 
 class Prior:
@@ -200,7 +215,8 @@ class Prior:
         levels = np.full(len(self.kinds), scale) if levels is None else levels
         by_column = np.repeat(levels, np.diff(self.edges))
         loosened = fit.loosened().factors
-        for output, (factor, loose) in enumerate(zip(fit.factors, loosened, strict=True)):
+        pairs = list(zip(fit.factors, loosened, strict=True))
+        for output, (factor, loose) in enumerate(pairs):
             root, own[output, self.basis.dense :] = self.covariance(loose)
             own[output] *= levels[-1]
             # A column of the root is one coefficient's own direction, given those before it.
@@ -232,11 +248,35 @@ class Prior:
             if term.sign:
                 coef[0, span] = without_rounding(term, coef[0, span], np.abs(coef).max())
             arrays = coef[:, span].copy(), root[:, span].copy(), own[:, span].copy()
-            effects.append(Effect(term, *arrays, self.shares[span], variance, alphas, dof))
+            band = None
+            if mine and not (isinstance(term, Levels) and term.size >= MANY_LEVELS):
+                band = np.stack([self._band(mine, *pair, by_column) for pair in pairs])
+            effects.append(
+                Effect(term, *arrays, self.shares[span], variance, alphas, dof, band=band)
+            )
         dispersion = None if fit.blocks.known_dispersion else scale
         intercept = base + coef[:, 0], root[:, 0].copy()
         lone = groups.popitem()[1] if len(groups) == 1 else None
         return AdditiveModel(tuple(effects), *intercept, dispersion, lone, groups)
+
+    def _band(self, parts: list[int], fit: Factor, loose: Factor, noise: FloatArray) -> FloatArray:
+        """The mean square error of one term's basis coefficients, whatever its true size.
+
+        A shrunken term's posterior is as narrow as the term is small. So this is the covariance
+        with the term's own penalty lifted, plus the square of how far that would move it.
+        """
+        edges = self.edges[parts[0] + 1 : parts[-1] + 3]
+        own, sizes = slice(edges[0], edges[-1]), np.diff(edges)
+        precision, penalty = np.linalg.inv(loose.root[own] @ loose.root[own].T), loose.penalty[own]
+        information = np.split(precision.diagonal() - penalty, edges[1:-1] - edges[0])
+        most = [self.parts[k].most_lambda(one) for k, one in zip(parts, information, strict=True)]
+        lifted = penalty - np.clip(np.repeat(most, sizes), _LEAST_KEPT * penalty, penalty)
+        covariance = np.linalg.inv(precision - np.diag(lifted))
+        moved = covariance @ (precision @ loose.coef[own]) - fit.coef[own]
+        squares = covariance * np.sqrt(np.outer(noise[own], noise[own])) + np.outer(moved, moved)
+        shapes = [self.parts[k].transform for k in parts]
+        transform = np.hstack([np.eye(len(moved)) if one is None else one for one in shapes])
+        return transform @ squares @ transform.T
 
 
 def choose_lambdas(start: Posterior, gcv: bool = False, tolerance: float = 1e-5) -> Posterior:

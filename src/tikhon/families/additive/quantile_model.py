@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import Attribution, Background, Model
+from tikhon.contracts.regressors import Listing
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.plain import Columns, FloatArray, Matrix
 
@@ -30,6 +31,10 @@ class AdditiveQuantiles(Model):
 
     def interacting(self, width: int) -> list[Sequence[int]]:
         return self.models[0].interacting(width)
+
+    def listing(self) -> Listing:
+        each = [model.listing() for model in self.models]
+        return Listing(each[0].entries, np.hstack([one.weights for one in each]))
 
     def monotone(self) -> dict[int, int]:
         return self.models[0].monotone()

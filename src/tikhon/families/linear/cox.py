@@ -206,7 +206,7 @@ class CoxPath(GlmPath):
         return float(self.shares @ self.sample.y)
 
     def _references(self, alpha: float) -> tuple[int, ...]:
-        """An unpenalized category's first level, or if that has no events the one with most."""
+        """An unpenalized category's reference level, or the next best if that has no events."""
         groups, free = self.terms.design.groups, alpha * self.terms.factors == 0
         free &= ~self._absorbed
         if self.terms.bounds:
@@ -214,8 +214,8 @@ class CoxPath(GlmPath):
         references = []
         for group in np.flatnonzero(np.bincount(groups[free], minlength=1) > 1).tolist():
             own = np.flatnonzero(groups == group)
-            events = self.sample.y @ self.z[:, own]
-            references.append(int(own[0 if events[0] else events.argmax()]))
+            own = own[self.sample.layout.categories[group].references]
+            references.append(int(own[np.argmax(self.sample.y @ self.z[:, own] > 0)]))
         return tuple(references)
 
     def _estimated(self, alpha: float) -> IntArray:

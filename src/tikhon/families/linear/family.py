@@ -8,20 +8,32 @@ from typing import Any
 import numpy as np
 
 from tikhon.bases.design import Design
-from tikhon.contracts import Choice, FamilyWithLoss, KnobValues, Path, Selector, Summing
+from tikhon.contracts import (
+    Choice,
+    FamilyWithLoss,
+    KnobValues,
+    Model,
+    Path,
+    Selector,
+    Summing,
+    grid,
+)
+from tikhon.contracts.regressors import Unshrunk
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
 from tikhon.families.linear.arguments import own_intercepts, penalty_factors, read_bounds
 from tikhon.families.linear.levels import Levels
+from tikhon.families.linear.model import LinearModel
 from tikhon.families.linear.path import LinearPath, PenalizedDesign
 from tikhon.families.linear.quantile_model import LinearQuantiles
+from tikhon.families.linear.regressors import LinearRegressors
 from tikhon.families.linear.ridge import RidgePath, SummedRidge
 from tikhon.families.shared.designs import design_for
 from tikhon.families.shared.least_squares_sums import summing_moments
 from tikhon.families.shared.levels import LevelsPath
 from tikhon.penalties import ElasticNet, Ridge, penalty_named
-from tikhon.plain import is_sparse
+from tikhon.plain import FloatArray, Matrix, is_sparse
 
 # Sparse ridge is factorized exactly while its rows or its columns number no more than this.
 _MAX_SPARSE_SIDE = 3000
@@ -44,7 +56,7 @@ class Linear(FamilyWithLoss):
     bounds: Any = None
 
     name = "linear"
-    takes_sparse = takes_survival = True
+    takes_sparse = takes_survival = has_coefficients = True
     many_targets = True
 
     def path(self, sample: Sample) -> Path:
@@ -79,6 +91,39 @@ class Linear(FamilyWithLoss):
 
     def sums_columns(self) -> bool:
         return self.basis is None
+
+    def unshrunk(self, sample: Sample, model: Model, choice: Choice) -> Unshrunk:
+        assert isinstance(model, LinearModel)
+        loss, design = sample.loss, model.design
+        same = not (
+            np.any(choice.knob["alpha"])
+            and penalty_factors(design, self.penalty_factor, self.keep).any()
+        )
+        if not (loss.smooth or loss.levels):
+            raise InputError(f'The {loss.name} loss is no likelihood. Use loss="logistic".')
+        if not same and penalty_named(self.penalty).prox(1e-6, 1.0) == 0:
+            raise InputError(
+                "The penalty selected the terms, and no valid interval is known after selection. "
+                "For intervals, use ridge or alpha=0 (--model linear)."
+            )
+        if (bounds := read_bounds(design, self.bounds)) and bounds.binds(model.coef.T).any():
+            raise InputError(
+                "A coefficient is at its bound, where no valid interval is known. Drop the bounds."
+            )
+
+        def start(x: Matrix) -> FloatArray:
+            """Newton's method can't solve a quantile's problem, so this family's solver does."""
+            if not loss.levels:
+                return model.predict(x)
+            best = replace(self, alpha=0, penalty="ridge").path(sample).model(grid(alpha=0.0)[0])
+            assert isinstance(best, LinearModel)
+            return LinearModel.predict(best, x)  # Unsorted, so that each stays a plane.
+
+        regressors, intercept = LinearRegressors(design), bool(self.fit_intercept) or loss.censored
+        free = np.zeros(regressors.width)
+        return Unshrunk(
+            regressors, start, free, intercept=intercept, solved=not loss.smooth, same=same
+        )
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         terms, y = self._terms(drawn), drawn.sample.y

@@ -7,7 +7,9 @@ import numpy as np
 
 from tikhon.bases.design import Design
 from tikhon.contracts import Attribution, Background, Equation, Model
+from tikhon.contracts.regressors import Listing
 from tikhon.data.layout import UNSEEN
+from tikhon.families.linear.regressors import LinearRegressors
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain, dense
 
@@ -132,6 +134,10 @@ class LinearModel(Model):
 
     def design_weights(self) -> Equation:
         return Equation(self.design.names, self.weights())
+
+    def listing(self) -> Listing:
+        weights = self.weights().reshape(len(self.coef) + 1, -1)
+        return Listing(LinearRegressors(self.design).entries(), weights, self.unbounded)
 
     def equation(self) -> Equation | None:
         terms, weights = self.design.formula(self._stacked()) or self.design_weights()

@@ -1,0 +1,77 @@
+"""What a family tells ``inference/``, for coefficients to get intervals and terms to get tests."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from tikhon.plain import FloatArray, IntArray, Matrix, Plain
+
+
+class Entry(NamedTuple):
+    """A slope or a category, from the encoded ``column``.
+
+    ``places`` are rows of the restated weights: the slope's, or each level's (-1 if it has none).
+    """
+
+    name: str
+    column: int
+    places: list[int]
+
+
+class Regressors(Plain, ABC):
+    """The columns in which a link is linear. The first is the intercept's."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def matrix(self, x: Matrix) -> FloatArray:
+        """A new, dense array."""
+
+    @abstractmethod
+    def restate(self, coef: FloatArray) -> FloatArray:
+        """From coefficients along the first axis, the intercept and the entries' weights."""
+
+    @abstractmethod
+    def entries(self) -> list[Entry]: ...
+
+
+class Listing(NamedTuple):
+    """A model's own intercept and ``weights``, with a column for each output.
+
+    The ``unbounded`` rows have no finite estimate.
+    """
+
+    entries: list[Entry]
+    weights: FloatArray
+    unbounded: tuple[int, ...] = ()
+
+
+class RandomEffect(NamedTuple):
+    """An intercept for each of the rows' ``codes``, under a ridge ``penalty``.
+
+    The codes are a category's, from the encoded ``column``, or else the groups'.
+    """
+
+    codes: IntArray
+    penalty: float
+    column: int | None = None
+
+
+class Unshrunk(NamedTuple):
+    """A fit in which no listed coefficient is penalized, to be sought from the links ``start``.
+
+    ``penalty`` is a ridge on each of the regressors, beside the deviance at weights of mean 1.
+    ``curves`` gives the regressors of each smooth term, from the smoothest on. The problem is
+    ``solved`` if ``start`` is its answer, and ``same`` if it is the problem of the chosen model.
+    """
+
+    regressors: Regressors
+    start: Callable[[Matrix], FloatArray]
+    penalty: FloatArray
+    curves: Mapping[str, IntArray] = {}
+    random: RandomEffect | None = None
+    intercept: bool = True
+    solved: bool = False
+    same: bool = False

@@ -1,0 +1,86 @@
+"""Newton's method for a fit without shrinkage, which tells what the rows leave undetermined."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.errors import InputError
+from tikhon.inference.likelihoods import Likelihood, Local
+from tikhon.plain import FloatArray
+
+# A direction with this share of the largest variance is rounding: its columns repeat others.
+_ALIASED = 1e-12
+# One that has kept this share of its information is on its way to infinity.
+_COLLAPSED = 1e-6
+_MAX_STEPS, _MAX_HALVINGS = 100, 40
+
+
+class Refit(NamedTuple):
+    """``root @ root.T`` is the inverse of the information plus the ``penalty``.
+
+    It leaves out the ``aliased`` directions, which no row sees, and the ``separated`` ones.
+    """
+
+    coef: FloatArray
+    local: Local
+    penalty: FloatArray
+    root: FloatArray
+    aliased: FloatArray
+    separated: FloatArray
+
+    @property
+    def dof(self) -> float:
+        return self.root.shape[1] - float(np.sum(self.root * (self.penalty @ self.root)))
+
+
+class Newton:
+    """For standardized regressors, with ``lambdas`` on their squared coefficients."""
+
+    def __init__(self, likelihood: Likelihood, lambdas: FloatArray, information: float) -> None:
+        self.likelihood, self.penalty = likelihood, likelihood.penalty(lambdas)
+        z, weights = likelihood.z, likelihood.sample.weights
+        self.weighted = z.T * (weights * information / len(z))
+        values, axes = np.linalg.eigh(self.weighted @ z + np.diag(lambdas))
+        seen, each = values > _ALIASED * values[-1], np.eye(likelihood.outputs)
+        self.whitening = np.kron(each, axes[:, seen] / np.sqrt(values[seen]))
+        self.aliased = np.kron(each, axes[:, ~seen])
+        self.intercepts = np.zeros(likelihood.random.codes.max() + 1 if likelihood.random else 0)
+
+    def projected(self, links: FloatArray) -> FloatArray:
+        """The coefficients whose links are nearest to a model's."""
+        moments = (self.weighted @ self.likelihood.free_links(links)).T.ravel()
+        return self.whitening @ (self.whitening.T @ moments)
+
+    def at(self, coef: FloatArray, expected: bool) -> Refit:
+        local = self.likelihood.at(coef, self.intercepts, expected)
+        hessian = self.whitening.T @ (local.information + self.penalty) @ self.whitening
+        values, axes = np.linalg.eigh(hessian)
+        kept = values > (_COLLAPSED if self.likelihood.can_separate else _ALIASED * values[-1])
+        axes = self.whitening @ axes
+        root, separated = axes[:, kept] / np.sqrt(values[kept]), axes[:, ~kept]
+        return Refit(coef, local, self.penalty, root, self.aliased, separated)
+
+    def solve(self, coef: FloatArray) -> Refit:
+        """The best fit, with its observed information."""
+        value = start = self._objective(coef, self.intercepts)
+        for _ in range(_MAX_STEPS):
+            fit = self.at(coef, expected=False)
+            score = fit.local.scores.sum(axis=0) - self.penalty @ coef
+            step, shifts = fit.root @ (fit.root.T @ score), np.zeros(0)
+            if fit.local.slopes is not None:
+                shifts = fit.local.intercepts - fit.local.slopes @ step - self.intercepts
+            rounding = 1e-15 * (value + 1e-10 * start)
+            for length in 0.5 ** np.arange(_MAX_HALVINGS):
+                trial = coef + length * step, self.intercepts + length * shifts
+                with np.errstate(over="ignore", invalid="ignore"):
+                    if (lower := self._objective(*trial)) < value - rounding:
+                        break
+                if max(step @ score, abs(lower - value)) < 100 * rounding:
+                    return fit._replace(coef=trial[0])
+            else:
+                return fit
+            (coef, self.intercepts), value = trial, lower
+        raise InputError("The fit without a penalty does not converge. Use fewer columns.")
+
+    def _objective(self, coef: FloatArray, intercepts: FloatArray) -> float:
+        return self.likelihood.deviance(coef, intercepts) + float(coef @ self.penalty @ coef)

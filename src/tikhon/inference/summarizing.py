@@ -1,0 +1,123 @@
+"""What a model's summary says, within about a screen."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from tikhon.contracts import Choice
+from tikhon.inference.coefficients import INTERCEPT, Coefficients, modelled_class
+from tikhon.inference.predictor import Predictor
+from tikhon.plain import Columns
+
+# In a longer table, a category of more levels is left to ``coefficients()``.
+_MOST_ROWS, _MOST_LEVELS = 40, 12
+_MOST_NAMED = 6
+_OUTPUTS = {"class", "quantile", "target"}
+
+
+def chosen_by(choice: Choice) -> str:
+    if (
+        len(choice.curve) == 1
+        and list(choice.knob) == ["alpha"]
+        and not np.any(choice.knob["alpha"])
+    ):
+        return "nothing was chosen: there is no penalty"
+    return choice.method
+
+
+def summary_parts(
+    fitted: Predictor, choice: Choice, found: Coefficients | None, dispersion: Any
+) -> tuple[dict[str, Any], dict[str, Columns], list[str]]:
+    """Its facts, tables and further notes."""
+    loss = fitted.loss
+    name, scaled = ("RMSE", np.sqrt) if loss.quadratic else (loss.risk_name, np.asarray)
+    method = chosen_by(choice)
+    how = "at the choice (optimistic)" if method == choice.method else f"by {choice.method}"
+    facts = {
+        "modelled class": modelled_class(fitted),
+        **choice.knob,
+        **loss.attributes(),
+        "degrees of freedom": choice.dof,
+        "chosen by": method,
+        "dispersion": None if loss.classes or loss.censored else dispersion,
+        f"{name} {how}": scaled(choice.risk)[()],
+    }
+    tables, notes = choice.tables | fitted.model.tables(), list[str]()
+    if found:
+        facts |= {key: found.facts[key] for key in ("errors", "reference levels")}
+        tables, notes = _with_coefficients(tables, found)
+    if choice.forward:
+        facts[f"{name} on later rows"] = scaled(choice.forward.risk)[()]
+    if counts := [f"{count:,} in {name!r}" for name, count in fitted.encoder.missing.items()]:
+        more = len(counts) - _MOST_NAMED
+        listed = ", ".join(counts[:_MOST_NAMED]) + f" and {more:,} more columns" * (more > 0)
+        notes.append(f"Missing values: {listed}.")
+    return {key: fact for key, fact in facts.items() if fact is not None}, tables, notes
+
+
+def _with_coefficients(
+    tables: dict[str, Columns], found: Coefficients
+) -> tuple[dict[str, Columns], list[str]]:
+    """The tests join a table of terms if there is one."""
+    tests = {key.replace("_", " "): values for key, values in found.tests.items()}
+    if tests and "Terms" in tables:
+        values = dict(zip(tests["term"], tests["p value"], strict=True))
+        column = np.array([values.get(term, np.nan) for term in tables["Terms"]["term"]])
+        slopes = dict(zip(found.columns["term"], found.columns["p_value"], strict=True))
+        if len(slopes) == len(found.own):
+            lines = np.array([slopes.get(term, np.nan) for term in tables["Terms"]["term"]])
+            column = np.where(np.isnan(column), lines, column)
+        tables, tests = tables | {"Terms": tables["Terms"] | {"p value": column}}, {}
+    rows, left_out = _shown(found)
+    notes = list(found.notes)
+    title = "Coefficients"
+    if title in tables and _OUTPUTS & found.columns.keys():
+        # The model's own table has the links side by side, and so is the shorter.
+        title = "Intervals" if found.errors and len(rows) <= _MOST_ROWS else ""
+        left_out = []
+        if found.errors and not title:
+            notes.append("coefficients() gives the intervals.")
+    if left_out:
+        notes.append(f"coefficients() lists the levels of {', '.join(map(repr, left_out))}.")
+    if title in tables or (title and set(found.columns["term"]) - {INTERCEPT}):
+        columns = _columns(found).items()
+        shown = {
+            k: v[rows] if isinstance(v, np.ndarray) else tuple(v[j] for j in rows)
+            for k, v in columns
+        }
+        tables = tables | {title: shown}
+    elif found.errors:
+        notes = [note for note in notes if note != found.lifted]
+    return tables | ({"Tests of whole terms": tests} if tests else {}), notes
+
+
+def _columns(found: Coefficients) -> Columns:
+    every = found.columns
+    columns: Columns = {key: every[key] for key in every if key == "term" or key in _OUTPUTS}
+    columns["coefficient"] = found.own
+    if "shrunken" in every:
+        columns["unshrunk"] = every["estimate"]
+    if found.errors:
+        columns["standard error"] = every["se"]
+    if found.ratio:
+        columns[found.ratio] = every["ratio"]
+    if found.errors:
+        columns |= {
+            f"{end} 95%": every.get(f"ratio_{end}", every[end]) for end in ("lower", "upper")
+        }
+        columns["p value"] = every["p_value"]
+    return columns
+
+
+def _shown(found: Coefficients) -> tuple[list[int], list[str]]:
+    """The rows to list, and the categories left out. A sparse model lists the terms in use."""
+    columns, rows = found.columns, list(range(len(found.own)))
+    if len(rows) > _MOST_ROWS:
+        rows = [k for k in rows if found.errors or found.own[k] or columns["column"][k] is None]
+    if len(rows) <= _MOST_ROWS:
+        return rows, []
+    levels = {(columns["column"][k], columns["level"][k]) for k in rows if columns["level"][k]}
+    sizes = Counter(column for column, _ in levels)
+    long = sorted(column for column, size in sizes.items() if size > _MOST_LEVELS)
+    return [k for k in rows if not (columns["level"][k] and columns["column"][k] in long)], long
