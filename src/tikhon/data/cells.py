@@ -23,6 +23,7 @@ from tikhon.data.arrow import (
     empty_as_null,
     flags,
     floats,
+    lengths,
     mask,
     respelled,
     strings,
@@ -149,11 +150,14 @@ class Cells:
         return None if (days := dates.plain_days(text)) is None else Plainly("date", days, None)
 
     @cached_alone
+    def encoded(self) -> Array:
+        return self.text.fill_null(_GAPS[0]).dictionary_encode()
+
+    @cached_alone
     def distinct(self) -> tuple[IntArray, Array]:
         """Each cell's position among the labels, and those, cleaned. A missing one is empty."""
-        encoded = self.text.fill_null(_GAPS[0]).dictionary_encode()
-        labels = respelled(encoded.dictionary, _MAY_BE_UNCLEAN, lambda cell: clean(cell) or "")
-        return floats(encoded.indices).astype(np.intp), labels
+        labels = respelled(self.encoded.dictionary, _MAY_BE_UNCLEAN, lambda cell: clean(cell) or "")
+        return floats(self.encoded.indices).astype(np.intp), labels
 
     @cached_property
     def moments(self) -> dates.Moments:
@@ -173,6 +177,12 @@ class Cells:
         if reading.durations:
             return [np.fmin(one, dates.durations(self.distinct[1])) for one in self._numbers]
         return self._numbers if reading.kind == "number" else [self.moments.hours()] * 2
+
+    def gaps(self) -> BoolArray:
+        """The rows whose cell is missing."""
+        if self.plain:
+            return np.isnan(self.plain.values)
+        return (lengths(self.distinct[1]) == 0)[self.distinct[0]]
 
     def present(self, missing: tuple[str, ...]) -> BoolArray:
         """The labels that are not missing, if the column is one of values."""

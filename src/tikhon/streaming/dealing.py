@@ -1,14 +1,17 @@
-"""Sorting a chunk's rows by fold, in one pass over each column while it is in the cache."""
+"""The moments of each fold's rows, by one pass over each column while it is in the cache."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.numerics.jit import inner, lean
+from tikhon.numerics.jit import inner, jit, lean
 from tikhon.plain import FloatArray, IntArray
 
 VALUE, MISSING = -2, -1
 """What may be taken of a column, other than the indicator of a level's code."""
+
+# So many rows of a few columns stay in the fastest cache.
+_TILE_ROWS = 512
 
 
 class Runs(NamedTuple):
@@ -73,3 +76,39 @@ def _centre(cells: FloatArray, roots: FloatArray, total: float, origin: float) -
     for i in range(len(cells)):
         cells[i] = (cells[i] - shift) * roots[i]
     return origin + shift
+
+
+@jit
+def products(dealt: FloatArray, starts: IntArray) -> FloatArray:
+    """Each run's ``block @ block.T``. BLAS is slow on blocks so short and flat."""
+    width = len(dealt)
+    cross = np.zeros((len(starts) - 1, width, width))
+    for k in range(len(cross)):
+        for start in range(starts[k], starts[k + 1], _TILE_ROWS):
+            end = min(start + _TILE_ROWS, starts[k + 1])
+            for i in range(0, width, 4):
+                for j in range(0, min(i + 4, width), 3):
+                    _add_tile(dealt, start, end, i, j, cross[k])
+        for i in range(width):
+            for j in range(i):
+                cross[k, j, i] = cross[k, i, j]
+    return cross
+
+
+@inner
+def _add_tile(dealt: FloatArray, start: int, end: int, i: int, j: int, cross: FloatArray) -> None:
+    """Four columns from i against three from j, which just fill AVX2's sixteen registers."""
+    last, rows = len(dealt) - 1, slice(start, end)
+    a, b = dealt[i, rows], dealt[min(i + 1, last), rows]
+    c, d = dealt[min(i + 2, last), rows], dealt[min(i + 3, last), rows]
+    p, q, r = dealt[j, rows], dealt[min(j + 1, last), rows], dealt[min(j + 2, last), rows]
+    ap = aq = ar = bp = bq = br = cp = cq = cr = dp = dq = dr = 0.0
+    for n in range(len(a)):
+        ap, aq, ar = ap + a[n] * p[n], aq + a[n] * q[n], ar + a[n] * r[n]
+        bp, bq, br = bp + b[n] * p[n], bq + b[n] * q[n], br + b[n] * r[n]
+        cp, cq, cr = cp + c[n] * p[n], cq + c[n] * q[n], cr + c[n] * r[n]
+        dp, dq, dr = dp + d[n] * p[n], dq + d[n] * q[n], dr + d[n] * r[n]
+    sums = (ap, aq, ar), (bp, bq, br), (cp, cq, cr), (dp, dq, dr)
+    for down in range(min(4, len(dealt) - i)):
+        for across in range(min(3, len(dealt) - j)):
+            cross[i + down, j + across] += sums[down][across]

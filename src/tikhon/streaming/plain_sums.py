@@ -129,7 +129,7 @@ class PlainSums:
 
 def _summed(chunk: Chunk, folds: IntArray, wanted: IntArray, fills: FloatArray) -> Iterator[Cells]:
     """The cells of each block of rows."""
-    from tikhon.streaming.dealing import VALUE, Runs, deal
+    from tikhon.streaming.dealing import VALUE, Runs, deal, products
 
     # One layout means one compiled version.
     x, y = (
@@ -142,9 +142,9 @@ def _summed(chunk: Chunk, folds: IntArray, wanted: IntArray, fills: FloatArray) 
         dealt, means = (np.empty((width + len(y), len(one))) for one in (runs.rows, runs.totals))
         deal(x, fills, wanted, runs, dealt[:width], means[:width])
         deal(y, np.zeros(len(y)), targets, runs, dealt[width:], means[width:])
+        cross = products(dealt, runs.starts)
         for k, (start, end) in enumerate(pairwise(runs.starts.tolist())):
-            block = dealt[:, start:end]
-            sums = Moments(float(runs.totals[k]), means[:, k], block @ block.T)
+            sums = Moments(float(runs.totals[k]), means[:, k], cross[k])
             target = Moments(sums.weight, sums.mean[width:], sums.cross[width:, width:])
             cells[int(folds[runs.rows[start]])] = Cell(sums, target, end - start)
         yield cells

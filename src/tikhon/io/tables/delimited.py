@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
@@ -75,7 +75,7 @@ class Delimited(Grid):
 
     def parts(self) -> Iterator[Block]:
         line = 1
-        runs = ((data, last, {} if last else self._marks()) for data, last in self._runs())
+        runs = ((data, last, self._marks()) for data, last in self._runs())
         for data, last, count, block in map_ahead(self._parsed, runs, cores()):
             if block is None:
                 text = data.decode()
@@ -135,7 +135,9 @@ class Delimited(Grid):
             file = cast("IO[bytes]", decoded.buffer) if self.is_plain else _Recoded(decoded)
             for _ in io.BytesIO(data):
                 file.readline()
-            while following := self._whole_rows(file.read(size), file):
+            # The first runs are parsed before the census has anything to say, so they are short.
+            sizes = chain([min(max(size // 16, HEAD_CHARACTERS), size)] * 3, repeat(size))
+            while following := self._whole_rows(file.read(next(sizes)), file):
                 if len(following) < min(size, HEAD_CHARACTERS) // 2:
                     # A note is only known for one beside the rows above it.
                     data += following
@@ -184,10 +186,8 @@ class Delimited(Grid):
         if spaced or is_head or self.separator == " " or len(self.names) == 1:
             return data, last, count, None
         block = self._regular(data, count, marks) if self.separator.isascii() else None
-        if block and last:
-            ending = (cell for one in block.columns.values() for cell in one.text[-1:].to_pylist())
-            may_be_note = len(Row(0, list(ending)).filled) < 2
-            block = None if may_be_note else block
+        if block and last and sum(not one.gaps()[-1:].all() for one in block.columns.values()) < 2:
+            block = None  # The last row may be a note.
         for column in block.columns.values() if block else ():
             # This is the other half of the work, so it too is done ahead.
             _ = column.plain or column.distinct
@@ -222,11 +222,8 @@ class Delimited(Grid):
     def _regular(self, data: bytes, count: int, marks: dict[int, str]) -> Block | None:
         if not (columns := self._columns(data, marks)):
             return self._regular(data, count, {}) if marks else None
-        as_text, rows, width = (
-            cache(partial(self._columns, data, {})),
-            len(columns[0]),
-            len(columns),
-        )
+        as_text = cache(partial(self._columns, data, {}))
+        rows, width = len(columns[0]), len(columns)
 
         def cells(j: int) -> Cells:
             if j not in marks:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 import pyarrow.compute as pc
 
-from tikhon.data.arrow import flags, lengths, mask, strings
+from tikhon.data.arrow import flags, mask, strings
 from tikhon.data.cells import MAY_BE_VALUE, Cells, Reading, kinds_of, likeness, tidy
 from tikhon.data.census import Census
 from tikhon.data.table import Table
@@ -148,7 +148,7 @@ class Grid(Source):
         for j, cells in block.columns.items():
             if not cells.plain:
                 labels = np.maximum(labels, labels_of(cells, (self.levels or {}).get(j, ())))
-        gaps = [_gaps(cells) for j, cells in block.columns.items() if j < _LABEL_COLUMNS]
+        gaps = [cells.gaps() for j, cells in block.columns.items() if j < _LABEL_COLUMNS]
         totals.add(block.lines, numbers, labels, gaps)
 
     def _data(self, block: Block) -> Block:
@@ -221,13 +221,6 @@ class Grid(Source):
         return self.options.margins == "drop"
 
 
-def _gaps(cells: Cells) -> BoolArray:
-    if cells.plain:
-        return np.isnan(cells.plain.values)
-    codes, labels = cells.distinct
-    return (lengths(labels) == 0)[codes]
-
-
 def _rows_like(block: Block, cells: Sequence[str]) -> BoolArray:
     alike = np.ones(len(block.lines), bool)
     pairs = list(zip(block.columns.values(), map(str.strip, cells), strict=False))
@@ -236,7 +229,7 @@ def _rows_like(block: Block, cells: Sequence[str]) -> BoolArray:
         if (
             column.plain
             and not MAY_BE_VALUE.match(cell)
-            and not (alike := alike & _gaps(column)).any()
+            and not (alike := alike & column.gaps()).any()
         ):
             return alike
     for column, cell in pairs:

@@ -76,7 +76,7 @@ class Parquet(Source):
             place = "row {}" + part.replace("{", "{{").replace("}", "}}")
             with _opened(file) as opened:
                 names = [name for name in opened.schema_arrow.names if tidy(name) in wanted]
-                for batch in opened.iter_batches(size, groups, names, use_threads=False):
+                for batch in opened.iter_batches(size, groups, names):
                     fields = zip(batch.schema, batch.columns, strict=True)
                     arrays = {tidy(field.name): _dated(field, array) for field, array in fields}
                     absent = pa.nulls(len(batch))

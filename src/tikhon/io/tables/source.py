@@ -208,9 +208,8 @@ class Source(ABC):
     def _column(self, block: Block, j: int, reading: Reading) -> Column:
         cells = block.columns[j]
         if reading.kind == "category":
-            codes, labels = arrow_levels(
-                self.names[j], getattr(cells, "text", cells), reading.clean
-            )
+            array = cells.encoded if isinstance(cells, Cells) else cells
+            codes, labels = arrow_levels(self.names[j], array, reading.clean)
             return codes, Text(labels, declared=True)
         if isinstance(cells, Plainly):
             values = reading.blanked(cells.values)
