@@ -53,8 +53,7 @@ def startup():
     )
 
 
-@workload("read-csv", "reading a CSV file of 1,000,000 x 21", goal=1 / 1.5)
-def read_csv():
+def read_csv(frame, **options):
     import polars as pl
 
     folder = TemporaryDirectory()
@@ -64,11 +63,26 @@ def read_csv():
 
     def ours():
         with open_source(path(), ReadOptions()) as source:
-            return source.read(source.settle(range(21))).values[:, 0].std()
+            return source.read(source.settle(range(frame.shape[1]))).values[:, 0].std()
 
-    pl.from_pandas(table(1_000_000)[0]).write_csv(path())
+    pl.from_pandas(frame).write_csv(path(), **options)
     peers = {"pandas": lambda: clock(lambda: pd.read_csv(path())["x0"].std(ddof=0))}
     return Race(ours, peers, measure="spread of a column")
+
+
+@workload("read-csv", "reading a CSV file of 1,000,000 x 21", goal=1 / 1.5)
+def read_plain():
+    return read_csv(table(1_000_000)[0])
+
+
+@workload("read-csv-mixed", "the same with NA cells, quoted text, dates and whole numbers")
+def read_mixed():
+    frame, rng = table(1_000_000)[0], np.random.default_rng(0)
+    gappy = frame.columns[5:15]
+    frame[gappy] = frame[gappy].mask(rng.random((len(frame), len(gappy))) < 0.05)
+    frame["x18"] = rng.integers(0, 900, len(frame))
+    frame["x19"] = np.datetime64("2020-01-01") + rng.integers(0, 900, len(frame))
+    return read_csv(frame, null_value="NA", quote_style="non_numeric", datetime_format="%F")
 
 
 def fit_file(suffix):

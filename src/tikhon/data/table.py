@@ -61,26 +61,40 @@ class Table:
         return cls.joined([columns], names)
 
     @classmethod
-    def joined(cls, parts: Sequence[Sequence[Column]], names: tuple[str, ...] | None) -> "Table":
-        """From consecutive runs of rows, each of which numbers its labels for itself."""
-        rows = sum(len(columns[0][0]) for columns in parts if columns)
-        values, texts = np.empty((rows, len(parts[0])), order="F"), {}
+    def joined(
+        cls, parts: Iterable[Sequence[Column]], names: tuple[str, ...] | None, rows: int = 0
+    ) -> "Table":
+        """From consecutive runs of rows, each of which numbers its labels for itself.
+
+        If the number of ``rows`` is given, only one run is held at a time.
+        """
+        batches = ([run] for run in parts) if rows else iter([list(parts)])
+        batch, start = next(batches), 0
+        kinds = [kind for _, kind in batch[0]]
+        values = np.empty((rows or _rows_of(batch), len(kinds)), order="F")
+        texts = {j: kind for j, kind in enumerate(kinds) if isinstance(kind, Text)}
+        seen = {j: dict[str, int]() for j in texts}
+        alone = len(batch) == 1 and _rows_of(batch) == len(values)
 
         def fill(j: int) -> None:
-            seen: dict[str, int] = {}
-            runs = []
-            for cells, kind in (columns[j] for columns in parts):
-                if isinstance(kind, Text) and len(parts) > 1:
-                    cells = spread([seen.setdefault(one, len(seen)) for one in kind.labels], cells)
+            runs, own = [], seen.get(j, {})
+            for cells, kind in (run[j] for run in batch):
+                if isinstance(kind, Text) and not alone:
+                    cells = spread([own.setdefault(one, len(own)) for one in kind.labels], cells)
                 runs.append(cells)
-            np.concatenate(runs, out=values[:, j])
-            if isinstance(kind, Text):
-                text = replace(kind, labels=tuple(seen)) if len(parts) > 1 else kind
-                texts[j] = text if text.declared else counted(text.labels, values[:, j])
+            np.concatenate(runs, out=values[start:end, j])
 
-        map_threads(fill, range(len(parts[0])), 2 * values.size)
-        dates = frozenset(j for j, (_, kind) in enumerate(parts[0]) if kind == "date")
-        return cls(values, names, dict(sorted(texts.items())), dates)
+        while batch:
+            end = start + _rows_of(batch)
+            map_threads(fill, range(len(kinds)), 2 * (end - start) * len(kinds))
+            batch, start = next(batches, []), end
+        if start != len(values):
+            raise InputError("The table changed while it was read. Read a copy of it.")
+        for j, text in texts.items():
+            text = text if alone else replace(text, labels=tuple(seen[j]))
+            texts[j] = text if text.declared else counted(text.labels, values[:, j])
+        dates = frozenset(j for j, kind in enumerate(kinds) if kind == "date")
+        return cls(values, names, texts, dates)
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
@@ -107,6 +121,10 @@ class Table:
             {new: self.readings[old] for new, old in enumerate(columns) if old in self.readings},
             self.real,
         )
+
+
+def _rows_of(runs: Sequence[Sequence[Column]]) -> int:
+    return sum(len(columns[0][0]) for columns in runs if columns)
 
 
 def counted(labels: tuple[str, ...], codes: FloatArray) -> Text:

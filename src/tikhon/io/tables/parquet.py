@@ -53,6 +53,7 @@ class Parquet(Source):
                     found.setdefault(tidy(field.name), []).append(
                         _DATE if _period(field) else field.type
                     )
+        self.rows = sum(span.rows for span in self.spans)
         for name in [name for name, types in found.items() if any(map(pa.types.is_nested, types))]:
             self.note(f"Left out {name!r}, which holds lists or records.")
             del names[name]
@@ -107,12 +108,12 @@ class Parquet(Source):
                     return
 
     def cells(self, columns: int) -> float:
-        return columns * sum(span.rows for span in self.spans)
+        return columns * self.rows
 
     def pieces(self, columns: int) -> list[Source]:
         pieces = [copy(self) for _ in self.spans]
         for piece, span in zip(pieces, self.spans, strict=True):
-            piece.spans = [span]
+            piece.spans, piece.rows = [span], span.rows
         return list(pieces)
 
 

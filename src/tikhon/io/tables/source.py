@@ -73,6 +73,8 @@ class Source(ABC):
     """
 
     names: tuple[str, ...]
+    rows = 0
+    """How many there are, if the format tells."""
     has_types = False
     """Whether numbers could have been stored as such, so that text is text on purpose."""
     likely_mark: str | None = None
@@ -150,13 +152,15 @@ class Source(ABC):
         return (self._table([block], readings) for block in self.blocks(list(readings)))
 
     def read(self, readings: Readings) -> Table:
-        return self._table(self.blocks(list(readings)), readings)
+        return self._table(self.blocks(list(readings)), readings, self.rows)
 
-    def _table(self, blocks: Iterable[Block], readings: Readings) -> Table:
-        parts = [[self._column(block, *pair) for pair in readings.items()] for block in blocks]
-        if not parts:
+    def _table(self, blocks: Iterable[Block], readings: Readings, rows: int = 0) -> Table:
+        parts: Iterable[list[Column]] = (
+            [self._column(block, *pair) for pair in readings.items()] for block in blocks
+        )
+        if not (rows or (parts := list(parts))):
             raise InputError(f"{self.label} has column names but no rows.")
-        table = Table.joined(parts, tuple(self.names[j] for j in readings))
+        table = Table.joined(parts, tuple(self.names[j] for j in readings), rows)
         return replace(table, readings=dict(enumerate(readings.values())), real=self.options.real)
 
     def _reading(self, j: int, known: Reading | None, shown: dict[Kind, str]) -> Reading:
