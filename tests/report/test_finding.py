@@ -56,7 +56,7 @@ def test_a_rare_event_is_told_by_precision_and_recall_and_never_by_accuracy(fit,
 
 def test_costs_and_the_positive_class_change_the_finding(fit, monkeypatch):
     monkeypatch.setattr(page, "render", lambda *_: "")
-    assert re.search(r"\n  10% \* ", fit("--costs", "bad=9").out)
+    assert re.search(r"\n  10%\* ", fit("--costs", "bad=9").out)
     record = json.loads(fit("--positive", "good", "--json").out)
     assert record["positive"] == "good" and "loan = good" in record["finding"]
     assert record["thresholds"]["precision"][0] > 0.95

@@ -38,7 +38,7 @@ def of_event(assessment: Assessment, target: str) -> Finding:
         sentences = [_among_flagged(row, ranking), _of_costs(assessment, ranking)]
     chances = assessment.loss.has_mean
     cuts = [
-        _threshold(cut, chances) + " *" * own
+        _threshold(cut, chances) + "*" * own
         for cut, own in zip(table["threshold"], saved.tolist(), strict=True)
     ]
     shown = {
@@ -63,7 +63,7 @@ def _row(table: Columns, number: np.intp) -> dict[str, float]:
 
 
 def _threshold(cut: float, chances: bool) -> str:
-    return f"{100 * cut:.4g}%" if chances else f"{cut:g}"
+    return f"{100 * cut:.{3 + (cut > 0.99)}g}%" if chances else f"{cut:g}"
 
 
 def _among_flagged(row: dict[str, float], ranking: Ranking) -> str:
