@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -106,6 +107,18 @@ def test_each_kind_of_target_has_its_own_finding(estimator, y, roles, said):
     told = found(estimator, y, **roles)[0]
     assert re.search(said, told.headline)
     assert "nan" not in repr(told.sentences) + repr(told.table)
+
+
+def test_a_good_ranking_with_wild_chances_is_not_called_noise():
+    recipe, data = tk.LinearClassifier(0.001, risk=2).recipe(), Dataset(as_table(X), LOANS)
+    fair = assess_recipe(recipe, data)
+    folds = []
+    for fold in fair.outcomes:
+        bold = fold.predicted.model**4
+        held = fold.predicted._replace(model=bold / bold.sum(axis=1, keepdims=True))
+        folds.append(fold._replace(predicted=held, loss=held.losses(fair.loss)[:, 0].sum()))
+    told = finding(recipe.fit(data), replace(fair, outcomes=folds), {"target": "y"})
+    assert told.useful and "rank rows only" in told.sentences[-1]
 
 
 def test_words_claim_no_more_than_the_numbers():

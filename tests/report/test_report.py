@@ -12,6 +12,7 @@ from tikhon.auto.model import Blend
 from tikhon.catalog import MODELS
 from tikhon.data.table import as_table
 from tikhon.fitting import Dataset, Recipe
+from tikhon.report.drivers import coefficient_listing
 from tikhon.report.page import render
 from tikhon.studies.assessment import assess_recipe
 from tikhon.summary import show
@@ -179,7 +180,28 @@ def test_shares_are_an_average_only_if_they_add_up_to_one(shares, said):
     assert ("weighted average" in text) == (sum(shares) == 1)
 
 
+def test_coefficients_are_told_for_the_event_and_for_a_round_step():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"debt": rng.uniform(0, 3000, 300), "job": rng.choice(["a", "a", "b"], 300)}
+    )
+    y = np.where(rng.logistic(size=300) < frame.debt / 1000 - 3, "bad", "good")
+    model = tk.LinearClassifier(0).fit(frame, y)
+    rows = coefficient_listing(model.fitted_, "loan").rows
+    assert [row[0] for row in rows] == ["debt + 1,000", "job: b vs a"]
+    debt = model.coefficients().to_frame().set_index("term").loc["debt"]
+    ratio, low, high = (f"{np.exp(-1000 * debt[k]):.2f}" for k in ("estimate", "upper", "lower"))
+    assert rows[0][1:] == [ratio, f"{low} to {high}"]
+
+
 def test_a_true_or_false_column_is_drawn_as_two_points():
     x = np.column_stack([X, np.median(Y) < Y])
     fitted, assessment, data = parts(x, Y)
     assert "1 (true)" in Page(render(fitted, assessment, data, "y")).labels
+
+
+def test_a_class_that_is_named_in_a_command_is_only_text():
+    y = np.where(Y > np.quantile(Y, 0.9), "<i>", "fine")
+    page = Page(render(*parts(X[:, :1] + X[:, 1:2], y, tk.LinearClassifier(0.1)), "y"))
+    assert "y = <i>" in page.text
+    assert "i" not in page.tags

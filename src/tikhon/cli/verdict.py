@@ -10,6 +10,7 @@ from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import NEGLIGIBLE
 from tikhon.inference.permutation import IMPORTANCE_TABLE
 from tikhon.inference.summarizing import chosen_by
+from tikhon.report.tables import heading
 from tikhon.report.trust import figures
 from tikhon.report.wording import Finding
 from tikhon.summary import Summary, aligned, show
@@ -36,12 +37,13 @@ def summary(
         facts[f"forward {error}"] = choice.forward.risk
     facts |= {"rows": fitted.rows, "columns used": len(fitted.encoder.used), **choice.knob}
     facts |= {"degrees of freedom": choice.dof, "chosen by": chosen_by(choice)}
-    every = fitted.summary().tables
-    tables = {title: every[title] for title in list(choice.tables | fitted.model.tables())[:1]}
+    own = fitted.summary()
+    every, first = own.tables, list(choice.tables | fitted.model.tables())[:1]
+    tables = {heading(title, own): every[title] for title in first}
     notes = [assessment.verdict()] * found.useful + [*assessment.notes, *fitted.notes]
     if "Leaderboard" in tables:
-        heading = "Leaderboard (its risks made the choice, so are optimistic)"
-        tables = {heading: every["Leaderboard"]}
+        caveat = "its risks made the choice, so are optimistic"
+        tables = {f"Leaderboard ({caveat})": every["Leaderboard"]}
     ranked = every.get(IMPORTANCE_TABLE, {})
     sizes = np.array(ranked.get("importance", ()))[:_MOST_COLUMNS]
     if count := np.count_nonzero(sizes > NEGLIGIBLE * sizes.max(initial=0)):

@@ -25,9 +25,11 @@ def finding(
 ) -> Finding:
     """``roles`` names the "target" column and any "event", and ``offset`` is the training rows'."""
     target, bands = roles["target"], rate_bands(assessment, offset)
-    if not _is_useful(assessment):
+    if not (np.any(assessment.beats_baseline) or (offset is None and _ranks(assessment))):
         headline = f"There is no evidence that this model can predict {target}."
-        return Finding(headline, [assessment.verdict()], useful=False, bands=bands)
+        found = flagging.of_event(assessment, target) if assessment.ranking else Finding("")
+        told = [assessment.verdict()]
+        return replace(found, headline=headline, sentences=told, useful=False, bands=bands)
     if np.ndim(assessment.risk):
         return Finding(assessment.verdict())
     if assessment.ranking:
@@ -42,13 +44,15 @@ def finding(
         found = _of_rates(assessment, target, bands, offset is not None)
     else:
         found = _of_numbers(assessment, target, offset is not None)
+    if assessment.loss.has_mean and not assessment.beats_baseline:
+        caveat = "Use it to rank rows only: its chances are not clearly better than the base rate."
+        found = replace(found, sentences=[*found.sentences, caveat])
     return _with_forecasts(found, fitted, assessment, target)
 
 
-def _is_useful(assessment: Assessment) -> bool:
-    """An error rate can't show that margins rank a rare event well, so their AUC counts too."""
-    ranks = not assessment.loss.has_mean and assessment.intervals().get("auc", (0, 0))[0] > 0.5
-    return bool(np.any(assessment.beats_baseline) or ranks)
+def _ranks(assessment: Assessment) -> bool:
+    """A few wild chances can spoil the deviance of a good ranking, and an error rate ignores it."""
+    return assessment.intervals().get("auc", (0, 0))[0] > 0.5
 
 
 def _of_numbers(assessment: Assessment, target: str, has_offset: bool) -> Finding:
@@ -160,14 +164,12 @@ def _with_forecasts(found: Finding, fitted: Fitted, assessment: Assessment, targ
     if check is None:
         return found
     quadratic, name = assessment.loss.quadratic, fitted.encoder.layout.names[check.clock]
-    measure = "an RMSE" if quadratic else f"a {assessment.loss.risk_name}"
+    measure = f"a {assessment.loss.risk_name} of"
     inside, ahead = (
         rough(float(risk) ** (0.5 if quadratic else 1)) for risk in (assessment.risk, check.risk)
     )
-    forecast = (
-        f"To forecast later rows, up to {fitted.horizon} ahead, expect {measure} of {ahead} in "
-        f"{target}."
-    )
+    error = f"{target} to be missed by about {ahead} (RMSE)" if quadratic else f"{measure} {ahead}"
+    forecast = f"To forecast later rows, up to {fitted.horizon} ahead, expect {error}."
     known = ", with their other columns known" * (len(fitted.encoder.used) > 1)
     how = f"That is the error on the later half of the rows, forecast from the rows before{known}."
     filling = f"To fill in rows within the training range of {name!r}, expect {inside}."
@@ -175,6 +177,9 @@ def _with_forecasts(found: Finding, fitted: Fitted, assessment: Assessment, targ
         # A deviance tells a reader nothing by itself, so it can't lead.
         scope = f"That is for rows within the training range of {name!r}."
         return replace(found, sentences=[scope, *found.sentences, f"{forecast} {how} {filling}"])
-    there = f"There, {found.headline[0].lower()}{found.headline[1:]}"
-    sentences = [how, " ".join([filling, there, *found.sentences])]
-    return replace(found, headline=forecast, sentences=sentences)
+    mean = float(np.average(assessment.held_out.y, weights=assessment.held_out.weights))
+    scale = (
+        f"For scale, {target} averages {rough(mean)}, and guessing that misses by "
+        f"{rough(assessment.baseline_risk**0.5)}."
+    )
+    return replace(found, headline=forecast, sentences=[f"{how} {scale}", filling])

@@ -1,5 +1,7 @@
 """The report: one HTML page with no scripts, which loads nothing from anywhere else."""
 
+import re
+from markupsafe import Markup
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
@@ -14,18 +16,21 @@ from tikhon.fitting import Dataset
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import some_rows
 from tikhon.inference.permutation import IMPORTANCE_TABLE
+from tikhon.inference.summarizing import chosen_by
 from tikhon.plots.held_out import of_rates
 from tikhon.plots.overview import choice_panels, effect_panels, own_effects, shown_rows
 from tikhon.plots.style import MAX_POINTS, Panel
 from tikhon.plots.timeline import along_time
 from tikhon.report import tables, trust
 from tikhon.report.charts import charts
+from tikhon.report.drivers import coefficient_listing, scaled_by_effects
 from tikhon.report.finding import finding
 from tikhon.report.wording import Finding
 from tikhon.studies.assessed import Assessment
 from tikhon.summary import show
 
 _MAX_NOTES = 20
+_COMMAND = re.compile(r"(tikhon predict(?: --\w+)?|--costs \S{1,20}=\S+)")
 
 
 def render(
@@ -51,8 +56,12 @@ def render(
     dataset = dataset.as_shares()
     data = _sampled(dataset)
     shown = shown_rows(fitted, data.table, data.y, data.offset)._replace(weights=data.weights)
-    listings = tables.of_model(fitted)
+    summary, coefficients = fitted.summary(), coefficient_listing(fitted, target)
+    listings = tables.of_model(fitted, summary)
     listings.pop(IMPORTANCE_TABLE, None)
+    # Once the coefficients are told in a reader's terms, the model's own are a matter of method.
+    titles = fitted.model.tables().keys() - (["Coefficients"] if coefficients else [])
+    own = [listings.pop(title) for title in list(listings) if title in titles]
     timeline = along_time(fitted, dataset.table, dataset.y, dataset.offset, target)
     names = fitted.encoder.layout.names
     wanted = [names.index(name) for name in plotted if name in names]
@@ -61,13 +70,14 @@ def render(
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters["commands"] = _with_commands
     template = files("tikhon.report").joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         target=target,
         source=str(source or ""),
         rows=show(fitted.rows),
         used=len(kinds) - kinds.count("ignored"),
-        model=fitted.summary().title,
+        model=summary.title,
         finding=found,
         actions=found.table and tables.of_text(found.title, found.table, found.note),
         warnings=_few(list(dict.fromkeys([*warnings, *fitted.choice.cautions]))),
@@ -77,9 +87,12 @@ def render(
         banded=fitted.model.variance(shown.x[:1]) is not None,
         sums_terms=bool(own_effects(fitted)),
         event=None if fitted.event is None else f"{target} = {label(fitted.event)}",
-        listings=[listings.pop(title) for title in fitted.model.tables() if title in listings],
+        multiplied=scaled_by_effects(fitted),
+        censored=fitted.loss.censored,
+        coefficients=coefficients,
+        listings=own,
         method=assessment.method,
-        steadiness=trust.steadiness(assessment),
+        steadiness=trust.steadiness(assessment, found.useful),
         fills_in=bool(fitted.choice.forward) and not assessment.forward,
         figures=trust.figures(assessment, by_row=found.bands is None),
         doubts=_few([note for note in doubts if note not in fitted.choice.cautions]),
@@ -88,6 +101,7 @@ def render(
         leaderboard=listings.pop("Leaderboard", None),
         workings=listings.values(),
         blending=_blending(fitted),
+        searched=len(fitted.choice.curve) > 1,
         facts=_facts(fitted),
         curves=charts("curve", _choice_panels(fitted)),
         notes=_few(list(notes)),
@@ -134,12 +148,18 @@ def _facts(fitted: Fitted) -> dict[str, str]:
     choice = fitted.choice
     facts = {
         "candidates tried": len(choice.curve),
-        "compared by": choice.method,
+        "compared by": chosen_by(choice),
         **{f"chosen {name}": value for name, value in choice.knob.items()},
         **fitted.loss.attributes(),
         "degrees of freedom": choice.dof,
     }
     return {name: text for name, fact in facts.items() if (text := show(fact))}
+
+
+def _with_commands(text: str) -> Markup:
+    """What is to be typed stands out, and stays on one line. All of it is escaped."""
+    parts = enumerate(_COMMAND.split(text))
+    return Markup().join(Markup("<code>{}</code>").format(part) if k % 2 else part for k, part in parts)
 
 
 def _few(notes: list[str]) -> list[str]:

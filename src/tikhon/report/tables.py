@@ -7,7 +7,7 @@ import numpy as np
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import coefficient_scales
 from tikhon.plain import Columns
-from tikhon.summary import show
+from tikhon.summary import Summary, show
 
 _MAX_ROWS = 30
 _MAX_HEADINGS = 12
@@ -45,9 +45,9 @@ def of_text(title: str, columns: Columns, footnote: str) -> Listing:
     return listing(title, columns)._replace(numeric=numeric, footnote=footnote)
 
 
-def of_model(fitted: Fitted) -> dict[str, Listing]:
+def of_model(fitted: Fitted, summary: Summary) -> dict[str, Listing]:
     # The candidates are drawn, so they need no table.
-    tables = {title: t for title, t in fitted.summary().tables.items() if title != "Candidates"}
+    tables = {title: t for title, t in summary.tables.items() if title != "Candidates"}
     if board := tables.get("Leaderboard"):
         # A narrow screen shows only the first columns.
         first = {key: board[key] for key in ("model", "share") if key in board}
@@ -66,7 +66,13 @@ def of_model(fitted: Fitted) -> dict[str, Listing]:
         # The table's first row is the intercept.
         rows = [0, *order + 1]
         listings["Coefficients"] = listing("Coefficients", tables["Coefficients"], rows, footnote)
-    return listings
+    return {title: one._replace(title=heading(title, summary)) for title, one in listings.items()}
+
+
+def heading(title: str, summary: Summary) -> str:
+    """Coefficients are the second class's, which need not be the event."""
+    modelled = summary.facts.get("modelled class") if title == "Coefficients" else None
+    return f"{title}, for {show(modelled)}" if modelled else title
 
 
 def of_columns(fitted: Fitted, selected: dict[str, float]) -> Listing:

@@ -66,7 +66,7 @@ def risk_sentence(assessment: Assessment) -> str:
     return f"Its held-out {name} is {show(risk)}{margin}. {baseline}"
 
 
-def steadiness(assessment: Assessment) -> list[str]:
+def steadiness(assessment: Assessment, useful: bool) -> list[str]:
     """Whether the gain is steady, and whether chances can be taken at face value."""
     if np.ndim(assessment.risk):
         return []
@@ -75,10 +75,12 @@ def steadiness(assessment: Assessment) -> list[str]:
         won = int(np.sum(assessment.folds < assessment.baseline_folds))
         count = f"all {folds}" if won == folds else f"{won} of the {folds}"
         sentences.append(f"It did better than ignoring the columns in {count} folds.")
+    if not useful:
+        return sentences
     lower, upper = assessment.intervals().get("calibration_slope", (np.nan, np.nan))
-    if assessment.beats_baseline and upper < 1:
+    if upper < 1:
         sentences.append("Its chances are too bold: high ones are too high, and low ones too low.")
-    elif assessment.beats_baseline and lower > 1:
+    elif lower > 1:
         sentences.append("Its chances are too timid: the rows differ by more than it says.")
     return sentences
 
