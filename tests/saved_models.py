@@ -270,6 +270,8 @@ CASES = {
     "kernel_hinge_binary": Case(tk.KernelClassifier(FEW, loss="hinge"), MIXED, "answer"),
     "additive_binary": Case(tk.AdditiveClassifier([3, 1]), MIXED, "answer"),
     "network_binary": Case(tk.NetworkClassifier(0.01, units=2), MIXED, "answer"),
+    "costs": Case(tk.LinearClassifier(FEW, costs={"low": 4}), MIXED, "classes"),
+    "costs_positive": Case("--model ridge --costs no=3 --positive no", MIXED, "answer"),
     # Other targets.
     "poisson": Case(tk.LinearRegressor(loss="poisson", risk=tk.risk.KFold(3))),
     "poisson_offset": Case(linear(loss="poisson"), MIXED, "count", "offset"),

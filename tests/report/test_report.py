@@ -82,7 +82,7 @@ def test_it_loads_nothing_and_its_references_hold(messy):
 
 def test_the_finding_comes_first_then_drivers_then_trust_then_method(messy):
     page, fitted, assessment = messy
-    order = [f"miss by {assessment.metrics['mae']:.3g} on average", "What drives it"]
+    order = ["to be missed by about", "What drives it"]
     order += [assessment.verdict(), "Held-out residuals", show(assessment.risk)]
     order += ["How the model was chosen", "What was done to each column"]
     places = [page.text.index(text) for text in order]
@@ -109,7 +109,7 @@ def test_a_models_leaderboard_warnings_and_ranking_are_shown():
         notes=("x2 may be a leak.",),
         importance={"x2": 1.0},
     )
-    fitted = replace(fitted, model=Blend(np.zeros(()), ()))
+    fitted = replace(fitted, model=Blend(np.zeros(()), ()), inference=None)
     page = Page(render(replace(fitted, choice=choice), assessment, data, "y"))
     order = ["may be a leak", "Leaderboard", "7.654", "How the model was chosen"]
     assert sorted(order, key=page.text.index) == order
@@ -201,7 +201,7 @@ def test_a_true_or_false_column_is_drawn_as_two_points():
 
 
 def test_a_class_that_is_named_in_a_command_is_only_text():
-    y = np.where(Y > np.quantile(Y, 0.9), "<i>", "fine")
+    y = np.where(np.quantile(Y, 0.9) < Y, "<i>", "fine")
     page = Page(render(*parts(X[:, :1] + X[:, 1:2], y, tk.LinearClassifier(0.1)), "y"))
     assert "y = <i>" in page.text
     assert "i" not in page.tags

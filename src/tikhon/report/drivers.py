@@ -53,7 +53,9 @@ def scaled_by_effects(fitted: Fitted) -> str:
 
 def _subject(fitted: Fitted, target: str) -> str:
     if fitted.event is not None:
-        return "the margin for " * (not fitted.has_probabilities) + f"{target} = {label(fitted.event)}"
+        return (
+            "the margin for " * (not fitted.has_probabilities) + f"{target} = {label(fitted.event)}"
+        )
     if fitted.loss.censored:
         return "the risk of the event"
     return "the quantile of " * bool(fitted.loss.levels) + target

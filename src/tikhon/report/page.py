@@ -1,7 +1,6 @@
 """The report: one HTML page with no scripts, which loads nothing from anywhere else."""
 
 import re
-from markupsafe import Markup
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
 
 from tikhon.data.table import label
 from tikhon.data.targets import row_weights
@@ -159,7 +159,9 @@ def _facts(fitted: Fitted) -> dict[str, str]:
 def _with_commands(text: str) -> Markup:
     """What is to be typed stands out, and stays on one line. All of it is escaped."""
     parts = enumerate(_COMMAND.split(text))
-    return Markup().join(Markup("<code>{}</code>").format(part) if k % 2 else part for k, part in parts)
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if k % 2 else part for k, part in parts
+    )
 
 
 def _few(notes: list[str]) -> list[str]:
