@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 import tikhon as tk
 
@@ -37,6 +37,8 @@ class Situation:
     weights: str = ""
     fanning: bool = False
     counted: bool = False
+    sites: int = 0
+    """The levels of a further category, which has no effect."""
 
 
 SITUATIONS = {
@@ -53,6 +55,7 @@ SITUATIONS = {
     "lognormal-weights": Situation(weights="lognormal", error=0.25),
     "counts": Situation("logistic", rows=600, error=0.2, counted=True),
     "logistic": Situation("logistic", rows=600, error=0.2),
+    "logistic-sites": Situation("logistic", rows=600, error=0.22, sites=70),
     "logistic-groups": Situation("logistic", rows=600, groups=40, size_spread=0.7, error=0.25),
     "poisson": Situation("poisson", error=0.07),
     "overdispersed": Situation("poisson", error=0.1, overdispersion=0.5),
@@ -93,6 +96,8 @@ def draw(situation, curved, rng):
         x["weak"] = roles["groups"] % 2
     x["category"] = np.array(list("abcd"))[np.digitize(normal(0.7), [-0.8, 0, 0.5])]
     x["smooth"], x["confounder"] = normal(0.5), confounder
+    if situation.sites:
+        x["site"] = pd.Categorical(rng.integers(situation.sites, size=rows))
     if situation.counted:
         x[["smooth", "confounder"]] = x[["smooth", "confounder"]].round().clip(-1, 1)
     link = situation.error * (x[list(EFFECTS)] - 0.5) @ list(EFFECTS.values())
@@ -119,8 +124,6 @@ def observe(situation, link, noise, roles, rng):
         return link + rng.standard_t(3, rows)
     if loss == "logistic":
         # Correlated through a copula, so that the mean over groups has these very log odds.
-        from scipy.special import ndtr
-
         return ndtr(noise) < expit(link)
     if loss == "binomial":
         roles["trials"], size = rng.integers(5, 20, rows), 1 / spread

@@ -40,6 +40,7 @@ class Jackknife:
         self.codes = np.arange(rows) if codes is None else np.unique(codes, return_inverse=True)[1]
         self.count = int(self.codes.max()) + 1
         self.copies = np.ones(self.count) if sizes is None or codes is not None else sizes
+        self.least_dof = float(np.clip(self.copies.sum() - 1, 1, _LEAST_DOF))
 
     @cached_property
     def covariance(self) -> Covariance:
@@ -59,7 +60,7 @@ class Jackknife:
         shares = sums_by(self.codes, np.sum(self._times(root @ root.T) ** 2, axis=1))
         shares /= np.maximum(shares.sum(axis=0), 1e-300)
         worth = 1 / np.maximum((1 / self.copies) @ shares**2, 1e-300)
-        dof = np.maximum(worth - 1, _LEAST_DOF)
+        dof = np.maximum(worth - 1, self.least_dof)
         return Covariance(root @ meat @ root.T, dof, root @ np.concatenate(blind).T)
 
     def joint_dof(self, contrasts: FloatArray) -> float:
@@ -72,7 +73,7 @@ class Jackknife:
             gram = _smaller_gram(blocks)
             squares = np.sum(gram**2, axis=(1, 2)) + np.trace(gram, axis1=1, axis2=2) ** 2
             noise += self.copies[units] @ squares
-        return max(size * (size + 1) / noise - 1, _LEAST_DOF)
+        return max(size * (size + 1) / noise - 1, self.least_dof)
 
     def _times(self, matrix: FloatArray) -> FloatArray:
         directions = self.fit.local.directions

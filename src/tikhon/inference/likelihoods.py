@@ -4,6 +4,7 @@ References
 ----------
 Fuller and Battese (1973), Transformations for estimation of linear models with nested-error
 structure, JASA 68: a random intercept as a partial demeaning.
+Cordeiro and McCullagh (1991), Bias correction in generalized linear models, JRSS B 53.
 Powell (1991), Estimation of monotonic regression models under quantile restrictions.
 Hall and Sheather (1988), On the distribution of a studentized quantile, JRSS B 50.
 """
@@ -92,6 +93,10 @@ class Likelihood:
         directions, errors = z * np.sqrt(weights)[:, None], residuals * np.sqrt(weights)
         rows = directions[:, None], directions * errors[:, None], errors
         return Local(directions.T @ directions, *rows, after.ravel(), slopes)
+
+    def bias_score(self, coef: FloatArray, leverages: FloatArray) -> FloatArray:
+        """The information times the first-order bias of log odds."""
+        return (leverages * (self.sample.loss.mean(self._link(coef, np.zeros(0))) - 0.5)) @ self.z
 
     def _link(self, coef: FloatArray, intercepts: FloatArray) -> FloatArray:
         own = intercepts[self.random.codes] if self.random else 0.0

@@ -13,6 +13,7 @@ _ALIASED = 1e-12
 # One that has kept this share of its information is on its way to infinity.
 _COLLAPSED = 1e-6
 _MAX_STEPS, _MAX_HALVINGS = 100, 40
+_LONGER = 2, 4, 8
 
 
 class Refit(NamedTuple):
@@ -72,15 +73,27 @@ class Newton:
             rounding = 1e-15 * (value + 1e-10 * start)
             for length in 0.5 ** np.arange(_MAX_HALVINGS):
                 trial = coef + length * step, self.intercepts + length * shifts
-                with np.errstate(over="ignore", invalid="ignore"):
-                    if (lower := self._objective(*trial)) < value - rounding:
-                        break
+                if (lower := self._objective(*trial)) < value - rounding:
+                    break
                 if max(step @ score, abs(lower - value)) < 100 * rounding:
                     return fit._replace(coef=trial[0])
             else:
                 return fit
+            # Towards separation Newton's steps stay of one size, and many would be needed.
+            for further in _LONGER if length == 1 and self.likelihood.can_separate else ():
+                longer = coef + further * step, self.intercepts + further * shifts
+                if not (least := self._objective(*longer)) < lower:
+                    break
+                trial, lower = longer, least
             (coef, self.intercepts), value = trial, lower
         raise InputError("The fit without a penalty does not converge. Use fewer columns.")
 
+    def debiased(self, fit: Refit, dispersion: float) -> Refit:
+        """A logistic fit, less what maximum likelihood overstates."""
+        leverages = np.sum((fit.local.directions[:, 0] @ fit.root) ** 2, axis=1)
+        score = self.likelihood.bias_score(fit.coef, dispersion * leverages)
+        return self.at(fit.coef - fit.root @ (fit.root.T @ score), expected=False)
+
     def _objective(self, coef: FloatArray, intercepts: FloatArray) -> float:
-        return self.likelihood.deviance(coef, intercepts) + float(coef @ self.penalty @ coef)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.likelihood.deviance(coef, intercepts) + float(coef @ self.penalty @ coef)

@@ -10,8 +10,8 @@ from tikhon.inference.coefficients import INTERCEPT, Coefficients, modelled_clas
 from tikhon.inference.predictor import Predictor
 from tikhon.plain import Columns
 
-# In a longer table, a category of more levels is left to ``coefficients()``.
-_MOST_ROWS, _MOST_LEVELS = 40, 12
+# The tables share the first count of rows, of which coefficients get the second at least.
+_MOST_ROWS, _LEAST_ROWS = 40, 20
 _MOST_NAMED = 6
 _OUTPUTS = {"class", "quantile", "target"}
 
@@ -69,12 +69,13 @@ def _with_coefficients(
             lines = np.array([slopes.get(term, np.nan) for term in tables["Terms"]["term"]])
             column = np.where(np.isnan(column), lines, column)
         tables, tests = tables | {"Terms": tables["Terms"] | {"p value": column}}, {}
-    rows, left_out = _shown(found)
+    others = len((tables.get("Terms") or tests).get("term", ()))
+    rows, left_out = _shown(found, max(_MOST_ROWS - others, _LEAST_ROWS))
     notes = list(found.notes)
     title = "Coefficients"
     if title in tables and _OUTPUTS & found.columns.keys():
         # The model's own table has the links side by side, and so is the shorter.
-        title = "Intervals" if found.errors and len(rows) <= _MOST_ROWS else ""
+        title = "Intervals" if found.errors and len(found.own) == len(rows) <= _MOST_ROWS else ""
         left_out = []
         if found.errors and not title:
             notes.append("coefficients() gives the intervals.")
@@ -110,14 +111,17 @@ def _columns(found: Coefficients) -> Columns:
     return columns
 
 
-def _shown(found: Coefficients) -> tuple[list[int], list[str]]:
-    """The rows to list, and the categories left out. A sparse model lists the terms in use."""
-    columns, rows = found.columns, list(range(len(found.own)))
-    if len(rows) > _MOST_ROWS:
+def _shown(found: Coefficients, room: int) -> tuple[list[int], list[str]]:
+    """The rows to list, and the categories left out to make ``room``, from the longest down.
+
+    Among many terms, a sparse model lists those in use.
+    """
+    columns, rows, left_out = found.columns, list(range(len(found.own))), list[str]()
+    if len(rows) > room:
         rows = [k for k in rows if found.errors or found.own[k] or columns["column"][k] is None]
-    if len(rows) <= _MOST_ROWS:
-        return rows, []
-    levels = {(columns["column"][k], columns["level"][k]) for k in rows if columns["level"][k]}
-    sizes = Counter(column for column, _ in levels)
-    long = sorted(column for column, size in sizes.items() if size > _MOST_LEVELS)
-    return [k for k in rows if not (columns["level"][k] and columns["column"][k] in long)], long
+    owners = {k: columns["column"][k] for k in rows if columns["level"][k] is not None}
+    for name, _ in Counter(owners.values()).most_common():
+        if len(rows) > room:
+            rows = [k for k in rows if owners.get(k) != name]
+            left_out.append(name)
+    return rows, left_out

@@ -64,6 +64,8 @@ class Wald(NamedTuple):
         outputs, width = self.estimate.coef.shape
         own = (shapes[:, None] + width * np.arange(outputs)).ravel()
         units = np.eye(outputs * width)[own]
+        if not avoids(units, self.fit.separated).all():
+            return Test()
         own, units = own[seen := self.estimate.determines(units)], units[seen]
         root = self.fit.root[own]
         # The precision times the coefficients is the score at no effect, whatever their penalty.

@@ -26,8 +26,9 @@ from tikhon.numerics.scaling import mean_and_spread
 from tikhon.plain import Columns, FloatArray, Matrix, is_sparse
 
 # What a summary or a file spends on a penalized fit unasked: the operations of one step, and the
-# values of its design. Either takes a few seconds in all.
-_UNASKED_FLOPS, _UNASKED_VALUES = 5e9, 2e7
+# values of its design. Either takes a few seconds in all. An unpenalized fit is made for its
+# intervals, and gets so many times as much.
+_UNASKED_FLOPS, _UNASKED_VALUES, _FOR_UNPENALIZED = 5e9, 2e7, 10
 _MOST_COEFFICIENTS = 5000
 # A smaller X is copied. Of a larger one, so many values are kept to tell if it has changed.
 _COPIED_VALUES, _GLANCED_VALUES = 2**18, 2**12
@@ -97,9 +98,11 @@ class DeferredInference:
         dispersion = None
         try:
             dispersion, problem = self.dispersion, self._problem
-            if not (asked or problem.same or _is_quick(self.sample, problem)):
+            if not (asked or _is_quick(self.sample, problem)):
                 return Inference(dispersion, _TOO_LONG)
             found = _infer(self.sample, self._on_all_rows(problem), self.count)
+        except np.linalg.LinAlgError:
+            found = Inference(obstacle="The rows are too near to a degenerate fit.")
         except InputError as error:
             found = Inference(obstacle=str(error))
         self._learned = replace(found, dispersion=dispersion)
@@ -131,7 +134,7 @@ class DeferredInference:
 
 _TOO_LONG = (
     "Intervals take long on a table this large, so they wait to be asked for. Call coefficients() "
-    "before summary() or saving, or use --model linear."
+    "before summary() or saving."
 )
 
 
@@ -153,7 +156,8 @@ def _size(sample: Sample, problem: Unshrunk) -> tuple[int, int]:
 def _is_quick(sample: Sample, problem: Unshrunk) -> bool:
     (rows, width), targets = _size(sample, problem), sample.y[0].size
     flops = (rows + 10 * width) * width**2
-    return targets * flops <= _UNASKED_FLOPS and targets * rows * width <= _UNASKED_VALUES
+    cost = targets * max(flops / _UNASKED_FLOPS, rows * width / _UNASKED_VALUES)
+    return cost <= (_FOR_UNPENALIZED if problem.same else 1)
 
 
 class _Studied(NamedTuple):
@@ -224,6 +228,9 @@ def _study(sample: Sample, problem: Unshrunk, links: FloatArray, count: int) -> 
         raise _too_few_rows(sample)
     start = newton.projected(links)
     observed = newton.at(start, expected=False) if problem.solved else newton.solve(start)
+    known = loss.dispersion * len(sample) / sample.count
+    if _debiases(sample, problem) and _scarce_outcomes(sample, observed):
+        observed = newton.debiased(observed, known)
     expected = observed if loss.canonical else newton.at(observed.coef, expected=True)
     if not expected.root.size:
         raise InputError(
@@ -233,7 +240,6 @@ def _study(sample: Sample, problem: Unshrunk, links: FloatArray, count: int) -> 
     if (residual_dof := sample.count - expected.dof) < 1 - 1e-6:
         raise _too_few_rows(sample)
     share, errors = sample.count / count, expected.local.errors
-    known = loss.dispersion * len(sample) / sample.count
     fixed = not loss.has_dispersion(sample.y)
     estimated = known if errors is None or fixed else float(errors @ errors) / residual_dof
     assumed, size = known if loss.known_dispersion else estimated, len(start)
@@ -293,13 +299,26 @@ def _notes(sample: Sample, problem: Unshrunk, fit: Refit) -> Iterator[str]:
     if problem.random and problem.random.column is not None:
         name = sample.layout.names[problem.random.column]
         yield f"{name!r} has too many levels to be freed. They stay shrunken, without intervals."
-    if not loss.has_dispersion(sample.y):
-        counts = np.bincount(
-            sample.y.astype(np.intp), sample.pieces.sizes if sample.pieces else None
+    if rarest := _scarce_outcomes(sample, fit):
+        effects = "were corrected for bias" if _debiases(sample, problem) else "are overstated"
+        yield (
+            f"The rarest outcome has only {rarest:,} rows, for so many coefficients. Large effects "
+            f"{effects}, and their intervals are rough."
         )
-        rarest = int(counts[1] if loss.censored else counts.min())
-        if rarest < _OUTCOMES_PER_COEFFICIENT * (each := fit.dof / max(loss.classes - 1, 1)):
-            yield (
-                f"The rarest outcome has {rarest:,} rows for {each:.0f} coefficients. With so few, "
-                "large effects are overstated and their intervals are rough."
-            )
+
+
+def _scarce_outcomes(sample: Sample, fit: Refit) -> int:
+    """The rows of the rarest outcome, if they are too few for the coefficients, and else 0."""
+    loss, sizes = sample.loss, sample.pieces.sizes if sample.pieces else None
+    if loss.has_dispersion(sample.y):
+        return 0
+    counts = np.bincount(sample.y.astype(np.intp), sizes)
+    rarest = int(counts[1] if loss.censored else counts.min())
+    return rarest if rarest * max(loss.classes - 1, 1) < _OUTCOMES_PER_COEFFICIENT * fit.dof else 0
+
+
+def _debiases(sample: Sample, problem: Unshrunk) -> bool:
+    """Whoever asks for no penalty gets the maximum of the likelihood, as it is."""
+    return (
+        sample.loss.link.odds and sample.loss.outputs == 1 and not (problem.same or problem.random)
+    )
