@@ -175,12 +175,35 @@ def failures(found, seeds):
     return [name for name, rate in misses.items() if rate > 0.08 + slack]
 
 
+def curve_band(rows, seeds, **arguments):
+    """The share of a gentle sigmoid, for two classes, that lies within its band."""
+
+    def sigmoid(x):
+        return 2 * expit(15 * x - 7.5) - 1
+
+    shares = []
+    for rng in map(np.random.default_rng, range(seeds)):
+        x = rng.random((rows, 2))
+        y = rng.random(rows) < expit(sigmoid(x[:, 0]) + x[:, 1] - 0.5)
+        shown = tk.AdditiveClassifier(**arguments).fit(x, y).partial_effects()["x0"]
+        truth = sigmoid(shown["x"]) - sigmoid(x[:, 0]).mean()
+        shares.append(np.mean(np.abs(shown["effect"] - truth) <= 1.96 * shown["se"]))
+    return np.mean(shares)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=500)
     parser.add_argument("--models", default="linear,additive")
     parser.add_argument("--situations", default=",".join(SITUATIONS))
+    parser.add_argument("--curve", action="store_true", help="score a curve's band instead")
     options, failed = parser.parse_args(), False
+    if options.curve:
+        for rows, monotone in (200, None), (200, {0: 1}), (500, {0: 1}):
+            print(
+                f"{rows} rows, {monotone=}: {curve_band(rows, options.seeds, monotone=monotone):.1%}"
+            )
+        return 0
     print(f"{'situation':22}{'model':9}", *(f"{one:>8}" for one in [*HEADINGS, "s"]))
     for name in options.situations.split(","):
         for model in options.models.split(","):

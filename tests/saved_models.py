@@ -298,6 +298,8 @@ CASES = {
     # Other rows. The default columns have missing cells and a date too.
     "spline_missing": Case(tk.SplineRegressor(dof=[3, 5]), "gaps"),
     "local_missing": Case(tk.LocalRegressor([0.3, 0.1]), "gaps"),
+    "ridge_intervals": Case(tk.LinearClassifier(FEW), MIXED, "passed", "groups", rows=80),
+    "additive_intervals": Case(additive(), "x flag level", roles="time", rows=60),
     "ridge_groups": Case(linear(), MIXED, roles="groups"),
     "additive_groups": Case(additive(), "x", roles="groups"),
     "auto_groups": Case(tk.Regressor(), "x", "skewed", "groups"),
@@ -446,6 +448,7 @@ def results(model, case):
         "predict_survival": lambda: model.predict_survival(
             x, [10, 30], rows.strata if "strata" in case.roles else None
         ),
+        "coefficients": lambda: inner.coefficients(0.9).columns,
         "outside": lambda: inner.outside(x),
         "derivative": lambda: inner.derivative(x),
     }

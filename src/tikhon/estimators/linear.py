@@ -55,6 +55,8 @@ class LinearRegressor(WithCoefficients, Regression):
         net they share ``alpha_`` and their columns.
     coef_, intercept_ : ndarray, float
         In the units of X and y, and in the order of ``get_feature_names_out()``.
+    dispersion_ : float
+        Pearson's: the variance of the noise, or its ratio to the likelihood's own.
     missing_coef_ : ndarray
         What a missing cell adds in each column, if any were missing in training.
     coef_path_ : ndarray of shape (candidates, columns)
