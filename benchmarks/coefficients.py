@@ -200,9 +200,8 @@ def main():
     options, failed = parser.parse_args(), False
     if options.curve:
         for rows, monotone in (200, None), (200, {0: 1}), (500, {0: 1}):
-            print(
-                f"{rows} rows, {monotone=}: {curve_band(rows, options.seeds, monotone=monotone):.1%}"
-            )
+            covered = curve_band(rows, options.seeds, monotone=monotone)
+            print(f"{rows} rows, {monotone=}: {covered:.1%}")
         return 0
     print(f"{'situation':22}{'model':9}", *(f"{one:>8}" for one in [*HEADINGS, "s"]))
     for name in options.situations.split(","):

@@ -180,17 +180,16 @@ def test_references_and_contrasts():
             call()
 
 
-@pytest.mark.parametrize("rows", [150, 200_000])
+@pytest.mark.parametrize("rows", [500, 110_000])
 def test_counts_are_the_expanded_table(rows):
-    x, link, rng = trial(60)
-    y, counts = rng.normal(link), rng.multinomial(rows, np.full(60, 1 / 60))
-    model, z = tk.LinearRegressor(0).fit(x, y, counts=counts), dummies(x)
-    inverse = np.linalg.inv(z.T * counts @ z)
-    errors = y - z @ inverse @ (z.T @ (counts * y))
-    if model.fitted_.rows == rows:  # Or else they were taken for copies.
-        dispersion = counts @ errors**2 / (rows - 5)
-        table = estimated(model.coefficients(errors="model"))
-        assert_allclose(table.se, np.sqrt(dispersion * inverse.diagonal()), rtol=1e-6)
+    x, link, rng = trial(rows)
+    x = x.assign(age=np.sign(x.age), y=rng.logistic(link) > 0)
+    cells = x.value_counts().reset_index()
+    counted = tk.LinearClassifier(0).fit(cells.iloc[:, :3], cells.y, counts=cells["count"])
+    expanded = tk.LinearClassifier(0, risk=0.2).fit(x.iloc[:, :3], x.y)
+    for errors in "model", "robust":
+        ours, plain = (estimated(one.coefficients(errors=errors)) for one in (counted, expanded))
+        assert_allclose(ours[["estimate", "se", "lower"]], plain[["estimate", "se", "lower"]], 1e-6)
 
 
 @pytest.mark.parametrize(
