@@ -4,8 +4,10 @@ Times are held in UTC, where they are in order and evenly spaced. Only cycles re
 """
 
 import re
+from bisect import bisect
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -16,6 +18,7 @@ from tikhon.plain import FloatArray, IntArray, Plain
 _EPOCH, _DAY = datetime(1970, 1, 1, tzinfo=UTC), timedelta(1)
 # Python's dates run from the year 1 to 9999, and clocks change on a quarter of an hour.
 _KNOWN_DAYS, _QUARTERS = (-719_000, 2_932_000), 96
+_WEEK = 7 * _QUARTERS
 _MICROSECONDS = 86_400e6
 _FIXED = re.compile(r"(?:UTC|GMT)?([+-])(\d\d):?(\d\d)?")
 # A zone for each calendar of daylight saving that is widely kept, and its standard hours.
@@ -42,16 +45,16 @@ class Zone(Plain):
     def offsets(self, days: FloatArray) -> FloatArray:
         if self.name is None:
             return np.full(len(days), self.hours / 24)
-        days = np.clip(np.nan_to_num(days), *_KNOWN_DAYS)
-        starts, which = np.unique(np.floor(days), return_inverse=True)
-        before, after = (_offsets(self.name, starts + ahead) for ahead in (0, 1))
-        offsets, changing = before[which], (before != after)[which]
-        quarters = np.floor(days[changing] * _QUARTERS + 1e-6) / _QUARTERS
-        offsets[changing] = _offsets(self.name, quarters)
-        return offsets + self.hours / 24
+        quarters = np.floor(np.clip(np.nan_to_num(days), *_KNOWN_DAYS) * _QUARTERS + 1e-6)
+        weeks, which = np.unique(quarters // _WEEK, return_inverse=True)
+        each = [_in_week(self.name, int(week)) for week in weeks.tolist()]
+        before, change, after = np.reshape(each, (-1, 3)).T
+        return np.where(quarters < change[which], before[which], after[which]) + self.hours / 24
 
 
-def _offsets(name: str, days: FloatArray) -> FloatArray:
+@lru_cache(maxsize=2**14)
+def _in_week(name: str, week: int) -> tuple[float, int, float]:
+    """The offset with which it begins, the quarter of an hour that changes it, and the next."""
     try:
         zone = ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError) as error:
@@ -59,10 +62,20 @@ def _offsets(name: str, days: FloatArray) -> FloatArray:
             f"The model keeps time by the zone {name!r}, which this machine does not know. "
             "Run pip install --upgrade tzdata."
         ) from error
-    distinct, which = np.unique(days, return_inverse=True)
-    moments = (_EPOCH + timedelta(seconds=round(day * 86_400)) for day in distinct.tolist())
-    shifts = [(one.astimezone(zone).utcoffset() or timedelta()) / _DAY for one in moments]
-    return np.array(shifts, dtype=np.float64)[which]
+
+    def offset(quarter: int) -> float:
+        moment = _EPOCH + timedelta(minutes=15 * quarter)
+        return (moment.astimezone(zone).utcoffset() or timedelta()) / _DAY
+
+    start = week * _WEEK
+    before, after = offset(start), offset(start + _WEEK)
+    if before == after:
+        return before, start, after
+    return (
+        before,
+        start + bisect(range(_WEEK), False, key=lambda k: offset(start + k) == after),
+        after,
+    )
 
 
 def _named(name: str) -> Zone | None:
