@@ -13,6 +13,7 @@ import numpy as np
 
 from tikhon.data import survival, targets
 from tikhon.data.repeats import find_repeats, may_repeat, near_copies
+from tikhon.data.rounding import rounded_alike
 from tikhon.data.sample import Pieces, Sample
 from tikhon.errors import InputError, require_memory
 from tikhon.plain import FloatArray, IntArray
@@ -85,6 +86,7 @@ class Copied:
 
     units: Units
     codes: IntArray
+    rounded: bool = False
 
     @property
     def sentence(self) -> str:
@@ -94,7 +96,8 @@ class Copied:
                 "were taken for copies."
             )
         count = len(self.codes) - self.codes.max() - 1
-        return f"{count:,} rows are exact copies of others, in the columns used."
+        kind = "copies of others but for rounding" if self.rounded else "exact copies of others"
+        return f"{count:,} rows are {kind}, in the columns used."
 
 
 def declared_units(total: int, weights: Any, counts: Any, seed: int, trials: Any = None) -> Units:
@@ -121,6 +124,8 @@ def settled_units(units: Units, sample: Sample) -> Units:
     exact = _exact_units(units, sample)
     if exact is not units and not exact.copied:
         return exact
+    if (coarse := rounded_alike(sample)) and (merged := _exact_units(units, coarse)).copied:
+        return replace(merged, copied=replace(merged.copied, rounded=True))
     near = near_copies(sample)
     if near is None or near.max() >= _MOSTLY * len(exact.rows):
         return exact
