@@ -17,6 +17,9 @@ _MIN_ITERATIONS = 20  # A step gets so many before it is cut short for a better 
 _FORCING, _DIAGONAL_FORCING = 1e-2, 1e-3
 _CALL_OVERHEAD_FLOPS = 5e6
 MAX_FACTORIZED = 4000  # The most coefficients whose Hessian is formed: 128 MB of it.
+# Curvature below this share of the diagonal's is rounding. A step along such a direction, which
+# unpenalized dependent columns have, would divide noise by noise.
+_FLAT = 1e-13
 
 
 def inverse_root(matrix: FloatArray, jitter: float) -> FloatArray:
@@ -29,6 +32,15 @@ def inverse_root(matrix: FloatArray, jitter: float) -> FloatArray:
         except np.linalg.LinAlgError:
             continue
     return np.diag(1 / np.sqrt(np.maximum(diagonal, 0) + ridge.diagonal()))
+
+
+def _without_null_space(root: FloatArray, matrix: FloatArray, jitter: float) -> FloatArray:
+    """Makes it the pseudo-inverse's root. Its row for a dependent column is a null vector."""
+    lengths = root**2 @ matrix.diagonal()
+    suspects = np.flatnonzero(lengths * jitter > 1e-5)  # A null vector has about 1.
+    curvatures = np.vecdot(root[suspects] @ matrix, root[suspects])
+    null = np.linalg.qr(root[suspects[np.abs(curvatures) < _FLAT * lengths[suspects]]].T).Q
+    return root - (root @ null) @ null.T if null.size else root
 
 
 def _invert_lower(lower: FloatArray) -> FloatArray:
@@ -67,7 +79,7 @@ class ByConjugateGradients(Stepper):
         for count in range(_MAX_ITERATIONS):
             product = (self._times_hessian(local, direction) + ridge * direction) * free
             curvature = np.vecdot(direction, product)
-            unsolved &= curvature > 0
+            unsolved &= curvature > _FLAT * np.vecdot(direction, diagonal * direction)
             length = np.divide(rz, curvature, out=np.zeros_like(rz), where=unsolved)
             beta += length[:, None] * direction
             residual -= length[:, None] * product
@@ -98,8 +110,9 @@ class ByConjugateGradients(Stepper):
             gram[by_output[:, None], by_output] += gram.diagonal()[by_output].mean(axis=0)
         held = ~batch.scales.any(axis=0)
         gram[held], gram[:, held] = 0, 0
-        jitter = 1e4 * np.finfo(np.float64).eps + 8 * np.finfo(dtype).eps
-        self.root, self.spent_flops = inverse_root(gram, float(jitter)).astype(dtype), 0.0
+        jitter = float(1e4 * np.finfo(np.float64).eps + 8 * np.finfo(dtype).eps)
+        root = _without_null_space(inverse_root(gram, jitter), gram, jitter)
+        self.root, self.spent_flops = root.astype(dtype), 0.0
 
     def _diagonal(self, local: Derivatives) -> FloatArray:
         """What it would be if the rows' Hessians had nothing to do with the columns."""
