@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from commandline import tikhon
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
@@ -90,6 +91,64 @@ def test_the_rows_tell_which_clock_they_keep():
     assert learned(*office("Australia/Adelaide", start="2024-03")[::2]).name == "Australia/Sydney"
     midnights = pd.date_range("2024", periods=300, tz="Europe/Rome")
     assert learned(midnights, None).name == "Europe/London"
+
+
+@pytest.mark.parametrize("zone", ["America/Denver", "dateutil/America/Denver"])
+def test_new_times_without_a_zone_are_in_that_of_training(zone, tmp_path):
+    times, _, y = office(zone)
+    model = tk.LinearRegressor(0).fit(pd.DataFrame({"at": times}), y + np.arange(len(y)))
+    assert model.fitted_.encoder.layout.zones == {0: Zone("America/Denver")}
+    tk.save(model, tmp_path / "model")
+    times = times[620:700]
+    expected, wall = model.predict(pd.DataFrame({"at": times})), times.tz_localize(None)
+    utc = times.tz_convert("UTC")
+    spelled = wall.astype(str), wall.strftime("%d %b %Y %H:%M"), utc.strftime("%d %b %Y %H:%M UTC")
+    mixed = [*wall[:40].astype(str), *times[40:].astype(str)]
+    for column in wall, utc, times.astype(str), mixed, *spelled:
+        new = pd.DataFrame({"at": column})
+        np.testing.assert_allclose(model.predict(new), expected, atol=1e-6)
+        for kind in "csv", "parquet":
+            getattr(new, f"to_{kind}")(data := tmp_path / f"new.{kind}", index=False)
+            found = tikhon("predict", tmp_path / "model", data).table().prediction
+            np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("zone", ZONES)
+def test_a_wall_clock_is_read_as_pandas_reads_it(zone):
+    wall = pd.date_range("2023", "2024", freq="30min")
+    times = wall.tz_localize(zone, ambiguous=np.ones(len(wall), bool), nonexistent="NaT")
+    found, real = Zone(zone).utc(in_days(wall)), times.notna()
+    np.testing.assert_allclose(found[real], in_days(times[real].tz_convert("UTC")), 0, 1e-9)
+
+
+@pytest.mark.parametrize("seconds", [0, 60])
+def test_rows_that_share_their_times_invent_no_clock(seconds):
+    for rng in map(np.random.default_rng, range(10)):
+        times = np.repeat(19_000 + 730 * rng.random(300), 30) + rng.random(9000) * seconds / 86_400
+        assert learn_zone(times, None, np.repeat(rng.normal(size=300), 30)) == Zone()
+
+
+def test_a_clock_that_was_guessed_is_told():
+    times, _, y = office("Europe/Berlin")
+    for zone, told in ("UTC", True), ("Europe/Berlin", False):
+        model = tk.LinearRegressor().fit(pd.DataFrame({"at": times.tz_convert(zone)}), y)
+        assert ("daylight saving of Europe/London" in str(model.summary())) == told
+
+
+def test_dask_and_parquet_keep_a_column_s_zone_and_order(tmp_path):
+    dd = pytest.importorskip("dask.dataframe")
+    times, _, y = office("Europe/Berlin")
+    size = pd.Categorical(np.resize(["hi", "hi", "mid", "lo"], len(y)), ["lo", "mid", "hi"], True)
+    frame = pd.DataFrame({"at": times, "size": size, "y": y})
+    frame.to_parquet(data := tmp_path / "x.parquet", row_group_size=500)
+    spread = dd.from_pandas(frame, npartitions=3)
+    model = tk.LinearRegressor(1.0).fit(spread[["at", "size"]], spread.y)
+    with open_source(str(data), ReadOptions()) as source:
+        read = learn_encoding(source.read(source.settle([0, 1])), np.ones(len(y)), y)[0]
+    for layout in model.fitted_.encoder.layout, read.layout:
+        assert layout.zones == {0: Zone("Europe/Berlin")}
+        category = layout.categories[1]
+        assert [category.levels[code] for code in category.order] == ["lo", "mid", "hi"]
 
 
 def test_paydays_and_month_ends_are_foreseen():

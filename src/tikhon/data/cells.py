@@ -28,6 +28,7 @@ from tikhon.data.arrow import (
     respelled,
     strings,
 )
+from tikhon.data.zones import named_zone
 from tikhon.errors import InputError
 from tikhon.numerics.threads import cached_alone
 from tikhon.plain import BoolArray, FloatArray, IntArray, Plain
@@ -97,6 +98,11 @@ class Reading(Plain):
         text = clean(cell)
         return None if text in self.missing else text
 
+    def in_utc(self, days: FloatArray, zoned: BoolArray | bool = False) -> FloatArray:
+        """Times that came without a zone are taken to be in this one."""
+        zone = named_zone(self.zone)
+        return days if zone is None or np.all(zoned) else np.where(zoned, days, zone.utc(days))
+
     def blanked(self, values: FloatArray) -> FloatArray:
         """Numbers or days without those that stand for a missing one, such as -999."""
         if not self.missing:
@@ -120,6 +126,10 @@ class Plainly(NamedTuple):
     kind: Kind
     values: FloatArray
     style: str | None
+    zoned: bool = False
+
+    def read(self, reading: Reading) -> FloatArray:
+        return reading.blanked(reading.in_utc(self.values, self.zoned))
 
     def suits(self, reading: Reading) -> bool:
         return self.kind == reading.kind and self.style in (None, reading.style)
@@ -147,7 +157,8 @@ class Cells:
         text = pc.if_else(pc.is_in(text, _GAPS), pa.nulls(len(text), TEXT), text)
         if not dated and (numbers := numerals.plain_numbers(text)):
             return Plainly("number", *numbers)
-        return None if (days := dates.plain_days(text)) is None else Plainly("date", days, None)
+        days = dates.plain_days(text)
+        return Plainly("date", days[0], None, days[1]) if days else None
 
     @cached_alone
     def encoded(self) -> Array:
@@ -191,11 +202,12 @@ class Cells:
     def values(self, reading: Reading) -> tuple[FloatArray, BoolArray | None]:
         """Numbers, days since 1970 or hours. If any labels can't be read for certain, those too."""
         if self.plain and self.plain.suits(reading):
-            return reading.blanked(self.plain.values), None
+            return self.plain.read(reading), None
         one, other = self.by_style(reading)
         values = other if reading.style in STYLES[reading.kind][1:] else one
         wanted = self.present(reading.missing)
         failed = wanted & (np.isnan(values) if reading.style else one != other)
+        values = reading.in_utc(values, self.moments.zoned()) if reading.zone else values
         values = reading.blanked(np.where(wanted, values, np.nan))[self.distinct[0]]
         return values, failed if failed.any() else None
 

@@ -87,7 +87,7 @@ class Census:
 
     def _add_plain(self, cells: Cells, plain: Plainly, repeats: IntArray | None) -> None:
         """Plain cells are all alike, so a few tell all but their number and perhaps their style."""
-        kind, values, mark = plain
+        kind, values, mark, _ = plain
         known = values == values
         if self.counts[kind] < _EXAMPLES:
             first = filterfalse(
@@ -210,7 +210,7 @@ def read_column(name: str, cells: Sequence[str], reading: Reading) -> FloatArray
     """A frame's text as numbers, in the style that it proves, or else in that of ``reading``."""
     column = Cells(strings(cells))
     if column.plain and column.plain.suits(replace(reading, style=reading.style or ".")):
-        return reading.blanked(column.plain.values)
+        return column.plain.read(reading)
     census = Census(reading.missing).add(column)
     reading = census.applied(reading)
     if reading.kind == "number" and reading.style is None:

@@ -9,17 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tikhon.data.arrow import Array, flags, floats, mask, matching
-from tikhon.plain import FloatArray
+from tikhon.plain import BoolArray, FloatArray
 
 ORDERS = DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: k + 1 for k, name in enumerate(_NAMES.split()) for size in (3, 4, 9)}
-_WORDS = _MONTHS | {"am": 0, "pm": 12, "+": 1, "-": -1, "": np.nan}
+_WORDS = _MONTHS | {"am": 0, "pm": 12, "+": 1, "-": -1, "": np.nan, "z": 0, "utc": 0, "gmt": 0}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _YEAR, _NTH = r"(?:(?P<year>\d{4})|(?P<short>\d\d))", "(?:st|nd|rd|th)?"
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
-_ZONE = r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
+_ZONE = r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
 _SECOND = r"(?P<second>\d\d(?:[.,]\d+)?)"
 _CLOCK = rf"(?P<hour>\d\d?):(?P<minute>\d\d)(?::{_SECOND})? ?(?P<half>[ap]m)?{_ZONE}"
 _DAYS = (
@@ -84,6 +84,10 @@ class Moments:
         )
         return np.where(alone, self._microseconds() / 3600e6 % 24, np.nan)
 
+    def zoned(self) -> BoolArray:
+        """The cells that are written with a zone or an offset."""
+        return ~np.isnan(np.fmax(self.parts["utc"], self.parts["sign"]))
+
     def _microseconds(self) -> FloatArray:
         names = "hour", "minute", "second", "sign", "hours", "minutes"
         hour, minute, second, sign, hours, minutes = (np.nan_to_num(self.parts[k]) for k in names)
@@ -102,11 +106,12 @@ def durations(cells: Array) -> FloatArray:
     return days
 
 
-def plain_days(cells: Array) -> FloatArray | None:
-    """The values, if all cells are written as a program writes dates."""
+def plain_days(cells: Array) -> tuple[FloatArray, bool] | None:
+    """If all cells are written as a program writes dates: the values, and whether with zones."""
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            return floats(cells.cast(pa.timestamp("us", zone)).cast(pa.int64())) / _MICROSECONDS
+            counts = cells.cast(pa.timestamp("us", zone)).cast(pa.int64())
+            return floats(counts) / _MICROSECONDS, bool(zone)
     return None
 
 

@@ -188,13 +188,15 @@ def read_values(
 ) -> Matrix:
     """The table's values with text read as numbers and dates. Categories are left to do."""
     changed = {j for j, one in readings.items() if one.kind == "category" or one.missing}
-    if not (changed := changed.union(table.texts)):
+    zoned = {j for j, one in table.readings.items() if one.zone}
+    zoneless = {j for j in table.dates - zoned if j in readings and readings[j].zone}
+    if not (changed := changed.union(table.texts, zoneless)):
         return table.values
     x = table.values.copy(order="K")
     for j in changed:
         reading, text = readings.get(j, Reading("number")), table.texts.get(j)
         if text is None:
-            x[:, j] = reading.blanked(x[:, j])
+            x[:, j] = reading.blanked(reading.in_utc(x[:, j], j not in zoneless))
         elif reading.kind != "category" and names:
             x[:, j] = spread(read_column(names[j], text.labels, reading), x[:, j])
     return x

@@ -263,8 +263,15 @@ def _from_frame(data: Any) -> Table:
 def _zoned(table: Table, types: Iterable[Any]) -> Table:
     """With the zones that pandas' or Arrow's types give to its times."""
     zones = (getattr(getattr(one, "pyarrow_dtype", one), "tz", None) for one in types)
-    readings = {j: Reading("date", zone=str(zone)) for j, zone in enumerate(zones) if zone}
+    readings = {j: Reading("date", zone=_zone_name(zone)) for j, zone in enumerate(zones) if zone}
     return replace(table, readings=readings)
+
+
+def _zone_name(zone: Any) -> str:
+    """Arrow knows the names of zoneinfo's, pytz's and dateutil's zones."""
+    with suppress(pa.ArrowException, TypeError, ValueError):
+        return str(pa.timestamp("us", zone).tz)
+    return str(zone)
 
 
 def _pandas_column(column: Any) -> Column:
@@ -316,11 +323,8 @@ def arrow_column(name: str, array: Array) -> Column:
     if stored == pa.null():
         return np.full(len(array), np.nan), "number"
     if reading is None or reading.kind == "category":
-        codes, labels = arrow_levels(name, array)
-        # An unordered dictionary lists its values as they happened to come.
-        ordered = getattr(stored, "ordered", False)
-        order = text_column(array.dictionary.to_pylist())[1] if ordered else ()
-        return codes, Text(labels, declared=reading is not None, order=order)
+        codes, text = arrow_category(name, array)
+        return codes, replace(text, declared=reading is not None)
     if stored == _INTERVAL:
         spans = (cell and np.frombuffer(cell, "<u4") @ _INTERVAL_DAYS for cell in array.to_pylist())
         return np.array(list(spans), dtype=np.float64), "number"
@@ -333,13 +337,16 @@ def arrow_column(name: str, array: Array) -> Column:
     return floats(array.cast(TEXT) if pa.types.is_decimal(stored) else array), "number"
 
 
-def arrow_levels(
+def arrow_category(
     name: str, array: Array, clean: Callable[[str], str | None] = str
-) -> tuple[FloatArray, tuple[str, ...]]:
-    """``text_column`` for an array of any type, with its labels cleaned."""
+) -> tuple[FloatArray, Text]:
+    """An array of any type as a category, with its labels cleaned."""
     if pa.types.is_nested(array.type):
         raise InputError(f"Column {name!r} holds lists or records. Drop or unpack it.")
     encoded = unwrapped(array).dictionary_encode()
     written = map(label, encoded.dictionary.to_pylist())
     codes, labels = text_column(None if cell is None else clean(cell) for cell in written)
-    return spread(codes, floats(encoded.indices)), labels
+    # An unordered dictionary lists its values as they happened to come.
+    ordered = getattr(array.type, "ordered", False)
+    order = text_column(array.dictionary.to_pylist())[1] if ordered else ()
+    return spread(codes, floats(encoded.indices)), Text(labels, declared=True, order=order)

@@ -42,6 +42,12 @@ class Zone(Plain):
             return days
         return np.round((days + self.offsets(days)) * _MICROSECONDS) / _MICROSECONDS
 
+    def utc(self, days: FloatArray) -> FloatArray:
+        """Undo ``local``. Of an hour that the clock shows twice, this is the first."""
+        before, after = self.offsets(days - 1), self.offsets(days + 1)
+        offsets = np.where(self.offsets(days - before) == before, before, after)
+        return np.round((days - offsets) * _MICROSECONDS) / _MICROSECONDS
+
     def offsets(self, days: FloatArray) -> FloatArray:
         if self.name is None:
             return np.full(len(days), self.hours / 24)
@@ -78,7 +84,10 @@ def _in_week(name: str, week: int) -> tuple[float, int, float]:
     )
 
 
-def _named(name: str) -> Zone | None:
+def named_zone(name: str | None) -> Zone | None:
+    """None for UTC, and for a name that is not known."""
+    if not name or name == "UTC":
+        return None
     if fixed := _FIXED.fullmatch(name):
         return Zone(None, float(f"{fixed[1]}1") * (int(fixed[2]) + int(fixed[3] or 0) / 60))
     try:
@@ -96,20 +105,37 @@ def learn_zone(days: FloatArray, declared: str | None, y: FloatArray | None) -> 
     rows = np.flatnonzero(~np.isnan(days))
     if len(rows) > _MOST_ROWS:
         rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
-    own, days = _named(declared) if declared and declared != "UTC" else None, days[rows]
+    own, days = named_zone(declared), days[rows]
     if not len(rows) or not np.ptp(_hours((own or Zone()).local(days))):
         return own or Zone()
+    # The rows of one hour, as of a panel or a burst, are one piece of evidence.
+    _, first, which = np.unique(
+        np.floor((own or Zone()).local(days) * 24 + 1e-6), return_index=True, return_inverse=True
+    )
+    days = days[first]
     if own:
         clocks = [own, Zone(None, round(24 * float(own.offsets(days).min()), 2))]
     else:
-        clocks = [Zone(), *(Zone(name, -hours) for name, hours in _SAVING.items() if _named(name))]
+        known = filter(named_zone, _SAVING)
+        clocks = [Zone(), *(Zone(name, -_SAVING[name]) for name in known)]
     hours = [_hours(clock.local(days)) for clock in clocks]
     # Rows that are made at set hours show their clock by that alone.
     misfits = np.array([-2 * np.log(np.bincount(one)[one]).sum() for one in hours])
     misfits[0] -= _CLEARLY
     if y is not None:
-        misfits += _misfits(days, y.reshape(len(y), -1)[rows, 0], hours)
+        y = y.reshape(len(y), -1)[rows, 0]
+        # No target is gross among ranks.
+        ranks = np.bincount(which, np.searchsorted(np.sort(y), y)) / np.bincount(which)
+        misfits += _misfits(days, ranks, hours)
     return clocks[misfits.argmin()]
+
+
+def guess_note(column: str, zone: Zone, declared: str | None) -> str | None:
+    """A sentence, if the rows' clock is not the one that their type declares."""
+    if zone == (named_zone(declared) or Zone()):
+        return None
+    kept = f"the daylight saving of {zone.name}" if zone.name else "standard time all year"
+    return f"The rows show that {column!r} keeps {kept}, so any cycles of it do too."
 
 
 def _hours(days: FloatArray) -> IntArray:
@@ -118,9 +144,7 @@ def _hours(days: FloatArray) -> IntArray:
 
 def _misfits(days: FloatArray, y: FloatArray, hours: list[IntArray]) -> FloatArray:
     """Minus twice the log likelihood of a mean for each hour, beside one for each week."""
-    # No target is gross among ranks.
-    ranks = np.searchsorted(np.sort(y), y).astype(np.float64)
-    rest = _less_means(ranks, np.unique(days // 7, return_inverse=True)[1])
+    rest = _less_means(y, np.unique(days // 7, return_inverse=True)[1])
     return len(y) * np.log([np.sum(_less_means(rest, one) ** 2) + 1 for one in hours])
 
 

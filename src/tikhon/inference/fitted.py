@@ -7,6 +7,7 @@ import numpy as np
 
 from tikhon.contracts import Choice
 from tikhon.data.calendar import duration
+from tikhon.data.zones import guess_note
 from tikhon.inference.coefficients import Coefficients, Inferring
 from tikhon.inference.estimates import Inference
 from tikhon.inference.former_summary import former_parts
@@ -25,6 +26,9 @@ class Fitted(Predictor):
     @property
     def notes(self) -> list[str]:
         notes = [*self.choice.cautions, *self.choice.notes, *self.model.notes()]
+        layout, readings = self.encoder.layout, self.encoder.readings
+        for j, zone in layout.zones.items():
+            notes += filter(None, [guess_note(layout.names[j], zone, readings[j].zone)])
         if self.forecast and self.forecast.widening.jump:
             notes.append(
                 "The last rows lie far from what the rows before them foretold. It is too soon to "

@@ -272,11 +272,11 @@ def _read(table: Table, readings: dict[int, Reading]) -> Table:
         if reading.kind == "category":
             if labels is None:
                 values[:, j], labels = text_column(codes.tolist())
-            texts[j] = Text(labels, declared=True)
+            texts[j] = Text(labels, declared=True, order=table.texts.get(j, Text(())).order)
         elif labels is not None:
             name = table.names[j] if table.names else f"x{j}"
             values[:, j] = spread(read_column(name, labels, reading), codes)
         elif reading.kind == "date":
             values[:, j] = compact_days(codes)
     dates = table.dates | {j for j, reading in readings.items() if reading.kind == "date"}
-    return Table(values, table.names, texts, dates, readings)
+    return Table(values, table.names, texts, dates, table.readings | readings)

@@ -150,7 +150,8 @@ def _summed(chunk: Chunk, folds: IntArray, wanted: IntArray, fills: FloatArray) 
         yield cells
 
 
-def one_of_each(labels: Sequence[str | None]) -> Table:
+def one_of_each(labels: Sequence[str | None], order: tuple[str, ...] = ()) -> Table:
     """A column with a row for each label. None stands for a missing cell."""
     codes = np.where([label is None for label in labels], np.nan, range(len(labels)))
-    return Table.of([(codes, Text(tuple(label or "" for label in labels)))], None)
+    text = Text(tuple(label or "" for label in labels), declared=True, order=order)
+    return Table.of([(codes, text)], None)

@@ -46,10 +46,10 @@ class Tally:
             return self
         return Tally(self.rows + other.rows, self.weights + other.weights)
 
-    def column(self) -> tuple[Table, FloatArray, IntArray]:
+    def column(self, order: tuple[str, ...]) -> tuple[Table, FloatArray, IntArray]:
         """A table with one row for each label, and those rows' weights and repeats."""
         weights = np.array([self.weights[label] for label in self.rows])
-        return one_of_each(list(self.rows)), weights, np.array(list(self.rows.values()))
+        return one_of_each(list(self.rows), order), weights, np.array(list(self.rows.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,7 @@ class Survey:
         findings.add_codes(codes)
         findings.add_values(self.sample.table.values, self.sample.y)
         for j, tally in self.tallies.items():
-            findings.add_levels(j, *tally.column())
+            findings.add_levels(j, *tally.column(self.sample.table.texts[j].order))
         totals, weights, gaps = self.sums
         for j in np.flatnonzero(gaps).tolist():
             if j not in self.tallies:

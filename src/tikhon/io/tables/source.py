@@ -14,7 +14,7 @@ from tikhon.data.cells import REMEDIES, CellError, Cells, Kind, Plainly, Reading
 from tikhon.data.census import FEW_LEVELS, Census, styles_shown
 from tikhon.data.encoding import Spellings
 from tikhon.data.numerals import currencies
-from tikhon.data.table import Column, Table, Text, arrow_column, arrow_levels
+from tikhon.data.table import Column, Table, arrow_category, arrow_column
 from tikhon.errors import InputError, suggest
 from tikhon.plain import BoolArray, FloatArray, IntArray
 
@@ -213,12 +213,12 @@ class Source(ABC):
         cells = block.columns[j]
         if reading.kind == "category":
             array = cells.encoded if isinstance(cells, Cells) else cells
-            codes, labels = arrow_levels(self.names[j], array, reading.clean)
-            return codes, Text(labels, declared=True)
+            return arrow_category(self.names[j], array, reading.clean)
         if isinstance(cells, Plainly):
-            values = reading.blanked(cells.values)
+            values = cells.read(reading)
         elif j in self.typed and self.typed[j].kind == reading.kind:
-            values = reading.blanked(arrow_column(self.names[j], cells)[0])
+            values = arrow_column(self.names[j], cells)[0]
+            values = reading.blanked(reading.in_utc(values, bool(self.typed[j].zone)))
         else:
             cells = cells if isinstance(cells, Cells) else Cells(cells)
             values = self._read(block, cells, j, reading)
