@@ -96,6 +96,10 @@ def table(count):
         "gaps": np.where(k % 9, k * 0.414 % 1, np.nan),
         "level": np.array(["a", "b", "c"])[k % 3],
         "shop": [f"s{i % 30}" for i in k],
+        "note": [
+            f"{'Very ' * int(v > 4)}{'good' if v > 3.4 else 'poor'} café, 品质 {i}"
+            for i, v in enumerate(y)
+        ],
         "flag": k % 4 == 0,
         "day": np.datetime64("2020-01-01") + 40 * k,
         "moment": np.datetime64("2020-01-01T00:00:00") + 47_000 * k,
@@ -385,6 +389,7 @@ CASES = {
     "tuned_series": tuned(tk.SeriesRegressor(4), "x", basis=["polynomial", "trigonometric"]),
     "tuned_spline": tuned(tk.SplineRegressor(dof=5), "x", order=[1, 2]),
     "tuned_local": tuned(tk.LocalRegressor(0.2), degree=[0, 1]),
+    "free_text": Case(tk.Classifier(models=["ridge"]), "z note", "classes", rows=60),
     "synthetic_rows": Case(tk.KernelRegressor(0.1, width=2.0)),
     "tuned_kernel": tuned(tk.KernelRegressor(FEW), kernel=["gaussian", tk.kernels.Laplace()]),
     "tuned_additive": tuned(tk.AdditiveRegressor(), "x", alpha=[3, 1]),

@@ -13,7 +13,7 @@ from tikhon.data.codes import check_target, far_codes
 from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
 from tikhon.data.evidence import Units, declared_units, settled_units
-from tikhon.data.findings import learn_encoding
+from tikhon.data.findings import Draft, draft_encoding
 from tikhon.data.groupings import read_groups
 from tikhon.data.sample import Sample
 from tikhon.data.survival import FollowUp, is_follow_up, survival_target
@@ -77,6 +77,8 @@ class Prepared:
     units: Units
     costs: FloatArray | None = None
     positive: int = 1
+    draft: Draft | None = None
+    """Kept while there are columns whose words have yet to be scored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,8 +200,17 @@ class Recipe:
     def prepare(self, data: Dataset) -> Prepared:
         """Check the data, settle what its observations are, and encode them."""
         declared = self.encoded(data, self.declared(data))
-        units = settled_units(declared.units, declared.sample)
-        return declared if units is declared.units else self.encoded(data, units)
+        sample = declared.sample
+        if declared.draft:
+            sample = replace(sample, layout=declared.draft.for_evidence(declared.encoder))
+        units = settled_units(declared.units, sample)
+        prepared = declared if units is declared.units else self.encoded(data, units)
+        if prepared.draft is None:
+            return prepared
+        from tikhon.free_text import with_scores
+
+        encoder, sample = with_scores(prepared.draft, prepared.encoder, prepared.sample)
+        return replace(prepared, sample=sample, encoder=encoder, draft=None)
 
     def declared(self, data: Dataset) -> Units:
         if not len(data.table):
@@ -228,7 +239,10 @@ class Recipe:
             cells = 2 * len(weights) * table.values.shape[1]
             require_memory(cells, "Repeating the rows by their counts", "Use fewer columns.")
         table = table if isinstance(used, slice) else table.take(used)
-        encoder, x = learn_encoding(table, weights, y, not self.family.one_column)
+        draft = draft_encoding(
+            table, weights, y, not self.family.one_column, self.family.reads_text
+        )
+        encoder, x = draft.encoded()
         codes = {} if self.classify else far_codes(y.reshape(len(y), -1), real=table.real)
         if cautions := check_target(y, x, codes):
             encoder = replace(encoder, cautions=(*encoder.cautions, *cautions))
@@ -250,11 +264,12 @@ class Recipe:
             follow_up=None if follow_up is None else follow_up[used],
             groupings=groupings,
         )
+        unscored = draft if draft.findings.phrases else None
         if classes is None:
-            return Prepared(sample, encoder, classes, units)
+            return Prepared(sample, encoder, classes, units, draft=unscored)
         costs = class_costs(self.costs, classes)
         positive = event_code(self.positive, classes, sample)
-        return Prepared(sample, encoder, classes, units, costs, positive)
+        return Prepared(sample, encoder, classes, units, costs, positive, unscored)
 
     def check_columns(self, encoder: Encoder) -> None:
         if self.family.one_column and (len(encoder.used) > 1 or encoder.layout.categories):

@@ -43,6 +43,7 @@ class Automatic(Family):
 
     name = "automatic"
     takes_sparse = True
+    reads_text = True
     has_path = False
 
     def choose(self, sample: Sample, selector: Selector) -> Selected:

@@ -1,7 +1,7 @@
 """``tikhon predict``."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -71,10 +71,11 @@ class Request:
     def reading(self, options: ReadOptions) -> ReadOptions:
         """The user's options, with what the model knows of its columns."""
         encoder, layout = self.fitted.encoder, self.fitted.encoder.layout
-        model = {
+        model: dict[str, Container[str]] = {
             name: frozenset(layout.categories[j].levels if j in layout.categories else ())
             for j, name in enumerate(layout.names[: encoder.distinct] if encoder.names else ())
         }
+        model |= {layout.names[j]: _AnyText() for j in encoder.texts if encoder.names}
         return replace(options, streamed=True, model=model)
 
     def columns(
@@ -148,6 +149,13 @@ def predict_source(request: Request, source: Source, out: Path | None) -> None:
         with replacing(out) as [scratch], scratch.open("wb") as file:
             file.writelines(texts)
     tell(*source.notes)
+
+
+class _AnyText:
+    """The levels of a column of text, in which no sentence is a note or the label of a total."""
+
+    def __contains__(self, cell: object) -> bool:
+        return True
 
 
 def _csv_parts(request: Request, source: Source) -> Iterator[str]:

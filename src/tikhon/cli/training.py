@@ -10,7 +10,7 @@ import numpy as np
 
 from tikhon.data.cells import Reading, likeness
 from tikhon.data.codes import lone_codes
-from tikhon.data.findings import MAX_LEVELS
+from tikhon.data.findings import MAX_LEVELS, mostly_lone
 from tikhon.data.survival import survival_target
 from tikhon.data.table import Table, label, spread, text_column
 from tikhon.errors import InputError
@@ -247,10 +247,10 @@ def with_alike_levels(source: Source, table: Table, merge: bool) -> Table:
     assert table.names is not None
     texts = dict(table.texts)
     for j, text in table.texts.items():
-        if not merge and len(text.labels) > MAX_LEVELS:
-            continue
         codes = table.values[:, j]
         counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(text.labels))
+        if not merge and (len(text.labels) > MAX_LEVELS or mostly_lone(counts.tolist())):
+            continue
         commonest: dict[str, str] = {}
         keys = list(map(likeness, text.labels))
         for k in np.argsort(-counts, kind="stable").tolist():

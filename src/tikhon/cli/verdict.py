@@ -35,7 +35,7 @@ def summary(
     }
     if choice.forward and not assessment.forward:
         facts[f"forward {error}"] = choice.forward.risk
-    facts |= {"rows": fitted.rows, "columns used": len(fitted.encoder.used), **choice.knob}
+    facts |= {"rows": fitted.rows, "columns used": fitted.encoder.distinct, **choice.knob}
     facts |= {"degrees of freedom": choice.dof, "chosen by": chosen_by(choice)}
     own = fitted.summary()
     every, first = own.tables, list(choice.tables | fitted.model.tables())[:1]

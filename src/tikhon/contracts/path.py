@@ -53,6 +53,8 @@ class Family:
     takes_survival: ClassVar[bool] = False
     has_coefficients: ClassVar[bool] = False
     """Whether it has ``unshrunk``."""
+    reads_text: ClassVar[bool] = False
+    """Whether a column of free text reaches it as scores of its words, and is not ignored."""
     has_path: ClassVar[bool] = True
     default_folds: ClassVar[int] = 10
     """The folds to use where groups or time rule out a path's default estimate."""

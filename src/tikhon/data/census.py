@@ -30,6 +30,8 @@ _NAMES_CODES = re.compile(
 )
 _CODE = re.compile(r"(?=.*\d)\w[\w /-]*")
 _EXAMPLES = 500
+# Many cells of more characters than this are prose, which is slow to try as numbers and dates.
+_LONGEST_VALUE = 100
 # So many distinct words, or words in this share of the cells, are slips among values.
 _FEW_WORDS, _STRAY_SHARE = 5, 0.05
 FEW_LEVELS, _MOST_CODES = 12, 25
@@ -57,7 +59,10 @@ class Census:
         census = cls()
         words = (cell for cell in map(clean, labels) if cell not in (None, *GAPS_AMONG_VALUES))
         # Most text is plainly words, and Arrow takes a millisecond to compile its patterns.
-        if not any(map(MAY_BE_VALUE.match, labels)) and (word := next(words, None)):
+        plain = not any(map(MAY_BE_VALUE.match, labels))
+        glance = labels[:: len(labels) // _EXAMPLES + 1]
+        prose = sum(len(cell.strip()) > _LONGEST_VALUE for cell in glance) > _EXAMPLES / 4
+        if (plain or prose) and (word := next(words, None)):
             census.counts["category"] = sum(repeats) or len(labels)
             census.examples["category"] = [word, *filter(None, islice(words, _EXAMPLES - 1))]
             return census

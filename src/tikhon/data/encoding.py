@@ -1,7 +1,7 @@
 """Turning a table into finite numbers, the same way when fitting and when predicting."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,12 +11,15 @@ from tikhon.data.census import read_column
 from tikhon.data.dates import are_compact, compact_days
 from tikhon.data.layout import UNSEEN, Layout
 from tikhon.data.table import Table, label, spread
+from tikhon.data.word_scores import WordScores
 from tikhon.errors import InputError, suggest
 from tikhon.numerics.threads import blas_for
 from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, is_sparse
 
 MISSING_LEVEL = "(missing)"
 WAVES = {"sin": np.sin, "cos": np.cos}
+SCORED = Reading("number", style="score")
+"""Marks a column that has the first score of some text in place of that text, as a chart's has."""
 
 
 class Spellings:
@@ -47,6 +50,9 @@ class Encoder(Plain):
     other columns' names to the reason, and ``missing`` counts missing training cells by name.
     ``cautions`` are sentences for the user about how the used columns were read. ``clocks`` are
     times of day: each is used twice more after the others, for its sine and its cosine.
+
+    ``texts`` score the words of some columns. Free text becomes its first score. Its further
+    scores, and all those of a category, come after the other columns and before the waves.
     """
 
     width: int
@@ -59,6 +65,7 @@ class Encoder(Plain):
     layout: Layout
     cautions: tuple[str, ...] = ()
     clocks: tuple[int, ...] = ()
+    texts: dict[int, WordScores] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # A model file could otherwise claim a width that no memory holds.
@@ -67,29 +74,39 @@ class Encoder(Plain):
 
     @property
     def distinct(self) -> int:
-        """The number of used columns, with each clock counted once."""
+        """The number of used columns, with each clock and each text counted once."""
+        return self.read_width - len(self._further_scores)
+
+    @property
+    def read_width(self) -> int:
+        """The number of encoded columns that come from cells, and not from other such columns."""
         return len(self.used) - len(WAVES) * len(self.clocks)
 
+    @cached_property
+    def _further_scores(self) -> list[int]:
+        return further_scores(self.texts, self.layout.categories)
+
     def origin(self, column: int) -> int:
-        """The clock that an encoded column is a wave of, or else that column."""
-        waved = self.distinct <= column < len(self.used)
-        return self.clocks[(column - self.distinct) // len(WAVES)] if waved else column
+        """The column that an encoded one is a wave or a further score of, or else itself."""
+        return int(self.owners[column]) if column < len(self.used) else column
 
     @cached_property
     def owners(self) -> IntArray:
-        """For each encoded column, the one that it is a wave or a flag of, or else itself."""
+        """For each encoded column, the one that it is a score, wave or flag of, or else itself."""
         owners = np.arange(self.layout.width)
-        owners[self.distinct : len(self.used)] = np.repeat(self.clocks, len(WAVES))
+        owners[self.distinct : self.read_width] = self._further_scores
+        owners[self.read_width : len(self.used)] = np.repeat(self.clocks, len(WAVES))
         owners[list(self.layout.flags)] = list(self.layout.flags.values())
         return owners
 
     @property
     def kinds(self) -> dict[str, str]:
-        """Each training column's name, to "number", "category", "date", "time" or "ignored"."""
+        """By training column: "number", "category", "text", "date", "time" or "ignored"."""
         kinds = dict.fromkeys(self.names or Layout(self.width).names, "ignored")
         for j in range(self.distinct):
             kinds[self.layout.names[j]] = self.readings.get(j, Reading("number")).kind
-        return kinds
+        free = (self.layout.names[j] for j in self.texts if j not in self.layout.categories)
+        return kinds | dict.fromkeys(free, "text")
 
     def encode(self, table: Table) -> Matrix:
         """New rows as a matrix with this layout. The result may be the caller's own array."""
@@ -102,6 +119,8 @@ class Encoder(Plain):
         if table.names is not None:
             self._check_dates(table)
         x = read_values(table, self.readings, self.layout.names)
+        if self.texts:
+            x = self._with_scores(table, x)
         for j, levels in self._levels.items():
             codes, labels = labelled(table, j, self.readings[j])
             found = map(levels.find, labels)
@@ -111,21 +130,53 @@ class Encoder(Plain):
         unknown = {j: np.isnan(x[:, j]) for j in gaps if j not in flagged}
         return self.completed(x, gaps), unknown
 
+    def _with_scores(self, table: Table, x: FloatArray) -> FloatArray:
+        x = np.hstack([x, np.empty((len(x), self.read_width - self.distinct))])
+        for j in self.texts:
+            columns = self._score_columns(j)
+            if j in columns and table.readings.get(j) == SCORED:
+                x[:, columns[1:]] = self.fills[columns[1:]]
+                continue
+            codes, labels = labelled(table, j, self.readings[j])
+            x[:, columns] = self._scores(j, labels)[codes]
+        return x
+
+    def _score_columns(self, column: int) -> IntArray:
+        return np.flatnonzero(self.owners[: self.read_width] == column)[-self.texts[column].count :]
+
+    def _scores(self, column: int, labels: Sequence[str]) -> FloatArray:
+        scores, columns = self.texts[column].of(labels), self._score_columns(column)
+        if (known := self.texts[column].known) is not None:
+            for k, code in enumerate(map(self._levels[column].find, labels)):
+                if code is not None:
+                    scores[k] = known[code]
+        blank = np.array([text == MISSING_LEVEL for text in labels], bool)
+        scores[blank] = np.where(columns == column, np.nan, self.fills[columns])
+        return scores
+
+    def set_column(self, read: FloatArray, column: int, values: FloatArray) -> None:
+        """In rows such as ``as_read`` gives. The scores of a level's words follow it."""
+        read[:, column] = values
+        if column in self.texts and (category := self.layout.categories.get(column)):
+            codes, which = np.unique(values.astype(np.intp), return_inverse=True)
+            scores = self._scores(column, [category.levels[code] for code in codes])
+            read[:, self._score_columns(column)] = scores[which]
+
     def completed(self, x: Matrix, gaps: list[int]) -> Matrix:
         """The read columns with their gaps filled, followed by waves and by flags."""
         flagged = list(self.layout.flags.values())
         if not (gaps or flagged or self.clocks):
             return x
-        waves = np.empty((len(x), len(self.used) - self.distinct))
+        waves = np.empty((len(x), len(self.used) - self.read_width))
         filled = np.concatenate([x, waves, np.isnan(x[:, flagged])], axis=1)
         for j in gaps:
             filled[np.isnan(x[:, j]), j] = self.fills[j]
-        filled[:, self.distinct : len(self.used)] = waves_of(filled[:, list(self.clocks)])
+        filled[:, self.read_width : len(self.used)] = waves_of(filled[:, list(self.clocks)])
         return filled
 
     def as_read(self, x: FloatArray) -> FloatArray:
         """Undo ``completed``: a copy without waves or flags, with NaN where a cell was flagged."""
-        read = x[:, : self.distinct].copy()
+        read = x[:, : self.read_width].copy()
         for flag, source in self.layout.flags.items():
             read[x[:, flag] > 0.5, source] = np.nan
         return read
@@ -168,6 +219,11 @@ class Encoder(Plain):
                     f"Column {name!r} holds {now}, but was a {self.kinds[name]} when fitting. "
                     "Convert it."
                 )
+
+
+def further_scores(texts: dict[int, WordScores], categories: Container[int]) -> list[int]:
+    """For each score that needs a column of its own, the column of text that it is of."""
+    return [j for j in sorted(texts) for _ in range(texts[j].count - (j not in categories))]
 
 
 def with_compact_dates(table: Table, columns: Iterable[int]) -> Table:

@@ -10,7 +10,7 @@ import numpy as np
 from tikhon.data.zones import Zone
 from tikhon.errors import InputError, require_memory, suggest
 from tikhon.numerics.threads import row_blocks
-from tikhon.plain import FloatArray, IntArray, Matrix, Plain
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain
 
 UNSEEN = -1
 """The code of a level that the training rows did not have."""
@@ -49,6 +49,10 @@ class Category(Plain):
     def shown(self) -> slice:
         """The levels that get an indicator: all, so that none is special, or one of two."""
         return slice(int(len(self.levels) == 2), None)
+
+    def is_level(self, codes: FloatArray | IntArray, level: str) -> BoolArray:
+        """Which rows have this level, if there is such a level."""
+        return codes == (self.levels.index(level) if level in self.levels else np.nan)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,14 +31,14 @@ def records_table(x: Any, encoder: Encoder) -> Table:
     lengths = {key: len(given[key]) for key in wanted if not _is_cell(given[key])}
     rows = max(lengths.values(), default=1)
     columns: list[Column] = [(np.full(rows, np.nan), "number")] * encoder.width
-    for k, (j, key) in enumerate(zip(encoder.used, wanted, strict=True)):
+    for k, (j, key) in enumerate(zip(encoder.used[: encoder.distinct], wanted, strict=False)):
         if lengths.get(key, rows) != rows:
             raise InputError(
                 f"Column {key!r} has {lengths[key]:,} values, and another has {rows:,}. Give each "
                 "column one value for each row, or a single one for all."
             )
         cells = given[key] if key in lengths else [given[key]] * rows
-        columns[j] = _column(key, cells, k in encoder.layout.categories)
+        columns[j] = _column(key, cells, k in encoder.layout.categories or k in encoder.texts)
     return Table.of(columns, names)
 
 

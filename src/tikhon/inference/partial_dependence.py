@@ -54,13 +54,13 @@ def partial_dependence(
 
 
 def _at_values(fitted: Predictor, x: FloatArray, column: int, grid: FloatArray) -> FloatArray:
-    """Shaped (values, rows, columns). The column's flag and waves follow it."""
+    """Shaped (values, rows, columns). The column's flag, waves and scores follow it."""
     encoder = fitted.encoder
     read = np.tile(encoder.as_read(x), (len(grid), 1))
     values = np.repeat(grid, len(x))
     if column in encoder.layout.dates and len(x) > 1:
         values = _by_whole_weeks(fitted, column, np.tile(x[:, column], len(grid)), values)
-    read[:, column] = values
+    encoder.set_column(read, column, values)
     rows = fitted.limited(encoder.completed(read, list(encoder.layout.flags.values())))
     return rows.reshape(len(grid), *x.shape)
 

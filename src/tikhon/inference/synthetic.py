@@ -58,8 +58,8 @@ class DeferredRows:
 
     def __init__(self, sample: Sample, encoder: Encoder) -> None:
         x, weights = sample.x, sample.weights
-        derived = weights @ x[:, encoder.distinct :] / len(weights)
-        self.encoder, self.means = encoder, np.append(encoder.fills[: encoder.distinct], derived)
+        derived = weights @ x[:, encoder.read_width :] / len(weights)
+        self.encoder, self.means = encoder, np.append(encoder.fills[: encoder.read_width], derived)
         self.count = min(max(_MOST_CELLS // x.shape[1], _LEAST_ROWS), _MOST_ROWS)
         if len(x) <= (most := _SAMPLED * self.count):
             self.x, self.weights = x.copy(), weights
@@ -108,7 +108,7 @@ def synthesize(encoder: Encoder, x: FloatArray, weights: FloatArray, count: int)
     # Each category's levels, and each flag's states, in their due numbers.
     dealt = {j: _at_shares(category.shares, middles) for j, category in layout.categories.items()}
     dealt |= {j: 1 * (middles < weights @ x[:, j]) for j in layout.flags}
-    numeric = [j for j in range(encoder.distinct) if j not in dealt]
+    numeric = [j for j in range(encoder.read_width) if j not in dealt]
     features = {(j, -1): _mid_ranks(x[:, j], weights) for j in numeric}
     for j, codes in dealt.items():
         features |= {(j, code): 1.0 * (x[:, j] == code) for code in np.unique(codes).tolist()}

@@ -17,6 +17,8 @@ HOMES = {
     "curve": "contracts.knobs.Curve",
     "encoder": "data.encoding.Encoder",
     "reading": "data.cells.Reading",
+    "word-scores": "data.word_scores.WordScores",
+    "vocabulary": "data.word_scores.Vocabulary",
     "layout": "data.layout.Layout",
     "category": "data.layout.Category",
     "residual-quantiles": "io.old_intervals.ResidualQuantiles",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from tikhon.data.encoding import SCORED
 from tikhon.data.layout import Category
 from tikhon.data.table import Table, Text
 from tikhon.inference.fitted import Fitted
@@ -208,7 +209,8 @@ def varying(fitted: Fitted, columns: dict[int, FloatArray]) -> Table:
     for j, column in (commonest | columns).items():
         values[:, encoder.used[j]] = column
     texts = {int(encoder.used[j]): Text(category.levels) for j, category in categories.items()}
-    return Table(values, texts=texts)
+    scored = {int(encoder.used[j]): SCORED for j in encoder.texts if j not in categories}
+    return Table(values, texts=texts, readings=scored)
 
 
 def _label(fitted: Fitted, target: str) -> str:

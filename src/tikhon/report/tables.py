@@ -117,7 +117,11 @@ def _treatment(fitted: Fitted, name: str, positions: dict[str, int]) -> str:
         count = len(category.levels)
         end = ", …" if count > _LEVELS_LISTED else "."
         text = f"{count:,} level{'s' * (count > 1)}: {levels}{end}"
+        text += " Their words are scored too." * (column in encoder.texts)
         return text + f" {cells} became a level." * bool(missing)
+    if words := encoder.texts.get(column):
+        text = f"Scored by {len(words.vocabulary.buckets):,} hashed words and pairs of words."
+        return text + f" {cells} marked as missing." * bool(missing)
     low, high = fitted.support.lowest[column], fitted.support.highest[column]
     values = [low, high, encoder.fills[column]]
     first, last, mean = map(_date if column in layout.dates else _number, values)

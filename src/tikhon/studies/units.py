@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from tikhon.data.evidence import Copied, Units, settled_units
-from tikhon.data.findings import learn_encoding
+from tikhon.data.findings import draft_encoding
 from tikhon.data.sample import Sample
 from tikhon.data.table import as_table
 
@@ -15,8 +15,9 @@ def outer_units(x: Any, declared: Units, sample: Sample) -> tuple[Units, Copied 
         table = as_table(x)
         rows = declared.selection
         table = table if isinstance(rows, slice) else table.take(rows)
-        encoder, values = learn_encoding(table, declared.weights)
+        draft = draft_encoding(table, declared.weights, reads_text=True)
+        encoder, values = draft.encoded()
     except ValueError:
         return declared, None  # A foreign estimator can take what is no table, such as images.
-    units = settled_units(declared, replace(sample, x=values, layout=encoder.layout))
+    units = settled_units(declared, replace(sample, x=values, layout=draft.for_evidence(encoder)))
     return (declared, units.copied) if units.copied else (units, None)

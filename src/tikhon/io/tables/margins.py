@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from tikhon.data.arrow import mask, matching
 from tikhon.data.cells import Cells, kinds_of, tidy
 from tikhon.plain import BoolArray, FloatArray, IntArray
 
-Levels = Mapping[int, Collection[str]]
+Levels = Mapping[int, Container[str]]
 """When predicting, the model's levels in each of its columns. A column of values has none."""
 
 # A header is looked for among this many rows, and as many after them show what data is like.
@@ -269,7 +269,7 @@ def _precision(cells: FloatArray) -> FloatArray:
     return np.minimum(10.0**-places + 1e-9 * np.abs(cells), _ROUNDING * np.abs(cells))
 
 
-def labels_of(cells: Cells, levels: Collection[str]) -> IntArray:
+def labels_of(cells: Cells, levels: Container[str]) -> IntArray:
     """How each row's cell names a total or a mean; 0 if it doesn't, or is a model's level."""
     codes, texts = cells.distinct
     found = np.zeros(len(texts), np.intp)

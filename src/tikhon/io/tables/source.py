@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from shlex import quote
@@ -46,7 +46,7 @@ class ReadOptions:
     missing: tuple[str, ...] = ()
     margins: str | None = None
     streamed: bool = False
-    model: Mapping[str, Collection[str]] | None = field(default=None, repr=False)
+    model: Mapping[str, Container[str]] | None = field(default=None, repr=False)
     target: str | None = None
     real: tuple[float, ...] = ()
 
