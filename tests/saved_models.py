@@ -28,6 +28,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import tikhon as tk
+from tikhon.inference.importance import coefficient_scales
 
 FOLDER = Path(__file__).parent / "saved"
 
@@ -436,6 +437,13 @@ def flat(name, value):
     return [pair for key, part in parts.items() for pair in flat(f"{name}.{key}", part)]
 
 
+def is_linear(model):
+    """Whether it has one weight for each column and level, and predicts by those alone."""
+    fitted = getattr(model, "fitted_", None)
+    plain = fitted and not (fitted.loss.levels or (fitted.forecast and fitted.forecast.model))
+    return bool(plain) and coefficient_scales(fitted) is not None
+
+
 def results(model, case):
     """All that a user can get from a model."""
     rows = probe()
@@ -457,8 +465,8 @@ def results(model, case):
         "outside": lambda: inner.outside(x),
         "derivative": lambda: inner.derivative(x),
     }
-    # Shapley values are estimates, which a later release may improve. Terms' effects are exact.
-    if hasattr(inner, "partial_effects"):
+    # Shapley values are estimates, which a later release may improve. Those of sums are exact.
+    if hasattr(inner, "partial_effects") or is_linear(inner):
         calls["contributions"] = lambda: inner.contributions(x)
     found = {"model": model}
     for name, call in calls.items():

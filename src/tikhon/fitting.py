@@ -39,6 +39,7 @@ from tikhon.inference.unshrinking import DeferredInference
 from tikhon.learning import choose_learning
 from tikhon.losses import Loss
 from tikhon.losses.verification import verify
+from tikhon.numerics.scaling import spreads
 from tikhon.plain import FloatArray, IntArray, is_sparse
 from tikhon.risk import Criterion
 from tikhon.risk.estimates import resampling
@@ -181,6 +182,7 @@ class Recipe:
             dof=choice.dof,
             calibration=calibration,
             support=support,
+            spreads=spreads(sample.x, sample.weights),
             synthetic=DeferredRows.of(sample, prepared.encoder),
             limits=support.tail_ends(sample.layout) if runs_away else None,
             horizons=horizons(sample),

@@ -20,6 +20,8 @@ from sklearn.feature_selection import RFE, SelectFromModel
 
 import tikhon as tk
 from tikhon.contracts import Background
+from tikhon.inference.synthetic import _made_up_cells
+from tikhon.plots.overview import effect_panels
 
 pytestmark = pytest.mark.filterwarnings("ignore::tikhon.DataWarning")
 
@@ -231,6 +233,21 @@ def test_every_released_file_explains_itself(name):
     assert_allclose(total, model._link(x, offset), atol=1e-8, strict=True)
 
 
+@pytest.mark.parametrize("name", [name for name in FILES if "local" not in name])
+def test_a_released_linear_file_s_contributions_are_exact(name):
+    model, case = saved_models.load(FILES[name]), saved_models.CASES[name]
+    x = case.x(saved_models.probe()[:2])
+    if (
+        not (saved_models.is_linear(model) and isinstance(x, pd.DataFrame))
+        or "offset" in case.roles
+    ):
+        return
+    parts = model.contributions(x)
+    for column in x:
+        link = model._link(x.iloc[[0, 0]].assign(**{column: x[column].array}), None)
+        assert_allclose(parts[column][1] - parts[column][0], link[1] - link[0], atol=1e-8)
+
+
 def test_the_summary_keeps_each_column_and_their_correlations():
     rng = np.random.default_rng(0)
     a, noise = rng.normal(size=(2, 2000))
@@ -258,6 +275,54 @@ def test_no_file_holds_a_training_row(rows, tmp_path):
         assert not np.isin(copy.fitted_.synthetic.rows, x).any()
 
 
+def subjects(kind, rng):
+    """Rows in which some subjects weigh far more than others, and what else ``fit`` is given."""
+    x, few = rng.normal(size=(300, 4)), rng.integers(12, size=300)
+    heavy = 1 + 200 * (np.arange(300) == 0)
+    return {
+        "weights": (x, {"sample_weight": rng.lognormal(0, 2, len(x))}),
+        "drawn": (rng.normal(size=(3000, 4)), {"sample_weight": np.r_[1e8, np.ones(2999)]}),
+        "counts": (x, {"counts": heavy}),
+        "repeats": (np.repeat(x, heavy, axis=0), {}),
+        "groups": (np.c_[x[few, :3], x[:, 3]], {"groups": few}),
+        "two groups": (np.c_[x[few % 2, :3], x[:, 3]], {"groups": few % 2}),
+        "crossed": (
+            np.c_[x[few, :2], x[np.arange(300) % 9, 2:]],
+            {"groups": np.c_[few, np.arange(300) % 9]},
+        ),
+        "mostly missing": (np.where(np.arange(300)[:, None] < [4, 9, 30, 300], x, np.nan), {}),
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["weights", "drawn", "counts", "repeats", "groups", "two groups", "crossed", "mostly missing"],
+)
+def test_no_heavy_or_repeated_subject_can_be_read_back(kind):
+    x, roles = subjects(kind, rng := np.random.default_rng(0))
+    model = tk.LinearRegressor(1.0).fit(x, rng.normal(size=len(x)), **roles)
+    rows = model.fitted_.synthetic_rows.rows[:, :4]
+    assert not (np.abs(rows[:, None] - x) < 1e-9).any()
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.integers(0, 999), st.integers(3, 200), st.floats(0, 5))
+def test_no_row_has_over_a_third_of_a_made_up_cell(seed, rows, unevenness):
+    rng = np.random.default_rng(seed)
+    cells, weights = np.arange(rows) + 0.5, rng.lognormal(0, unevenness, rows)
+    moved = cells + 0.1 * (np.arange(rows) == weights.argmax())
+    before, after = (_made_up_cells(one, weights, 64, [np.arange(rows)]) for one in (cells, moved))
+    assert np.abs(after - before).max() < 0.1 * 0.35
+
+
+def test_a_rare_flag_is_never_a_fraction():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.normal(size=600), rng.random(600) < 0.02, 1 + (rng.random(600) < 0.3)]
+    fitted = tk.LinearRegressor(1.0).fit(x, x[:, 0]).fitted_
+    for rows in fitted.synthetic_rows.rows, fitted.background.rows:
+        assert set(rows[:, 1:].ravel()) == {0, 1, 2}
+
+
 def test_the_summary_ignores_the_order_of_rows_and_later_edits():
     x = np.random.default_rng(0).normal(size=(90, 4))
     backwards = tk.LinearRegressor(1.0).fit(x[::-1].copy(), x[::-1, 0] ** 2)
@@ -283,6 +348,33 @@ def test_importances_are_shares_of_the_effects_sizes(model):
     parts = model.fit(x, y).contributions(x)
     sizes = np.array([parts[f"x{j}"].std() for j in range(5)])
     assert_allclose(model.feature_importances_, sizes / sizes.sum(), atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("model", "error"), [(tk.LinearRegressor(0), 1e-6), (tk.AdditiveRegressor(), 0.02)]
+)
+def test_rare_and_skewed_columns_have_their_true_importance_everywhere(model, error):
+    rng, n = np.random.default_rng(0), 3000
+    x = pd.DataFrame({"half": rng.random(n) < 0.5, "rare": rng.random(n) < 0.003}) * 1.0
+    x = x.assign(skewed=rng.lognormal(0, 2, n), far=rng.normal(1e9, 1, n))
+    kind = rng.choice(list("pqr"), n)
+    y = ((x - x.mean()) / x.std()) @ [4, 3, 2, 1] + 3 * (kind == "p") + rng.normal(0, 0.1, n)
+    x["kind"], weights = kind, 1 + 2 * x.half
+    parts = pd.DataFrame(model.fit(x, y, weights).contributions(x))[x.columns]
+    sizes = np.sqrt(np.cov(parts.T, aweights=weights).diagonal())
+    assert_allclose(model.feature_importances_, sizes / sizes.sum(), atol=error)
+    charted = effect_panels(model.fitted_, None, "y")[0].bars
+    assert_allclose(
+        [charted[name] for name in x], model.feature_importances_ / model.feature_importances_.max()
+    )
+
+
+def test_a_sparse_column_s_importance_follows_how_often_it_is_filled():
+    rng = np.random.default_rng(0)
+    x = 1.0 * (rng.random((500, 3)) < [0.5, 0.1, 0.01])
+    model = tk.LinearRegressor(1e-3).fit(sparse.csr_array(x), x.sum(axis=1))
+    sizes = model.coef_ * x.std(axis=0)
+    assert_allclose(model.feature_importances_, sizes / sizes.sum())
 
 
 def test_scikit_learns_selectors_use_them():

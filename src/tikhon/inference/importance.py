@@ -5,13 +5,16 @@ import numpy as np
 from tikhon.contracts.background import MOST_PLAYERS
 from tikhon.data.table import Table
 from tikhon.inference.fitted import Fitted
-from tikhon.inference.permutation import shuffle_effects
+from tikhon.inference.permutation import shuffle_effects, shuffled
+from tikhon.numerics.scaling import reciprocal
 from tikhon.plain import FloatArray, IntArray, dense
 
 NEGLIGIBLE = 0.01
 """A column that does less than this share of what the strongest does is not in use."""
 
-_MAX_PROBED_COLUMNS = 200
+_PREDICTIONS, _FEW_PREDICTIONS, _FEW_COLUMNS = 20_000, 1000, 200
+# The slope towards a column's far end is measured in so many rows.
+_SLOPE_ROWS = 4
 
 
 def some_rows(count: int, most: int) -> IntArray:
@@ -43,70 +46,63 @@ def coefficient_scales(fitted: Fitted) -> FloatArray | None:
     return widths[layout.sources]
 
 
-def influence(fitted: Fitted, table: Table | None, predictions: int = 6000) -> FloatArray | None:
-    """A measure for each column in use, on no particular scale; None if it is too costly.
-
-    A model that does not tell is probed with about so many ``predictions``.
-    """
-    measures = _from_coefficients(fitted)
-    measures = _as_measured(fitted) if measures is None else measures
-    if measures is not None or len(fitted.encoder.used) > _MAX_PROBED_COLUMNS:
+def influence(fitted: Fitted) -> FloatArray | None:
+    """For each column in use, the standard deviation of its effect on the link, in the training
+    rows. It is None if that is too costly."""
+    if (measures := _from_coefficients(fitted)) is not None:
         return measures
-    count = _probe_count(fitted, predictions)
-    if table is None or len(table) < 2:
-        return _by_probing(fitted, _synthetic_probes(fitted, count))
-    return _by_probing(
-        fitted, dense(fitted.encoder.encode(table.take(some_rows(len(table), count))))
-    )
+    measures = _as_measured(fitted)
+    if measures is not None or fitted.encoder.distinct > MOST_PLAYERS:
+        return measures
+    return _by_probing(fitted, _synthetic_probes(fitted, _probe_count(fitted, _PREDICTIONS)))
 
 
 def importance_shares(fitted: Fitted) -> FloatArray | None:
-    """For each column of the user's X, its share of how far the columns move the link.
-
-    A column counts by the standard deviation of its effect, among the model's synthetic rows.
-    """
-    encoder, rows = fitted.encoder, fitted.synthetic_rows.rows
-    measures = _from_coefficients(fitted, rows.var(axis=0))
-    measures = _as_measured(fitted) if measures is None else measures
-    if measures is None:
-        if encoder.distinct > MOST_PLAYERS:
-            return None
-        measures = _by_probing(fitted, _synthetic_probes(fitted, _probe_count(fitted, 20_000)))
-    sizes = np.sqrt(np.bincount(encoder.used, measures**2, encoder.width))
+    """For each column of the user's X, its share of the ``influence``."""
+    if (measures := influence(fitted)) is None:
+        return None
+    sizes = np.sqrt(np.bincount(fitted.encoder.used, measures**2, fitted.encoder.width))
     return sizes / (sizes.sum() or 1)
 
 
 def columns_in_use(fitted: Fitted, table: Table) -> dict[str, bool] | None:
     """For each column that was not ignored, whether predictions depend on it."""
-    if (measures := _from_coefficients(fitted)) is not None:
-        used = measures > 0
-    elif (measures := influence(fitted, table, predictions=1000)) is not None:
-        used = measures > NEGLIGIBLE * measures.max()
-    else:
-        return None
+    least = 0.0
+    if (measures := _from_coefficients(fitted)) is None:
+        measures, least = _as_measured(fitted), NEGLIGIBLE
+    if measures is None:
+        if len(fitted.encoder.used) > _FEW_COLUMNS:
+            return None
+        # This is asked of every split's fit, so it must be cheap.
+        rows = some_rows(len(table), _probe_count(fitted, _FEW_PREDICTIONS))
+        measures = _by_probing(fitted, dense(fitted.encoder.encode(table.take(rows))))
+    used = measures > least * measures.max()
     return dict(zip(fitted.encoder.layout.names, used.tolist(), strict=False))
 
 
-def _from_coefficients(fitted: Fitted, seen: FloatArray | None = None) -> FloatArray | None:
-    """The root mean square of each column's share of the link, roughly.
+def _spreads(fitted: Fitted) -> FloatArray:
+    """An earlier file lacks them. A column's usual range is about four of them wide."""
+    low, high = usual_range(fitted)
+    return (high - low) / 4 if fitted.spreads is None else fitted.spreads
 
-    ``seen`` are the encoded columns' variances in some rows, which may have missed a rare value.
-    """
-    if (scales := coefficient_scales(fitted)) is None:
+
+def _from_coefficients(fitted: Fitted) -> FloatArray | None:
+    """Exact: a column that is filled with its mean is uncorrelated with its flag."""
+    layout, design = fitted.encoder.layout, fitted.model.design_weights()
+    if design is None or design.terms != layout.expanded_names:
         return None
-    layout = fitted.encoder.layout
-    coef = np.reshape(fitted.attributes()["coef"], (-1, len(scales)))
-    # The usual range of a numeric column is about four standard deviations wide.
-    variances = (scales / 4) ** 2
-    if seen is not None:
-        own = seen[layout.sources]
-        variances = np.where(own > 0, own, variances / len(fitted.synthetic_rows.rows))
+    coef = np.reshape(fitted.attributes()["coef"], (-1, len(layout.sources)))
+    variances = np.bincount(
+        layout.sources, np.square(coef * _spreads(fitted)[layout.sources]).sum(0)
+    )
     for j, category in layout.categories.items():
-        shares = category.shares[category.shown]
-        variances[layout.sources == j] = shares * (1 - shares)
+        effects = np.zeros((len(coef), len(category.shares)))
+        effects[:, category.shown] = coef[:, layout.sources == j]
+        effects -= (effects @ category.shares)[:, None]
+        variances[j] = np.sum(effects**2 @ category.shares)
     owners = np.arange(layout.width)
     owners[list(layout.flags)] = list(layout.flags.values())
-    return np.sqrt(np.bincount(owners[layout.sources], variances * (coef**2).sum(axis=0)))
+    return np.sqrt(np.bincount(owners, variances))
 
 
 def _as_measured(fitted: Fitted) -> FloatArray | None:
@@ -121,16 +117,34 @@ def _probe_count(fitted: Fitted, predictions: int) -> int:
 
 
 def _by_probing(fitted: Fitted, x: FloatArray) -> FloatArray:
-    """How far the link moves when a column takes another row's value."""
+    """How far the link moves when a column takes another row's value.
+
+    A few rows miss a column's rare values and long tail. The variance that they lack counts at the
+    slope towards the column's far end, which is exact for a straight effect or a 0/1 column.
+    """
     count, layout = len(fitted.encoder.used), fitted.encoder.layout
-    # One pair of rows spans each column, so that a rare value is tried too.
+    seen = np.square(x - shuffled(x)).mean(axis=0)[:count] / 2
+    lacking = _spreads(fitted)[:count] ** 2 - seen
+    if fitted.spreads is None:
+        lacking = np.where(seen > 0, 0, lacking / len(x))
+    for j, category in layout.categories.items():
+        # The codes of many levels have no slope.
+        lacking[j] *= len(category.levels) == 2 or not seen[j]
+    shuffles = shuffle_effects(fitted.model, x, layout, np.arange(count))
+    return np.sqrt(np.maximum(shuffles**2 + lacking * _squared_slopes(fitted, x, count), 0))
+
+
+def _squared_slopes(fitted: Fitted, x: FloatArray, count: int) -> FloatArray:
+    """Of the link, from each column's median to the further of its ends."""
+    middle, columns = np.sort(x[:, :count], axis=0)[len(x) // 2], np.arange(count)
     low, high = fitted.support.lowest[:count], fitted.support.highest[:count]
-    ends = np.tile(x[:1], (2, count, 1))
-    ends[:, np.arange(count), np.arange(count)] = low, high
-    model = fitted.model
-    lows, highs = model.predict(ends.reshape(-1, layout.width)).reshape(2, count, -1)
-    rare = (np.ptp(x[:, :count], axis=0) == 0) * np.square(highs - lows).sum(axis=1)
-    return np.sqrt(shuffle_effects(model, x, layout, np.arange(count)) ** 2 + rare / (2 * len(x)))
+    far, changes = np.where(high - middle > middle - low, high, low), []
+    for row in x[:_SLOPE_ROWS]:
+        ends = np.tile(row, (2, count, 1))
+        ends[:, columns, columns] = middle, far
+        links = fitted.model.predict(ends.reshape(-1, len(row))).reshape(2, count, -1)
+        changes.append(np.square(links[1] - links[0]).sum(axis=1))
+    return np.mean(changes, axis=0) * reciprocal(np.abs(far - middle)) ** 2
 
 
 def _synthetic_probes(fitted: Fitted, rows: int) -> FloatArray:

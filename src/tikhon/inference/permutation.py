@@ -23,10 +23,15 @@ def shuffle_effects(model: Model, x: FloatArray, layout: Layout, columns: IntArr
     return np.concatenate([_of_batch(model, x, layout, batch) for batch in batches])
 
 
+def shuffled(x: FloatArray) -> FloatArray:
+    """For each row, the other row whose cells it takes."""
+    return np.roll(x, len(x) // 3 + 1, axis=0)
+
+
 def _of_batch(model: Model, x: FloatArray, layout: Layout, columns: IntArray) -> FloatArray:
     moved = np.tile(x, (len(columns) + 1, 1, 1))
     for place, column in enumerate(columns):
         together = [column, *(flag for flag, owner in layout.flags.items() if owner == column)]
-        moved[place][:, together] = np.roll(x[:, together], len(x) // 3 + 1, axis=0)
+        moved[place][:, together] = shuffled(x[:, together])
     links = model.predict(moved.reshape(-1, layout.width)).reshape(len(columns) + 1, -1)
     return np.sqrt(np.square(links[:-1] - links[-1]).sum(axis=1) / (2 * len(x)))

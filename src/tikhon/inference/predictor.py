@@ -62,6 +62,8 @@ class Predictor(Plain):
     """Of two classes, the code of the event. The link is for the second class all the same."""
     synthetic: SyntheticRows | DeferredRows | None = None
     """None for sparse or very wide rows, and in an earlier file."""
+    spreads: FloatArray | None = None
+    """Each encoded column's standard deviation in the training rows. An earlier file has none."""
 
     @cached_property
     def synthetic_rows(self) -> SyntheticRows:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.numerics.moments import centre
-from tikhon.numerics.threads import map_threads, row_blocks
+from tikhon.numerics.threads import blas_for, map_threads, row_blocks
 from tikhon.plain import BoolArray, FloatArray, Matrix, is_sparse
 
 # A long tail reaches this many times as far from the median as the nearer outer quantile.
@@ -26,6 +26,24 @@ def mean_and_spread(x: Matrix, weights: FloatArray) -> tuple[FloatArray, FloatAr
     parts = map_threads(of_columns, row_blocks(x.shape[1], len(x)), 20 * x.size)
     means, spreads = zip(*parts, strict=True)
     return np.concatenate(means), np.concatenate(spreads)
+
+
+def spreads(x: Matrix, weights: FloatArray) -> FloatArray:
+    """To several digits, and without a copy of x."""
+    if is_sparse(x):
+        return mean_and_spread(x, weights)[1]
+    shares = weights / weights.sum()
+    squares = np.einsum("i,ij,ij->j", shares, x, x) if np.ptp(weights) else _mean_squares(x)
+    with blas_for(x.size):
+        variances = squares - (shares @ x) ** 2
+    found = np.sqrt(np.maximum(variances, 0))
+    if len(cancelled := np.flatnonzero(variances < 1e-8 * squares)):
+        found[cancelled] = mean_and_spread(x[:, cancelled], weights)[1]
+    return found
+
+
+def _mean_squares(x: FloatArray) -> FloatArray:
+    return np.einsum("ij,ij->j", x, x) / len(x)
 
 
 def reciprocal(spread: FloatArray) -> FloatArray:
