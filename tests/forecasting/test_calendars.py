@@ -166,3 +166,13 @@ def test_noise_makes_no_monthly_cycle(persistence):
     X = pd.DataFrame({"day": pd.date_range("2023", periods=300)})
     y = lfilter([1], [1, -persistence], np.random.default_rng(0).normal(size=len(X)))
     assert "day monthly cycle" not in tk.AdditiveRegressor().fit(X, y).term_dof_
+
+
+def test_a_year_that_has_barely_repeated_does_not_replay_persistent_noise():
+    X, errors = pd.DataFrame({"day": pd.date_range("2021", periods=640)}), []
+    for rng in map(np.random.default_rng, range(3)):
+        mean = 0.05 * X.index + 25 * np.sin(2 * np.pi * (X.index / 365 + rng.random()))
+        y = mean + lfilter([1], [1, -0.9], rng.normal(0, 4.4, len(X)))
+        errors.append(error(tk.AdditiveRegressor().fit(X[:560], y[:560]), X[560:], mean[560:]))
+    # The noise has a standard deviation of 10.
+    assert np.mean(errors) < 10

@@ -16,7 +16,10 @@ def additive_baseline(name: str, path: AdditivePath, clock: int) -> Baseline:
     """Fits to fewer rows keep the terms of all rows, and their alphas."""
 
     def fit(rows: IntArray) -> Detrended:
-        own = path if len(rows) == len(path.sample) else path.same_design(path.sample.take(rows))
+        own = path
+        if len(rows) < len(path.sample):
+            # The alphas have already allowed for serial noise.
+            own = path.same_design(replace(path.sample.take(rows), time=None))
         model = own.model(_AS_LEARNED)
         parts = tuple(part for part in model.parts if not _is_trend(part.term, clock))
         return Detrended(

@@ -63,7 +63,9 @@ class Additive(AdditiveSettings):
 
     def baselines(self, sample: Sample, clock: int, series: list[int]) -> list[Baseline]:
         # A filter will follow the noise. A trend that did so too would rob the yearly cycle.
-        path = AdditivePath(self, replace(sample, time=None), stiff=sample.layout.names[clock])
+        # A cycle that copied persistent noise, as one of few turns can, would replay it.
+        time = np.unique(sample.x[:, clock], return_inverse=True)[1]
+        path = AdditivePath(self, replace(sample, time=time), stiff=sample.layout.names[clock])
         # A line, or a periodic or monotone curve, that the user asked for goes on as it is.
         request = path.spec.singles.get(clock)
         if (request and request.kind != "smooth") or clock in path.spec.signs:
