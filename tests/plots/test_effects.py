@@ -64,7 +64,7 @@ def test_levels_points_and_rugs(model):
     assert ticks(axes["grade"]) == GRADES
     assert ticks(axes["prior"]) == ["0 (false)", "1 (true)"]
     assert axes["prior"].texts[-1].get_text() == f"{X.prior.mean():.0%}"
-    curve, rug = axes["age"].lines
+    curve, rug = axes["age"].lines[:2]
     assert np.isin(rug.get_xdata(), X.age).all()
     assert curve.get_ydata()[0] > curve.get_ydata()[-1]
 
@@ -150,3 +150,31 @@ def test_a_dates_curve_is_a_mean_over_the_week():
 def test_rows_are_averaged_by_their_weights():
     x, weights = np.arange(4.0)[:, None], np.array([1.0, 0, 3, 96])
     assert averaged_rows(x, weights).mean() == pytest.approx(weights @ x[:, 0] / 100, abs=0.01)
+
+
+def test_an_additive_model_s_terms_are_drawn_as_the_event_s_chance():
+    x = X.fillna(45)
+    model = tk.AdditiveClassifier().fit(x, Y)
+    axes = panels(model, x)
+    for name, values in ("grade", GRADES), ("prior", [0, 1]):
+        means = [model.predict_proba(x.assign(**{name: one}))[:, 0].mean() for one in values]
+        assert_allclose(axes[name].lines[0].get_xdata(), means, atol=1e-6)
+        lower, upper = np.array(axes[name].collections[0].get_segments())[..., 0].T
+        assert ((lower > 0) & (lower < means) & (means < upper)).all()
+    assert axes["debt"].get_ylabel() == "chance of y = bad"
+
+
+def test_an_additive_rate_is_drawn_by_named_weekdays():
+    x = pd.DataFrame({"day": pd.date_range("2024", periods=140), "idle": X.idle[:140]})
+    y = np.random.default_rng(0).poisson(np.where(x.day.dt.day_of_week == 5, 60, 20))
+    week = panels(tk.AdditiveRegressor(loss="poisson").fit(x, y), x)["day weekly cycle"]
+    assert week.get_xticklabels()[5].get_text() == "Sat"
+    assert_allclose(np.interp([2, 5], *week.lines[0].get_data()), [20, 60], rtol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::tikhon.DataWarning")
+def test_a_missing_cell_has_its_own_line():
+    model = tk.LinearClassifier(1e-3).fit(X, np.where(X.age.isna() | (LINK > 3), "bad", "good"))
+    line = panels(model, X)["age"].lines[-1]
+    assert line.get_label() == "if missing"
+    assert_allclose(line.get_ydata(), model.predict_proba(X.assign(age=np.nan))[:, 0].mean())

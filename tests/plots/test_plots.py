@@ -116,7 +116,7 @@ def test_coefficient_paths_pass_through_the_chosen_model():
 def test_influence_ranks_columns_whatever_their_units(model):
     x = np.random.default_rng(0).uniform(size=(150, 4))
     fitted = model.fit(x * [1e-4, 1e4, 1, 1], x @ [3, 1, 0, 9]).fitted_
-    assert np.argsort(-influence(fitted, None)).tolist() == [3, 0, 1, 2]
+    assert np.argsort(-influence(fitted)).tolist() == [3, 0, 1, 2]
 
 
 def test_dollar_signs_are_text():

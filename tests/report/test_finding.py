@@ -21,6 +21,7 @@ from tikhon.report import page
 from tikhon.report.finding import finding
 from tikhon.report.wording import less, percent
 from tikhon.studies.assessment import assess_recipe
+from tikhon.summary import show
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1000, 2))
@@ -60,8 +61,30 @@ def test_costs_and_the_positive_class_change_the_finding(fit, monkeypatch):
     assert re.search(r"\n  10%\* ", fit("--costs", "bad=9").out)
     record = json.loads(fit("--positive", "good", "--json").out)
     assert record["positive"] == "good" and "loan = good" in record["finding"]
+    assert "10% of rows rated least likely" in record["finding"]
     assert record["thresholds"]["precision"][0] > 0.95
     assert record["intervals"]["auc"][0] < record["metrics"]["auc"]
+
+
+@pytest.mark.parametrize("model", ["ridge", "additive"])
+def test_the_terminal_s_and_the_file_s_coefficients_are_the_event_s(model, fit, monkeypatch):
+    monkeypatch.setattr(page, "render", lambda *_: "")
+    pd.DataFrame({"prior": 1 * (X[:, 0] > 0), "loan": LOANS}).to_csv("loans.csv", index=False)
+    ratios = []
+    for event, options in ("bad", []), ("good", ["--positive", "good"]):
+        out = fit("--model", model, *options).out
+        written = pd.read_csv("tikhon-model/coefficients.csv").set_index("term")
+        row = written.loc["prior"]
+        assert f"Coefficients, for '{event}' against" in out
+        assert show(row.ratio) in out.split("Coefficients, for")[1].splitlines()[3].split()
+        assert event in written["link" if model == "ridge" else "class"].iloc[0]
+        assert (
+            row.lower < row.estimate < row.upper
+            and row.get("coefficient", row.estimate) * row.estimate > 0
+        )
+        ratios.append(row[["ratio_lower", "ratio", "ratio_upper"]].astype(float).to_numpy())
+    assert ratios[0][0] > 1
+    assert_allclose(ratios[0], 1 / ratios[1][::-1])
 
 
 def test_rates_are_per_unit_of_exposure_which_earns_no_credit():
@@ -78,7 +101,12 @@ def test_rates_are_per_unit_of_exposure_which_earns_no_credit():
 @pytest.mark.parametrize(
     ("estimator", "y", "roles", "said"),
     [
-        (regressor("squared"), X[:, 0] + 3 * X[::-1, 1], {}, r"on average, only \d% less"),
+        (
+            regressor("squared"),
+            X[:, 0] + 3 * X[::-1, 1],
+            {},
+            r"on average, only \d% less .*; the RMSE is only \d% less",
+        ),
         (regressor("squared"), X[:, 0] + X[::-1, 1], {"time": np.arange(1000)}, "^Forecasts of y"),
         (regressor("gamma"), np.exp(X[:, 0] + X[::-1, 1] / 9), {}, r"on average, \d\d% less"),
         (regressor("binomial"), RNG.binomial(9, expit(X[:, 0])), {"trials": 9}, "y per trial"),

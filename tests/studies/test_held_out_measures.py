@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_predict, cross_validate
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 import tikhon as tk
@@ -40,8 +41,29 @@ def test_scores_are_scikit_learns(model, scoring):
     found = tk.assess(model, X, LOANS, cv=KFold(3), scoring=scoring)
     expected = cross_validate(model, X, LOANS, cv=KFold(3), scoring=scoring)
     assert_allclose(list(found.scores.values()), [v for k, v in expected.items() if "test_" in k])
-    assert all(found.metrics[name] == each.mean() for name, each in found.scores.items())
+    for name, each in found.scores.items():
+        assert found.metrics["mean_accuracy" if name == "accuracy" else name] == each.mean()
     assert set(found.scores) <= set(found.summary().to_frame())
+
+
+@pytest.mark.parametrize("model", [classifier(), classifier(loss="hinge"), GaussianNB()])
+@pytest.mark.parametrize(
+    ("labels", "positive"), [(["bad", "good"], None), ([0, 1], None), ([2, 1], None), ([1, 0], 0)]
+)
+def test_named_scorers_are_of_the_event(model, labels, positive):
+    names = ["recall", "precision", "average_precision", "roc_auc"]
+    names += ["neg_brier_score"] * hasattr(model, "predict_proba")
+    y = np.where(X.debt + X.age[::-1].to_numpy() > 0.8, *labels)
+    found = tk.assess(model, X, y, X_test=X, y_test=y, scoring=names, positive=positive).metrics
+    for name in names[:3]:
+        assert found[f"mean_{name}"] == pytest.approx(found[name])
+    assert found["roc_auc"] == pytest.approx(found["auc"])
+    assert found.get("neg_brier_score", 0) == pytest.approx(-found.get("brier", 0))
+
+
+def test_a_scorer_s_name_does_not_displace_a_metric():
+    found = tk.assess(classifier(), X, LOANS, cv=2, scoring={"auc": lambda *_: 7.0})
+    assert found.metrics["auc"] < 1 < found.metrics["mean_auc"]
 
 
 def test_scorers_get_weights_and_offsets():

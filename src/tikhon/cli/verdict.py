@@ -37,8 +37,10 @@ def summary(
         facts[f"forward {error}"] = choice.forward.risk
     facts |= {"rows": fitted.rows, "columns used": fitted.encoder.distinct, **choice.knob}
     facts |= {"degrees of freedom": choice.dof, "chosen by": chosen_by(choice)}
-    own = fitted.summary()
+    own = fitted.summary(of_event=True)
     every, first = own.tables, list(choice.tables | fitted.model.tables())[:1]
+    # An additive model's terms don't tell which way its levels and lines go.
+    first += ["Coefficients"] * ("Coefficients" in every)
     tables = {heading(title, own): every[title] for title in first}
     notes = [assessment.verdict()] * found.useful + [*assessment.notes, *fitted.notes]
     if "Leaderboard" in tables:

@@ -93,6 +93,10 @@ class Model(Plain, ABC):
         """Each term's partial effect, if the link is a sum of curves."""
         return {}
 
+    def contributions(self, x: Matrix) -> dict[str, FloatArray]:
+        """The values of those ``effects`` in these rows."""
+        return {}
+
     def shapley_values(self, x: Matrix, background: Background) -> Attribution:
         """Each column's share of the link. By default they are found by predicting.
 

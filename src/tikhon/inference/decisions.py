@@ -16,7 +16,7 @@ import numpy as np
 
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, is_inner_fit
-from tikhon.plain import FloatArray
+from tikhon.plain import FloatArray, IntArray
 
 _MOST_LISTED = 20
 
@@ -65,10 +65,21 @@ def weighed_by_costs(sample: Sample, costs: FloatArray | None) -> Sample:
 def shifted_by_costs(link: FloatArray, costs: FloatArray) -> FloatArray:
     """Log odds under which the likeliest class is that of least expected cost.
 
-    Predicting a class saves its cost times its chance, so the largest such product wins.
+    Predicting a class saves its cost times its chance, so the largest such product wins. The
+    ``link`` is the second class's, or has a column for each.
     """
     logs = np.log(costs)
-    return link + (logs[1] - logs[0] if len(costs) == 2 else logs)
+    return link + (logs[1] - logs[0] if link.ndim == 1 else logs)
+
+
+def least_costly(chances: FloatArray, costs: FloatArray) -> IntArray:
+    with np.errstate(divide="ignore"):
+        return shifted_by_costs(np.log(chances), costs).argmax(axis=1)
+
+
+def break_even(costs: FloatArray) -> float:
+    """The chance above which the second of two classes is predicted, less rounding errors."""
+    return float(f"{1 / (1 + np.exp(shifted_by_costs(np.zeros(1), costs)[0])):.12g}")
 
 
 def _code(argument: str, label: Any, classes: np.ndarray[Any, Any]) -> int:

@@ -10,6 +10,7 @@ from tikhon.data.calendar import duration
 from tikhon.data.zones import guess_note
 from tikhon.inference.coefficients import Coefficients, Inferring
 from tikhon.inference.estimates import Inference
+from tikhon.inference.event_coefficients import for_event
 from tikhon.inference.former_summary import former_parts
 from tikhon.inference.predictor import Predictor
 from tikhon.inference.summarizing import summary_parts
@@ -70,16 +71,19 @@ class Fitted(Predictor):
             return None
         return Inferring(self, inference, 0.95, "auto").coefficients()
 
-    def summary(self) -> Summary:
+    def summary(self, of_event: bool = False) -> Summary:
+        """Of two classes, coefficients are the second's, unless they are ``of_event``."""
         choice = self.choice
         if self.inference is None:
             facts, tables, more = former_parts(self, choice)
         else:
             dispersion = inference_of(self.inference, asked=False).dispersion
             dispersion = self.attributes().get("dispersion", dispersion)
-            facts, tables, more = summary_parts(
-                self, choice, self.coefficients_unasked(), dispersion
-            )
+            found = self.coefficients_unasked()
+            found = for_event(found, self) if of_event else found
+            facts, tables, more = summary_parts(self, choice, found, dispersion)
+            if found and "modelled class" in facts:
+                facts["modelled class"] = found.facts["modelled class"]
         facts = {"rows": self.rows} | facts
         if choice.forward:
             facts["  measured up to"] = f"{self.horizon} ahead"

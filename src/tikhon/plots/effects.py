@@ -1,6 +1,6 @@
 """How predictions change with one column or two."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,7 +23,10 @@ from tikhon.summary import show
 _MAX_LEVELS = 12
 _FIT_POINTS, _PROFILE_POINTS, _RUG_MARKS = 400, 30, 120
 _ZERO_AND_ONE = np.array(["0 (false)", "1 (true)"], object)
-_CYCLE_NOTE = " A day runs in hours, a week in days from Monday, and a year in months."
+_TICKS = {
+    " weekly cycle": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
+    " yearly cycle": tuple("JFMAMJJASOND"),
+}
 
 
 class Shown(NamedTuple):
@@ -101,8 +104,11 @@ def terms(
     """
     label = "effect on " + fitted.loss.link.scale.format(style.literal(target, 22))
     if fitted.event is not None:
-        label = f"effect on log odds of {style.outcome(target, fitted.event)}"
         tables = {n: t | {"effect": fitted.event_sign * t["effect"]} for n, t in tables.items()}
+    label, scaled = (
+        _label(fitted, target) if shows_means(fitted) else label,
+        _term_scale(fitted, shown),
+    )
     sizes = {name: np.ptp(table["effect"]) for name, table in tables.items()}
     least = NEGLIGIBLE * max(sizes.values(), default=0)
     names = sorted((name for name in tables if sizes[name] > least), key=lambda n: -sizes[n])
@@ -112,13 +118,41 @@ def terms(
         columns = dict(zip(_pair(name, fitted), (table["x"], table["x2"]), strict=True))
         places = map(fitted.encoder.layout.names.index, columns)
         outside = fitted.outside(varying(fitted, dict(zip(places, columns.values(), strict=True))))
-        values = _masked(table["effect"], outside)
+        values = _masked(scaled(name, table["effect"]), outside)
         draw = partial(_draw_surface, columns=columns, values=values, label=label)
         surfaces.append(Panel(name, draw, "The joint effect of two columns."))
     names = [name for name in names if "x2" not in tables[name]]
     names.sort(key=lambda name: ranked.index(name) if name in ranked else len(ranked))
     names = list(dict.fromkeys([*names[: most - len(surfaces)], *wanted]))
-    return surfaces + on_one_scale([_term(fitted, n, tables[n], shown, label) for n in names])
+    drawn = (_term(fitted, n, tables[n], shown, label).through(partial(scaled, n)) for n in names)
+    return surfaces + on_one_scale([_on_calendar(fitted, one) for one in drawn])
+
+
+def shows_means(fitted: Fitted) -> bool:
+    """Whether terms are drawn as chances or rates, since nobody can read their logarithms."""
+    return bool(fitted.loss.ratio_name) and not fitted.loss.censored
+
+
+def _term_scale(fitted: Fitted, shown: Shown | None) -> Callable[[str, FloatArray], FloatArray]:
+    """For a term's values: the mean prediction if every row had one, and kept its other terms."""
+    if not shows_means(fitted):
+        return lambda _, values: values
+    x = averaged_rows(shown.x, shown.weights) if shown else fitted.synthetic_rows.rows
+    link, parts = fitted.model.predict(x := fitted.limited(x)), fitted.model.contributions(x)
+
+    def mean(name: str, values: FloatArray) -> FloatArray:
+        rest = fitted.event_sign * (link - parts[name])
+        return fitted.loss.mean(values[..., None] + rest).mean(axis=-1)
+
+    return mean
+
+
+def _on_calendar(fitted: Fitted, effect: Profile) -> Profile:
+    if effect.name in fitted.encoder.layout.names:
+        return effect
+    ticks = next((names for cycle, names in _TICKS.items() if cycle in effect.name), ())
+    hours = " The day runs in hours." * (" daily cycle" in effect.name)
+    return replace(effect, ticks=ticks, note=effect.note + hours)
 
 
 def _pair(name: str, fitted: Fitted) -> tuple[str, str]:
@@ -135,7 +169,7 @@ def _term(fitted: Fitted, name: str, table: Columns, shown: Shown | None, label:
     grid = np.array(table["level"], object) if "level" in table else table["x"]
     whole = Profile(name, grid, values[:, None], (values - reach, values + reach), label)
     if name not in layout.names:
-        return replace(whole, note=_CYCLE_NOTE)
+        return whole
     column = layout.names.index(name)
     if category := layout.categories.get(column):
         codes = np.argsort(-np.abs(values), kind="stable")[:_MAX_LEVELS]
@@ -159,7 +193,7 @@ def _by_level(
     curves = table["effect"].reshape(len(levels), -1).T
     order, grid = np.argsort(-np.ptp(curves, axis=0))[:MAX_OUTPUTS], table["x"][: len(curves)]
     owners = [j for j, column in enumerate(names) if name.startswith(f"{column} by ")]
-    note = " How each level departs from the common curve." + _CYCLE_NOTE * (not owners)
+    note = " How each level departs from the common curve."
     if len(levels) > MAX_OUTPUTS:
         note += f" The {MAX_OUTPUTS} strongest of {len(levels):,} levels."
     axis = on_axis(fitted, owners[0], grid) if owners else grid
@@ -253,6 +287,9 @@ def _profile(
         note = f" The first {MAX_OUTPUTS} of {count:,} {kind}."
     axis, label = on_axis(fitted, column, grid), _label(fitted, target)
     effect = Profile(layout.names[column], axis, values, band, label, _outputs(fitted, count), note)
+    if column in layout.flags.values() and count == 1:
+        absent = partial_dependence(fitted, rows, column, np.array([np.nan])).means
+        effect = replace(effect, missing=absent.item())
     if category := layout.categories.get(column):
         codes, note = grid.astype(np.intp), _some_levels(len(category.levels), "commonest") + note
         effect = replace(effect, note=note, rug=category.shares[codes])

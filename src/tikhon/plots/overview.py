@@ -33,7 +33,7 @@ def overview(
     name = getattr(y, "name", None)
     target = name if isinstance(name, str) and name else "y"
     shown = None if table is None else shown_rows(fitted, table, y)
-    panels = choice_panels(fitted) + effect_panels(fitted, table, shown, target, wanted)
+    panels = choice_panels(fitted) + effect_panels(fitted, shown, target, wanted)
     if table is not None and (timeline := along_time(fitted, table, y, None, target)):
         panels.append(timeline)
     if shown and shown.y is not None and fitted.classes is None and len(fitted.encoder.used) > 1:
@@ -85,7 +85,6 @@ def choice_panels(fitted: Fitted) -> list[Panel]:
 
 def effect_panels(
     fitted: Fitted,
-    table: Table | None,
     shown: Shown | None,
     target: str,
     wanted: Sequence[int] = (),
@@ -97,7 +96,7 @@ def effect_panels(
     count, layout = len(fitted.encoder.used), fitted.encoder.layout
     if count == 1:
         return [effects.fit(fitted, shown, target)]
-    measures = influence(fitted, table)
+    measures = influence(fitted)
     strongest = _strongest(measures, count)
     panels = [] if measures is None else [coefficients.importance(fitted, measures)]
     if terms := own_effects(fitted):

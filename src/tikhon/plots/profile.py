@@ -1,5 +1,6 @@
 """Drawing one column's effect: a curve over a rug of the rows, or a point for each level."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from textwrap import fill
@@ -23,6 +24,8 @@ class Profile:
     for each of ``outputs``. ``band`` is a 95% confidence band for the first.
 
     ``rug`` tells where the rows lie: some of their values, or each level's share of them.
+    ``missing`` is the first output's value where the cell is missing. ``ticks`` name the whole
+    numbers from 0.
     """
 
     name: str
@@ -33,6 +36,12 @@ class Profile:
     outputs: tuple[str, ...] = ("",)
     note: str = ""
     rug: np.ndarray[Any, Any] | None = None
+    missing: float | None = None
+    ticks: tuple[str, ...] = ()
+
+    def through(self, rising: Callable[[FloatArray], FloatArray]) -> "Profile":
+        band = self.band and (rising(self.band[0]), rising(self.band[1]))
+        return replace(self, values=rising(self.values), band=band)
 
     def take(self, points: IntArray) -> "Profile":
         """Some of its levels, in this order."""
@@ -50,6 +59,7 @@ def on_one_scale(effects: list[Profile]) -> list[Panel]:
     if not effects:
         return []
     values = np.concatenate([effect.values[:, :MAX_OUTPUTS].ravel() for effect in effects])
+    values = np.append(values, [one.missing for one in effects if one.missing is not None])
     ends = np.concatenate([values, *(end for effect in effects for end in effect.band or ())])
     # A band that flares where rows are few may be cut off.
     room = np.ptp(values) / 2 or np.inf
@@ -88,7 +98,12 @@ def draw_profile(
             look: Any = {"color": style.INK, "alpha": 0.35, "markersize": 5, "mew": 0.7}
             ax.plot(rug, np.full(len(rug), 0.018), "|", transform=ax.get_xaxis_transform(), **look)
         date_axis(ax, grid)
+        if effect.ticks:
+            ax.set_xticks(range(len(effect.ticks)), effect.ticks)
         ax.set(xlabel=style.literal(effect.name), ylabel=label, ylim=limits or ax.get_ylim())
+    if effect.missing is not None:
+        across = ax.axvline if grid.dtype == object else ax.axhline
+        across(effect.missing, color=style.BLUE, ls="--", lw=1, label="if missing")
     if len(lines) > 1:
         style.add_legend(ax, handles=lines, labels=effect.outputs)
     else:

@@ -4,6 +4,7 @@ import numpy as np
 
 from tikhon.data.table import label
 from tikhon.inference.coefficients import Coefficients
+from tikhon.inference.event_coefficients import for_event
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import usual_range
 from tikhon.plain import Columns, FloatArray
@@ -16,7 +17,7 @@ _UNSHRUNK = "They are estimated without the penalty, so the saved model's own ar
 
 def coefficient_listing(fitted: Fitted, target: str) -> Listing | None:
     """The clearest effects first. None without coefficients, or with several for each term."""
-    found = fitted.coefficients_unasked()
+    found = for_event(fitted.coefficients_unasked(), fitted)
     if found is None or len(set(found.columns["term"])) < len(found.own):
         return None
     columns, (steps, spans) = found.columns, _steps(fitted, found.columns)
@@ -26,7 +27,7 @@ def coefficient_listing(fitted: Fitted, target: str) -> Listing | None:
     if not len(listed):
         return None
     rows = listed[np.lexsort((-sizes[listed], columns["p_value"][listed]))][:_MOST_LISTED]
-    values = fitted.event_sign * steps * [columns[key] for key in ("estimate", "lower", "upper")]
+    values = steps * [columns[key] for key in ("estimate", "lower", "upper")]
     values = np.exp(np.minimum(values, _MAX_LOG)) if found.ratio else values
     word = _ratio if found.ratio else rough
     table: Columns = {

@@ -58,19 +58,21 @@ def _ranks(assessment: Assessment) -> bool:
 def _of_numbers(assessment: Assessment, target: str, has_offset: bool) -> Finding:
     held, metrics = assessment.held_out, assessment.metrics
     guessed = of_numbers(held.y, held.baseline, held.weights)
-    # A gain that lies in a few large rows shows only in squared errors.
-    key, how = ("mae", "on average") if metrics["mae"] < guessed["mae"] else ("rmse", "(RMSE)")
     guess = f"guessing {assessment.guess}" + " from the offset" * has_offset
+    # A gain that lies in a few large rows shows only in squared errors, so both are always told.
+    gains = {key: less(metrics[key], guessed[key]) for key in ("mae", "rmse")}
     misses = np.abs(held.model - held.y)
     half, most = np.quantile(misses, [0.5, 0.9], weights=held.weights, method="inverted_cdf")
     headline = (
         f"{'Forecasts' if assessment.forward else 'Predictions'} of {target} miss by "
-        f"{rough(metrics[key])} {how}, {less(metrics[key], guessed[key])} than {guess}."
+        f"{rough(metrics['mae'])} on average, {gains['mae']} than {guess}; the RMSE is "
+        f"{gains['rmse']}."
     )
     mean = float(np.average(held.y, weights=held.weights))
     sentence = (
         f"Half of the misses are under {rough(half)}, and nine in ten under {rough(most)}. "
-        f"For scale, {target} averages {rough(mean)}, and {guess} misses by {rough(guessed[key])}."
+        f"For scale, {target} averages {rough(mean)}, and {guess} misses by "
+        f"{rough(guessed['mae'])}."
     )
     return Finding(headline, [sentence])
 
@@ -131,7 +133,7 @@ def _of_quantiles(assessment: Assessment, target: str) -> Finding:
 
 def _of_survival(assessment: Assessment, target: str, event: str | None) -> Finding:
     assert isinstance(assessment, SurvivalAssessment)
-    groups, event = assessment.grouped(3), event or "the event"
+    groups, event = assessment.grouped(3), "the event" + f" ({event})" * bool(event)
     when, share = f"the time {target} reached {show(assessment.horizon)}", groups["share"]
     had, expected = 1 - groups["observed"], 1 - groups["predicted"]
     headline = (

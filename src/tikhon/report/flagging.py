@@ -11,6 +11,8 @@ from tikhon.studies.assessed import Assessment
 from tikhon.studies.events import Ranking
 
 _MOST_CLASSES = 12
+# If more rows than this are cases, the likeliest can't stand out, and the least likely do.
+_MOSTLY = 2 / 3
 
 
 def of_event(assessment: Assessment, target: str) -> Finding:
@@ -28,6 +30,10 @@ def of_event(assessment: Assessment, target: str) -> Finding:
             f"{percent(row['recall'])} of {cases}."
         )
         sentences = [_among_flagged(row, ranking), *_as_saved(assessment, table, row)]
+        if ranking.rate > _MOSTLY:
+            headline = (
+                _of_least_likely(ranking, f"{target} = {label(assessment.event)}") or headline
+            )
     else:
         row = _row(table, saved.argmax())
         headline = (
@@ -56,6 +62,18 @@ def of_event(assessment: Assessment, target: str) -> Finding:
     )
     title = f"Flagging held-out rows as {label(assessment.event)}"
     return Finding(headline, list(filter(None, sentences)), title, shown, note)
+
+
+def _of_least_likely(ranking: Ranking, outcome: str) -> str | None:
+    row = _row(ranking.at(ranking.flagging(min(ranking.rate, 0.9))), np.intp(0))
+    if not row["flagged"]:
+        return None
+    rest = 1 - row["flagged"]
+    rate = ranking.rate * (1 - row["recall"]) / rest
+    return (
+        f"Of the {percent(rest)} of rows rated least likely, {percent(rate)} are cases of "
+        f"{outcome}, against {percent(ranking.rate)} of all rows."
+    )
 
 
 def _row(table: Columns, number: np.intp) -> dict[str, float]:

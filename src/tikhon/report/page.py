@@ -10,13 +10,13 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from tikhon.data.table import label
 from tikhon.data.targets import row_weights
 from tikhon.fitting import Dataset
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import some_rows
 from tikhon.inference.permutation import IMPORTANCE_TABLE
 from tikhon.inference.summarizing import chosen_by
+from tikhon.plots.effects import shows_means
 from tikhon.plots.held_out import of_rates
 from tikhon.plots.overview import choice_panels, effect_panels, own_effects, shown_rows
 from tikhon.plots.style import MAX_POINTS, Panel
@@ -56,7 +56,7 @@ def render(
     dataset = dataset.as_shares()
     data = _sampled(dataset)
     shown = shown_rows(fitted, data.table, data.y, data.offset)._replace(weights=data.weights)
-    summary, coefficients = fitted.summary(), coefficient_listing(fitted, target)
+    summary, coefficients = fitted.summary(of_event=True), coefficient_listing(fitted, target)
     listings = tables.of_model(fitted, summary)
     listings.pop(IMPORTANCE_TABLE, None)
     # Once the coefficients are told in a reader's terms, the model's own are a matter of method.
@@ -65,7 +65,7 @@ def render(
     timeline = along_time(fitted, dataset.table, dataset.y, dataset.offset, target)
     names = fitted.encoder.layout.names
     wanted = [names.index(name) for name in plotted if name in names]
-    effects = charts("effect", effect_panels(fitted, data.table, shown, target, wanted))
+    effects = charts("effect", effect_panels(fitted, shown, target, wanted))
     kinds = list(fitted.encoder.kinds.values())
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -85,8 +85,7 @@ def render(
         effects=effects,
         strongest=next((list(chart.bars)[:3] for chart in effects if chart.bars), []),
         banded=fitted.model.variance(shown.x[:1]) is not None,
-        sums_terms=bool(own_effects(fitted)),
-        event=None if fitted.event is None else f"{target} = {label(fitted.event)}",
+        sums_terms=bool(own_effects(fitted)) and not shows_means(fitted),
         multiplied=scaled_by_effects(fitted),
         censored=fitted.loss.censored,
         coefficients=coefficients,

@@ -70,7 +70,7 @@ def of_model(fitted: Fitted, summary: Summary) -> dict[str, Listing]:
 
 
 def heading(title: str, summary: Summary) -> str:
-    """Coefficients are the second class's, which need not be the event."""
+    """That of coefficients names their class."""
     modelled = summary.facts.get("modelled class") if title == "Coefficients" else None
     return f"{title}, for {show(modelled)}" if modelled else title
 

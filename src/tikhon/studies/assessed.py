@@ -9,6 +9,7 @@ import numpy as np
 
 from tikhon.data.table import label
 from tikhon.errors import InputError
+from tikhon.inference.decisions import break_even, least_costly
 from tikhon.losses import Loss
 from tikhon.plain import Columns, FloatArray, IntArray
 from tikhon.risk.estimates import pool
@@ -53,7 +54,8 @@ class Assessment:
         "precision", "recall", "lift" and "average_precision" of ``event``, and costs add "cost"
         and "baseline_cost".
     scores : dict
-        Each fold's value of each scorer in ``scoring``. Their means are in ``metrics``.
+        Each fold's value of each scorer in ``scoring``. Their means are in ``metrics``, as
+        "mean_recall" and so on where a name is one of those above.
     event : label or None
         Of two classes, the positive one.
     selected : dict
@@ -145,7 +147,8 @@ class Assessment:
             found = self._class_metrics()
         found |= {name: measure.value for name, measure in self._measures.items()}
         found = {name: value if np.ndim(value) else float(value) for name, value in found.items()}
-        return found | self._mean_scores
+        means = self._mean_scores.items()
+        return found | {f"mean_{name}" if name in found else name: mean for name, mean in means}
 
     @cached_property
     def scores(self) -> dict[str, FloatArray]:
@@ -192,13 +195,13 @@ class Assessment:
             return None
         held, code = self.held_out, self.positive
         costs = None if self.costs is None else self.costs[[1 - code, code]]
-        threshold = (0.5 if costs is None else costs[0] / costs.sum()) * self.loss.has_mean
+        threshold = (0.5 if costs is None else break_even(costs)) * self.loss.has_mean
         return Ranking(held.y == code, held.model[:, code], held.weights, threshold, costs)
 
     def decided(self, scores: FloatArray) -> IntArray:
         """The codes of the classes that ``predict`` makes of these probabilities or margins."""
         if self.costs is not None and self.loss.has_mean:
-            scores = scores * self.costs
+            return least_costly(scores, self.costs)
         return np.argmax(scores, axis=1)
 
     @cached_property
@@ -245,7 +248,8 @@ class Assessment:
             **({} if self.event is None else {"event": label(self.event)}),
         }
         for name, value in self.metrics.items():
-            heading = name if name in self.scores else _HEADINGS.get(name, name.replace("_", " "))
+            own = name not in self.scores or f"mean_{name}" in self.metrics
+            heading = _HEADINGS.get(name, name.replace("_", " ")) if own else name
             facts[heading] = value
             if name in intervals and np.isfinite(intervals[name]).all():
                 facts[f"  95% interval of {heading}"] = " to ".join(map(show, intervals[name]))

@@ -189,7 +189,7 @@ def _cross_validate(
             return None
         given = None if checked.units.given is None else checked.units.given[split.test]
         held = sample.take(split.test)
-        return scorers.trial(rows[split.test], rows[split.train], held, checked.classes, given)
+        return scorers.trial(rows[split.test], rows[split.train], held, checked, given)
 
     def jobs() -> Iterator[Any]:
         for number, split in enumerate(splits, 1):
@@ -312,7 +312,7 @@ def _on_test_set(
     scores = {}
     if scorers:
         given = None if test.weights is None else np.asarray(test.weights, np.float64)[rows]
-        trial = scorers.trial(rows, None, sample.take(split.test), checked.classes, given)
+        trial = scorers.trial(rows, None, sample.take(split.test), checked, given)
         with inner_fits():
             scores = trial.scores(procedure, model)
     scoring.add(split, rows, [forecast], procedure.selected(model, data.table), scores)

@@ -13,6 +13,8 @@ from tikhon.plain import BoolArray, Columns, FloatArray
 _SHARES_FLAGGED = 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5
 # The precision of fewer flagged rows is mostly luck.
 _LEAST_FLAGGED = 20
+# A threshold that flags within this share of what predict's does would only repeat its row.
+_NEARLY = 0.05
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,8 @@ class Ranking:
         thresholds = np.array([self.threshold, *rounded])
         # Of those that flag the same rows, the first stands for all.
         flagged, first = np.unique(self.at(thresholds)["flagged"], return_index=True)
-        return thresholds[first[(flagged > 0) | (first == 0)]]
+        twin = np.abs(flagged - (own := flagged[first == 0])) <= _NEARLY * np.minimum(own, 1 - own)
+        return thresholds[first[((flagged > 0) & ~twin) | (first == 0)]]
 
     @cached_property
     def _levels(self) -> tuple[FloatArray, Any]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, suggest
+from tikhon.fitting import Prepared
 from tikhon.plain import FloatArray, IntArray
 from tikhon.studies.procedures import EstimatorProcedure, Procedure, with_offset
 
@@ -48,30 +50,71 @@ class Scorers:
     by_name: dict[str, Any]
     estimator: Any
     x: Any
+    builtin: frozenset[str]
+    """The scorers that were given by scikit-learn's name, and so know no labels."""
 
     @classmethod
     def of(cls, estimator: Any, scoring: Any, x: Any) -> "Scorers | None":
         if scoring is None:
             return None
-        by_name = {name: _scorer(estimator, one) for name, one in _named(scoring).items()}
-        return cls(by_name, estimator, EstimatorProcedure(estimator).read(x))
+        given = _named(scoring)
+        by_name = {name: _scorer(estimator, one) for name, one in given.items()}
+        builtin = frozenset(name for name, one in given.items() if isinstance(one, str))
+        return cls(by_name, estimator, EstimatorProcedure(estimator).read(x), builtin)
 
     def trial(
-        self, rows: IntArray, train: IntArray | None, held: Sample, classes: Any, given: Any
+        self, rows: IntArray, train: IntArray | None, held: Sample, checked: Prepared, given: Any
     ) -> Trial:
         """``held`` is the sample of these ``rows`` of x, and ``given`` are the user's weights."""
+        classes, scorers = checked.classes, self.by_name
+        if classes is not None and len(classes) == 2:
+            event = classes[checked.positive]
+            scorers = scorers | {n: partial(_of_event, scorers[n], event) for n in self.builtin}
         y = held.y if classes is None else classes[held.y.astype(np.intp)]
         weights = np.ones(len(held))
         for factor in given, held.trials, held.pieces and held.pieces.sizes:
             weights = weights if factor is None else weights * factor
         return Trial(
-            self.by_name,
+            scorers,
             self.estimator,
             EstimatorProcedure(self.estimator).take(self.x, rows, train),
             y if held.follow_up is None else held.follow_up,
             None if (weights == 1).all() else weights,
             held.offset,
         )
+
+
+def _of_event(scorer: Any, event: Any, fitted: Any, x: Any, y: Any, **given: Any) -> Any:
+    """A named scorer takes the label 1 for the event."""
+    return scorer(_EventAsOne(fitted, event), x, 1 * (y == event), **given)
+
+
+class _EventAsOne:
+    """A fitted classifier of two classes, with the labels 0 and 1."""
+
+    classes_ = np.arange(2)
+
+    def __init__(self, fitted: Any, event: Any) -> None:
+        self.fitted, self.event = fitted, event
+        self.sign = 1 if fitted.classes_[-1] == event else -1
+
+    def __getattribute__(self, name: str) -> Any:
+        # A scorer asks for whichever of these the classifier has.
+        if name in ("predict_proba", "decision_function"):
+            getattr(self.fitted, name)
+        return super().__getattribute__(name)
+
+    def __sklearn_tags__(self) -> Any:
+        return self.fitted.__sklearn_tags__()
+
+    def predict(self, x: Any) -> IntArray:
+        return 1 * (np.asarray(self.fitted.predict(x)) == self.event)
+
+    def predict_proba(self, x: Any) -> Any:
+        return self.fitted.predict_proba(x)[:, :: self.sign]
+
+    def decision_function(self, x: Any) -> Any:
+        return self.sign * self.fitted.decision_function(x)
 
 
 def _named(scoring: Any) -> Mapping[str, Any]:
