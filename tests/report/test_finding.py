@@ -77,11 +77,8 @@ def test_the_terminal_s_and_the_file_s_coefficients_are_the_event_s(model, fit, 
         row = written.loc["prior"]
         assert f"Coefficients, for '{event}' against" in out
         assert show(row.ratio) in out.split("Coefficients, for")[1].splitlines()[3].split()
-        assert event in written["link" if model == "ridge" else "class"].iloc[0]
-        assert (
-            row.lower < row.estimate < row.upper
-            and row.get("coefficient", row.estimate) * row.estimate > 0
-        )
+        assert row["estimates for"] == event
+        assert row.lower < row.estimate < row.upper
         ratios.append(row[["ratio_lower", "ratio", "ratio_upper"]].astype(float).to_numpy())
     assert ratios[0][0] > 1
     assert_allclose(ratios[0], 1 / ratios[1][::-1])

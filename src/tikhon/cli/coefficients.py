@@ -18,17 +18,24 @@ _TYPES = {"number": "number", "date": "days since 1970-01-01", "time": "hours si
 
 
 def coefficient_table(fitted: Fitted) -> Columns | None:
-    """The equation with its intervals, or either alone; None if the model has neither."""
+    """The equation with its intervals, or either alone; None if the model has neither.
+
+    Of two classes, estimates are the event's. The equation stays the second class's, or a
+    spreadsheet would be turned round whenever the other class became the rarer.
+    """
     equation, found = _equation(fitted), for_event(fitted.coefficients_unasked(), fitted)
     if found is None or (equation and not found.errors):
         return equation
     if equation is None:
         listed = any(column is not None for column in found.columns["column"])
         columns = found.columns | {"errors": [found.errors] * len(found.own)}
-        if fitted.event is not None:
-            columns["class"] = [spelled(fitted.event)] * len(found.own)
-        return _with_blanks(columns) if listed else None
-    return equation | _with_blanks(_intervals(found, equation["term"]))
+        return _with_blanks(columns | _event(fitted, len(found.own))) if listed else None
+    terms = equation["term"]
+    return equation | _event(fitted, len(terms)) | _with_blanks(_intervals(found, terms))
+
+
+def _event(fitted: Fitted, rows: int) -> Columns:
+    return {} if fitted.event is None else {"estimates for": [spelled(fitted.event)] * rows}
 
 
 def _with_blanks(columns: Columns) -> Columns:
@@ -55,7 +62,7 @@ def _equation(fitted: Fitted) -> Columns | None:
     """The terms, with a row for each column and level that they refer to; None if not linear."""
     if (equation := fitted.model.equation()) is None:
         return None
-    weights = fitted.event_sign * equation.weights.reshape(len(equation.weights), -1) + 0.0
+    weights = equation.weights.reshape(len(equation.weights), -1)
     intercept, zero = weights[0], np.zeros(weights.shape[1])
     terms = dict(zip(equation.terms, weights[1:], strict=True))
     plain = set(fitted.encoder.layout.expanded_names)
@@ -111,4 +118,4 @@ def _headings(fitted: Fitted, outputs: int) -> list[str]:
 def _link(fitted: Fitted) -> str:
     """How the sum of the terms becomes the prediction."""
     labels = [] if fitted.classes is None else fitted.classes.tolist()
-    return fitted.loss.formula([spelled(label) for label in labels[:: fitted.event_sign]])
+    return fitted.loss.formula([spelled(label) for label in labels])
