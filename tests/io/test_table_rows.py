@@ -279,3 +279,52 @@ def test_parsing_straight_to_numbers_changes_nothing(late, separator, monkeypatc
     assert made
     monkeypatch.setattr(delimited.Delimited, "_marks", lambda self: {})
     assert found == list(map(outcome, ways))
+
+
+@pytest.mark.parametrize("row", [' "North",3,4.5,9', 'North,  "3",4.5,9', 'North,3,  "4.5",9'])
+def test_a_late_quote_after_spaces_is_read_as_an_early_one(row):
+    late, plain = (read(saved(HEADER, *LINES, one, *LINES)) for one in (row, "North,3,4.5,9"))
+    assert_array_equal(late.values, plain.values)
+
+
+@pytest.mark.parametrize("rows", [5, 400])
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_file_that_is_cut_off_inside_quotes_is_refused(rows, end):
+    Path("data.csv").write_text("\n".join([HEADER, *LINES[:rows], 'North,3,4.5,"12']) + end)
+    with pytest.raises(InputError, match=f"line {rows + 2}: a quote is not closed"):
+        read("data.csv")
+
+
+@pytest.mark.parametrize("model", [None, MODEL])
+@pytest.mark.parametrize("row", ["North\t3\t4.5\t9", "Far North Isle;3;4.5;9"])
+def test_last_rows_with_another_separator_are_no_notes(row, model):
+    with pytest.raises(InputError, match=r"line 402: the row has"):
+        read(saved(HEADER, *LINES, row, row), model=model)
+
+
+@pytest.mark.parametrize("empty", [60, 3000])
+def test_a_note_above_a_sheets_empty_rows(empty):
+    assert len(read(saved(HEADER, *LINES, "Source: the club,,,", *[",,,"] * empty))) == 400
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff", "\f"])
+def test_joined_files_repeat_their_names_and_units(start):
+    head = start + '"region","units","price","y"', ",pieces,EUR,points"
+    assert len(read(saved(*head, *LINES, *head, *LINES[:200]))) == 600
+
+
+def test_dates_that_end_as_a_category_are_pointed_out():
+    days = [f"2021-03-{k % 28 + 1:02}" if k < 300 else f"week {k % 9}" for k in range(400)]
+    with open_source(csv(SALES.assign(day=days)), ReadOptions()) as source:
+        assert source.settle([4])[4].kind == "category"
+    assert "'day' mixes dates with words" in " ".join(source.notes)
+
+
+def test_a_frames_stored_numbers_say_nothing_of_the_text_among_them():
+    assert learn(pd.DataFrame({"a": [1.125, "2,5", 3.5]}))[1][:, 0].tolist() == [1.125, 2.5, 3.5]
+    with pytest.raises(InputError, match=r"could be 1234 or 1\.234"):
+        learn(pd.DataFrame({"a": [0.5, "1,234", 3.5]}))
+
+
+def test_marks_of_the_writing_direction_are_padding():
+    assert learn(pd.DataFrame({"a": ["\u200e1.5", "2.5\u200f"]}))[1][:, 0].tolist() == [1.5, 2.5]

@@ -44,7 +44,7 @@ _SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\d_]{3,12}(/0)?[!?]|#n/?[adv]|#{3,
 GAPS_AMONG_VALUES = ("None", "NaT", ".", "?")
 USUAL_GAPS = ("", "NA", "N/A", "NULL", "null", "\\N", "#N/A", *GAPS_AMONG_VALUES)
 _GAPS = strings(USUAL_GAPS)
-_INVISIBLE = " \0\x1a\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+_INVISIBLE = " \0\x1a\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\u200e\u200f"
 # Cleaning changes no other cell.
 _MAY_BE_UNCLEAN = rf"^\D*$|^[ =#]|^(?i:err:)| $|  |[^ -~€£{numerals.STORED_MARK}]"
 MAY_BE_VALUE = re.compile(r"\W*(\d|inf|true|false|[a-z]{3,9}\W+\w*\W*\d)", re.IGNORECASE)

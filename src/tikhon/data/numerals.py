@@ -13,7 +13,7 @@ from tikhon.plain import BoolArray, FloatArray
 
 MARKS = (".", ",")
 STORED_MARK = "\N{DECIMAL SEPARATOR KEY SYMBOL}"
-"""The decimal mark of a number that a workbook stores, which says nothing of how its text is."""
+"""The decimal mark of a number that a workbook or frame stores, which says nothing of its text."""
 
 _CURRENCIES = "$€£¥₹₩₽₺₪"
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")

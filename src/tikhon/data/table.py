@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tikhon.data.arrow import TEXT, Array, floats, unwrapped
 from tikhon.data.cells import Reading
+from tikhon.data.numerals import STORED_MARK
 from tikhon.errors import InputError
 from tikhon.numerics.threads import map_threads
 from tikhon.plain import FloatArray, Matrix, Rows, is_sparse
@@ -206,6 +207,12 @@ def label(cell: Any) -> str | None:
     return str(cell)
 
 
+def stored_label(cell: Any) -> str | None:
+    """The same, except that a stored number's point is no evidence of how text beside it is."""
+    text = label(cell)
+    return text.replace(".", STORED_MARK) if text and isinstance(cell, float) else text
+
+
 def text_column(cells: Iterable[Any]) -> tuple[FloatArray, tuple[str, ...]]:
     """Each cell's position among the distinct labels, and those labels."""
     cells = list(cells)
@@ -223,6 +230,8 @@ def _objects(name: str, cells: list[Any]) -> Column:
         return np.array(cells, dtype=np.float64), "number"
     with suppress(TypeError):
         codes, labels = text_column(cells)
+        if any("," in one for one in labels):
+            codes, labels = text_column(map(stored_label, cells))
         return codes, Text(labels)
     raise InputError(f"Column {name!r} holds lists or records. Drop or unpack it.")
 

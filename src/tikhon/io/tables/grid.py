@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
 
 import numpy as np
 import pyarrow.compute as pc
@@ -20,10 +20,11 @@ from tikhon.plain import BoolArray, IntArray
 _HELD_CELLS = 2**26
 # Labels of totals stand in the first columns, and their sums in the last.
 _LABEL_COLUMNS, _SUM_COLUMNS = 4, 20
-_PADDING = " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}"
+_PADDING = ' \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}\f"'
 _NOTE, _EMPTY = "Skipped {}: a note below the table.", "Skipped {}: the row is empty."
 _TOTAL = "Skipped {}: a row of totals or averages of other rows."
-_NAMES = "Skipped {}: it repeats the column names."
+_NAMES = "Skipped {}: it repeats the column names or units."
+_SHORT = "Took the absent last cells of {} as empty."
 
 
 class Grid(Source):
@@ -32,7 +33,6 @@ class Grid(Source):
     unit = "line"
     quotes_rows = False
     """Whether each of the first lines begins with a quote."""
-    _first_short = 0
 
     @abstractmethod
     def parts(self) -> Iterator[Block]:
@@ -56,11 +56,14 @@ class Grid(Source):
                 f"Took {self.unit} {head.rows[at].line} for the column names and skipped what is "
                 "above it. --header gives another."
             )
+        # Where files were joined, each has brought its names and units.
+        self._headings = [self.header] if self.header and False in kinds_of(self.header) else []
         while self.header and at + 1 < len(head.rows):
-            line, heading = head.rows[at + 1].line, head.is_heading(at + 1, self.levels)
-            if heading is False or not (heading or self._drops(line, "units or headings")):
+            row, heading = head.rows[at + 1], head.is_heading(at + 1, self.levels)
+            if heading is False or not (heading or self._drops(row.line, "units or headings")):
                 break
-            self.note(f"Skipped {self.unit} {line}: it has units or headings, not values.")
+            self.note(f"Skipped {self.unit} {row.line}: it has units or headings, not values.")
+            self._headings += [row.cells] if heading else []
             at += 1
         self.body = [row for row in rows if not self.header or row.line > head.rows[at].line]
         self._totals: list[int] = []
@@ -80,7 +83,7 @@ class Grid(Source):
         """The rows as columns, without blank lines. The ``last`` rows can end in notes."""
         width, predicting = len(self.names), self.options.model is not None
         end = self.end(rows) if last and width > 1 else len(rows)
-        self._skip(_NOTE, np.array([row.line for row in rows[end:] if row.filled]))
+        self._skip(_NOTE, [row.line for row in rows[end:] if row.filled])
         # Some programs write the missing cell of a single column as "", and others as nothing.
         while last and end and not rows[end - 1].cells:
             end -= 1
@@ -90,9 +93,12 @@ class Grid(Source):
             for row in rows[:end]
             if inner or len(row.cells) > 1 or row.cells == [""] * width or row.filled
         ]
-        for row in rows:
-            if len(row.cells) != width and row.filled:
-                self._check_width(row)
+        # A row may omit its last cells, as some programs do where those are empty.
+        uneven = [row for row in rows if len(row.cells) != width and row.filled]
+        for row in uneven:
+            if len(row.cells) < width / 2 or max(row.filled) >= width:
+                raise self.ragged(row)
+        self._skip(_SHORT, [row.line for row in uneven if len(row.cells) < width])
         columns = zip_longest(*(row.cells[:width] for row in rows), fillvalue="")
         cells = {j: Cells(strings(next(columns, [""] * len(rows)))) for j in range(width)}
         return Block(cells, np.array([row.line for row in rows], np.intp), f"{self.unit} {{}}")
@@ -126,13 +132,11 @@ class Grid(Source):
         """Take the census of the rows that are not known to be margins, and find totals."""
         self.census = {j: Census(self.options.missing) for j in range(len(self.names))}
         totals, summed, self._held = Totals(), list[int](), []
-        room = 0 if self.options.streamed else _HELD_CELLS // len(self.names)
-        holds = self.cells(1) < room
+        holds = not self.options.streamed and self.cells(len(self.names)) < _HELD_CELLS
         for block in self.blocks(()):
-            columns = {j: cells.plain or cells for j, cells in block.columns.items()}
-            self._held.append(block._replace(columns=columns))
-            if (room := room - len(block.lines)) < 0 or not holds:
-                self._held.clear()
+            if holds:
+                columns = {j: cells.plain or cells for j, cells in block.columns.items()}
+                self._held.append(block._replace(columns=columns))
             for j, cells in block.columns.items():
                 self.census[j].add(cells)
             if summed := summed or [j for j, one in self.census.items() if one.mostly("number")]:
@@ -153,18 +157,18 @@ class Grid(Source):
 
     def _data(self, block: Block) -> Block:
         """The block without totals, and without rows that are empty or repeat the names."""
-        empty = _rows_like(block, [""] * len(self.names)) & (len(self.names) > 1)
+        empty = _rows_like(block, []) & (len(self.names) > 1)
         if self.options.model is not None and empty.any():
             # An empty row is predicted too, unless it only sets a total apart.
             filled = np.append(block.lines[~empty], block.lines[-1] + 1)
             empty &= np.isin(filled[np.searchsorted(filled, block.lines)], self._totals)
-        names = _rows_like(block, self.header) & bool(self.header and self._has_words)
+        names = np.any([_rows_like(block, cells) for cells in self._headings], axis=0) & ~empty
         totals = np.isin(block.lines, self._totals) & ~empty
         for sentence, rows in {_EMPTY: empty, _NAMES: names, _TOTAL: totals}.items():
             self._skip(sentence, block.lines[rows])
         return block.only(~(empty | names | totals))
 
-    def _skip(self, sentence: str, lines: IntArray) -> None:
+    def _skip(self, sentence: str, lines: IntArray | list[int]) -> None:
         if len(lines):
             first, count = self._skipped.get(sentence, (lines[0], 0))
             self._skipped[sentence] = first, count + len(lines)
@@ -188,25 +192,15 @@ class Grid(Source):
         written = list(map(tidy, self.header)) or [""] * max(len(row.cells) for row in rows)
         while not written[-1] and not any(len(written) <= max(row.filled) + 1 for row in rows):
             written.pop()
-        self._has_words = False in kinds_of(written)
         # pandas calls a nameless column so, and most often wrote it: it is the index.
         nameless = "Unnamed: {0}" if self.header else "column{1}"
         return tuple(name or nameless.format(j, j + 1) for j, name in enumerate(written))
 
-    def _check_width(self, row: Row) -> None:
-        """A row may omit its last cells, as some programs do where those are empty."""
-        count, width = len(row.cells), len(self.names)
-        if width / 2 <= count < width:
-            self._first_short = self._first_short or row.line
-            place = f"{self.unit} {self._first_short}"
-            self.note(f"Took the absent last cells of {place}, and of any like it, as empty.")
-        elif count < width or max(row.filled) >= width:
-            raise self.ragged(row)
-
     def ragged(self, row: Row) -> InputError:
-        remedy = "Put quotes around cells that hold the separator, or give --separator or --header."
+        remedy = "Quote cells that hold the separator, name all columns, or give --separator."
         if len(row.cells) < len(self.names):
-            remedy = "Is the file cut off, or a quote left open? Complete the row or delete it."
+            remedy = "Is the file cut off, a quote left open, or the row's separator another?"
+            remedy += " Correct the row or delete it."
         return InputError(
             f"{self.label}, {self.unit} {row.line}: the row has {len(row.cells)} cells, and the "
             f"table has {len(self.names)} columns. {remedy}"
@@ -222,16 +216,14 @@ class Grid(Source):
 
 
 def _rows_like(block: Block, cells: Sequence[str]) -> BoolArray:
+    """The rows that have these cells, and nothing after them."""
     alike = np.ones(len(block.lines), bool)
-    pairs = list(zip(block.columns.values(), map(str.strip, cells), strict=False))
+    wanted = chain((cell.strip(_PADDING) for cell in cells), repeat(""))
+    pairs = list(zip(block.columns.values(), wanted, strict=False))
     for column, cell in pairs:
         # Among plain values only a gap can be other text, which spares nearly all rows.
-        if (
-            column.plain
-            and not MAY_BE_VALUE.match(cell)
-            and not (alike := alike & column.gaps()).any()
-        ):
-            return alike
+        if column.plain and not MAY_BE_VALUE.match(cell) and alike.any():
+            alike &= column.gaps()
     for column, cell in pairs:
         if alike.any():
             trimmed = pc.utf8_trim(column.text.filter(mask(alike)), _PADDING)

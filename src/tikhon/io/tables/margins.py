@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ Levels = Mapping[int, Container[str]]
 
 # A header is looked for among this many rows, and as many after them show what data is like.
 REACH = 50
+SEPARATORS = ("\t", ";", ",", "|")
 _COLUMNS = 200
 _TOTAL = (
     r"(sub-?)?total[se]?|sum|(zwischen|gesamt)?(summe|ergebnis)|gesamt|totaal|somme|итого|всего"
@@ -130,12 +132,11 @@ def first_note(rows: Sequence[Row], width: int, levels: Levels | None) -> tuple[
     but a name, so it must read like one, and is in doubt if it fits the model's columns.
     """
     start, sure = len(rows), True
-    for k in reversed(range(len(rows))[-REACH:]):
-        if not (filled := rows[k].filled):
-            continue
+    for k in islice((k for k in reversed(range(len(rows))) if rows[k].filled), REACH):
+        filled = rows[k].filled
         (j, first), short = min(filled.items()), len(rows[k].cells) < width / 2
         lone = (short or len(filled) == 1) and not rows[k].has_level(levels)
-        if not lone or kinds_of([first]) != [False]:
+        if not lone or kinds_of([first]) != [False] or _is_pasted(rows[k], width):
             break
         apart, sentence = k > 0 and not rows[k - 1].filled, _SENTENCE.search(first)
         if levels is None:
@@ -147,6 +148,12 @@ def first_note(rows: Sequence[Row], width: int, levels: Levels | None) -> tuple[
         else:
             start = k
     return start, sure
+
+
+def _is_pasted(row: Row, width: int) -> bool:
+    """Whether a short row is one of data with another separator."""
+    ways = (",".join(row.cells).split(separator) for separator in SEPARATORS)
+    return any(len(row.cells) < len(one) == width and kinds_of(one).count(True) > 1 for one in ways)
 
 
 class Totals:

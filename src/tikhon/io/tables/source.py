@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.data.cells import REMEDIES, CellError, Cells, Kind, Plainly, Reading, kinds_of
+from tikhon.data.cells import REMEDIES, STYLES, CellError, Cells, Kind, Plainly, Reading, kinds_of
 from tikhon.data.census import FEW_LEVELS, Census, styles_shown
 from tikhon.data.encoding import Spellings
 from tikhon.data.numerals import currencies
@@ -186,23 +186,24 @@ class Source(ABC):
     def _judged(self, j: int, census: Census) -> Reading:
         """The column's own reading, with a note of whatever the user may see otherwise."""
         name, reading = self.names[j], census.reading(self.names[j], self.has_types)
-        numbers, words = census.examples["number"], census.strays("number")
+        kind = max(STYLES, key=census.counts.__getitem__)
+        values, words = census.examples[kind], census.strays(kind)
         if reading.kind != "category":
             if padded := next((cell for cell in census.padded() if len(cell) > 3), None):
                 self.note(
                     f"{name!r} was read as numbers, though {padded!r} looks like a code. "
                     "If so, give the column to --category."
                 )
-        elif len(found := sorted(currencies(numbers))) > 1:
+        elif len(found := sorted(currencies(values))) > 1:
             self.note(f"{name!r} was read as a category, as it mixes {' and '.join(found)}.")
         elif len(words) > FEW_LEVELS and all(map(_WITH_UNIT.fullmatch, words)):
             self.note(
                 f"{name!r} was read as a category, as cells such as {words[0]!r} have a unit. "
                 "Take the unit out to have it read as numbers."
             )
-        elif words and len(numbers) > 1 and census.mostly("number"):
+        elif words and len(values) > 1 and census.mostly(kind):
             self.note(
-                f"{name!r} mixes numbers with words such as {words[0]!r}, and was read as a "
+                f"{name!r} mixes {kind}s with words such as {words[0]!r}, and was read as a "
                 "category. If the words stand for missing cells, give them to --missing."
             )
         return replace(

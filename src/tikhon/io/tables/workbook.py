@@ -6,8 +6,7 @@ from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
-from tikhon.data.numerals import STORED_MARK
-from tikhon.data.table import label as as_text
+from tikhon.data.table import stored_label
 from tikhon.errors import InputError, look_up
 from tikhon.io.tables.grid import Grid
 from tikhon.io.tables.margins import Row
@@ -78,5 +77,4 @@ def _text(cell: Any, among_durations: bool) -> str:
         cell = datetime.combine(datetime.min, cell) - datetime.min
     if isinstance(cell, timedelta):
         cell = cell / timedelta(days=1)
-    text = as_text(cell) or ""
-    return text.replace(".", STORED_MARK) if isinstance(cell, float) else text
+    return stored_label(cell) or ""
