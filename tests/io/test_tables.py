@@ -358,10 +358,9 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between(write, size):
 
 
 def test_parquet_types(write):
-    frame = PEOPLE.assign(day=PEOPLE.joined[::-1].array)
+    frame = PEOPLE.assign(day=PEOPLE.joined[::-1].array.tz_localize("UTC").tz_convert("Asia/Tokyo"))
     stored = frame.astype({"city": "category", "age": "UInt8", "joined": "datetime64[ns]"}).assign(
         income=frame.income.map("{:.2f}".format).map(Decimal),
-        day=frame.day.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
     )
     assert_same_model(write(stored.to_parquet()), frame)
 
