@@ -178,3 +178,11 @@ def test_a_missing_cell_has_its_own_line():
     line = panels(model, X)["age"].lines[-1]
     assert line.get_label() == "if missing"
     assert_allclose(line.get_ydata(), model.predict_proba(X.assign(age=np.nan))[:, 0].mean())
+
+
+def test_a_column_that_matters_by_being_missing_is_drawn_before_weaker_ones():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(300, 7)), columns=list("abcdefg"))
+    x.loc[::2, "g"] = np.nan
+    y = 0.5 * x.iloc[:, :6].sum(axis=1) + 1.5 * x.g.isna() + rng.normal(0, 0.1, 300)
+    assert "g missing" in panels(tk.AdditiveRegressor().fit(x, y), x)

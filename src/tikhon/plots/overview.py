@@ -105,7 +105,8 @@ def effect_panels(
         waved = {layout.names[j] for j in range(count) if owners[j] in clocks}
         terms = {name: term for name, term in terms.items() if name not in waved}
         wanted = [*(j for j in strongest if owners[j] in clocks), *wanted]
-        ranked = [layout.names[j] for j in strongest]
+        # A column may matter only by being missing, which is a term of its own.
+        ranked = [layout.names[k] for j in strongest for k in np.flatnonzero(owners == j)]
         own = [layout.names[j] for j in wanted if layout.names[j] in terms]
         panels += effects.terms(fitted, terms, ranked, _MAX_EFFECTS, shown, target, own)
         # A column that acts only within a surface has no term of its own.
