@@ -109,7 +109,7 @@ def contender(name, x, classes):
 
 
 def held_out_loss(name, table):
-    (x, y), classes = tables.load(table), tables.listing()[table][1]
+    (x, y), classes = tables.load(table), tables.DEVELOPMENT[table][1]
     losses, start = [], time.perf_counter()
     for train, test in splits(y, classes):
         with warnings.catch_warnings(action="default" if name == "tikhon" else "ignore"):
@@ -125,7 +125,7 @@ def held_out_loss(name, table):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=list(tables.listing()))
+    parser.add_argument("tables", nargs="*", default=list(tables.DEVELOPMENT))
     parser.add_argument("--peers", type=Path, help="a JSON file that keeps the peers' losses")
     options = parser.parse_args()
     kept = json.loads(options.peers.read_text()) if options.peers and options.peers.exists() else {}
@@ -141,18 +141,15 @@ def main():
         best = min(DEFAULT_PEERS, key=peers.get)
         ours, seconds = held_out_loss("tikhon", table)
         ratios[table] = ours / peers[best], peers["lightgbm"] / peers[best]
-        _, classes, aside = tables.listing()[table]
+        _, classes = tables.DEVELOPMENT[table]
         rows, columns = tables.load(table)[0].shape
         print(
-            f"| {table}{' *' * aside} | {rows:,} x {columns} | {'class' if classes else 'number'} "
+            f"| {table} | {rows:,} x {columns} | {'class' if classes else 'number'} "
             f"| {best} | {ratios[table][0]:.3f} | {ratios[table][1]:.3f} | {seconds:.1f} s |",
             flush=True,
         )
-    aside = [pair for table, pair in ratios.items() if tables.listing()[table][2]]
-    for title, pairs in ("all", list(ratios.values())), ("those set aside (*)", aside):
-        if pairs:
-            ours, theirs = np.exp(np.log(pairs).mean(axis=0))
-            print(f"| Geometric mean of {title} | | | | **{ours:.3f}** | {theirs:.3f} | |")
+    ours, theirs = np.exp(np.log(list(ratios.values())).mean(axis=0))
+    print(f"| Geometric mean | | | | **{ours:.3f}** | {theirs:.3f} | |")
 
 
 if __name__ == "__main__":

@@ -34,3 +34,10 @@ def refitted_risk(fitted, x, y, splits, weights=None):
             total += weights[test] @ (single.predict(x[test]) - y[test]) ** 2
         risks.append(total / sum(weights[test].sum() for _, test in splits))
     return np.array(risks)
+
+
+def fitted_patches(*problem, **options):
+    from tikhon.families.kernel.patches import Patching
+
+    patching = Patching(*problem, **options)
+    return patching.fit(patching.cells)

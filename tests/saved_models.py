@@ -258,6 +258,13 @@ CASES = {
         tk.NetworkRegressor(units=2, early_stopping=[5, 20], input_noise=0.1), MIXED
     ),
     # A kernel is cut into patches only above 3,600 rows.
+    "trees": Case(tk.Regressor(["trees"]), rows=80),
+    "trees_classes": Case(tk.Classifier(["trees"]), MIXED, "classes"),
+    "auto_cox": Case(tk.Regressor(loss="cox"), MIXED, "skewed", "event entry strata"),
+    "auto_offset": Case(tk.Regressor(loss="poisson", keep_rows=False), MIXED, "count", "offset"),
+    "auto_monotone": Case(
+        tk.Regressor(loss=tk.losses.Quantile([0.2, 0.8]), monotone={"x": 1}), MIXED
+    ),
     "auto_patches": Case(tk.Regressor(blend=False), "x z", "rough", rows=3601),
     # Classes.
     "auto_classes": Case(tk.Classifier(), target="classes"),

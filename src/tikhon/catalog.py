@@ -52,6 +52,7 @@ MODELS = {
     "additive": Entry(
         "families.additive.family.Additive", "AdditiveRegressor", "AdditiveClassifier"
     ),
+    "trees": Entry("auto.family.Automatic", "Regressor", "Classifier", {"models": ("trees",)}),
     "network": Entry("families.network.family.Network", "NetworkRegressor", "NetworkClassifier"),
     "projection-pursuit": Entry(
         "families.pursuit.family.ProjectionPursuit", "ProjectionPursuitRegressor"
@@ -60,6 +61,9 @@ MODELS = {
 
 COMMAND_MODELS = {"auto": MODELS["auto"], "linear": _linear("ridge", alpha=0.0)} | MODELS
 """What ``--model`` takes. "linear" is the unpenalized fit, which has nothing to choose."""
+
+KEEPING_ROWS = ("kernel", "spline", "local")
+"""The models that predict from their training rows, and so save them."""
 
 ESTIMATORS = {name for e in MODELS.values() for name in (e.regressor, e.classifier) if name}
 

@@ -36,7 +36,7 @@ from tikhon.inference.separation import separation
 from tikhon.inference.support import learn_support
 from tikhon.inference.synthetic import DeferredRows
 from tikhon.inference.unshrinking import DeferredInference
-from tikhon.learning import choose_learning
+from tikhon.learning import choose_from_held_out, choose_learning
 from tikhon.losses import Loss
 from tikhon.losses.verification import verify
 from tikhon.numerics.scaling import spreads
@@ -111,7 +111,8 @@ class Recipe:
             risk = resampling(risk, prepared.units)
         verify(sample.loss, sample.y)
         choose, selection = partial(self._choose, prepared.units.rows), Selection(risk, self.rule)
-        sample, selected = choose_learning(choose, sample.absorbing_offset(), selection)
+        learn = choose_learning if self.family.has_path else choose_from_held_out
+        sample, selected = learn(choose, sample.absorbing_offset(), selection)
         if sample.loss.levels and self.family.needs_calibration:
             selected = conformalized(sample, selected)
         if (offset := prepared.sample.offset) is not None and sample.offset is None:

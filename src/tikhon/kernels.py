@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import factorial, gamma, pi
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -78,6 +78,8 @@ class Matern(Kernel):
     def profile(self, distance: FloatArray) -> FloatArray:
         scaled = distance * (2 * self.nu) ** 0.5
         if self.nu in (1.5, 2.5):
+            # Or the polynomial would outgrow the exponential's floor.
+            scaled = np.minimum(scaled, _farthest(scaled))
             return (1 + (scaled if self.nu == 1.5 else scaled + scaled**2 / 3)) * _exp(-scaled)
         from scipy.special import kv
 
@@ -176,7 +178,35 @@ class Filter(Kernel):
 
 def _exp(exponent: FloatArray) -> FloatArray:
     """In place. The floor keeps later products clear of subnormal numbers, which are very slow."""
-    return np.exp(np.maximum(exponent, -40, out=exponent), out=exponent)
+    return np.exp(np.maximum(exponent, -_farthest(exponent), out=exponent), out=exponent)
+
+
+def _farthest(values: FloatArray) -> int:
+    return 40 if values.dtype == np.float64 else 18
+
+
+class Decay(NamedTuple):
+    """``(1 + linear * r + quadratic * r**2) * exp(-r)``, where r is ``rate`` times the distance
+    or, if ``squared``, times its square."""
+
+    rate: float
+    linear: float = 0.0
+    quadratic: float = 0.0
+    squared: bool = False
+
+
+_DECAYS: dict[Kernel, Decay] = {
+    Gaussian(): Decay(0.5, squared=True),
+    Laplace(): Decay(1.0),
+    Laplace(city_block=True): Decay(1.0),
+    Matern(1.5): Decay(3**0.5, 1.0),
+    Matern(2.5): Decay(5**0.5, 1.0, 1 / 3),
+}
+
+
+def decay_of(kernel: Kernel) -> Decay | None:
+    """The form in which compiled code takes this kernel, if it has one."""
+    return next((decay for known, decay in _DECAYS.items() if known == kernel), None)
 
 
 KERNELS: dict[str, Kernel] = {

@@ -30,6 +30,8 @@ _MOST_SEARCHES, _MOST_TURNS = 8, 100
 # How far a new value may move the rows' gradients and still count as the same: for a search, and
 # for an unpenalized fit, which has one answer.
 _SETTLED, _EXACT = 0.03, 1e-7
+# A comparison of families is dear, and a blend hardly minds the parameter's last digit.
+_MOST_COMPARISONS, _ROUGHLY_SETTLED = 4, 0.1
 
 
 class Pilot(NamedTuple):
@@ -65,6 +67,22 @@ def choose_learning(
         return chosen
     sample = replace(sample, loss=chosen.sample.loss)
     return choose(sample, _Learning(selection.risk, selection.rule, pilot))
+
+
+def choose_from_held_out(
+    choose: Callable[[Sample, Selector], Choosing], sample: Sample, selection: Selection
+) -> Choosing:
+    """``choose_learning`` for a family with no path. Its held-out links teach the parameter."""
+    if not sample.loss.learns:
+        return choose(sample, selection)
+    loss = _learn(sample, np.full(len(sample), sample.constant), 0.0)[0]
+    for _ in range(_MOST_COMPARISONS):
+        chosen = choose(replace(sample, loss=loss), selection)
+        rows, links = chosen.selected.held_out
+        loss, change = _learn(chosen.sample.without_columns().take(rows), links, 0.0)
+        if change < _ROUGHLY_SETTLED:
+            break
+    return chosen
 
 
 def learned_at(path: Path, pilot: Pilot) -> tuple[Loss, float]:

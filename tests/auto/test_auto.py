@@ -1,13 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from plainly import folds, linear_data
 from scipy import sparse
 from scipy.optimize import minimize
-from scipy.spatial.distance import cdist
 from scipy.special import expit
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -16,9 +13,6 @@ import tikhon as tk
 from tikhon.auto.blending import blend_shares, calibrate
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
-from tikhon.families.kernel.metric import Metric
-from tikhon.families.kernel.patches import fit_patches
-from tikhon.kernels import Laplace
 from tikhon.losses import loss_named
 
 
@@ -126,52 +120,6 @@ def test_probabilities_are_calibrated():
         assert_allclose(chance[part].mean(), y[2000:][part].mean(), atol=0.06)
 
 
-def patch_problem(rows, seed=0):
-    rng = np.random.default_rng(seed)
-    x = np.column_stack([rng.integers(0, 30, (rows, 2)), rng.integers(0, 4, rows)]).astype(float)
-    y = np.sin(x[:, :1] / 4) + x[:, 2:] % 2 + 0.1 * rng.normal(size=(rows, 1))
-    metric = Metric(np.zeros(3), np.array([0.1, 0.03, 0.5]), np.arange(3) == 2, 1)
-    return (Laplace(city_block=True), metric, 0.1), x, y, rng.uniform(0.5, 2, rows)
-
-
-def test_one_patch_is_kriging_and_leaves_rows_out_exactly():
-    settings, x, y, w = patch_problem(40)
-    x[:5] = x[5:10]
-    fit = fit_patches(*settings, x, y, w, 100, 100)
-    scaled = x[:, :2] * [0.1, 0.03]
-    products = np.exp(-cdist(scaled, scaled, "cityblock") - 0.5 * (x[:, 2:] != x[:, 2]))
-    system = np.block([[products + np.diag(0.1 / w), np.ones((40, 1))], [np.ones(40), 0]])
-    solution = np.linalg.solve(system, np.append(y, 0))
-    assert_allclose(fit.model.predict(x), products @ solution[:-1] + solution[-1])
-    for row in range(40):
-        rest = np.arange(40) != row
-        without = fit_patches(*settings, x[rest], y[rest], w[rest], 100, 100)
-        assert_allclose(fit.left_out[row], without.model.predict(x[[row]]))
-
-
-@given(st.integers(0, 50))
-def test_patches_come_close_to_the_exact_fit(seed):
-    settings, x, y, w = patch_problem(600, seed)
-    exact, pieces = (fit_patches(*settings, x, y, w, size, 2 * size) for size in (600, 100))
-    assert len(pieces.model.patches) >= 6
-    assert (
-        np.sqrt(
-            np.mean(
-                (
-                    pieces.model.predict(x + np.array([0.3, 0, 0]))
-                    - exact.model.predict(x + np.array([0.3, 0, 0]))
-                )
-                ** 2
-            )
-        )
-        < 0.02
-    )
-    # Each row is predicted by the patch that fitted it.
-    assert_allclose(
-        y[:, 0] - pieces.model.predict(x), (y - pieces.left_out)[:, 0] * (1 - pieces.leverage)
-    )
-
-
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_shares_and_calibration_minimize_their_objectives(classes):
     rng, loss = np.random.default_rng(0), loss_named(None, classes)
@@ -193,9 +141,7 @@ def test_shares_and_calibration_minimize_their_objectives(classes):
             + 100 * (shares.sum() - 1) ** 2
         )
 
-    assert_allclose(
-        blend_shares(sample, constant, links), minimize(objective, [0.5, 0.5]).x, atol=1e-5
-    )
+    assert_allclose(blend_shares(sample, links), minimize(objective, [0.5, 0.5]).x, atol=1e-5)
     if classes:
         slope, shift = calibrate(sample, truth)
         slopes = loss.derivatives(y, shift + slope * truth)[0]

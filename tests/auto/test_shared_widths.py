@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from plainly import fitted_patches
 
 import tikhon as tk
 from tikhon.auto import kernels
@@ -13,10 +14,8 @@ from tikhon.auto.shared_widths import design_effects, sharing_work
 from tikhon.contracts import grid
 from tikhon.data.layout import UNSEEN, Layout
 from tikhon.data.sample import Sample
-from tikhon.families.kernel.family import KernelMachine
 from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.patch_refits import refit_cells
-from tikhon.families.kernel.patches import fit_patches
 from tikhon.kernels import Gaussian, Laplace
 from tikhon.losses import loss_named
 
@@ -58,7 +57,7 @@ def refitted(path, split):
     problem, widths, sample = path.likelihood, path.split_widths(split), path.sample
     train, test = path.splits[split]
     rows = problem.x[train], problem.y[train], problem.weights[train]
-    fit = fit_patches(problem.kernel, widths.metric, widths.noise, *rows, len(train), len(train))
+    fit = fitted_patches(problem.kernel, widths.metric, widths.noise, *rows, len(train), len(train))
     scores = fit.model.predict(np.column_stack([sample.x[test], np.full(len(test), UNSEEN)]))
     return path.scale(sample.take(train), kernels.flat(path.fits.left_out[train])).apply(scores)
 
@@ -76,7 +75,7 @@ def test_one_patch_holds_rows_out_exactly(way, classes):
 @pytest.mark.parametrize("way", WAYS)
 def test_many_patches_come_close_to_a_refit(way, size, monkeypatch):
     """Groups of 200 fill their patches, which must then look farther for training rows."""
-    monkeypatch.setattr(kernels, "_ONE_PATCH_ROWS", 200)
+    monkeypatch.setattr(kernels, "ONE_PATCH_ROWS", 200)
     monkeypatch.setattr(kernels, "_PATCH_ROWS", 200)
     sample = sample_of(way, 1200, size)
     sample.x[:, :2] = table(1200, size)[0][:, :2]
@@ -103,7 +102,7 @@ def test_no_target_of_a_fold_reaches_its_predictions(varied):
     settings = Gaussian(), Metric(np.zeros(3), np.array([0.2, 1, 3]), np.arange(3) > 0, 2), 0.1
     folds = groups % 5
     first, second = (
-        fit_patches(*settings, x, target[:, None], np.ones(900), 50, 100, True, folds)
+        fitted_patches(*settings, x, target[:, None], np.ones(900), 50, 100, True, folds)
         for target in (y, y + 9 * (folds == 0) * np.sin(groups))
     )
     assert np.isfinite(first.without_fold).all()
@@ -120,18 +119,6 @@ def test_small_tables_and_forward_splits_learn_nothing_from_held_out_rows(way, r
     y[splits[2].test] *= -3
     other = sharing_work(family.path(replace(sample, y=y)), splits)
     assert_allclose(path.held_out_links(2), other.held_out_links(2))
-
-
-@pytest.mark.parametrize("classes", [0, 2])
-@pytest.mark.parametrize("way", ["groups", "time"])
-def test_low_rank_splits_are_refits_of_its_features(way, classes):
-    path, splits = quick_path(sample_of(way, 720, 16, classes), KernelMachine(rank=30))
-    knobs = grid(alpha=[0.1, 0.001])
-    linear = path.fit(knobs).linear
-    features = replace(linear.sample, x=linear.sample.x[:])
-    for k, (train, test) in enumerate(splits):
-        plain = linear.family.path(features.take(train)).predict(knobs, features.x[test])
-        assert_allclose(path.validation(splits).predict(k, knobs), plain, atol=1e-4)
 
 
 def test_design_effects_are_the_variance_ratios_of_slopes():

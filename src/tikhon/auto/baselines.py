@@ -1,15 +1,15 @@
 """The automatic model's members for rows that are later than its training rows."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from tikhon.auto.candidates import View, Views
+from tikhon.auto.candidates import Demands
 from tikhon.auto.kernels import PatchKernel
 from tikhon.auto.model import Blend, Member
 from tikhon.auto.shared_widths import OneFitPath
 from tikhon.auto.transform import Inputs
+from tikhon.auto.views import View, Views
 from tikhon.contracts import Baseline, Detrended, grid
 from tikhon.data.sample import Sample
 from tikhon.families.additive.family import Additive
@@ -20,22 +20,29 @@ from tikhon.plain import IntArray
 _LEAST_KERNEL_ROWS, _REFITTED_ROWS = 200, 1500
 
 
-def auto_baselines(sample: Sample, clock: int, series: list[int], models: Any) -> list[Baseline]:
+def auto_baselines(
+    sample: Sample, clock: int, series: list[int], demands: Demands
+) -> list[Baseline]:
     """Curves level off where columns drift beyond their range, lines go on, and time alone
     does not depend on them."""
     views, layout = Views(sample), sample.layout
     others = sorted(set(range(layout.width)).difference([clock, *series]))
     numeric = [j for j in others if j not in layout.categories and j not in layout.flags]
     bounded = _fixed(replace(views.plain.inputs, levels={}, calendar=()), [clock], -np.inf, np.inf)
-    found = [additive := _additive("additive", Additive(), View(bounded, sample), clock)]
+    found = [
+        additive := _additive(
+            "additive", Additive(monotone=demands.signs), View(bounded, sample), clock
+        )
+    ]
+    if demands.signs:
+        return found
     if numeric:
         straight = Additive(effects=dict.fromkeys(numeric, "linear"))
         found.append(_additive("linear", straight, View(bounded, sample), clock))
     if others:
         alone = View(_fixed(bounded, others, 0, 0), sample)
         found.append(_additive("time alone", Additive(), alone, clock))
-    allowed = models is None or "kernel" in np.atleast_1d(models)
-    if others and allowed and len(sample) >= _LEAST_KERNEL_ROWS:
+    if others and demands.allows("kernel", sample) and len(sample) >= _LEAST_KERNEL_ROWS:
         timeless = View(_fixed(views.ranked.inputs, [clock], 0, 0), sample)
         found.append(_kernel(additive, timeless, clock))
     return found

@@ -1,39 +1,81 @@
 """Weighing held-out predictions: the shares of a blend, and the slope of a calibration."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import lsq_linear
 
 from tikhon.data.sample import Sample
-from tikhon.plain import FloatArray
+from tikhon.plain import FloatArray, IntArray
 
 # Prior precisions, in units of deviance. Shares are drawn to be equal, and to sum to 1.
 _EVEN = 10.0
 _WHOLE = 100.0
 # A smaller share is not worth its cost at prediction.
 _LEAST_SHARE = 0.03
+# On so many rows or more, a member must lower the deviance by this share to pay for its time.
+_DEAR_ROWS, _PRICE = 2000, 0.002
+_SETTLED = 1e-4  # The next of Newton's steps would be about its square.
 
 
-def blend_shares(held: Sample, constant: FloatArray, links: FloatArray) -> FloatArray:
-    """Shares that are not negative, for links shaped (rows, members[, classes])."""
-    deviances = held.weights @ held.loss.deviance(held.y[:, None], links) / len(held)
+def least_gain(rows: int) -> float:
+    return _PRICE * min(rows / _DEAR_ROWS, 1)
+
+
+def mixed(shares: FloatArray, links: FloatArray, constant: FloatArray) -> FloatArray:
+    """A link for each row of ``shares``. What is left of a whole share goes to the constant."""
+    return constant + np.einsum("km,im...->ik...", shares, links - constant)
+
+
+def blend_shares(
+    held: Sample, links: FloatArray, excess: ArrayLike = 0.0, dear: Sequence[int] = ()
+) -> FloatArray:
+    """Shares that are not negative, for links shaped (rows, members[, outputs]).
+
+    ``excess`` is the mean deviance that each member's links have from noise that its fit lacks.
+    A ``dear`` member keeps its share only if that pays for its time at prediction.
+    """
+    deviances = np.array([held.deviance(own) for own in np.moveaxis(links, 1, 0)]) / len(held)
     unit = 1.0 if held.loss.known_dispersion else max(float(deviances.min()), 1e-300)
-    shares = np.zeros(links.shape[1])
+    credit, columns = len(held) * np.broadcast_to(excess, deviances.shape), links - held.constant
+
+    def among(used: IntArray) -> FloatArray:
+        shares = np.zeros(len(deviances))
+        while len(used):
+            prior = unit * (_EVEN * np.eye(len(used)) + _WHOLE)
+            centre = np.full(len(used), _WHOLE / (_EVEN + _WHOLE * len(used)))
+            found = _minimize(
+                held, held.constant, columns[:, used], prior, centre, len(used), credit[used]
+            )
+            if found.min() >= _LEAST_SHARE or len(used) == 1:
+                shares[used] = found
+                break
+            used = used[found > max(found.min(), 1e-9)]
+        return shares
+
+    def deviance(shares: FloatArray) -> float:
+        return held.deviance(mixed(shares[None], links, held.constant)[:, 0]) - credit @ shares**2
+
     # A member with a vastly greater error has nothing to add but rounding.
-    used = np.flatnonzero(deviances <= 1e6 * unit)
-    while len(used):
-        prior = unit * (_EVEN * np.eye(len(used)) + _WHOLE)
-        centre = np.full(len(used), _WHOLE / (_EVEN + _WHOLE * len(used)))
-        found = _minimize(held, constant, links[:, used] - constant, prior, centre, len(used))
-        if found.min() >= _LEAST_SHARE or len(used) == 1:
-            shares[used] = found
-            break
-        used = used[found > max(found.min(), 1e-9)]
+    shares = among(np.flatnonzero(deviances <= 1e6 * unit))
+    for member in sorted(dear, key=lambda k: shares[k]) if len(held) >= _DEAR_ROWS else ():
+        if 0 < shares[member] < shares.max():
+            fewer = among(np.setdiff1d(np.flatnonzero(shares), member))
+            shares = fewer if deviance(fewer) < (1 + _PRICE) * deviance(shares) else shares
     return shares
+
+
+def paired_gain(held: Sample, current: FloatArray, links: FloatArray) -> float:
+    """The share of the deviance that the best mixture of ``current`` with ``links`` removes."""
+    before, direction = held.deviance(current), (links - current)[:, None]
+    share = _minimize(held, current, direction, np.zeros((1, 1)), np.zeros(1), 1)
+    return 1 - held.deviance(current + share * direction[:, 0]) / before if before else 0.0
 
 
 def calibrate(sample: Sample, scores: FloatArray) -> tuple[float, FloatArray]:
     """The slope and shift that turn held-out class scores into log odds (Platt's scaling)."""
-    constant = sample.loss.constant(sample.y, sample.weights)
+    constant = sample.constant
     mean = np.average(scores, axis=0, weights=sample.weights)
     shifts = np.eye(constant.size).reshape(-1, *constant.shape)
     columns = [scores - mean, *(np.broadcast_to(shift, scores.shape) for shift in shifts)]
@@ -46,43 +88,52 @@ def calibrate(sample: Sample, scores: FloatArray) -> tuple[float, FloatArray]:
 
 def _minimize(
     sample: Sample,
-    constant: FloatArray,
+    start: FloatArray,
     columns: FloatArray,
     prior: FloatArray,
     centre: FloatArray,
     signed: int,
+    credit: ArrayLike = 0.0,
 ) -> FloatArray:
-    """Newton's method on the deviance of ``constant + columns @ weights``, plus a quadratic prior.
+    """Newton's method on the deviance of ``start + columns @ weights``, plus a quadratic prior.
 
-    The first ``signed`` weights stay non-negative.
+    The first ``signed`` weights stay non-negative. Each weight's square earns its ``credit``.
     """
     loss, count = sample.loss, len(centre)
     design = np.moveaxis(columns, 1, -1)
-    flat = design.reshape(-1, count)
+    flat, credit = design.reshape(-1, count), np.broadcast_to(credit, count)
     lower = np.where(np.arange(count) < signed, 0, -np.inf)
 
+    def linked(weights: FloatArray) -> FloatArray:
+        return start + (flat @ weights).reshape(design.shape[:-1])
+
     def objective(weights: FloatArray) -> float:
-        deviance = sample.weights @ loss.deviance(sample.y, constant + design @ weights)
-        return float(deviance + (weights - centre) @ prior @ (weights - centre))
+        penalty = (weights - centre) @ prior @ (weights - centre) - credit @ weights**2
+        return sample.deviance(linked(weights)) + float(penalty)
 
     weights, value = centre, objective(centre)
     for _ in range(50):
-        link = constant + design @ weights
-        slope, curvature = (
-            (part.T * sample.weights).T.ravel() for part in loss.derivatives(sample.y, link)
-        )
-        hessian = flat.T @ (flat * curvature[:, None]) + prior
-        if link.ndim == 2:
-            shared = np.einsum("ic,ick->ik", loss.mean(link), design)
-            squares = (loss.mean(link) ** 2 * sample.weights[:, None]).reshape(-1, 1)
-            hessian += flat.T @ (flat * squares) - shared.T @ (shared * sample.weights[:, None])
-        size = np.trace(hessian)
+        link = linked(weights)
+        gradient, curvature = sample.newton_terms(link)
+        if loss.classes > 2:
+            chances = loss.mean(link)
+            shared, curvature = (
+                np.einsum("ic,ick->ik", chances, design),
+                (chances.T * sample.weights).T,
+            )
+        hessian = flat.T @ (flat * curvature.reshape(-1, 1)) + prior
+        if loss.classes > 2:
+            hessian -= shared.T @ (shared * sample.weights[:, None])
+        if not (size := np.trace(hessian)) > 0:
+            break
+        # The credit is left out of the hessian, which so stays positive definite.
         root = np.linalg.cholesky(hessian / size + 1e-13 * np.eye(count)).T
-        target = -np.linalg.solve(root.T, (slope @ flat + prior @ (weights - centre)) / size)
+        slope = gradient.ravel() @ flat + prior @ (weights - centre) - credit * weights
+        target = -np.linalg.solve(root.T, slope / size)
         step = lsq_linear(root, target, (lower - weights, np.inf), method="bvls", tol=1e-15).x
-        while not (trial := objective(weights + step)) <= value and np.abs(step).max() > 1e-9:
+        while not (trial := objective(weights + step)) <= value and np.abs(step).max() > _SETTLED:
             step /= 2
         weights, value = np.maximum(weights + step, lower), trial
-        if np.abs(step).max() < 1e-7:
+        if np.abs(step).max() <= _SETTLED:
             break
     return weights

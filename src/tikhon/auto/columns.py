@@ -1,12 +1,15 @@
 """Which columns matter to the automatic model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tikhon.contracts import Model
+from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
 from tikhon.inference.permutation import shuffle_effects
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
-from tikhon.plain import Columns, IntArray, dense
+from tikhon.plain import Columns, IntArray, dense, is_sparse
 
 _PROBED_COLUMNS = 100
 _PROBES = 4000
@@ -16,6 +19,28 @@ def some(sample: Sample, most: int) -> Sample:
     if len(sample) <= most:
         return sample
     return sample.take(np.random.default_rng(sample.seed).choice(len(sample), most, replace=False))
+
+
+def varying(sample: Sample) -> tuple[Sample, IntArray | None]:
+    """The sample without its constant columns, and which are left if there were any."""
+    layout = sample.layout
+    if is_sparse(sample.x):
+        return sample, None
+    varies = np.ptp(sample.x, axis=0) > 0
+    varies[list(layout.flags.values())] = True
+    if varies.all() or not varies.any():
+        return sample, None
+    columns = np.flatnonzero(varies)
+    new = {old: j for j, old in enumerate(columns.tolist())}
+    fewer = Layout(
+        len(new),
+        tuple(layout.names[j] for j in new),
+        {new[j]: category for j, category in layout.categories.items() if j in new},
+        tuple(new[j] for j in layout.dates if j in new),
+        {new[j]: new[source] for j, source in layout.flags.items() if j in new},
+        zones={new[j]: zone for j, zone in layout.zones.items() if j in new},
+    )
+    return replace(sample, x=np.ascontiguousarray(sample.x[:, columns]), layout=fewer), columns
 
 
 def importance(model: Model, sample: Sample) -> Columns:

@@ -1,45 +1,28 @@
 """Tuning each candidate, and predicting the same held-out rows with all of them."""
 
-import time
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tikhon.auto.candidates import Candidate
-from tikhon.auto.model import Member
-from tikhon.auto.shared_widths import SharesWidths, sharing_work
-from tikhon.contracts import Path, grid, shortcuts
+from tikhon.auto.extras import with_extras
+from tikhon.auto.race import Race
+from tikhon.auto.trials import Plan, Result, Trial
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
-from tikhon.plain import FloatArray, IntArray
+from tikhon.families.shared.order import canonical_order
+from tikhon.plain import FloatArray, IntArray, is_sparse
 from tikhon.risk import KFold, LeavePOut
-from tikhon.risk.estimates import (
-    ApproximateLeaveOneOut,
-    Resampled,
-    Scores,
-    described,
-    estimate,
-    pool,
-)
-from tikhon.risk.splits import Given, Resampling
-from tikhon.selection import lowest, progress, search
-from tikhon.summary import show
+from tikhon.risk.estimates import Scores, described, pool
+from tikhon.risk.partial_likelihood import added_deviance
+from tikhon.risk.splits import Resampling
+from tikhon.selection import progress
 
 _FOLDS = 5
-
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """A candidate's held-out links. Its fit is the sum of ``parts``, some perhaps another's."""
-
-    name: str
-    parts: tuple[Member, ...]
-    links: FloatArray
-    dof: float
-    knob: str
-    seconds: float
+# Of a table with over three times as many rows, so many tell the candidates apart well enough.
+_JUDGED_ROWS = 40_000
 
 
 class Comparison:
@@ -47,100 +30,110 @@ class Comparison:
 
     def __init__(self, sample: Sample, candidates: list[Candidate], risk: Any) -> None:
         self.sample, self.candidates = sample, candidates
-        self.paths = {
-            candidate: candidate.family.path(candidate.view.sample) for candidate in candidates
-        }
         dependent = sample.groups is not None or sample.time is not None
         # Splits that the user has asked for are plain refits.
-        shares_work = dependent and risk == "auto"
+        shares_work = not isinstance(risk, Resampling)
         if risk == "auto":
-            cheap = all(
-                path.shortcut(shortcuts.ApproximatesLeaveOneOut) for path in self.paths.values()
-            )
-            risk = "auto" if cheap and not (dependent or sample.pieces) else KFold(_FOLDS)
+            alone = not (dependent or sample.pieces)
+            cheap = alone and all(one.races or one.leaves_one_out() for one in candidates)
+            risk = "auto" if cheap and _has_row_losses(sample) else KFold(_FOLDS)
         elif risk == "loo" and sample.groups is not None:
-            risk = LeavePOut(1)
-        elif not isinstance(risk, Resampling):
-            if dependent or risk not in ("loo", "alo"):
+            risk, shares_work = LeavePOut(1), False
+        elif shares_work:
+            if dependent or risk not in ("loo", "alo") or not _has_row_losses(sample):
                 raise InputError(
                     f"risk={risk!r} can't compare models of different families on these rows. "
                     'Use risk="auto", or risk=10 for 10-fold cross-validation.'
                 )
             risk = "auto"
         self.splits = risk.splits(sample) if isinstance(risk, Resampling) else []
-        self.rows: IntArray = np.arange(len(sample))
         self.method = "leave-one-out"
+        self.rows: IntArray
         if self.splits:
             self.rows = np.concatenate([test for _, test in self.splits])
             self.method = described(risk, len(self.splits), sample)
-        if shares_work:
-            self.paths = {key: sharing_work(path, self.splits) for key, path in self.paths.items()}
-        self.held = sample.take(self.rows)
+        elif is_sparse(sample.x):
+            self.rows = np.arange(len(sample))
+        else:
+            order = canonical_order(sample)
+            self.rows = order[:_JUDGED_ROWS] if len(order) > 3 * _JUDGED_ROWS else order
+        self.plan = Plan(self.splits, self.rows, shares_work)
+        self.held = sample.without_columns().take(self.rows)
 
     def run(self) -> list[Result]:
-        results: list[Result] = []
-        bases: list[Result] = []
-        for candidate in self.candidates:
-            path, base = self.paths.pop(candidate), None
-            if candidate.correction:
-                if self.splits or not bases:
-                    continue
-                base = min(bases, key=lambda result: self.scores(result.links[:, None]).risk[0])
-                path = replace(candidate.correction, base=base.links).path(path.sample)
-            progress.info("trying %s", candidate.name)
-            result = self._tuned(candidate, path)
-            if base:
-                result = replace(result, parts=base.parts + result.parts, dof=base.dof + result.dof)
-            if np.isfinite(result.links).all():
-                results.append(result)
-                if candidate.can_be_base:
-                    bases.append(result)
-        return results
-
-    def _tuned(self, candidate: Candidate, path: Path) -> Result:
-        start = time.perf_counter()
-        method = estimate(Given(self.splits) if self.splits else "auto", path)
-        axes = path.axes()
-        knobs = grid(**{axis.name: axis.first[0] for axis in axes})
-        if searched := [axis.name for axis in axes if len(axis.values) > 1]:
-            knobs, scores = search(path, method)
-            knobs = knobs[[lowest(scores.risk, scores.se)]]
-        if isinstance(method, Resampled):
-            splits = method.validation.splits
-            links = np.concatenate([method.validation.recall(k, knobs) for k in range(len(splits))])
-            # Folds that a family chose for itself hold out each row once, in their own order.
-            if not self.splits:
-                links = links[np.argsort(np.concatenate([test for _, test in splits]))]
-            if isinstance(path, SharesWidths):
-                links = path.charged(self.rows, links)
-        else:
-            charged = partial(path.sample.charged, dof=shortcuts.learned_dof(path))
-            links = np.concatenate(ApproximateLeaveOneOut(path).blocks(knobs, charged))
-        member = Member(1.0, candidate.view.inputs, path.model(knobs[0]).without_variance())
-        dof, seconds = float(shortcuts.dof(path, knobs)[0]), time.perf_counter() - start
-        chosen = ", ".join(
-            f"{name} {show(knobs[name][0])}" for name in searched if knobs[name][0] != 1
+        """The results have links for the comparison's ``rows``."""
+        plan, race = self.plan, Race(self.held, self.plan, self._finished)
+        sure = [one for one in self.candidates if not one.races]
+        first = [one for one in self.candidates if one.races and not (one.after or one.unexplained)]
+        alone = [one for one in first if not one.needs_base]
+        race.enter(self._trials(sure, None), self._trials(alone, None))
+        found = {result.name: plan.of_judged(result.links) for result in race.results}
+        richer = (with_extras(one, self.rows, found[one.name]) for one in sure if one.name in found)
+        race.enter(self._trials(filter(None, richer), None), [])
+        base = self._base(race.results)
+        race.enter([], self._trials((one for one in first if one.needs_base), base))
+        placed = race.run()
+        later = (one for one in self.candidates if placed.intersection(one.after))
+        race.enter([], self._trials(later, base))
+        race.run()
+        left = race.unexplained()
+        race.enter(
+            self._trials((one for one in self.candidates if left < one.unexplained), base), []
         )
-        return Result(candidate.name, (member,), links[:, 0], dof, chosen, seconds)
+        return [replace(result, links=plan.of_judged(result.links)) for result in race.results]
+
+    def _base(self, results: list[Result]) -> Result | None:
+        """The best of those that have a leave-one-out link for every row."""
+        whole = [one for one in results if not self.splits and np.isfinite(one.links).all()]
+        return min(whole, key=lambda one: self.held.deviance(one.links[self.rows]), default=None)
+
+    def _trials(self, candidates: Iterable[Candidate], base: Result | None) -> list[Trial]:
+        return [one.trial(self.plan, base) for one in candidates if base or not one.needs_base]
+
+    def _finished(self, trial: Trial) -> list[Result]:
+        """Its result, unless that leaves a row without a prediction."""
+        progress.info("trying %s", trial.name)
+        result = trial.finish()
+        return [result] if np.isfinite(self.plan.of_judged(result.links)).all() else []
 
     def constant_links(self) -> FloatArray:
         """Held-out predictions that ignore the columns."""
-        sample, loss = self.sample, self.sample.loss
+        sample = self.sample
         if self.splits:
-            means = [
-                loss.constant(sample.y[train], sample.weights[train]) for train, _ in self.splits
-            ]
+            bare = sample.without_columns()
+            means = [bare.take(train).constant for train, _ in self.splits]
             return np.repeat(means, [len(test) for _, test in self.splits], axis=0)
-        whole = np.asarray(loss.constant(sample.y, sample.weights))
-        links = np.full((len(sample), 1, *whole.shape), whole)
-        return sample.charged(slice(None), links, 1)[:, 0]
+        links = np.full((len(sample), 1, *sample.constant.shape), sample.constant)
+        return sample.charged(slice(None), links, 1)[self.rows, 0]
 
-    def scores(self, links: FloatArray) -> Scores:
-        """Of links shaped (held-out rows, candidates[, classes])."""
-        weights = self.held.weights
-        losses = self.held.row_losses(slice(None), links) * weights[:, None]
+    def scores(self, links: FloatArray, excess: FloatArray) -> Scores:
+        """Of links shaped (held-out rows, candidates[, outputs]), less each one's ``excess``."""
+        held, weights = self.held, self.held.weights
+        if held.follow_up is None:
+            losses: FloatArray = held.row_losses(slice(None), links) * weights[:, None]
+        else:
+            losses = self._partial_losses(links)
+        # A quantile's risk is half its deviance.
+        losses -= np.outer(weights, excess / (2 if held.loss.levels else 1))
         if not self.splits:
             return Scores.without_folds(*pool(losses, weights)[:2])
         starts = np.cumsum([0, *(len(test) for _, test in self.splits[:-1])])
         repeats = max(len(self.rows) / len(self.sample), 1)
         return pool(np.add.reduceat(losses, starts), np.add.reduceat(weights, starts), repeats)
+
+    def _partial_losses(self, links: FloatArray) -> FloatArray:
+        """Each row's part in what the pooled links gain over none, taken from what its fold adds
+        to the deviance with none. So the risk has the level of any other Cox model's."""
+        held, weights, nothing = self.held, self.held.weights, np.zeros((1, len(self.sample)))
+        pooled, unaided = (
+            2 * held.risk_sets.at(weights, held.with_offset(own)).row_losses()
+            for own in (links.T, np.zeros((1, len(held))))
+        )
+        sizes = [len(test) for _, test in self.splits]
+        added = np.concatenate([added_deviance(self.sample, one, nothing) for one in self.splits])
+        return (pooled - unaided + np.repeat(added / sizes, sizes)).T
+
+
+def _has_row_losses(sample: Sample) -> bool:
+    """Smooth ones, without which a Newton step can't stand for leaving a row out."""
+    return sample.loss.smooth and not sample.loss.censored

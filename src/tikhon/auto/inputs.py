@@ -1,5 +1,6 @@
 """Taming a table's columns: outliers, skew, rare levels and dates."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,11 @@ from tikhon.plain import FloatArray, IntArray, is_sparse
 _KNOTS = 200
 # An outlier lies this many times the central 90% of a column away from it.
 _FENCE = 5
+# A linear model gets so many levels in all, and an additive one so many times the rows' cube root.
+_LINEAR_LEVELS, _ADDITIVE_LEVELS, _LEAST_LEVELS = 200, 12, 20
+# A column of less kurtosis, such as a normal one, is left straight.
+_LIGHT_KURTOSIS = 3.5
+_BEYOND = 0.1  # Of the range.
 
 
 def learn_inputs(sample: Sample, *, margin: float, fence: bool, pool: bool) -> Inputs:
@@ -23,7 +29,7 @@ def learn_inputs(sample: Sample, *, margin: float, fence: bool, pool: bool) -> I
     """
     x, layout = sample.x, sample.layout
     if is_sparse(x):
-        return Inputs(np.empty(0), np.empty(0), {}, ())
+        return Inputs.none()
     lowest, highest = x.min(axis=0), x.max(axis=0)
     lowest, highest = lowest - margin * (highest - lowest), highest + margin * (highest - lowest)
     dates = list(layout.dates)
@@ -36,12 +42,25 @@ def learn_inputs(sample: Sample, *, margin: float, fence: bool, pool: bool) -> I
         lowest, highest = np.maximum(lowest, low - reach), np.minimum(highest, high + reach)
     categories = list(layout.categories)
     lowest[categories], highest[categories] = -np.inf, np.inf
-    most = int(np.clip(3e7 / len(x) / max(len(categories), 1), 20, 200))
-    crowded = [j for j in categories if pool and len(layout.categories[j].levels) > most]
-    levels = {j: _commonest(layout.categories[j], most) for j in crowded}
+    levels = _pooled(layout.categories, _LINEAR_LEVELS // sample.loss.outputs) if pool else {}
     local = {j: layout.zone(j).local(x[:, j]) for j in layout.dates}
     calendar = tuple((j, part) for j, days in local.items() for part in _parts(days))
     return Inputs(lowest, highest, levels, calendar, zones=layout.zones)
+
+
+def additive_levels(sample: Sample) -> dict[int, IntArray]:
+    """The largest category costs an additive model little. The others cost their levels' cube."""
+    categories = sorted(sample.layout.categories.items(), key=lambda pair: len(pair[1].levels))
+    room = _ADDITIVE_LEVELS * (len(sample) / sample.loss.outputs) ** (1 / 3)
+    return _pooled(dict(categories[:-1]), int(room))
+
+
+def _pooled(categories: dict[int, Category], room: int) -> dict[int, IntArray]:
+    """New codes for the largest categories, so that all have about so many levels between them."""
+    sizes = [len(category.levels) for category in categories.values()]
+    caps = np.arange(_LEAST_LEVELS, max(room, _LEAST_LEVELS) + 1)
+    most = int(caps[np.minimum.outer(caps, sizes).sum(axis=1) <= room].max(initial=_LEAST_LEVELS))
+    return {j: _commonest(one, most) for j, one in categories.items() if len(one.levels) > most}
 
 
 def prepared(sample: Sample, inputs: Inputs) -> Sample:
@@ -53,8 +72,14 @@ def prepared(sample: Sample, inputs: Inputs) -> Sample:
         levels = (*(old.levels[k] for k in kept), "(other)")
         categories[j] = Category(levels, np.bincount(codes, old.shares).astype(np.float64))
     names = (*layout.names, *(f"{layout.names[j]} {part}" for j, part in inputs.calendar))
+    x = inputs.apply(sample.x)
+    for j, values in inputs.specials.items():
+        shares = np.bincount(x[:, len(names)].astype(np.intp), sample.weights) / len(sample)
+        levels = ("(other)", *map(repr, values.tolist()))
+        categories[len(names)] = Category(levels, np.asarray(shares, np.float64))
+        names = (*names, f"{layout.names[j]} exactly")
     new = Layout(len(names), names, categories, layout.dates, layout.flags, zones=layout.zones)
-    return replace(sample, x=inputs.apply(sample.x), layout=new)
+    return replace(sample, x=x, layout=new)
 
 
 def _commonest(category: Category, most: int) -> IntArray:
@@ -69,31 +94,36 @@ def _parts(days: FloatArray) -> list[str]:
     return [part for part, cycle in zip(CALENDAR, CYCLES, strict=True) if cycle in seen]
 
 
-def learn_warp(sample: Sample, ranks: float) -> dict[int, FloatArray]:
-    """Each numeric column, the share ``ranks`` of the way from standardized to rank-transformed.
+def learn_warps(sample: Sample, ranks: Sequence[float]) -> dict[float, dict[int, FloatArray]]:
+    """Each numeric column, each share ``ranks`` of the way from standardized to rank-transformed.
 
     Distances then count both how far apart two values are and how many rows lie between them.
     """
-    lines = {}
-    for j in range(sample.layout.width):
-        if j in sample.layout.categories:
-            continue
+    warps: dict[float, dict[int, FloatArray]] = {share: {} for share in ranks}
+    for j in set(range(sample.layout.width)).difference(sample.layout.categories):
         values, codes = np.unique(sample.x[:, j], return_inverse=True)
         shares = np.bincount(codes, sample.weights) / len(sample)
-        if len(values) <= 2:
-            # As far apart as two levels of a category, however rare either is.
-            lines[j] = np.array([values, np.sqrt(2) * np.arange(len(values))])
-            continue
-        # Far values are drawn in, so that an outlier is still near enough to matter.
-        standard = 2 * np.arcsinh(_standardized(values, shares) / 2)
-        warped = (
-            ranks * _standardized(np.cumsum(shares) - shares / 2, shares) + (1 - ranks) * standard
-        )
-        places = np.arange(len(values))
-        if len(values) > _KNOTS:
-            places = np.unique(np.searchsorted(warped, np.linspace(warped[0], warped[-1], _KNOTS)))
-        lines[j] = np.array([values[places], warped[places]])
-    return lines
+        for share, lines in warps.items():
+            lines[j] = _line(values, shares, share)
+    return warps
+
+
+def _line(values: FloatArray, shares: FloatArray, ranks: float) -> FloatArray:
+    if len(values) <= 2:
+        # As far apart as two levels of a category, however rare either is.
+        return np.array([values, np.sqrt(2) * np.arange(len(values))])
+    standard = _standardized(values, shares)
+    # Far values are drawn in, so that an outlier is still near enough to matter.
+    bend = np.clip(shares @ standard**4 - _LIGHT_KURTOSIS, 1e-9, 1) / 2
+    warped = (1 - ranks) * np.arcsinh(bend * standard) / bend
+    warped += ranks * _standardized(np.cumsum(shares) - shares / 2, shares)
+    places = np.arange(len(values))
+    if len(values) > _KNOTS:
+        places = np.unique(np.searchsorted(warped, np.linspace(warped[0], warped[-1], _KNOTS)))
+    line = np.array([values[places], warped[places]])
+    # A new row is often a little beyond the old ones, where a smooth function goes on.
+    beyond = _BEYOND * np.ptp(line, axis=1)
+    return line if ranks else np.column_stack([line[:, 0] - beyond, line, line[:, -1] + beyond])
 
 
 def _standardized(values: FloatArray, shares: FloatArray) -> FloatArray:

@@ -10,15 +10,18 @@ from tikhon.auto.blending import calibrate
 from tikhon.auto.model import Averaged, Scale
 from tikhon.contracts import Axis, Family, Model, Path
 from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
+from tikhon.data.row_keys import row_keys
 from tikhon.data.sample import Sample
+from tikhon.families.kernel.division import Divider
 from tikhon.families.kernel.metric import Metric
-from tikhon.families.kernel.patches import Divider, PatchFit, fit_patches
+from tikhon.families.kernel.oblique import turned_widths
+from tikhon.families.kernel.patches import PatchFit, Patching
 from tikhon.families.kernel.widths import (
     Likelihood,
     Widths,
-    canonical_order,
     standard_metric,
 )
+from tikhon.families.shared.order import canonical_order
 from tikhon.kernels import Kernel
 from tikhon.numerics.threads import map_threads
 from tikhon.plain import FloatArray, IntArray, Knobs
@@ -27,12 +30,14 @@ T = TypeVar("T")
 
 # Up to this many rows, widths are cross-fitted. Beyond, charging for them is accurate enough.
 CROSS_FITTED_ROWS = 700
-_CROSS_FOLDS = 4
+_NEIGHBOURS = 350
+_WIDTH_ROWS = 2000, 12_000  # The fewest and the most that widths are learned from.
+_CROSS_FOLDS, _ROWS_PER_WIDTH = 4, 100
 # Patches overlap, so on up to this many rows a single one is cheaper.
-_ONE_PATCH_ROWS = 3600
-_PATCH_ROWS = 1800
+ONE_PATCH_ROWS = 2400
+_PATCH_ROWS = 1400
 # Keeps a row that the base model is sure of, and wrong about, from becoming a huge residual.
-_LEAST_CURVATURE = 0.02
+_LEAST_CURVATURE = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +48,7 @@ class PatchKernel(Family):
     leave-one-out links, ``base``, leave. Fits to class indicators become log odds by calibration.
     With ``close_up``, a large table's widths are learned from neighbouring rows. ``variety`` is
     the ``prior_sd`` of ``Likelihood``. One member whose search ``restarts`` is enough for a blend.
+    An ``oblique`` one turns its axes too.
     """
 
     kernel: Kernel
@@ -51,6 +57,7 @@ class PatchKernel(Family):
     logarithm: bool = False
     base: FloatArray | None = None
     restarts: bool = False
+    oblique: bool = False
 
     name = "kernel"
 
@@ -87,33 +94,63 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
     def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         return [digest(slice(None), self._fit.left_out[:, None])]
 
+    def preview(self, share: float) -> FloatArray:
+        """From cells that are spread over the table, at the widths of all rows."""
+        if self.family.oblique and self._cross_fits and len(self.sample) <= ONE_PATCH_ROWS:
+            # No charge could tell what so many directions give away.
+            return self._fit.left_out
+        cells = self._whole.cells
+        count = int(np.ceil(min(share, 1) * len(cells)))
+        some = [cells[k] for k in ((np.arange(count) + 0.5) * len(cells) / count).astype(int)]
+        return self._links(self._charged(self._whole.fit(some)))[1]
+
     @cached_property
     def _fit(self) -> _Fit:
-        fits, base = self.fits.each, self.family.base
-        scale = self.scale(self.sample, scores := flat(self.fits.left_out))
-        left_out = scale.apply(scores)
+        scale, links = self._links(self.fits.left_out)
+        fits = self.fits.each
         model = Averaged(tuple(fit.model for fit in fits), scale, self.clusters is not None)
-        dof = float(np.mean([fit.leverage.sum() for fit in fits]))
-        return _Fit(model, left_out if base is None else left_out + base, dof)
+        return _Fit(model, links, float(np.mean([fit.leverage.sum() for fit in fits])))
+
+    def _links(self, left_out: FloatArray) -> tuple[Scale, FloatArray]:
+        scores, known = flat(left_out), np.flatnonzero(~np.isnan(left_out[:, 0]))
+        scale = self.scale(self.sample.without_columns().take(known), scores[known])
+        links = np.full_like(scores, np.nan)
+        links[known] = scale.apply(scores[known])
+        return scale, links if self.family.base is None else links + self.family.base
 
     @cached_property
     def fits(self) -> Fits:
-        """On few rows, each row's prediction comes from widths that were learned without its fold,
-        and the folds' fits are averaged. On many, the predictions are charged for the widths."""
+        """Where the widths are many for the rows, each row's prediction comes from widths learned
+        without its fold, and the folds' fits are averaged. Elsewhere they are charged for."""
         count, order = len(self.sample), self.order
-        if not 4 * _CROSS_FOLDS <= count <= CROSS_FITTED_ROWS:
+        if not self._cross_fits:
             return self.charged_fit()
-        folds = np.array_split(np.arange(count), _CROSS_FOLDS)
+        folds = np.array_split(np.arange(count), _CROSS_FOLDS if count <= CROSS_FITTED_ROWS else 2)
         widths = map_threads(lambda fold: self.learn(np.delete(order, fold)), folds, 1e3 * count**2)
         return self.cross_fit(widths, [order[fold] for fold in folds])
 
+    @property
+    def _cross_fits(self) -> bool:
+        count = len(self.sample)
+        if self.family.oblique:
+            return count < _ROWS_PER_WIDTH * self.sample.layout.width**2 / 4
+        return (
+            4 * _CROSS_FOLDS <= count <= min(CROSS_FITTED_ROWS, _ROWS_PER_WIDTH * self.widths.dof)
+        )
+
     def charged_fit(self, folds: IntArray | None = None) -> Fits:
-        whole, y = self._patches(self.widths, folds), self.likelihood.y
-        return Fits((whole,), whole.left_out + (whole.left_out - y) * self.widths.dof / len(y))
+        patching = self._whole if folds is None else self._patching(self.widths, folds)
+        whole = patching.fit(patching.cells)
+        return Fits((whole,), self._charged(whole))
+
+    def _charged(self, fit: PatchFit) -> FloatArray:
+        y = self.likelihood.y
+        return fit.left_out + (fit.left_out - y) * self.widths.dof / len(y)
 
     def cross_fit(self, widths: list[Widths], folds: list[IntArray]) -> Fits:
         """Each of ``widths`` was learned without the rows of its fold."""
-        fits = map_threads(self._patches, widths, 1e2 * len(self.sample) ** 2)
+        patchings, work = [self._patching(own) for own in widths], 1e2 * len(self.sample) ** 2
+        fits = map_threads(lambda patching: patching.fit(patching.cells), patchings, work)
         left_out = np.empty_like(self.likelihood.y)
         for rows, fit in zip(folds, fits, strict=True):
             left_out[rows] = fit.left_out[rows]
@@ -127,17 +164,36 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
     def learn(self, rows: IntArray, most: int | None = None) -> Widths:
         """From these rows alone, which are in the path's ``order``."""
         likelihood = self.likelihood
-        widths = likelihood.learn(rows, most or int(np.clip(len(rows) / 8, 6000, 12_000)))
-        if self.family.close_up and len(rows) > _ONE_PATCH_ROWS:
-            widths = likelihood.maximize(widths, _neighbourhoods(likelihood, widths, rows))
+        most = most or int(np.clip(len(rows) / 8, *_WIDTH_ROWS))
+        close_up = self.family.close_up and len(rows) > ONE_PATCH_ROWS
+        widths = likelihood.learn(rows, most // 2 if close_up else most)
+        if self.family.oblique:
+            return turned_widths(likelihood, widths, rows)
+        if close_up:
+            return likelihood.maximize(widths, _neighbourhoods(likelihood, widths, rows, most))
         return widths
 
-    def _patches(self, widths: Widths, folds: IntArray | None = None) -> PatchFit:
+    @cached_property
+    def _whole(self) -> Patching:
+        return self._patching(self.widths)
+
+    def _patching(self, widths: Widths, folds: IntArray | None = None) -> Patching:
         count, likelihood = len(self.sample), self.likelihood
-        reach = count if count <= _ONE_PATCH_ROWS else _PATCH_ROWS
-        settings = likelihood.kernel, widths.metric, widths.noise
-        problem = likelihood.x, likelihood.y, likelihood.weights
-        return fit_patches(*settings, *problem, reach // 2, reach, self.clusters is not None, folds)
+        reach = count if count <= ONE_PATCH_ROWS else _PATCH_ROWS
+        return Patching(
+            likelihood.kernel,
+            widths.metric,
+            widths.noise,
+            likelihood.x,
+            likelihood.y,
+            likelihood.weights,
+            size=reach // 2,
+            reach=reach,
+            grouped=self.clusters is not None,
+            folds=folds,
+            single=folds is None,
+            order=self.order,
+        )
 
     @cached_property
     def clusters(self) -> IntArray | None:
@@ -161,7 +217,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
             standard.categorical, standard.inverse_length_scale, standard.inverse_length_scale > 0
         )
         standard = replace(standard, inverse_length_scale=inverse_length_scale)
-        x, order = sample.x, canonical_order(sample, standard)
+        x, order = sample.x, canonical_order(sample)
         if (groups := self.clusters) is not None:
             # With its group as a column, a row's neighbours in that group don't pass for signal.
             x = np.column_stack([x, groups])
@@ -174,7 +230,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
             order = _together(order, groups)
         y, weights = self._response()
         likelihood = Likelihood(
-            family.kernel, x, y, weights, standard, family.variety, family.restarts
+            family.kernel, x, y, weights, standard, family.variety, family.restarts, rough=True
         )
         return likelihood, order
 
@@ -184,9 +240,10 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
             return np.log(sample.y - floor(sample))[:, None], sample.weights
         if self.family.base is None:
             return sample.loss.stabilized(sample.y, sample.offset), sample.weights
-        slope, curvature = sample.loss.derivatives(sample.y, self.family.base)
+        slope, curvature = sample.scores(slice(None), self.family.base)
         curvature = curvature.reshape(len(sample), -1).max(axis=1)
-        curvature += _LEAST_CURVATURE * (not sample.loss.quadratic)
+        usual = 0.25 if sample.loss.classes else curvature.mean()
+        curvature += _LEAST_CURVATURE * usual * (not sample.loss.quadratic)
         weights = sample.weights * curvature
         return -slope.reshape(len(sample), -1) / curvature[:, None], weights / weights.mean()
 
@@ -216,13 +273,17 @@ def flat(scores: FloatArray) -> FloatArray:
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
-def _neighbourhoods(likelihood: Likelihood, widths: Widths, order: IntArray) -> list[IntArray]:
+def _neighbourhoods(
+    likelihood: Likelihood, widths: Widths, order: IntArray, most: int
+) -> list[IntArray]:
     """Blocks of rows that lie close together, and so show detail that random rows miss."""
-    rows = order[:50_000]
-    rows = rows[np.sort(np.unique(likelihood.x[rows], axis=0, return_index=True)[1])]
-    _, cells = Divider(likelihood.x[rows], likelihood.y[rows, 0], widths.metric, 600, 600).cells()
-    blocks = [rows[cell.rows] for cell in cells[:: len(cells) // 16 + 1]]
-    return blocks if len(cells) > 1 else [order[:600]]
+    rows, size = order[:50_000], _NEIGHBOURS
+    rows = rows[np.sort(np.unique(row_keys(likelihood.x[rows]), return_index=True)[1])]
+    _, cells = Divider(likelihood.x[rows], widths.metric, size, size).cells()
+    count = min(2 * most // size, len(cells))
+    return [rows[cells[k * len(cells) // count].rows] for k in range(count)] + likelihood.blocks(
+        order, most
+    )[:2]
 
 
 def clusters_of(sample: Sample) -> IntArray | None:

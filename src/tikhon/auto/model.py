@@ -1,7 +1,7 @@
 """The automatic model: a weighted sum of other models' links."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from tikhon.contracts import Attribution, Background, Model
 from tikhon.contracts.background import MOST_PLAYERS
 from tikhon.data.layout import UNSEEN
 from tikhon.numerics.threads import row_blocks
-from tikhon.plain import FloatArray, Matrix, Plain
+from tikhon.plain import FloatArray, IntArray, Matrix, Plain
 
 
 def smoothed_probabilities(link: FloatArray, pseudo_share: float, per_class: bool) -> FloatArray:
@@ -59,6 +59,8 @@ class Averaged(Model):
     scale: Scale
     grouped: bool
 
+    keeps_rows = True
+
     def predict(self, x: FloatArray) -> FloatArray:
         if self.grouped:
             x = np.column_stack([x, np.full(len(x), UNSEEN)])
@@ -79,39 +81,62 @@ class Member(Plain):
 class Blend(Model):
     """``constant + sum(weight * link)``, but no less than ``floor``.
 
-    Class probabilities are smoothed by ``pseudo_share``.
+    Class probabilities are smoothed by ``pseudo_share``, and quantiles are ``sorted``. The members
+    see only the encoded ``columns``, if those are given. ``signs`` tells which they hold monotone.
     """
 
     constant: FloatArray
     members: tuple[Member, ...]
     pseudo_share: float = 0.0
     floor: float = -np.inf
+    sorted: bool = False
+    columns: IntArray | None = None
+    signs: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def keeps_rows(self) -> bool:  # type: ignore[override]
+        return any(member.model.keeps_rows for member in self.members)
 
     def predict(self, x: Matrix) -> FloatArray:
         link = np.full((x.shape[0], *np.shape(self.constant)), self.constant)
         for rows in row_blocks(x.shape[0], x.shape[1], 2**22):
+            seen = self._seen(x[rows])
             for member in self.members:
-                own = member.model.predict(member.inputs.apply(x[rows]))
-                link[rows] += member.weight * own
-        link = np.maximum(link, self.floor, out=link)
+                link[rows] += member.weight * member.model.predict(member.inputs.apply(seen))
+        return self.finished(link)
+
+    def finished(self, link: FloatArray) -> FloatArray:
+        """From the weighted sum to the link."""
+        link = np.maximum(np.sort(link) if self.sorted else link, self.floor)
         return smoothed_probabilities(link, self.pseudo_share, np.ndim(self.constant) > 0)
 
     def shapley_values(self, x: Matrix, background: Background) -> Attribution:
         """The members' own, added up. A floor or smoothing makes the link no such sum, so it is
         then explained whole, unless it is too wide for that."""
-        if (self.pseudo_share or self.floor > -np.inf) and background.players <= MOST_PLAYERS:
+        is_sum = not (self.pseudo_share or self.sorted or self.floor > -np.inf)
+        if not is_sum and background.players <= MOST_PLAYERS:
             return super().shapley_values(x, background)
         baseline = self.constant
         values = np.zeros((x.shape[0], background.players, *np.shape(baseline)))
+        seen, players = background.of_columns(self._seen(np.arange(x.shape[1])[None])[0].tolist())
         for member in self.members:
             inputs = member.inputs
-            shown = background.transformed(inputs.apply, [j for j, _ in inputs.calendar])
-            own = member.model.shapley_values(inputs.apply(x), shown)
+            shown = seen.transformed(inputs.apply, inputs.appended)
+            own = member.model.shapley_values(inputs.apply(self._seen(x)), shown)
             baseline = baseline + member.weight * own.baseline
-            values += member.weight * own.values
+            values[:, players] += member.weight * own.values
         total = Attribution(baseline, values)
-        return total.summing_to(self.predict(x)) if background.players > MOST_PLAYERS else total
+        return total if is_sum else total.summing_to(self.predict(x))
+
+    def shifted(self, shifts: FloatArray) -> "Blend":
+        return replace(self, constant=np.asarray(self.constant + shifts))
+
+    def monotone(self) -> dict[int, int]:
+        return self.signs
 
     def interacting(self, width: int) -> list[Sequence[int]]:
         local = any(member.model.interacting(width) for member in self.members)
         return [range(width)] if local else []
+
+    def _seen(self, x: Matrix) -> Matrix:
+        return x if self.columns is None else x[:, self.columns]

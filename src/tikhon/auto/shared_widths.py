@@ -5,17 +5,16 @@ A large one holds groups out at the widths of all rows, and is charged for those
 learns them again each time that the training rows have doubled.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from tikhon.auto.kernels import CROSS_FITTED_ROWS, Fits, PatchKernelPath, clusters_of, flat
+from tikhon.auto.kernels import CROSS_FITTED_ROWS, Fits, PatchKernelPath, flat
 from tikhon.contracts import Family, Path, Split, Validation, grid
 from tikhon.data.layout import UNSEEN
 from tikhon.data.sample import Sample
-from tikhon.families.kernel.family import KernelPath
 from tikhon.families.kernel.patch_refits import refit_cells
 from tikhon.families.kernel.widths import Widths
 from tikhon.numerics.threads import map_threads
@@ -27,16 +26,16 @@ _LEAST_TRAINED = 2 / 3
 _GROWTH, _FORWARD_ROWS = 1.8, 3000
 # With fewer groups, a charge for the widths is right only on average, and can be a quarter out.
 _MANY_GROUPS = 25
+# The likelihood allows for groups, so only this much of what they add to a width's count is due.
+_EXCESS_CHARGED = 1 / 3
 
 
 def sharing_work(path: Path, splits: Sequence[Split]) -> Path:
     """A path that is quicker than this one on these splits, which are forward or group folds."""
     small = len(path.sample) <= CROSS_FITTED_ROWS
     if isinstance(path, PatchKernelPath) and path.family.base is None:
-        large = _FoldsPatchPath if _has_many_groups(path.sample) else _RelearningPatchPath
+        large = FoldsPatchPath if _has_many_groups(path.sample) else _RelearningPatchPath
         return (_SmallPatchPath if small else large)(path.family, path.sample, splits)
-    if isinstance(path, KernelPath) and path.learns and not small:
-        return _FeaturePath(path.family, path.sample)
     return path
 
 
@@ -45,29 +44,6 @@ def _has_many_groups(sample: Sample) -> bool:
         return False
     sizes = np.bincount(sample.groups)
     return bool(len(sample) ** 2 >= _MANY_GROUPS * (sizes @ sizes))
-
-
-class SharesWidths(Path, ABC):
-    """A path whose splits all use the widths that were learned from every row."""
-
-    excess_charged = 1.0
-    """How much of what clusters add to a width's count is due. All, for a fit that ignores them."""
-
-    @abstractmethod
-    def learned_widths(self) -> tuple[FloatArray, FloatArray]:
-        """The columns, and the share of each one's width that the target determined."""
-
-    def charged(self, rows: IntArray, links: FloatArray) -> FloatArray:
-        """Held-out links, charged as by AIC. A width counts for more where both its column and the
-        errors are alike within clusters, as it then rests on fewer independent observations."""
-        sample, (x, determined) = self.sample, self.learned_widths()
-        clusters = clusters_of(sample)
-        assert clusters is not None
-        errors = sample.loss.derivatives(sample.y[rows], links[:, 0])[0].reshape(len(rows), -1)
-        effects = design_effects(x[rows], errors * sample.weights[rows, None], clusters[rows])
-        counted = determined * (1 + self.excess_charged * (effects - 1))
-        # Tied columns have one width between them, which counts as their mean.
-        return sample.charged(rows, links, float(counted.mean() * len(determined)))
 
 
 def design_effects(x: FloatArray, errors: FloatArray, clusters: IntArray) -> FloatArray:
@@ -83,16 +59,6 @@ def design_effects(x: FloatArray, errors: FloatArray, clusters: IntArray) -> Flo
 
     of_columns = np.array([correlation(column - column.mean()) for column in x.T])
     return 1 + companions * of_columns * np.mean([correlation(column) for column in errors.T])
-
-
-class _FeaturePath(KernelPath, SharesWidths):
-    """At fixed widths and centres this is a linear model, whose splits share their work."""
-
-    def learned_widths(self) -> tuple[FloatArray, FloatArray]:
-        return self.sample.x, self.learned.determined
-
-    def validation(self, splits: Sequence[Split]) -> Validation:
-        return self.fit(grid(alpha=1.0)).linear.validation(splits)
 
 
 class _PatchPathOnSplits(PatchKernelPath):
@@ -160,14 +126,20 @@ class _LargePatchPath(_PatchPathOnSplits):
         return scale.apply(flat(scores))
 
 
-class _FoldsPatchPath(_LargePatchPath, SharesWidths):
-    """Folds of groups are left out in closed form."""
+class FoldsPatchPath(_LargePatchPath):
+    """Folds of groups are left out in closed form, at the widths of all rows."""
 
-    # The likelihood allows for groups. Against widths learned in each fold, about this is due.
-    excess_charged = 1 / 3
-
-    def learned_widths(self) -> tuple[FloatArray, FloatArray]:
-        return self.likelihood.x, self.widths.determined
+    def charged(self, rows: IntArray, links: FloatArray) -> FloatArray:
+        """Held-out links, charged as by AIC. A width counts for more where both its column and the
+        errors are alike within clusters, as it then rests on fewer independent observations."""
+        sample, determined = self.sample, self.widths.determined
+        assert self.clusters is not None
+        errors = sample.loss.derivatives(sample.y[rows], links[:, 0])[0].reshape(len(rows), -1)
+        errors = errors * sample.weights[rows, None]
+        effects = design_effects(self.likelihood.x[rows], errors, self.clusters[rows])
+        counted = determined * (1 + _EXCESS_CHARGED * (effects - 1))
+        # Tied columns have one width between them, which counts as their mean.
+        return sample.charged(rows, links, float(counted.mean() * len(determined)))
 
     def split_widths(self, split: int) -> Widths:
         return self.widths

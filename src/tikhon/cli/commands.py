@@ -143,6 +143,9 @@ def fit(
     ] = None,
     entry: Annotated[str | None, _option("COL", "When each row came to be at risk.")] = None,
     strata: Strata = None,
+    keep_rows: Annotated[
+        bool, typer.Option(help="Allow a model whose file holds the training rows.")
+    ] = True,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the folds.")] = 0,
     stream: Annotated[
         bool | None,
@@ -179,7 +182,7 @@ def fit(
     method = Method(
         model, task, loss, risk, rule, seed, stream, scheduler, quantiles, monotone or ()
     )
-    method = replace(method, costs=costs or (), positive=positive)
+    method = replace(method, costs=costs or (), positive=positive, keep_rows=keep_rows)
     options = _read_options(separator, encoding, header, sheet, decimal, dates, missing, margins)
     refuse_replacing([out / name for name in OUTPUTS], data)
     options = replace(options, streamed=bool(stream), target=target, real=tuple(real or ()))

@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from tikhon.catalog import COMMAND_MODELS
+from tikhon.catalog import COMMAND_MODELS, KEEPING_ROWS
 from tikhon.cli import verdict
 from tikhon.cli.coefficients import coefficient_table
 from tikhon.cli.decisions import deciding, read_costs
@@ -51,9 +51,10 @@ class Method:
     monotone: Sequence[str] = ()
     costs: Sequence[str] = ()
     positive: str | None = None
+    keep_rows: bool = True
 
     def given(self, roles: Roles) -> "Method":
-        """``--event`` calls for Cox's loss, for which the additive model is the automatic one."""
+        """``--event`` calls for Cox's loss."""
         if roles.event is None:
             if self.loss == "cox" or roles.entry is not None or roles.strata is not None:
                 raise InputError(
@@ -63,7 +64,7 @@ class Method:
             return self
         if self.loss not in (None, "cox"):
             raise InputError(f"--event goes with --loss cox, not --loss {self.loss}.")
-        return replace(self, loss="cox", model="additive" if self.model == "auto" else self.model)
+        return replace(self, loss="cox")
 
     def classify(self) -> bool | None:
         """Whether the target is a class, or None if these options leave that to its values."""
@@ -98,6 +99,13 @@ class Method:
             raise InputError(f"--model {self.model} takes no --monotone. Try additive or spline.")
         if signs:
             arguments["monotone"] = max(signs.values()) if entry.family().one_column else signs
+        if not self.keep_rows and self.model in KEEPING_ROWS:
+            raise InputError(
+                f"--model {self.model} predicts from its training rows, so --no-keep-rows can't "
+                "leave them out. Try auto or additive."
+            )
+        if not self.keep_rows and "keep_rows" in own:
+            arguments["keep_rows"] = False
         for name in arguments.keys() - own:
             raise InputError(f"--model {self.model} takes no --{name}. Try ridge or additive.")
         look_up("rule", self.rule, {"min": 0, "1se": 0})
@@ -129,7 +137,7 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     plotted = keep + _plotted(source, roles)
     signs = read_monotone(source, method.monotone, roles.predictors(source))
     costs = read_costs(method.costs)
-    if roles.trials is not None and method.loss is None and method.model != "auto":
+    if roles.trials is not None and method.loss is None:
         method = replace(method, loss="binomial")
     # Mistyped options are refused before a large file is read.
     recipe = method.recipe(bool(classify := method.classify()), keep, signs)
@@ -137,8 +145,8 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
         # The log of an exposure would pass unnoticed as an offset in the target's units.
         raise InputError(
             "--offset is on the scale of a loss's link. For the log of an exposure, add "
-            "--loss poisson or --loss gamma, with --model additive or ridge. For the target's own "
-            "units add --loss squared, and for log odds --loss logistic."
+            "--loss poisson or --loss gamma. For the target's own units add --loss squared, and "
+            "for log odds --loss logistic."
         )
     _check_folder(out)
     refuse_too_large(
@@ -168,11 +176,12 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
         cautions += _write_report(
             out, fitted, assessment, dataset, target, name, notes, cautions, found, plotted
         )
-    tell(*cautions, *verdict.column_notes(fitted))
+    remarks = [*verdict.column_notes(fitted), *verdict.kept_rows(fitted, method.model)]
+    tell(*cautions, *remarks)
     files = [str(out / name) for name in (MODEL_FILE, *texts)]
     if as_json:
         record = verdict.record(method.model, target, source.names, fitted, assessment)
-        notes += [*cautions, *fitted.notes, *verdict.column_notes(fitted)]
+        notes += [*cautions, *fitted.notes, *remarks]
         print(
             json.dumps(
                 record | {"finding": found.headline, "notes": notes, "files": files},

@@ -123,3 +123,13 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def kept_rows(fitted: Fitted, model: str) -> list[str]:
+    if not fitted.model.keeps_rows:
+        return []
+    remedy = "add --no-keep-rows" if model == "auto" else "use --model auto --no-keep-rows"
+    return [
+        "The model file holds the training rows, and their outcomes can be recovered from it. "
+        f"For a file that you can share without them, {remedy}."
+    ]

@@ -70,6 +70,13 @@ class HoldsOutRows(Protocol):
         """Held-out predictions of enough rows for an interval, if this candidate has them."""
 
 
+@runtime_checkable
+class Previews(Protocol):
+    def preview(self, share: float) -> FloatArray:
+        """A cheap look at the leave-one-out links, for at least this share of the rows. The others
+        are NaN. The work counts towards the whole fit."""
+
+
 class ClosedFormLeaveOneOut(ABC):
     """For a linear smoother, whose exact leave-one-out is as cheap as any approximation."""
 

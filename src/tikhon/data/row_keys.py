@@ -50,7 +50,8 @@ def has_ties(values: np.ndarray[Any, Any]) -> bool:
 def _hashed(values: np.ndarray[Any, Any], columns: IntArray) -> IntArray:
     # Adding zero turns -0.0 into 0.0.
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
-    for multiplier in ((2 * columns + 1).astype(np.uint64) * _SCATTER, _SCATTER):
+    # The column comes in second: the raw bits of -2 are three times those of 2.
+    for multiplier in (_SCATTER, (2 * columns + 1).astype(np.uint64) * _SCATTER):
         bits ^= bits >> np.uint64(32)
         bits *= multiplier
     return bits ^ (bits >> np.uint64(29))

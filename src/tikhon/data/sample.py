@@ -103,6 +103,11 @@ class Sample:
         assert self.follow_up is not None
         return survival.risk_sets(self.follow_up, self.pieces.sizes if self.pieces else None)
 
+    @cached_property
+    def constant(self) -> FloatArray:
+        """The best link that ignores the columns."""
+        return np.asarray(self.loss.constant(self.y, self.weights, self.offset))
+
     def with_offset(self, links: FloatArray) -> FloatArray:
         """For links shaped (candidates, rows)."""
         return links if self.offset is None else links + self.offset
@@ -124,6 +129,10 @@ class Sample:
             follow_up=None if self.follow_up is None else self.follow_up[rows],
         )
 
+    def without_columns(self) -> "Sample":
+        """For work on the targets alone, which then copies no x."""
+        return replace(self, x=np.empty((len(self), 0)))
+
     def absorbing_offset(self) -> "Sample":
         """Least squares with an offset is least squares on what the offset leaves of y."""
         if self.offset is None or not self.loss.quadratic:
@@ -142,15 +151,33 @@ class Sample:
         if not dof:
             return predictions
         link = predictions if self.offset is None else predictions + self.offset[rows, None]
-        gradient, hessian = self.loss.derivatives(self.y[rows, None], link)
+        if self.follow_up is None:
+            gradient, hessian = self.loss.derivatives(self.y[rows, None], link)
+        else:
+            own = self.without_columns().take(np.arange(len(self))[rows])
+            likelihood = own.risk_sets.at(own.weights, link.T)
+            gradient, hessian = likelihood.gradient.T, likelihood.expected.T
         return predictions + gradient * (dof / len(self) / np.maximum(hessian.mean(axis=0), 1e-3))
 
     def scores(self, rows: Rows, links: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Each row's gradient at links that lack the offset, and its information, kept from 0."""
         whole = links if self.offset is None else links + self.offset[rows]
-        gradient, hessian = self.loss.derivatives(self.y[rows], whole)
-        information = self.loss.information(np.broadcast_to(hessian, gradient.shape), whole)
+        gradient, information = self.loss.working(self.y[rows], whole)
         return gradient, np.maximum(information, 1e-3 * np.nanmean(information) + 1e-12)
+
+    def newton_terms(self, links: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The weighted gradient and diagonal hessian of any loss, at links without the offset."""
+        if self.follow_up is not None:
+            likelihood = self.risk_sets.at(self.weights, self.with_offset(links[None]))
+            return likelihood.gradient[0], likelihood.expected[0]
+        gradient, hessian = self.loss.working(self.y, self.with_offset(links))
+        return (gradient.T * self.weights).T, (hessian.T * self.weights).T
+
+    def deviance(self, links: FloatArray) -> float:
+        """The total that ``newton_terms`` are the derivatives of half of."""
+        if self.follow_up is not None:
+            return float(self.total_loss(slice(None), links[:, None])[0])
+        return float(self.weights @ self.loss.deviance(self.y, self.with_offset(links)))
 
     def total_loss(self, rows: Rows, predictions: FloatArray) -> FloatArray:
         """The weighted sum of ``row_losses``: one value per candidate (and target).

@@ -14,6 +14,7 @@ class LogHazard(Identity):
     """The prediction is the link itself: a log relative hazard."""
 
     scale, ratio = "the log hazard", "hazard ratio"
+    in_target_units = False
 
 
 @dataclass(frozen=True)

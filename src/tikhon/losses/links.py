@@ -42,6 +42,9 @@ class Link(Plain, ABC):
     ratio: ClassVar[str | None] = None
     """What the exponential of a difference of links is called, if it means anything."""
 
+    in_target_units = False
+    """Whether the link is the target's mean, or its quantile, as it is."""
+
     explosive = False
     """Whether the mean grows ever faster with the link, so that extrapolation runs away."""
 
@@ -79,6 +82,7 @@ class Link(Plain, ABC):
 
 @dataclass(frozen=True)
 class Identity(Link):
+    in_target_units = True
     scale, formula = "{}", "{}"
 
     def __call__(self, mean: FloatArray) -> FloatArray:

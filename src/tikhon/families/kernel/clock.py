@@ -10,7 +10,8 @@ import numpy as np
 
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
-from tikhon.families.kernel.widths import Likelihood, Widths, canonical_order, standard_metric
+from tikhon.families.kernel.widths import Likelihood, Widths, standard_metric
+from tikhon.families.shared.order import canonical_order
 from tikhon.kernels import Kernel
 from tikhon.losses import loss_named
 from tikhon.risk.along_x import is_one_curve, noise_along_x
@@ -35,7 +36,7 @@ def with_steady_clock(widths: Widths, kernel: Kernel, sample: Sample) -> Widths:
         return widths
     alone, standard = noise.whitened(alone), standard_metric(alone, kernel.power)
     likelihood = Likelihood(kernel, alone.x, alone.y[:, None], alone.weights, standard)
-    own = likelihood.learn(canonical_order(alone, standard), _WIDTH_ROWS).metric
+    own = likelihood.learn(canonical_order(alone), _WIDTH_ROWS).metric
     scales = widths.metric.inverse_length_scale.copy()
     scales[clock] = min(scales[clock], own.inverse_length_scale[0])
     return replace(widths, metric=replace(widths.metric, inverse_length_scale=scales))

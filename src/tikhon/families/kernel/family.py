@@ -26,8 +26,9 @@ from tikhon.families.kernel.clock import with_steady_clock
 from tikhon.families.kernel.fits import ExactPath, FeatureFit
 from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.model import KernelExpansion
-from tikhon.families.kernel.widths import Likelihood, Widths, canonical_order, standard_metric
+from tikhon.families.kernel.widths import Likelihood, Widths, standard_metric
 from tikhon.families.shared.kept_folds import KeptFolds
+from tikhon.families.shared.order import canonical_order
 from tikhon.kernels import Kernel, kernel_named
 from tikhon.losses import Loss
 from tikhon.plain import FloatArray, IntArray, Knobs, former_classes
@@ -105,7 +106,7 @@ class KernelPath(Path):
 
     @cached_property
     def order(self) -> IntArray:
-        return canonical_order(self.sample, self.standard)
+        return canonical_order(self.sample)
 
     @cached_property
     def learned(self) -> Widths:

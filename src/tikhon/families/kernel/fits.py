@@ -109,7 +109,7 @@ class FeatureFit:
         """From the expansion's columns to the features; the plane's columns come last."""
         centres, plane = self.expansion.centres, self.expansion.plane
         require_memory(6 * len(centres) ** 2, f"A kernel on {len(centres):,} centres", _LOWER_RANK)
-        products = self.expansion.kernel.profile(self.expansion.metric.distances(centres, centres))
+        products = self.expansion.metric.covariances(self.expansion.kernel, centres, centres)
         if len(plane):
             # The penalty is a norm only for weights that are orthogonal to every plane.
             trend = np.linalg.qr(np.column_stack([np.ones(len(centres)), centres[:, plane]]))[0]

@@ -28,7 +28,7 @@ class KernelExpansion(Plain):
 
     def matrix(self, x: FloatArray) -> FloatArray:
         points = self.metric.place(x)
-        values = self.kernel.profile(self.metric.distances(points, self.centres))
+        values = self.metric.covariances(self.kernel, points, self.centres)
         return values if self.kernel.has_width else np.hstack([values, points[:, self.plane]])
 
     def times(self, x: FloatArray, coef: FloatArray) -> FloatArray:
@@ -116,7 +116,7 @@ class KernelModel(Model):
         for rows, own in zip(x, weights, strict=True):
             points = whole.metric.place(rows)
             means.append(own @ whole.matrix(rows))
-            peaks.append(own @ whole.kernel.profile(whole.metric.distances(points, points)) @ own)
+            peaks.append(own @ whole.metric.covariances(whole.kernel, points, points) @ own)
         return self.inflation * self.band.of_means(np.array(means), np.array(peaks))
 
     def scaled_variance(self, factors: FloatArray) -> "KernelModel":
@@ -182,13 +182,13 @@ class Patches(Model):
         whole = self.expansion
         whole.metric.expect(x.size * max(len(patch.coef) for patch in self.patches.values()))
         predictions = np.empty((len(x), next(iter(self.patches.values())).coef.shape[1]))
-        pending = [(1, np.arange(len(x)))]
+        pending, along = [(1, np.arange(len(x)))], whole.metric.along_widths(x)
         while pending:
             node, rows = pending.pop()
             if not len(rows):
                 continue
             if node in self.cuts:
-                above = self.cuts[node].above(x, rows)
+                above = self.cuts[node].above(along, rows)
                 pending += [(2 * node, rows[~above]), (2 * node + 1, rows[above])]
                 continue
             patch = self.patches[node]

@@ -24,6 +24,7 @@ def missed_wave(points: FloatArray, residuals: FloatArray, scales: FloatArray) -
     missed = frequencies > _FOLLOWED * scales[:, None]
     angles = points.astype(np.float32)[:, :, None] * frequencies.astype(np.float32)
     waves = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    residuals = residuals.astype(np.float64)
     outputs = (residuals / (np.linalg.norm(residuals, axis=0) + 1e-300)).T.astype(np.float32)
     # The powers of noise are standard exponential. Slow waves, the commoner, need less power.
     rarity = np.log(len(outputs) * width * frequencies**2 / _FALSE_ALARMS)

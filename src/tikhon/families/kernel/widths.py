@@ -12,8 +12,8 @@ Gilmour, Thompson and Cullis (1995), Average information REML, Biometrics 51.
 
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from tikhon.families.kernel.distances import column_sums
 from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.waves import missed_wave
 from tikhon.kernels import Kernel
-from tikhon.numerics.cholesky import invert
+from tikhon.numerics.cholesky import in_least_precision, invert
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
 from tikhon.numerics.threads import map_threads, single_threaded
 from tikhon.plain import FloatArray, IntArray
@@ -30,14 +30,14 @@ from tikhon.plain import FloatArray, IntArray
 # With more columns than this, they share one width (in standard deviations).
 MAX_WIDTHS = 300
 _BLOCK_ROWS = 500
-_LEAST_NOISE = np.log(1e-8)
+LEAST_NOISE = np.log(1e-8)
 _LONGEST_STEP, _MOST_STEPS = 1.5, 15
 # Starts from nearly linear to nearly interpolating, and a noise ratio that favours neither.
 _FIRST_SCALES, _FIRST_NOISE = (0.15, 0.5, 1.5, 5, 15), 0.2
 # A weak signal has a start of its own. Widths below the rows' spacing can pass for its noise, and
 # no step leads away from there, so each start pays this much for a unit of its scale.
 _WEAK_SIGNAL, _HANDICAP = (1.5, 5.0), 1.0
-_MOST_RESTARTS = 3
+_MOST_RESTARTS, _PROBES = 3, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +66,25 @@ class _Score(NamedTuple):
     """Of the first block, in proportion to their weights."""
 
 
+class _Block(NamedTuple):
+    """An exact fit to some rows. ``inverse`` is of the covariance, with the mean projected out."""
+
+    points: FloatArray
+    y: FloatArray
+    noise: FloatArray
+    derivative: FloatArray
+    inverse: FloatArray
+    dual: FloatArray
+    log_det: float
+
+
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """``y`` has a column per output. ``standard`` measures columns in standard deviations.
 
     ``prior_sd`` is the prior standard deviation of the log widths about their mean. With
-    ``restarts``, the search starts again from any wave that it has missed.
+    ``restarts``, the search starts again from any wave that it has missed. A ``rough`` one works
+    in single precision where that is safe.
     """
 
     kernel: Kernel
@@ -81,6 +94,7 @@ class Likelihood:
     standard: Metric
     prior_sd: float = 1.5
     restarts: bool = True
+    rough: bool = False
 
     @property
     def tied(self) -> bool:
@@ -96,11 +110,16 @@ class Likelihood:
         light, heavy = np.array_split(squares[np.argsort(self.weights, kind="stable")], 2)
         return self.weights if heavy.mean() < light.mean() / 2 else np.ones(len(squares))
 
-    def learn(self, order: IntArray, most: int = 6000) -> Widths:
-        """From the first rows of this order: at ``most`` so many, and fewer on a wide table."""
+    def blocks(self, order: IntArray, most: int) -> list[IntArray]:
+        """Of the first rows of this order: at ``most`` so many, and fewer on a wide table."""
         rows = order[: int(np.clip(50 * most / self.x.shape[1], _BLOCK_ROWS, most))]
-        blocks = np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
-        widths, best = self._climb(self.start(rows), blocks)
+        # A small table's rows tell far more together than in halves.
+        whole = self.rough and len(rows) < 1.5 * _BLOCK_ROWS
+        return np.array_split(rows, 1 if whole else -(-len(rows) // _BLOCK_ROWS))
+
+    def learn(self, order: IntArray, most: int = 6000) -> Widths:
+        blocks = self.blocks(order, most)
+        widths, best = self._climb(self.start(order), blocks)
         points = self.standard.place(self.x[blocks[0]]) * ~self.standard.categorical
         # A column that has faded has no gradient to bring it back, but leaves a wave behind.
         for _ in range(_MOST_RESTARTS if self.restarts and not self.tied else 0):
@@ -121,7 +140,9 @@ class Likelihood:
 
         def trial(scale: float, noise: float) -> tuple[float, Widths]:
             widths = self._widths(np.log(np.append(np.full(size, scale / diameter), noise)))
-            return self._score(widths, [rows[:250]], False).value + _HANDICAP * scale, widths
+            return self._score(
+                widths, [rows[: _BLOCK_ROWS // 2]], False
+            ).value + _HANDICAP * scale, widths
 
         with single_threaded():
             trials = [trial(*_WEAK_SIGNAL), *(trial(s, _FIRST_NOISE) for s in _FIRST_SCALES)]
@@ -148,10 +169,10 @@ class Likelihood:
 
         best, limit = posterior(point), _LONGEST_STEP
         # A gain below this is well within the likelihood's own sampling error.
-        negligible = 0.3 + 1e-4 * sum(map(len, blocks))
+        negligible = 0.3 + (1e-3 * self.y.shape[1] if self.rough else 1e-4) * sum(map(len, blocks))
         for _ in range(_MOST_STEPS):
             step = _bounded_step(best, limit)
-            step[-1] = max(step[-1], _LEAST_NOISE - point[-1])
+            step[-1] = max(step[-1], LEAST_NOISE - point[-1])
             if -step @ (best.gradient + best.information @ step / 2) < negligible:
                 break
             trial = posterior(point + step)
@@ -173,54 +194,105 @@ class Likelihood:
         scales = self.standard.inverse_length_scale * np.exp(point[:-1])
         return Widths(replace(self.standard, inverse_length_scale=scales), float(np.exp(point[-1])))
 
+    def shear_gradient(self, widths: Widths, rows: IntArray) -> tuple[FloatArray, float]:
+        """Of these rows' score under a Euclidean kernel: in S, where the placed points are
+        multiplied by ``I + S``, and in the log of the noise."""
+        points, y, noise, derivative, inverse, dual, _ = self._block(widths, rows, True)
+        inverse -= dual @ dual.T * ((len(rows) - 1) / (np.vdot(y, dual) + 1e-30))
+        of_noise, points = float(noise @ inverse.diagonal()), points - points.mean(axis=0)
+        inverse *= derivative
+        pulls = inverse.sum(axis=1)[:, None] * points - inverse @ points
+        return 2 * y.shape[1] * (points.T @ pulls).astype(np.float64), y.shape[1] * of_noise
+
     def _score(self, widths: Widths, blocks: list[IntArray], derivatives: bool = True) -> _Score:
         with single_threaded() if len(blocks) == 1 and len(blocks[0]) < 400 else nullcontext():
-            parts = map_threads(lambda rows: self._block(widths, rows, derivatives), blocks)
+            try:
+                parts = map_threads(lambda rows: self._sums(widths, rows, derivatives), blocks)
+            except np.linalg.LinAlgError:
+                size = len(self._point(widths))
+                return _Score(np.inf, np.zeros(size), np.zeros((size, size)), self.y[blocks[0]])
         duals, *sums = zip(*parts, strict=True)
-        rss, log_det, traces, quadratics, products = (np.sum(each, axis=0) for each in sums)
+        rss, log_det, traces, quadratics, products = (np.array(s, float).sum(axis=0) for s in sums)
         outputs, rss = self.y.shape[1], rss + 1e-300
         count = (sum(map(len, blocks)) - len(blocks)) * outputs
+        # Of each of these, the first is for all outputs and the second for the probes.
+        shares = quadratics / rss[:, None]
         return _Score(
-            count * np.log(rss) + outputs * log_det,
-            outputs * traces - count * quadratics / rss,
-            count * (products / rss - np.outer(quadratics / rss, quadratics / rss)),
+            count * np.log(rss[0]) + outputs * log_det,
+            outputs * traces - count * shares[0],
+            count * (products / rss[1] - np.outer(shares[1], shares[1])),
             duals[0],
         )
 
-    def _block(self, widths: Widths, rows: IntArray, derivatives: bool) -> tuple[FloatArray, ...]:
-        """With P the inverse covariance, a = P y, and C each derivative of the covariance:
-        a, y'a, the log determinant, trace(P C), a'C a and (C a)' P (C a)."""
-        metric, noise = widths.metric, widths.noise / self.precisions[rows]
-        points, y = metric.place(self.x[rows]), self.y[rows] - self.y[rows[0]]
+    @cached_property
+    def _unit(self) -> float:
+        """Targets in this unit stay within single precision's range. A power of 2 rounds none."""
+        return float(2.0 ** np.frexp(np.ptp(self.y))[1])
+
+    def _block(self, widths: Widths, rows: IntArray, derivatives: bool) -> _Block:
+        return in_least_precision(partial(self._solved, widths, rows, derivatives), self.rough)
+
+    def _solved(self, widths: Widths, rows: IntArray, derivatives: bool, dtype: type) -> _Block:
+        metric = widths.metric
+        noise: FloatArray = (widths.noise / self.precisions[rows]).astype(dtype)
+        points: FloatArray = metric.place(self.x[rows]).astype(dtype)
+        y: FloatArray = ((self.y[rows] - self.y[rows[0]]) / self._unit).astype(dtype)
         distance = metric.distances(points, points)
-        inverse = self.kernel.profile(distance)
+        derivative = inverse = self.kernel.profile(distance)
         if derivatives:
             derivative = self.kernel.slope(distance, inverse)
             if metric.power == 2:
                 derivative /= np.maximum(distance, 1e-9, out=distance)
         inverse[np.diag_indices(len(rows))] += noise
-        try:
-            log_det = invert(inverse)
-        except np.linalg.LinAlgError:
-            log_det, inverse = np.inf, np.eye(len(rows))
+        log_det = invert(inverse)
         ones = inverse.sum(axis=0)
         inverse -= np.outer(ones, ones / ones.sum(), out=distance)
-        dual = inverse @ y
-        sums = dual, np.array(np.vdot(y, dual)), np.array(log_det + np.log(ones.sum()))
+        return _Block(
+            points, y, noise, derivative, inverse, inverse @ y, log_det + np.log(float(ones.sum()))
+        )
+
+    def _sums(self, widths: Widths, rows: IntArray, derivatives: bool) -> tuple[Any, ...]:
+        """With P the inverse covariance, a = P y, and C each derivative of the covariance:
+        a, y'a, the log determinant, trace(P C), a'C a and (C a)' P (C a).
+
+        The last only guides the steps, so many outputs give it by a few probes.
+        """
+        points, y, noise, derivative, inverse, dual, log_det = self._block(
+            widths, rows, derivatives
+        )
+        probes = _probes(y, dual)
+        sums = dual, np.array([np.vdot(y, dual), np.vdot(y @ probes, dual @ probes)]), log_det
         if not derivatives:
-            return *sums, np.zeros(1), np.zeros(1), np.zeros(1)
-        columns, quadratics, products = np.ascontiguousarray(points.T), np.zeros(1), np.zeros(1)
-        traced = derivative * inverse
-        for own in dual.T:
-            weighted = np.multiply(derivative, own, out=distance)
-            traces, variates = column_sums(columns, metric.caps, metric.power, traced, weighted)
-            if self.tied:
-                traces, variates = traces.sum(axis=1, keepdims=True), variates.sum(axis=1)
+            return *sums, np.zeros(1), np.zeros((2, 1)), np.zeros(1)
+        metric, columns = widths.metric, np.ascontiguousarray(points.T)
+
+        def by_parameter(first: FloatArray, second: FloatArray) -> FloatArray:
+            caps = metric.caps.astype(points.dtype)
+            found = column_sums(columns, caps, metric.power, first, second)
+            return found.sum(axis=2, keepdims=True) if self.tied else found
+
+        quadratics, products, traced = np.zeros(1), np.zeros(1), derivative * inverse
+        for own in (dual @ probes).T:
+            traces, variates = by_parameter(traced, derivative * own)
             variates = np.column_stack([variates, noise * own])
             quadratics = quadratics + own @ variates
             products = products + variates.T @ (inverse @ variates)
+        whole = quadratics
+        if probes.shape[1] < dual.shape[1]:
+            pairs = derivative * (dual @ dual.T)
+            whole = np.append(by_parameter(pairs, pairs)[0].sum(axis=0), np.sum(noise @ dual**2))
         traces = np.append(traces.sum(axis=0), noise @ inverse.diagonal())
-        return *sums, traces, quadratics, products
+        return *sums, traces, np.stack([whole, quadratics]), products
+
+
+def _probes(y: FloatArray, dual: FloatArray) -> FloatArray:
+    """Mixtures of the outputs: waves over them, in an order that their names have no say in."""
+    if (count := y.shape[1]) <= _PROBES:
+        return np.eye(count, dtype=y.dtype)
+    ranks = np.argsort(np.argsort(np.einsum("ij,ij->j", y, dual)))
+    return np.cos(np.pi * np.outer(ranks + 0.5, count - 1 - np.arange(_PROBES)) / count).astype(
+        y.dtype
+    )
 
 
 def _bounded_step(score: _Score, limit: float) -> FloatArray:
@@ -241,18 +313,3 @@ def standard_metric(sample: Sample, power: int) -> Metric:
     categorical = np.isin(np.arange(len(mean)), list(sample.layout.categories))
     inverse_length_scale = np.where(categorical, np.sqrt(2) * (spread > 0), reciprocal(spread))
     return Metric(np.where(categorical, 0, mean), inverse_length_scale, categorical, power)
-
-
-def canonical_order(sample: Sample, standard: Metric) -> IntArray:
-    """The rows in a random order that depends on their contents, not on where they stand, nor on
-    units or the names of levels."""
-    rng = np.random.default_rng(sample.seed)
-    direction = rng.normal(size=sample.layout.width)
-    key = np.zeros(len(sample))
-    for j, weight in enumerate(direction):
-        column = sample.x[:, j]
-        if category := sample.layout.categories.get(j):
-            key += weight * category.shares[column.astype(np.intp)].round(9)
-        else:
-            key += weight * standard.inverse_length_scale[j] * (column - standard.origin[j])
-    return np.lexsort((sample.y, key))[rng.permutation(len(sample))]

@@ -1,0 +1,130 @@
+"""What an additive fit misses: exact values that stand apart, and pairs of columns that interact.
+
+Both are found by score tests on its held-out residuals, strict enough that noise shows none.
+"""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from tikhon.auto.blending import least_gain
+from tikhon.auto.candidates import Candidate
+from tikhon.auto.views import View
+from tikhon.data.sample import Sample
+from tikhon.families.additive.family import Additive
+from tikhon.plain import FloatArray, IntArray
+
+_TESTED_ROWS = 50_000
+# A curve can already follow each of fewer values. An effect from fewer rows gives them away.
+_LEAST_VALUES, _LEAST_REPEATS, _MOST_SPECIALS = 8, 5, 40
+_BINS, _PAIRED_COLUMNS, _MOST_PAIRS = 5, 20, 3
+# Trees and kernels find weaker pairs for less.
+_PAIR_GAIN = 0.02
+_FALSE_ALARMS = 0.05
+
+
+class _Scores(NamedTuple):
+    """Rows' gradients and hessians, shaped (outputs, rows)."""
+
+    gradient: FloatArray
+    hessian: FloatArray
+
+    def by_cell(self, cells: IntArray) -> tuple[FloatArray, FloatArray]:
+        """Each cell's squared score statistic, and the deviance that an effect of its own removes.
+
+        The variance is the rows' own, so that a few large residuals show nothing.
+        """
+        sums, squares, information = (
+            np.stack([np.bincount(cells, one) for one in part])
+            for part in (self.gradient, self.gradient**2, self.hessian)
+        )
+        expected = information * (np.sum(self.gradient**2) / self.hessian.sum())
+        counts = np.bincount(cells)
+        within = np.where(
+            counts > 1, (squares * counts - sums**2) / np.maximum(counts - 1, 1), squares
+        )
+        statistics = sums**2 / (np.maximum(within, expected) + 1e-300)
+        return statistics.max(axis=0), np.sum((sums**2 - squares) / (information + 1e-300), axis=0)
+
+
+def with_extras(candidate: Candidate, rows: IntArray, links: FloatArray) -> Candidate | None:
+    """An additive candidate with what its held-out ``links`` for these rows miss, if that is
+    worth another fit."""
+    family, view = candidate.family, candidate.view
+    if not isinstance(family, Additive):
+        return None
+    tested = np.unique(rows, return_index=True)[1][:: len(rows) // _TESTED_ROWS + 1]
+    sample, layout, links = view.original.take(rows[tested]), view.original.layout, links[tested]
+    scores = _Scores(*(part.reshape(len(sample), -1).T for part in sample.newton_terms(links)))
+    deviance, held = sample.deviance(links), family.spec(view.sample).signs
+    free = [j for j in range(layout.width) if j not in held and j not in layout.dates]
+    specials = _special_values(sample, scores, free, least_gain(len(links)) * deviance)
+    pairs = [] if sample.loss.outputs > 1 else _pairs(sample, scores, links, free, deviance)
+    if not (specials or pairs):
+        return None
+    # A pair would otherwise replace its columns' own curves.
+    curved = (j for pair in pairs for j in pair if _takes_curve(sample, j))
+    effects = dict.fromkeys([*curved, *pairs], "smooth")
+    spent = sum(map(len, specials.values())) + len(pairs) * np.log(len(free))
+    return Candidate(
+        "additive, " + " and ".join(["pairs"] * bool(pairs) + ["special values"] * bool(specials)),
+        replace(family, effects=effects),
+        View(replace(view.inputs, specials=specials), view.original),
+        spent=float(spent),
+    )
+
+
+def _special_values(
+    sample: Sample, scores: _Scores, columns: list[int], least: float
+) -> dict[int, FloatArray]:
+    found = {}
+    for j in sorted(set(columns).difference(sample.layout.categories)):
+        values, cells, counts = np.unique(sample.x[:, j], return_inverse=True, return_counts=True)
+        if len(values) < _LEAST_VALUES or not (tested := counts >= _LEAST_REPEATS).any():
+            continue
+        statistics, gains = scores.by_cell(cells)
+        tests = tested.sum() * len(columns) * len(scores.gradient)
+        apart = np.flatnonzero(tested & (statistics > 2 * np.log(tests / _FALSE_ALARMS)))
+        kept = np.sort(apart[np.argsort(-gains[apart], kind="stable")[:_MOST_SPECIALS]])
+        if gains[kept].sum() > least:
+            found[j] = values[kept]
+    return found
+
+
+def _pairs(
+    sample: Sample, scores: _Scores, links: FloatArray, columns: list[int], deviance: float
+) -> list[tuple[int, int]]:
+    """Of many columns, those are paired along which the fit varies most."""
+    bins, centred = {j: _bins(sample, j) for j in columns}, links - links.mean()
+    moves = {
+        j: np.sum(np.bincount(b, centred) ** 2 / (np.bincount(b) + 1)) for j, b in bins.items()
+    }
+    likely = sorted(sorted(columns, key=lambda j: -moves[j])[:_PAIRED_COLUMNS])
+    curved, gains = {j for j in likely if _takes_curve(sample, j)}, {}
+    pairs = [pair for pair in combinations(likely, 2) if curved.intersection(pair)]
+    for first, second in pairs:
+        statistics, own = scores.by_cell(bins[first] * (2 * _BINS) + bins[second])
+        # A chi-squared variable passes this limit with less than that chance (Laurent and Massart).
+        cells, rarity = np.count_nonzero(statistics), np.log(len(pairs) / _FALSE_ALARMS)
+        if statistics.sum() > cells + 2 * np.sqrt(cells * rarity) + 2 * rarity:
+            gains[first, second] = own.sum()
+    strongest = sorted(gains, key=lambda pair: -gains[pair])[:_MOST_PAIRS]
+    return [pair for pair in strongest if gains[pair] > _PAIR_GAIN * deviance]
+
+
+def _takes_curve(sample: Sample, j: int) -> bool:
+    values = sample.x[:, j]
+    inner = (values > values.min()) & (values < values.max())
+    return j not in sample.layout.categories and bool(inner.any())
+
+
+def _bins(sample: Sample, j: int) -> IntArray:
+    values = sample.x[:, j]
+    if category := sample.layout.categories.get(j):
+        ranks = np.argsort(np.argsort(-category.shares, kind="stable"))
+        return np.minimum(ranks, 2 * _BINS - 1)[values.astype(np.intp)]
+    edges = np.unique(np.quantile(values, np.arange(1, _BINS) / _BINS, method="lower"))
+    # A column that is nearly always at its top still has a bin below it.
+    return np.searchsorted(edges, values, "right" if edges[0] == values.max() else "left")

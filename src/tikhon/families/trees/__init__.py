@@ -1,0 +1,1 @@
+"""Boosted trees, a member of the automatic model."""

@@ -1,0 +1,142 @@
+"""Boosted trees, with their rounds chosen by held-out risk.
+
+The fits to the folds are averaged, so none is wasted. A row's held-out prediction comes from just
+one of them, and is worse than the average's by what they differ among themselves (Krogh and
+Vedelsby, 1995, Neural network ensembles, cross validation, and active learning).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tikhon.contracts import Split
+from tikhon.data.sample import Sample
+from tikhon.families.shared.order import canonical_order
+from tikhon.families.trees.boosting import Booster
+from tikhon.families.trees.features import fixed_features
+from tikhon.families.trees.model import Bins, BoostedTrees, Feature, Trees
+from tikhon.numerics.threads import map_threads
+from tikhon.plain import FloatArray, IntArray
+
+_ROUNDS_AT_ONCE, _MOST_ROUNDS, _PREVIEW_ROUNDS = 8, 176, 64
+# Boosting goes on while so many rounds lower the risk by this share.
+_PATIENCE, _LEAST_GAIN = 12, 1e-3
+_AMBIGUITY_ROWS = 1000
+# The grower holds the interpreter between nodes, so threads pay only on many rows.
+_WORK_PER_BIN = 50
+
+
+class Boosting:
+    """Boosting on each of some splits, in step.
+
+    With ``averaged``, the model is the mean of their fits. Otherwise it is refitted to all rows.
+    """
+
+    def __init__(
+        self, sample: Sample, splits: Sequence[Split], signs: Mapping[int, int], averaged: bool
+    ) -> None:
+        self.sample, self.signs, self.averaged = sample, signs, averaged
+        self.order = canonical_order(sample)
+        ranks = np.argsort(self.order)
+        self.splits = [Split(train[np.argsort(ranks[train])], test) for train, test in splits]
+        self._boosters: dict[int, Booster] = {}
+
+    def preview(self, splits: int) -> list[FloatArray]:
+        """The held-out links of the first splits, from fewer rounds if many are wanted."""
+        some = [self._booster(k) for k in range(min(splits, len(self.splits)))]
+        rounds = _boost(some, _PREVIEW_ROUNDS)
+        return [self._held_out(booster, rounds) for booster in some]
+
+    @cached_property
+    def rounds(self) -> int:
+        return _boost(self._all, _MOST_ROUNDS)
+
+    def held_out(self) -> list[FloatArray]:
+        """The links of each split's held-out rows."""
+        return [self._held_out(booster, self.rounds) for booster in self._all]
+
+    def model(self) -> BoostedTrees:
+        if self.averaged:
+            return _mean_model(self._all, self.rounds, len(self._fixed[0]))
+        whole = Booster(self.sample, Split(self.order, self.order[:1]), *self._fixed, self.signs, 0)
+        while whole.rounds < max(self.rounds, 1):
+            whole.extend(_ROUNDS_AT_ONCE)
+        return _mean_model([whole], self.rounds, len(self._fixed[0]))
+
+    def ambiguity(self) -> float:
+        """By how much the mean deviance of one split's fit is above that of the average.
+
+        It is measured among the fits that trained on a row, which agree more than on a new one.
+        """
+        if not self.averaged or len(self.splits) < 3:
+            return 0.0
+        rows = self.order[:_AMBIGUITY_ROWS]
+        some = self.sample.take(rows)
+        links = np.stack([_mean_model([b], self.rounds, 0).predict(some.x) for b in self._all])
+        trained = np.stack([~np.isin(rows, split.test) for split in self.splits])
+        shares = trained / trained.sum(axis=0)
+        mean = np.einsum("ki,ki...->i...", shares, links)
+        variance = np.einsum("ki,ki...->i...", shares, (links - mean) ** 2)
+        count = len(links)
+        # From the variance among all but one of the fits, to that of one about the mean of all.
+        factor = (count - 1) ** 2 / (count * (count - 2))
+        return (
+            factor
+            * float(np.sum(some.newton_terms(mean)[1] * variance))
+            / len(rows)
+            / max(len(some.loss.levels), 1)
+        )
+
+    @cached_property
+    def _fixed(self) -> tuple[list[Feature], Bins]:
+        features = fixed_features(self.sample, self.order)
+        bins = np.empty((len(features), len(self.sample)), np.uint8)
+        for own, feature in zip(bins, features, strict=True):
+            own[:] = feature.bins(self.sample.x)
+        return features, bins
+
+    @property
+    def _all(self) -> list[Booster]:
+        return [self._booster(k) for k in range(len(self.splits))]
+
+    def _booster(self, k: int) -> Booster:
+        if k not in self._boosters:
+            self._boosters[k] = Booster(self.sample, self.splits[k], *self._fixed, self.signs, k)
+        return self._boosters[k]
+
+    def _held_out(self, booster: Booster, rounds: int) -> FloatArray:
+        return _mean_model([booster], rounds, 0).predict(self.sample.x[booster.test])
+
+
+def _boost(boosters: list[Booster], most: int) -> int:
+    """Go on until the risk levels off, and give the best number of rounds."""
+    for rounds in range(
+        _ROUNDS_AT_ONCE, int(most / boosters[0].pace) + _ROUNDS_AT_ONCE, _ROUNDS_AT_ONCE
+    ):
+        behind = [booster for booster in boosters if booster.rounds < rounds]
+        work = sum(booster.bins.size for booster in behind) * _WORK_PER_BIN
+        map_threads(lambda booster: booster.extend(_ROUNDS_AT_ONCE), behind, work)
+        risks = np.nan_to_num(sum(booster.risks[: rounds + 1] for booster in boosters), nan=np.inf)
+        earlier = risks[:-_PATIENCE].min(initial=np.inf)
+        if risks.min() >= earlier - _LEAST_GAIN * abs(risks.min()):
+            break
+    return int(np.argmin(risks))
+
+
+def _mean_model(boosters: list[Booster], rounds: int, shared: int) -> BoostedTrees:
+    """The first ``shared`` features of all boosters are the same."""
+    features, parts = boosters[0].features[:shared], []
+    for booster in boosters:
+        trees = booster.trees(rounds)
+        places = trees.feature + (trees.feature >= shared) * (len(features) - shared)
+        parts.append(
+            replace(trees, feature=places.astype(np.int32), values=trees.values / len(boosters))
+        )
+        features = features + booster.features[shared:]
+    trees = Trees.joined(parts)
+    # Trees of a like size are walked together.
+    trees = trees.take(np.argsort(trees.sizes, kind="stable"))
+    intercept = np.mean([booster.intercept for booster in boosters], axis=0)
+    return BoostedTrees(tuple(features), trees, np.asarray(intercept))
