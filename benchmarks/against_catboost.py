@@ -131,9 +131,8 @@ def main():
     )
     if any(two_classes):
         print(f"Two classes: geometric mean {geometric_mean(floored[two_classes]):.3f}.")
-    print(
-        f"Speed: fit {1 / geometric_mean(fits):.2f}x, predict {1 / geometric_mean(predictions):.2f}x."
-    )
+    fit, predict = (1 / geometric_mean(times) for times in (fits, predictions))
+    print(f"Speed: fit {fit:.2f}x, predict {predict:.2f}x.")
 
 
 if __name__ == "__main__":

@@ -53,6 +53,9 @@ def importance(model: Model, sample: Sample) -> Columns:
     rows = some(sample, int(np.clip(min(_PROBES, 2e7 / layout.width) / len(columns), 8, 400)))
     x = dense(rows.x)
     effects = shuffle_effects(model, x, layout, columns)
+    # A text's scores, or a date and its clock, are one column to the user.
+    _, first, owner = np.unique(np.take(layout.in_table, columns), True, True)
+    columns, effects = columns[first], np.sqrt(np.bincount(owner, effects**2))
     order = np.argsort(-effects, kind="stable")
     return {"column": tuple(layout.names[j] for j in columns[order]), "importance": effects[order]}
 

@@ -27,7 +27,6 @@ from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
 from tikhon.families.additive.family import Additive
 from tikhon.inference.permutation import IMPORTANCE_TABLE
-from tikhon.losses.links import Identity
 from tikhon.plain import FloatArray
 from tikhon.selection import RULES, Selection
 
@@ -72,7 +71,7 @@ class Automatic(FamilyWithLoss):
         links = bare.finished(mixed(shares, links, bare.constant))
         scores = comparison.scores(links, shares**2 @ [result.excess for result in results])
         index = int(rule(scores.risk, scores.se))
-        # Picking one member by a small lead is riskier than blending, which is held back by a prior.
+        # Picking one member by a small lead is riskier than a blend that a prior holds back.
         alone = (
             selector.rule == "min" and index < len(results) < len(names) and results[index].parts
         )

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tikhon.contracts import Split
-from tikhon.families.kernel.model import KernelExpansion
 from tikhon.families.kernel.division import PatchCell
+from tikhon.families.kernel.model import KernelExpansion
 from tikhon.families.kernel.patches import Distinct, Kriging, PatchFit
 from tikhon.families.kernel.widths import Likelihood, Widths
 from tikhon.numerics.threads import map_threads

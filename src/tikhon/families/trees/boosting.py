@@ -20,7 +20,6 @@ from tikhon.contracts import Split
 from tikhon.data.sample import Sample
 from tikhon.families.trees.features import target_features
 from tikhon.families.trees.model import NO_SPLIT, Bins, Feature, Trees
-from tikhon.losses.links import Identity
 from tikhon.numerics.threads import cores
 from tikhon.plain import FloatArray
 

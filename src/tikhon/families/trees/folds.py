@@ -18,7 +18,7 @@ from tikhon.families.trees.boosting import Booster
 from tikhon.families.trees.features import fixed_features
 from tikhon.families.trees.model import Bins, BoostedTrees, Feature, Trees
 from tikhon.numerics.threads import map_threads
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import FloatArray
 
 _ROUNDS_AT_ONCE, _MOST_ROUNDS, _PREVIEW_ROUNDS = 8, 176, 64
 # Boosting goes on while so many rounds lower the risk by this share.
