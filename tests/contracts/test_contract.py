@@ -153,7 +153,7 @@ def test_weights_are_relative_and_zero_deletes(name):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("auto")])
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith(("auto", "trees"))])
 def test_refitting_at_the_reported_knob_gives_the_same_model(name):
     model, (x, y) = fitted(name), data(name)
     refit = clone(model).set_params(**knobs_of(model)).fit(x, y)

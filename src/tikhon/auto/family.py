@@ -86,6 +86,9 @@ class Automatic(FamilyWithLoss):
         knobs = grid(model=names).view(np.recarray)
         curve = Curve(knobs, scores.risk, scores.se, train / len(rows), dof, scores.folds)
         model = _model(results, shares[index], bare)
+        if sample.follow_up is not None:
+            # A hazard is relative to that of the average row.
+            model = model.shifted(-np.average(model.predict(sample.x), weights=sample.weights))
         board, matter = _leaderboard(results, curve, shares[index]), importance(model, sample)
         by_column = dict(zip(*matter.values(), strict=True))
         by_model = zip(board["model"], board["share"].tolist(), strict=True)

@@ -74,11 +74,16 @@ def _bin_count(rows: int) -> int:
 
 
 def _edges(values: FloatArray, bins: int) -> FloatArray:
-    """Midway between values. Half of the bins hold equal shares of the rows, and half equal shares
-    of the distinct values, so that the few beside a very common one are told apart."""
+    """Midway between values. The widest gaps get one. Half of the other bins hold equal shares of
+    the rows, and half equal shares of the distinct values, so that the few beside a very common one
+    are told apart."""
     distinct, counts = np.unique(values, return_counts=True)
     above = np.arange(1, len(distinct))
     if len(distinct) > bins:
+        # Rounding keeps the choice among even gaps the same in any units.
+        gaps = (np.diff(distinct) / np.ptp(distinct)).round(9)
+        widest = np.argsort(-gaps, kind="stable")[: bins // 8]
         ranks = np.cumsum(counts)[:-1] / len(values) + above / len(distinct)
-        above = above[np.unique((ranks * (bins / 2 - 1)).astype(np.intp), return_index=True)[1]]
+        steps = (ranks * ((bins - len(widest)) / 2 - 1)).astype(np.intp)
+        above = above[np.union1d(np.unique(steps, return_index=True)[1], widest)]
     return distinct[above - 1] / 2 + distinct[above] / 2
