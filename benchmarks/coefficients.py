@@ -72,6 +72,21 @@ SITUATIONS = {
 }
 
 
+def wave(height, cycles):
+    return lambda x: height * np.sin(2 * np.pi * cycles * x)
+
+
+# The curve, the two values that are contrasted, the rows and the loss.
+CURVES = {
+    "one weak wave": (wave(0.4, 1), 0.25, 0.75, 300, "squared"),
+    "two weak waves": (wave(0.35, 2), 0.625, 0.375, 300, "squared"),
+    "three weak waves": (wave(0.3, 3), 5 / 12, 7 / 12, 300, "squared"),
+    "a parabola's end": (lambda x: 2 * (x - 0.5) ** 2, 0.95, 0.5, 300, "squared"),
+    "one wave in 60 rows": (wave(0.6, 1), 0.25, 0.75, 60, "squared"),
+    "two waves in log odds": (wave(0.5, 2), 0.625, 0.375, 500, "logistic"),
+}
+
+
 def draw(situation, curved, rng):
     """The columns, the target, and the other arguments of ``fit``."""
     rows, roles = situation.rows, {}
@@ -168,11 +183,14 @@ def rates(name, model, seeds):
     return dict(zip(HEADINGS, np.mean(each, axis=0), strict=True))
 
 
+def most_misses(seeds):
+    return 0.08 + 2 * np.sqrt(0.08 * 0.92 / seeds)
+
+
 def failures(found, seeds):
-    slack = 2 * np.sqrt(0.08 * 0.92 / seeds)
     misses = {name: 1 - found[name] for name in EFFECTS}
     misses |= {name: found[name] for name in ("category", "smooth")}
-    return [name for name, rate in misses.items() if rate > 0.08 + slack]
+    return [name for name, rate in misses.items() if rate > most_misses(seeds)]
 
 
 def curve_band(rows, seeds, **arguments):
@@ -191,13 +209,59 @@ def curve_band(rows, seeds, **arguments):
     return np.mean(shares)
 
 
+def contrast_coverage(name, seeds):
+    """The share of intervals that cover, and the mean estimate and error over the true contrast."""
+    curve, a, b, rows, loss = CURVES[name]
+    truth, found = curve(a) - curve(b), []
+    for rng in map(np.random.default_rng, range(seeds)):
+        x = pd.DataFrame(rng.random((rows, 2)), columns=["x", "other"])
+        link = (curve(x.x) + x.other - 0.5).to_numpy()
+        y = observe(Situation(loss), link, rng.normal(size=rows), {}, rng)
+        model = tk.AdditiveClassifier() if loss == "logistic" else tk.AdditiveRegressor(loss=loss)
+        one = model.fit(x, y).contrast({"x": a, "other": 0.5}, {"x": b, "other": 0.5}).columns
+        covers = one["lower"][0] <= truth <= one["upper"][0]
+        found.append([covers, one["estimate"][0] / truth, one["se"][0] / truth])
+    return np.mean(found, axis=0)
+
+
+def ridge_band_coverage(effect, seeds):
+    """Of the mean for a treated row, where 15 useless columns draw a strong penalty."""
+    covered = []
+    for rng in map(np.random.default_rng, range(seeds)):
+        x = np.column_stack([rng.random(200) < 0.3, rng.normal(size=(200, 15))])
+        model = tk.LinearRegressor().fit(x, rng.normal(effect * x[:, 0]))
+        lower, upper = model.predict_interval(np.eye(1, 16), kind="confidence")
+        covered.append(lower[0] <= effect <= upper[0])
+    return np.mean(covered)
+
+
+def of_weak_effects(seeds):
+    """Prints how often contrasts along curves and a ridge's bands cover, and returns the least."""
+    shares = []
+    for name in CURVES:
+        covered, estimate, error = contrast_coverage(name, seeds)
+        print(f"{name:28}{covered:8.1%}  estimate {estimate:.2f}, se {error:.2f} of the truth")
+        shares.append(covered)
+    for effect in 0.15, 0.45, 0.9:
+        shares.append(ridge_band_coverage(effect, seeds))
+        print(f"{f'ridge band, effect {effect}':28}{shares[-1]:8.1%}")
+    return min(shares)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=500)
     parser.add_argument("--models", default="linear,additive")
     parser.add_argument("--situations", default=",".join(SITUATIONS))
     parser.add_argument("--curve", action="store_true", help="score a curve's band instead")
+    parser.add_argument(
+        "--weak",
+        action="store_true",
+        help="score contrasts along curves and a ridge's bands instead",
+    )
     options, failed = parser.parse_args(), False
+    if options.weak:
+        return int(1 - of_weak_effects(options.seeds) > most_misses(options.seeds))
     if options.curve:
         for rows, monotone in (200, None), (200, {0: 1}), (500, {0: 1}):
             covered = curve_band(rows, options.seeds, monotone=monotone)

@@ -312,6 +312,8 @@ CASES = {
     "local_missing": Case(tk.LocalRegressor([0.3, 0.1]), "gaps"),
     "ridge_intervals": Case(tk.LinearClassifier(FEW), MIXED, "passed", "groups", rows=80),
     "additive_intervals": Case(additive(), "x flag level", roles="time", rows=60),
+    "ridge_bands": Case(linear(), MIXED, rows=60),
+    "additive_contrasts": Case(additive(), "x flag", rows=60),
     "ridge_groups": Case(linear(), MIXED, roles="groups"),
     "additive_groups": Case(additive(), "x", roles="groups"),
     "auto_groups": Case(tk.Regressor(), "x", "skewed", "groups"),
@@ -475,6 +477,8 @@ def results(model, case):
     # Shapley values are estimates, which a later release may improve. Those of sums are exact.
     if hasattr(inner, "partial_effects") or is_linear(inner):
         calls["contributions"] = lambda: inner.contributions(x)
+    if hasattr(inner, "partial_effects"):
+        calls["contrast"] = lambda: inner.contrast(x, x[:1]).columns
     found = {"model": model}
     for name, call in calls.items():
         if hasattr(inner, name.split()[0]):

@@ -8,7 +8,7 @@ References
 Ionides (2008), Truncated importance sampling, J. Computational and Graphical Statistics 17.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ _EXTREME, HARM = 0.01, 2
 _VAST, _LEAST_WORTH = 0.75, 1.5
 # Weights are precisions if the heaviest rows have less than this share of the usual loss.
 _PRECISE = 0.3
+_REMEDY = "Correct or drop it if it is wrong."
+_WEIGHTS_CAPPED = "largest were capped, as their rows are no more precise."
 
 
 class Choosing(NamedTuple):
@@ -111,9 +113,13 @@ def name_gross(rows: IntArray, y: FloatArray, capped: bool) -> str:
     more = len(np.unique(rows)) - 1
     return (
         f"Row {rows[0]} (counting from 0) has a target of {y[0]:g}, which lies far "
-        f"from the rest{f', as do {more:,} more' * bool(more)}. {outcome}. Correct or drop it if "
-        "it is wrong."
+        f"from the rest{f', as do {more:,} more' * bool(more)}. {outcome}. {_REMEDY}"
     )
+
+
+def of_dominant_rows(cautions: Iterable[str]) -> list[str]:
+    """Those that tell of rows that were capped, or that decide the fit."""
+    return [text for text in cautions if any(part in text for part in (_REMEDY, _WEIGHTS_CAPPED))]
 
 
 def _worth(weights: FloatArray) -> float:
@@ -140,7 +146,7 @@ def _despite_weights(choose: Callable[[Sample], Selected], sample: Sample) -> Ch
         return Choosing(sample, choose(sample))
     caution = (
         f"The weights are so uneven that the {len(weights):,} rows are worth about {worth:.0f}. "
-        f"The {np.sum(weights > cap):,} largest were capped, as their rows are no more precise."
+        f"The {np.sum(weights > cap):,} {_WEIGHTS_CAPPED}"
     )
     return Choosing(capped, _cautioned(selected, caution))
 

@@ -18,7 +18,7 @@ from tikhon.data.groupings import read_groups
 from tikhon.data.sample import Sample
 from tikhon.data.survival import FollowUp, is_follow_up, survival_target
 from tikhon.data.table import Table
-from tikhon.dominance import Choosing, choose_steadily
+from tikhon.dominance import Choosing, choose_steadily, of_dominant_rows
 from tikhon.errors import InputError, require_memory
 from tikhon.inference.calibration import Deferred
 from tikhon.inference.centiles import conformalized
@@ -170,7 +170,8 @@ class Recipe:
             forward = check_forwards(self.family, drawn, selected, prepared.units.given)
         inference: Inference | DeferredInference = Inference()
         if self.family.has_coefficients:
-            inference = DeferredInference(self.family, drawn, model, choice, unpenalized)
+            notes = of_dominant_rows(choice.cautions)
+            inference = DeferredInference(self.family, drawn, model, choice, unpenalized, notes)
         return Fitted(
             inference=inference,
             family=self.family.name,

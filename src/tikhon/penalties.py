@@ -29,6 +29,11 @@ class Penalty(Plain):
         return False
 
     @property
+    def selects(self) -> bool:
+        """Whether it sets small weights to exactly zero."""
+        return bool(self.prox(1e-6, 1.0) == 0)
+
+    @property
     def ridge_share(self) -> float:
         """How much of it shrinks a small weight without selecting it. That part falls on a
         category as on one column, and the rest as on so many columns as it has levels."""

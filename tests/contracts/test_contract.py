@@ -158,8 +158,9 @@ def test_refitting_at_the_reported_knob_gives_the_same_model(name):
     model, (x, y) = fitted(name), data(name)
     refit = clone(model).set_params(**knobs_of(model)).fit(x, y)
     if name in ("ridge quantile", "lasso quantile"):
-        # A given alpha leaves the intercepts as quantreg has them, uncalibrated.
+        # The intercepts are calibrated on folds' fits, which are only as exact as scoring needs.
         assert_same(name, refit.coef_, model.coef_)
+        assert_allclose(output(refit, x), output(model, x), atol=5e-3)
     else:
         assert_same(name, output(refit, x), output(model, x))
 

@@ -1,5 +1,7 @@
 """Quantiles cover what they say: on few rows, under weights and serial noise, and on later rows."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +9,14 @@ from scipy.signal import lfilter
 from scipy.special import ndtr
 
 import tikhon as tk
+from tikhon.families.linear.family import Linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::tikhon.DataWarning")
 RANGE = tk.losses.Quantile([0.1, 0.9])
+
+
+def uncalibrated():
+    return patch.object(Linear, "needs_calibration", False)
 
 
 def coverage(model, X, mean):
@@ -26,7 +33,8 @@ def test_a_linear_range_covers_new_rows(rows, columns, unevenness):
         mean, weights = X.sum(axis=1), rng.lognormal(0, unevenness, rows)
         model = tk.LinearRegressor(loss=RANGE).fit(X[:rows], rng.normal(mean[:rows]), weights)
         plain = tk.LinearRegressor(loss=RANGE, alpha=model.alpha_)
-        plain.fit(X[:rows], rng.normal(mean[:rows]), weights)
+        with uncalibrated():
+            plain.fit(X[:rows], rng.normal(mean[:rows]), weights)
         covered.append([coverage(one, X[rows:], mean[rows:]) for one in (model, plain)])
     calibrated, plain = np.mean(covered, axis=0)
     assert plain < 0.72 < 0.76 < calibrated < 0.87
@@ -38,7 +46,10 @@ def test_only_the_intercept_moves_and_only_outwards(level):
     X, offset = rng.normal(size=(50, 8)), rng.normal(0, 20, 50)
     y, loss = rng.normal(X.sum(axis=1) + offset), tk.losses.Quantile(level)
     model = tk.LinearRegressor(loss=loss).fit(X, y, offset=offset)
-    plain = tk.LinearRegressor(loss=loss, alpha=model.alpha_).fit(X, y, offset=offset)
+    pinned = tk.LinearRegressor(loss=loss, alpha=model.alpha_)
+    assert pinned.fit(X, y, offset=offset).intercept_ == pytest.approx(model.intercept_, abs=0.05)
+    with uncalibrated():
+        plain = pinned.fit(X, y, offset=offset)
     np.testing.assert_allclose(model.coef_, plain.coef_, atol=1e-3)
     shift = model.intercept_ - plain.intercept_
     assert np.sign(shift.round(2)) == np.sign(level - 0.5)

@@ -1,5 +1,6 @@
 """Coefficients, contrasts and tests: against R, against plain refits, and through files."""
 
+import copy
 import json
 import pickle
 
@@ -236,12 +237,12 @@ def test_a_file_and_a_pickle_give_the_same_tables(kind, tmp_path):
     x, link, rng = trial()
     model = kind(loss="poisson").fit(x, rng.poisson(np.exp(link)), groups=np.arange(150) // 5)
     tk.save(model, tmp_path / "model.tikhon")
-    for copy in tk.load(tmp_path / "model.tikhon"), pickle.loads(pickle.dumps(model)):
+    for twin in tk.load(tmp_path / "model.tikhon"), pickle.loads(pickle.dumps(model)):
         for errors in "model", "auto":
             given = {"reference": {"dose": "high"}, "errors": errors}
-            assert str(copy.coefficients(**given)) == str(model.coefficients(**given))
-        assert str(copy.contrast(x[:3], x[3:6])) == str(model.contrast(x[:3], x[3:6]))
-        assert copy.dispersion_ == model.dispersion_
+            assert str(twin.coefficients(**given)) == str(model.coefficients(**given))
+        assert str(twin.contrast(x[:3], x[3:6])) == str(model.contrast(x[:3], x[3:6]))
+        assert twin.dispersion_ == model.dispersion_
 
 
 def test_a_fit_does_no_inference_and_keeps_its_own_rows(monkeypatch):
@@ -250,10 +251,11 @@ def test_a_fit_does_no_inference_and_keeps_its_own_rows(monkeypatch):
     x, _, rng = trial()
     small, large = dummies(x)[:, 1:].copy(), rng.normal(size=(3000, 100))
     with monkeypatch.context() as patch:
-        patch.setattr(unshrinking, "_infer", None)
+        patch.setattr(unshrinking, "infer", None)
         models = [
             tk.LinearRegressor(0).fit(one, rng.normal(size=len(one))) for one in (small, large)
         ]
+        copy.deepcopy(models[1].fitted_.inference)
     small *= 2
     large *= 2
     assert_allclose(models[0].coefficients().to_frame().estimate[1:], models[0].coef_)

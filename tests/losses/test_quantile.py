@@ -18,6 +18,7 @@ from scipy.optimize import linprog, minimize
 from sklearn.metrics import d2_pinball_score, mean_pinball_loss
 
 import tikhon as tk
+from tikhon.families.linear.family import Linear
 from tikhon.losses import Quantile
 
 LEVELS = [0.1, 0.5, 0.9]
@@ -79,7 +80,8 @@ def test_the_lasso_solves_its_linear_program(seed, shape, level, alpha, target, 
 @pytest.mark.parametrize(
     "penalty", [tk.penalties.Ridge(), tk.penalties.ElasticNet(0.5), tk.penalties.Bridge(1.5)]
 )
-def test_other_penalties_match_a_general_solver(penalty):
+def test_other_penalties_match_a_general_solver(penalty, monkeypatch):
+    monkeypatch.setattr(Linear, "needs_calibration", False)
     x, y = linear_data(41, 2)
     unit = np.sort(np.abs(y - np.median(y)))[20]
 
@@ -94,7 +96,8 @@ def test_other_penalties_match_a_general_solver(penalty):
 
 
 @pytest.mark.parametrize(("rows", "penalty"), [(150, "lasso"), (150, "ridge"), (2000, "lasso")])
-def test_the_curve_is_the_pinball_loss_of_plain_refits(rows, penalty):
+def test_the_curve_is_the_pinball_loss_of_plain_refits(rows, penalty, monkeypatch):
+    monkeypatch.setattr(Linear, "needs_calibration", False)
     (x, y), splits = linear_data(rows, 8), folds(rows, 3)
     options = {"penalty": penalty, "loss": Quantile([0.1, 0.5])}
     curve = tk.LinearRegressor([0.05, 0.002], risk=splits, **options).fit(x, y).curve_

@@ -89,6 +89,10 @@ class Family:
         """The encoded columns whose weights nothing holds back in the chosen candidate."""
         return ()
 
+    def refits_for_bands(self, model: Model, choice: Choice) -> bool:
+        """Whether confidence bands come from the ``unshrunk`` fit, and not from the model's own."""
+        return False
+
     def unshrunk(self, sample: Sample, model: Model, choice: Choice) -> Unshrunk:
         """The fit that gives the model's coefficients intervals. An ``InputError`` says why there
         is none."""

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from tikhon.plain import FloatArray, IntArray, Matrix, Plain
 
 
@@ -36,6 +38,20 @@ class Regressors(Plain, ABC):
     @abstractmethod
     def entries(self) -> list[Entry]: ...
 
+    @property
+    def curved(self) -> list[int]:
+        """The encoded columns on which penalized curves depend."""
+        return []
+
+    def unit_weights(self) -> FloatArray:
+        """Each restated weight in terms of the coefficients."""
+        return with_no_place(self.restate(np.eye(self.width)))
+
+
+def with_no_place(weights: FloatArray) -> FloatArray:
+    """With a last row of zeros, for the place -1."""
+    return np.vstack([weights, np.zeros(weights.shape[1])])
+
 
 class Listing(NamedTuple):
     """A model's own intercept and ``weights``, with a column for each output.
@@ -64,7 +80,8 @@ class Unshrunk(NamedTuple):
 
     ``penalty`` is a ridge on each of the regressors, beside the deviance at weights of mean 1.
     ``curves`` gives the regressors of each smooth term, from the smoothest on. The problem is
-    ``solved`` if ``start`` is its answer, and ``same`` if it is the problem of the chosen model.
+    ``solved`` if ``start`` is its answer, and ``unpenalized`` if the chosen model is that too.
+    ``undersmoothing`` is a lighter penalty, for contrasts along the curves.
     """
 
     regressors: Regressors
@@ -74,4 +91,5 @@ class Unshrunk(NamedTuple):
     random: RandomEffect | None = None
     intercept: bool = True
     solved: bool = False
-    same: bool = False
+    unpenalized: bool = False
+    undersmoothing: FloatArray | None = None

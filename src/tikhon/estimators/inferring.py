@@ -55,7 +55,7 @@ class WithCoefficients(Estimator):
             ``ratio_upper`` for odds, rates and hazards.
         """
         check_is_fitted(self)
-        return self.fitted_.inferring(level, errors).coefficients(reference)
+        return self.fitted_.coefficient_tables(level, errors).coefficients(reference)
 
     def contrast(
         self, rows_a: Any, rows_b: Any, level: float = 0.95, errors: str = "auto"
@@ -66,4 +66,4 @@ class WithCoefficients(Estimator):
         arguments are those of :meth:`coefficients`.
         """
         tables = self._as_new(rows_a), self._as_new(rows_b)
-        return self.fitted_.inferring(level, errors).contrast(*tables)
+        return self.fitted_.coefficient_tables(level, errors).contrast(*tables)

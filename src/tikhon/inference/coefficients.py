@@ -7,18 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.contracts.regressors import Entry, Listing
+from tikhon.contracts.regressors import Entry, Listing, with_no_place
 from tikhon.data.encoding import Spellings
 from tikhon.data.layout import UNSEEN, Layout
 from tikhon.data.table import Table, label
 from tikhon.errors import InputError, look_up, suggest
-from tikhon.inference.estimates import Inference, Limits, avoids
+from tikhon.inference.estimates import Estimate, Inference, Limits, is_estimable
 from tikhon.inference.predictor import Predictor
-from tikhon.plain import BoolArray, Columns, FloatArray
+from tikhon.losses.links import ratios
+from tikhon.plain import BoolArray, Columns, FloatArray, dense
 from tikhon.summary import Summary
 
 INTERCEPT = "(intercept)"
-_MAX_LOG, _MOST_NAMED = 700, 4
+_MOST_NAMED = 4
+_REFERENCES_TRIED = 10  # After so many levels, only the commonest is tried.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +67,16 @@ class _Row(NamedTuple):
     level: str | None
 
 
-class Inferring:
+class _Contrasts(NamedTuple):
+    """A row of the regressors' ``weights`` for each. Only the ``known`` ones are valid, and the
+    ``curved`` ones run along a smooth term."""
+
+    weights: FloatArray
+    known: BoolArray
+    curved: BoolArray
+
+
+class CoefficientTables:
     """Makes a model's tables at a confidence ``level``, with "model", "robust" or "auto" errors."""
 
     def __init__(self, fitted: Predictor, inference: Inference, level: float, errors: str) -> None:
@@ -82,7 +93,7 @@ class Inferring:
         self.listing: Listing = listing
         self.layout: Layout = fitted.encoder.layout
         self.level: float = float(level)
-        choices = {"auto": bool(inference.doubt), "model": False, "robust": True}
+        choices = {"auto": bool(inference.misspecification), "model": False, "robust": True}
         self.robust: bool = look_up("kind of errors called", errors, choices)
 
     def coefficients(self, reference: Mapping[Any, Any] | None = None) -> Coefficients:
@@ -92,20 +103,26 @@ class Inferring:
         if not self.inference.estimates:
             weights = weights.copy()
             weights[list(unbounded)] = np.nan
-        own = self._against_first_class(self._differences(entries, weights, references))
+        own = self._against_first_class(
+            self._differences(entries, with_no_place(weights), references)
+        )
         contrasts, known = None, np.ones(len(rows), bool)
         if regressors := self.inference.regressors:
-            entries, weights = self._freed(regressors.entries()), self._unit_weights
+            entries, weights = self._freed(regressors.entries()), regressors.unit_weights()
             contrasts = self._differences(entries, weights, references)
             if (column := self.inference.random_column) is not None:
                 known = np.array([row.column != self.layout.names[column] for row in rows])
         first = int(not self.inference.intercept or self.fitted.loss.censored)
         kept = slice(first, None)
-        contrasts = None if contrasts is None else contrasts[kept]
         levels = {
             self.layout.names[j]: self.layout.categories[j].levels[k] for j, k in references.items()
         }
-        return self._table("Coefficients", rows[kept], own[kept], contrasts, known[kept], levels)
+        found = (
+            None
+            if contrasts is None
+            else _Contrasts(contrasts[kept], known[kept], np.zeros_like(known[kept]))
+        )
+        return self._table("Coefficients", rows[kept], own[kept], found, levels)
 
     def contrast(self, first: Table, second: Table) -> Coefficients:
         if len(first) != len(second) and 1 not in (len(first), len(second)):
@@ -113,26 +130,51 @@ class Inferring:
                 f"A contrast pairs rows, but one side has {len(first):,} and the other "
                 f"{len(second):,}. Give as many of each, or a single row on one side."
             )
-        a, b = map(self.fitted.encoder.encode, (first, second))
-        own: FloatArray = self.fitted.model.predict(a) - self.fitted.model.predict(b)
-        contrasts: FloatArray | None = None
-        known = np.ones(len(own), bool)
+        fitted, sides = self.fitted, map(self.fitted.encoder.encode_with_gaps, (first, second))
+        (a, a_gaps), (b, b_gaps) = sides
+        own: FloatArray = fitted.encoded_link(fitted.limited(a)) - fitted.encoded_link(
+            fitted.limited(b)
+        )
+        contrasts, notes = None, []
         if regressors := self.inference.regressors:
-            contrasts = regressors.matrix(a) - regressors.matrix(b)
-            for j in self.layout.categories:
-                unseen = (a[:, j] == UNSEEN) | (b[:, j] == UNSEEN)
-                known &= (a[:, j] == b[:, j]) | ~(unseen | (j == self.inference.random_column))
+            a, b = dense(a), dense(b)
+            differs, known = a != b, np.ones(len(own), bool)
+            curved = differs[:, regressors.curved].any(axis=1)
+            of_a, of_b = self._unsupported(a, a_gaps), self._unsupported(b, b_gaps)
+            for reason in of_a:
+                # A filled cell differs from a given one, even if the two are equal.
+                cells = (of_a[reason] ^ of_b[reason]) | (of_a[reason] & differs)
+                known &= ~cells.any(axis=1)
+                notes += [f"Rows that differ in {reason} get no interval."] * bool(cells.any())
+            notes += [_UNDERSMOOTHED] * bool(np.any(curved & known))
+            contrasts = _Contrasts(regressors.matrix(a) - regressors.matrix(b), known, curved)
         rows = [_Row(f"row {k}", None, None) for k in range(len(own))]
         own = self._against_first_class(own.reshape(len(own), -1))
-        table = self._table("Contrasts", rows, own, contrasts, known, {})
-        if not known.all():
-            table.notes.append("Rows that differ in an unseen or shrunken level get no interval.")
+        table = self._table("Contrasts", rows, own, contrasts, {})
+        table.notes.extend(notes)
         return table
 
-    @property
-    def _unit_weights(self) -> FloatArray:
-        assert self.inference.regressors
-        return self.inference.regressors.restate(np.eye(self.inference.regressors.width))
+    def _unsupported(self, x: FloatArray, gaps: Mapping[int, BoolArray]) -> dict[str, BoolArray]:
+        """By reason, the cells whose effect on a prediction the unshrunk fit does not estimate."""
+        fitted, inference, columns = self.fitted, self.inference, np.arange(x.shape[1])
+        assert inference.regressors
+        curved, every = np.isin(columns, inference.regressors.curved), np.ones(x.shape, bool)
+        unseen = np.isin(columns, list(self.layout.categories)) & (x == UNSEEN)
+        filled, later = ~every, ~every
+        for j, cells in gaps.items():
+            filled[:, j] = cells
+        if fitted.forecast and fitted.forecast.model:
+            later[:, fitted.forecast.clock] = fitted.forecast.later(x)
+        beyond = curved & ((x < fitted.support.floor) | (x > fitted.support.ceiling)) & ~unseen
+        return {
+            "an unseen or shrunken level": unseen | (columns == inference.random_column),
+            "a cell that is missing, as none was in training,": filled,
+            "a time after the training rows": later,
+            "a value far beyond the training rows": (beyond | (fitted.limited(x) != x)) & ~later,
+            "a smooth term that could not be undersmoothed": every
+            & curved
+            & (not inference.undersmoothed),
+        }
 
     def _freed(self, entries: list[Entry]) -> list[Entry]:
         """The model's entries, at their places among the regressors. One that is not has none."""
@@ -165,15 +207,16 @@ class Inferring:
         }
 
     def _default_reference(self, column: int) -> int:
-        """Against a level that is separated, no other would have an estimate."""
-        codes, regressors = self.layout.categories[column].references, self.inference.regressors
-        if not regressors or not (estimate := self.inference.estimates[0]).separated.size:
+        """Against a level that is separated or rests on one unit, no other has an interval."""
+        category, regressors = self.layout.categories[column], self.inference.regressors
+        codes = category.references
+        if not regressors or not (estimate := self.inference.estimates[0]).has_gaps(self.robust):
             return codes[0]
         entry = next(one for one in self._freed(regressors.entries()) if one.column == column)
-        weights = _padded(self._unit_weights)[entry.places]
-        for code in codes:
-            finite = avoids(estimate.standardized(weights - weights[code]), estimate.separated)
-            if finite.reshape(-1, len(weights)).all(axis=0).sum() > 1:
+        weights = regressors.unit_weights()[entry.places]
+        for code in [*codes[:_REFERENCES_TRIED], int(category.shares.argmax())]:
+            errors = estimate.limits(weights - weights[code], self.level, self.robust).se
+            if np.isfinite(errors).reshape(-1, len(weights)).all(axis=0).any():
                 return code
         return codes[0]
 
@@ -193,7 +236,7 @@ class Inferring:
         self, entries: list[Entry], weights: FloatArray, references: Mapping[int, int]
     ) -> FloatArray:
         """For each of ``_rows``. The intercept is that of the reference levels."""
-        weights, own, against, bases = _padded(weights), [0], [-1], list[int]()
+        own, against, bases = [0], [-1], list[int]()
         for _, j, places in entries:
             if j in references:
                 bases.append(places[references[j]])
@@ -222,11 +265,10 @@ class Inferring:
         title: str,
         rows: list[_Row],
         own: FloatArray,
-        contrasts: FloatArray | None,
-        known: BoolArray,
+        contrasts: _Contrasts | None,
         references: dict[str, str],
     ) -> Coefficients:
-        """``own`` are the model's values, and only ``known`` rows are among the ``contrasts``."""
+        """``own`` are the model's values."""
         inference, (heading, labels) = self.inference, self._outputs
         columns: Columns = {
             key: [row[k] for row in rows] * len(labels) for k, key in enumerate(_Row._fields)
@@ -238,10 +280,8 @@ class Inferring:
         if contrasts is None:
             notes.insert(0, f"No intervals are shown. {inference.obstacle or _SELECTED}")
         else:
-            each = (one.limits(contrasts, self.level, self.robust) for one in inference.estimates)
-            found, known = np.hstack([np.array(one) for one in each]), np.tile(known, len(labels))
-            limits = Limits(*np.where(known, found, limits))
-            notes += self._gaps(columns["term"], contrasts, limits, known)
+            limits, gaps = self._limits(contrasts, limits)
+            notes += _named(gaps, columns["term"])
         columns |= limits._asdict()
         if ratio := self.fitted.loss.ratio_name:
             logs = {
@@ -249,10 +289,10 @@ class Inferring:
                 "ratio_lower": limits.lower,
                 "ratio_upper": limits.upper,
             }
-            columns |= {key: np.exp(np.minimum(log, _MAX_LOG)) for key, log in logs.items()}
+            columns |= {key: ratios(log) for key, log in logs.items()}
         if contrasts is not None and not inference.unpenalized:
             columns["shrunken"] = values
-            notes.insert(0, Coefficients.lifted)
+            notes[:0] = [Coefficients.lifted] * bool(contrasts.known.any())
         errors = None if contrasts is None else "robust" if self.robust else "model"
         facts = {"errors": self._errors, "intervals": errors and f"{100 * self.level:g}%"}
         facts |= {"modelled class": modelled_class(self.fitted)}
@@ -276,9 +316,11 @@ class Inferring:
         if not inference.estimates:
             return None
         if self.robust:
-            return f"robust: {inference.units}" + f", as {inference.doubt}" * bool(inference.doubt)
-        return "model: the likelihood's own" + f", although {inference.doubt}" * bool(
-            inference.doubt
+            return f"robust: {inference.units}" + f", as {inference.misspecification}" * bool(
+                inference.misspecification
+            )
+        return "model: the likelihood's own" + f", although {inference.misspecification}" * bool(
+            inference.misspecification
         )
 
     @property
@@ -291,27 +333,46 @@ class Inferring:
             columns[heading] = [labels[k] for k in tests["target"]]
         return columns | {key: np.array(tests[key]) for key in ("statistic", "dof", "p_value")}
 
-    def _gaps(
-        self, terms: list[str], contrasts: FloatArray, limits: Limits, known: BoolArray
-    ) -> Iterator[str]:
-        """Why some rows have no estimate, or no interval."""
-        each = [(one, one.standardized(contrasts)) for one in self.inference.estimates]
-        aliased = ~np.concatenate([avoids(rows, one.aliased) for one, rows in each])
-        lacking, moved = np.isnan(limits.estimate), np.concatenate([r.any(axis=1) for _, r in each])
-        separated = _FLAT if self.fitted.loss.censored else _SEPARATED
-        causes = {
+    def _limits(self, contrasts: _Contrasts, own: Limits) -> tuple[Limits, dict[str, BoolArray]]:
+        """The ``own`` ones where none are known, and by cause the rows that lack some."""
+        inference, found = self.inference, np.array(own)
+        outputs = found.shape[1] // len(contrasts.known)
+        aliased, expected = np.zeros((2, found.shape[1]), bool)
+        fits = (inference.estimates, ~contrasts.curved), (inference.undersmoothed, contrasts.curved)
+        for estimates, rows in fits:
+            if not (rows := rows & contrasts.known).any():
+                continue
+            weights, places = contrasts.weights[rows], np.tile(rows, outputs)
+            each = [np.array(one.limits(weights, self.level, self.robust)) for one in estimates]
+            found[:, places] = np.hstack(each)
+            aliased[places], expected[places] = np.hstack(
+                [_gaps(one, weights) for one in estimates]
+            )
+        limits = Limits(*found)
+        lacking = np.isnan(limits.estimate) & np.tile(contrasts.known, outputs)
+        return limits, {
             _ALIASED: aliased,
-            separated: lacking & ~aliased,
-            _ALONE: np.isnan(limits.se) & moved & ~lacking,
+            _FLAT if self.fitted.loss.censored else _SEPARATED: lacking & ~aliased,
+            _ALONE: np.isnan(limits.se) & expected & ~lacking,
         }
-        for sentence, rows in causes.items():
-            if names := list(dict.fromkeys(repr(terms[k]) for k in np.flatnonzero(rows & known))):
-                more = len(names) - _MOST_NAMED
-                yield sentence.format(
-                    ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
-                )
 
 
+def _gaps(estimate: Estimate, weights: FloatArray) -> BoolArray:
+    """Which contrasts are aliased, and which would be expected to have an error."""
+    rows, noisy = estimate.standardized(weights), bool(estimate.robust[0].scale)
+    return np.array([~is_estimable(rows, estimate.aliased), rows.any(axis=1) & noisy])
+
+
+def _named(causes: Mapping[str, BoolArray], terms: list[str]) -> Iterator[str]:
+    for sentence, rows in causes.items():
+        if names := list(dict.fromkeys(repr(terms[k]) for k in np.flatnonzero(rows))):
+            more = len(names) - _MOST_NAMED
+            yield sentence.format(
+                ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+            )
+
+
+_UNDERSMOOTHED = "A contrast along a smooth term is that of an undersmoothed curve."
 _SELECTED = "The terms were selected, and no valid interval is known after selection."
 _ALIASED = "No estimate for {}: the rows can't tell that effect from other terms'."
 _SEPARATED = "No finite estimate for {}: that is separation, as when a level has only one outcome."
@@ -328,8 +389,3 @@ def modelled_class(fitted: Predictor) -> str | None:
     if len(others) == 1:
         return f"{others[0]!r} against {first!r}"
     return f"each against {first!r}" if fitted.loss.link.relative else "each against the rest"
-
-
-def _padded(weights: FloatArray) -> FloatArray:
-    """With a last row of zeros, for the place -1."""
-    return np.vstack([weights, np.zeros(weights.shape[1])])

@@ -42,10 +42,10 @@ def robust_errors(
     """
 
     def over(codes: IntArray | None) -> Errors:
-        jackknife = Jackknife(
-            fit, dispersion, codes, sample.pieces.sizes if sample.pieces else None
-        )
-        return Errors(jackknife.covariance, jackknife.joint_dof)
+        key = None if codes is None else codes.tobytes()
+        sizes = sample.pieces.sizes if sample.pieces else None
+        jackknife = fit.influence.once(key, lambda: Jackknife(fit.influence, codes, sizes))
+        return Errors(jackknife.covariance(fit, dispersion), jackknife.joint_dof)
 
     found, units = [], []
     if sample.clusters is not None:
@@ -70,7 +70,7 @@ def robust_errors(
 
 
 def _with_matrix(errors: Errors, matrix: FloatArray) -> Errors:
-    return errors._replace(covariance=replace(errors.covariance, matrix=matrix))
+    return errors._replace(covariance=replace(errors.covariance, unscaled=matrix))
 
 
 def _multiway(each: list[Errors], cells: Errors) -> Errors:
@@ -78,9 +78,11 @@ def _multiway(each: list[Errors], cells: Errors) -> Errors:
     covariances = [one.covariance for one in each]
     matrix = sum(one.matrix for one in covariances) - (len(each) - 1) * cells.covariance.matrix
     dof = np.min([one.residual_dof for one in covariances], axis=0)
-    blind = np.hstack([one.blind for one in covariances])
+    inestimable = np.hstack([one.inestimable for one in covariances])
     joint = [one.joint_dof for one in each if one.joint_dof]
-    return Errors(Covariance(matrix, dof, blind), lambda rows: min(one(rows) for one in joint))
+    return Errors(
+        Covariance(matrix, dof, inestimable), lambda rows: min(one(rows) for one in joint)
+    )
 
 
 def _blocks(time: IntArray, fit: Refit) -> IntArray | None:
@@ -97,7 +99,7 @@ def _serial(sample: Sample, fit: Refit) -> Errors | None:
     if (errors := fit.local.errors) is None:
         return None
     # The noise's covariance has the fourth power of the target's unit.
-    directions, unit = fit.local.directions[:, 0] @ fit.root, float(np.abs(errors).max()) or 1.0
+    directions, unit = fit.influence.whitened[:, 0], float(np.abs(errors).max()) or 1.0
     if not (noise := serial_noise(sample, errors / unit, directions)):
         return None
     meat, dof = noise.covariance(directions)
@@ -107,8 +109,11 @@ def _serial(sample: Sample, fit: Refit) -> Errors | None:
     return Errors(Covariance(matrix, np.full(size, max(dof, 2)), np.empty((size, 0))))
 
 
-def doubt(sample: Sample, fit: Refit, dispersion: float | None) -> str:
-    """Why the model's own errors won't do, if they won't. ``dispersion`` is one that it fixes."""
+def misspecification(sample: Sample, fit: Refit, dispersion: float | None, targets: int) -> str:
+    """Why the model's own errors won't do, if they won't. ``dispersion`` is one that it fixes.
+
+    So many ``targets`` share the chance of a false alarm.
+    """
     loss, errors = sample.loss, fit.local.errors
     if sample.clusters is not None:
         return "rows come in groups"
@@ -120,14 +125,23 @@ def doubt(sample: Sample, fit: Refit, dispersion: float | None) -> str:
     weights = np.log(sample.weights / sizes / (1 if sample.trials is None else sample.trials))
     if errors is None or not loss.has_dispersion(sample.y):
         return "the weights are uneven" if np.ptp(weights) > 1e-9 else ""
-    whitened = fit.local.directions[:, 0] @ fit.root / np.sqrt(sizes)[:, None]
-    squares = errors**2 / sizes / np.maximum(1 - np.sum(whitened**2, axis=1), 1e-6)
+    whitened, chance = fit.influence.whitened[:, 0], _CHANCE_OF_TREND / targets
+    # A row counts for the degrees of freedom that the fit leaves it.
+    dofs = np.maximum(sizes - np.vecdot(whitened, whitened), 1e-6 * sizes)
+    squares = errors**2 / dofs
     if dispersion and _is_overdispersed(sizes @ squares / dispersion, sample.count):
         return "the rows vary more than the likelihood allows"
-    if np.ptp(weights) > 1e-9 and _follows(np.sqrt(squares), weights[:, None], sizes):
+    if np.ptp(weights) > 1e-9 and _follows(
+        np.sqrt(squares), _standardized(weights[:, None], dofs), dofs, chance
+    ):
         return "the weights are not the rows' precisions"
-    influences = whitened @ fit.root[fit.penalty.diagonal() == 0].T
-    if _follows(squares, influences**2, sizes):
+    influences = fit.influence.once(
+        "standardized variances",
+        lambda: _standardized(
+            fit.influence.variances[:, fit.penalty.diagonal() == 0] / sizes[:, None], dofs
+        ),
+    )
+    if _follows(squares, influences, dofs, chance):
         return "the noise's size changes with the columns"
     return ""
 
@@ -138,14 +152,36 @@ def _is_overdispersed(pearson: float, count: int) -> bool:
     return bool(pearson > chdtri(count, _CHANCE_OF_LEVEL))
 
 
-def _follows(values: FloatArray, columns: FloatArray, sizes: FloatArray) -> bool:
-    """Whether the values are correlated with any of the columns."""
-    from scipy.special import ndtri
+def _standardized(columns: FloatArray, sizes: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Those that vary, with a mean of 0 and a variance of 1, and their skewness."""
+    shares, largest = sizes / sizes.sum(), np.abs(columns).max(axis=0)
+    columns = columns / np.where(largest > 0, largest, 1)
+    columns -= (means := shares @ columns)
+    spreads = np.sqrt(np.einsum("i,ij,ij->j", shares, columns, columns))
+    varying = spreads > 1e-6 * np.abs(means)
+    columns = columns[:, varying] / spreads[varying]
+    return columns, np.einsum("i,ij,ij,ij->j", shares, columns, columns, columns)
 
-    shares = sizes / sizes.sum()
-    values, centred = values - shares @ values, columns - shares @ columns
-    variances = shares @ centred**2
-    varying = variances > 1e-12 * (shares @ columns) ** 2
-    limit = ndtri(_CHANCE_OF_TREND / 2 / max(varying.sum(), 1)) ** 2 / sizes.sum()
-    products = (shares * values) @ centred
-    return bool(np.any(varying & (products**2 > limit * variances * (shares @ values**2))))
+
+def _follows(
+    values: FloatArray, columns: tuple[FloatArray, FloatArray], sizes: FloatArray, chance: float
+) -> bool:
+    """Whether the values are correlated with any of the standardized columns.
+
+    A rare level's score is a sum of a few squares, and far from normal. So each is referred to the
+    gamma distribution that has its skewness under permutation.
+    """
+    from scipy.special import gammainc, ndtr
+
+    (own, own_skewness), (others, skewness) = _standardized(values[:, None], sizes), columns
+    if not (own.size and others.size):
+        return False
+    root = np.sqrt(sizes.sum())
+    scores = (sizes * own[:, 0]) @ others / root
+    # Squares that are more skewed than normal noise's are a sign themselves, and no excuse.
+    skewness = np.minimum(own_skewness, np.sqrt(8)) * skewness / root
+    shape = 4 / np.maximum(skewness**2, 1e-6)
+    quantile = shape + np.copysign(np.sqrt(shape), skewness) * scores
+    # The gamma's short tail ends too soon, so there the normal's must be passed as well.
+    below = np.maximum(gammainc(shape, np.maximum(quantile, 0)), ndtr(-np.abs(scores)))
+    return bool(np.minimum(below, 1 - below).min() < chance / 2 / len(scores))

@@ -9,29 +9,40 @@ from tikhon.contracts.regressors import Regressors
 from tikhon.plain import BoolArray, Columns, FloatArray, Plain
 
 # A contrast that leans less than this on an undetermined direction does so only by rounding.
-_LEANS = 1e-4
+_ESTIMABILITY_TOLERANCE = 1e-4
 
 
-def avoids(contrasts: FloatArray, directions: FloatArray) -> BoolArray:
+def is_estimable(contrasts: FloatArray, directions: FloatArray) -> BoolArray:
     """Which rows of ``contrasts`` are the same however far coefficients go along the columns."""
     along = np.abs(contrasts @ (directions / np.linalg.norm(directions, axis=0)))
-    return along.max(axis=1, initial=0) <= _LEANS * np.linalg.norm(contrasts, axis=1)
+    return along.max(axis=1, initial=0) <= _ESTIMABILITY_TOLERANCE * np.linalg.norm(
+        contrasts, axis=1
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance(Plain):
-    """``residual_dof`` are those of each coefficient's variance. It is silent along ``blind``."""
+    """``residual_dof`` are those of each coefficient's variance. Targets can share ``unscaled``.
 
-    matrix: FloatArray
+    It says nothing along the ``inestimable`` directions, nor at a ``scale`` of 0.
+    """
+
+    unscaled: FloatArray
     residual_dof: FloatArray
-    blind: FloatArray
+    inestimable: FloatArray
+    scale: float = 1.0
+
+    @property
+    def matrix(self) -> FloatArray:
+        return self.scale * self.unscaled
 
     def of(self, contrasts: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Each contrast's standard error, and degrees of freedom like its coefficients'."""
-        variances = np.maximum(np.sum(contrasts @ self.matrix * contrasts, axis=1), 0)
-        shares = contrasts**2 * np.abs(self.matrix.diagonal()) + 1e-250
+        variances = np.maximum(np.sum(contrasts @ self.unscaled * contrasts, axis=1), 0)
+        shares = contrasts**2 * np.abs(self.unscaled.diagonal()) + 1e-250
         dof = shares.sum(axis=1) / (shares @ (1 / np.minimum(self.residual_dof, 1e12)))
-        return np.where(avoids(contrasts, self.blind), np.sqrt(variances), np.nan), dof
+        known = is_estimable(contrasts, self.inestimable) & bool(self.scale)
+        return np.where(known, np.sqrt(self.scale * variances), np.nan), dof
 
 
 class Limits(NamedTuple):
@@ -65,8 +76,12 @@ class Estimate(Plain):
         own = (contrasts - contrasts[:, :1] * self.centre) / self.spread
         return np.kron(np.eye(len(self.coef)), own)
 
+    def has_gaps(self, robust: bool) -> bool:
+        """Whether separation, or a direction that rests on one unit, leaves out some intervals."""
+        return bool(self.separated.size or (robust and self.robust[0].inestimable.size))
+
     def determines(self, standardized: FloatArray) -> BoolArray:
-        return avoids(standardized, self.aliased) & avoids(standardized, self.separated)
+        return is_estimable(standardized, self.aliased) & is_estimable(standardized, self.separated)
 
     def limits(self, contrasts: FloatArray, level: float, robust: bool) -> Limits:
         from scipy.special import stdtr, stdtrit
@@ -88,19 +103,34 @@ class Estimate(Plain):
 class Inference(Plain):
     """What a fit's rows teach about its coefficients. Without ``estimates``, ``obstacle`` says why.
 
-    ``doubt`` is the reason to prefer robust errors, if there is one, and ``units`` are what their
-    jackknife leaves out. The ``tests`` use the preferred errors. ``random_column`` is a category
-    that stayed shrunken. The estimates are the model's own if it is ``unpenalized``.
+    ``misspecification`` is the reason to prefer robust errors, if there is one, and ``units`` are
+    what their jackknife leaves out. The ``tests`` use the preferred errors. ``random_column`` is a
+    category that stayed shrunken. The estimates are the model's own if it is ``unpenalized``. The
+    ``undersmoothed`` ones serve contrasts along curves. If it ``gives_bands``, the estimates take
+    the place of the model's posterior in confidence bands.
     """
 
     dispersion: float | FloatArray | None = None
     obstacle: str = ""
     regressors: Regressors | None = None
     estimates: tuple[Estimate, ...] = ()
-    doubt: str = ""
+    misspecification: str = ""
     units: str = ""
     tests: Columns = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     random_column: int | None = None
     intercept: bool = True
     unpenalized: bool = False
+    undersmoothed: tuple[Estimate, ...] = ()
+    gives_bands: bool = False
+
+    def reaches(self, z: FloatArray, links: FloatArray, level: float) -> FloatArray:
+        """How far below and above a model's ``links`` the intervals at these regressors reach."""
+        if not self.intercept:
+            # A hazard's link is zero at the rows' mean.
+            z = z - self.estimates[0].centre
+            z[:, 0] = 0
+        each = [one.limits(z, level, bool(self.misspecification)) for one in self.estimates]
+        lower, upper = np.stack([(one.lower, one.upper) for one in each], axis=-1)
+        links = links.reshape(lower.shape)
+        return np.maximum([links - lower, upper - links], 0)

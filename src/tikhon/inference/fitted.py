@@ -8,14 +8,15 @@ import numpy as np
 from tikhon.contracts import Choice
 from tikhon.data.calendar import duration
 from tikhon.data.zones import guess_note
-from tikhon.inference.coefficients import Coefficients, Inferring
+from tikhon.inference.coefficients import Coefficients, CoefficientTables
 from tikhon.inference.estimates import Inference
 from tikhon.inference.event_coefficients import for_event
 from tikhon.inference.former_summary import former_parts
 from tikhon.inference.predictor import Predictor
 from tikhon.inference.summarizing import summary_parts
-from tikhon.inference.unshrinking import DeferredInference, inference_of
-from tikhon.plain import Columns
+from tikhon.inference.unshrinking import ASKED, BRIEF, PATIENT, DeferredInference, inference_of
+from tikhon.numerics.threads import row_blocks
+from tikhon.plain import Columns, FloatArray, Matrix
 from tikhon.summary import Summary, show
 
 
@@ -59,17 +60,35 @@ class Fitted(Predictor):
             own["dispersion"] /= self.loss.dispersion
         return common | choice.knob | own | choice.attributes | choice.by_row
 
-    def inferring(self, level: float = 0.95, errors: str = "auto") -> Inferring:
+    def coefficient_tables(self, level: float = 0.95, errors: str = "auto") -> CoefficientTables:
         """For ``coefficients`` and ``contrast``."""
         former = Inference(obstacle="The model was saved before tikhon kept them. Fit it again.")
-        return Inferring(self, inference_of(self.inference or former, asked=True), level, errors)
+        return CoefficientTables(self, inference_of(self.inference or former, ASKED), level, errors)
 
-    def coefficients_unasked(self) -> Coefficients | None:
+    def coefficients_unasked(self, budget: float = PATIENT) -> Coefficients | None:
         """A linear or additive model's default table, less any intervals that take long."""
-        inference = inference_of(self.inference or Inference(), asked=False)
+        inference = inference_of(self.inference or Inference(), budget)
         if not (inference.estimates or inference.obstacle):
             return None
-        return Inferring(self, inference, 0.95, "auto").coefficients()
+        return CoefficientTables(self, inference, 0.95, "auto").coefficients()
+
+    def unshrunk_reaches(
+        self, x: Matrix, level: float, weights: FloatArray | None = None
+    ) -> FloatArray | None:
+        if self.inference is None or not self.inference.gives_bands:
+            return None
+        inference = inference_of(self.inference, PATIENT)
+        if not (regressors := inference.regressors):
+            return None
+        if weights is None:
+            blocks = (x[rows] for rows in row_blocks(x.shape[0], regressors.width))
+            pairs = ((regressors.matrix(one), self.model.predict(one)) for one in blocks)
+        else:
+            pairs = (
+                (own[None] @ regressors.matrix(rows), own[None] @ self.model.predict(rows))
+                for rows, own in zip(x, weights, strict=True)
+            )
+        return np.concatenate([inference.reaches(*pair, level) for pair in pairs], axis=1)
 
     def summary(self, of_event: bool = False) -> Summary:
         """Of two classes, coefficients are the second's, unless they are ``of_event``."""
@@ -77,9 +96,9 @@ class Fitted(Predictor):
         if self.inference is None:
             facts, tables, more = former_parts(self, choice)
         else:
-            dispersion = inference_of(self.inference, asked=False).dispersion
+            dispersion = inference_of(self.inference, BRIEF).dispersion
             dispersion = self.attributes().get("dispersion", dispersion)
-            found = self.coefficients_unasked()
+            found = self.coefficients_unasked(BRIEF)
             found = for_event(found, self) if of_event else found
             facts, tables, more = summary_parts(self, choice, found, dispersion)
             if found and "modelled class" in facts:
@@ -88,7 +107,7 @@ class Fitted(Predictor):
         if choice.forward:
             facts["  measured up to"] = f"{self.horizon} ahead"
         ignored = [f"Ignored {name!r}: {reason}." for name, reason in self.encoder.ignored.items()]
-        notes = [*self.notes, *ignored, *more]
+        notes = list(dict.fromkeys([*self.notes, *ignored, *more]))
         if choice.forward and self.forecast and self.forecast.model:
             shares = choice.forward.shares
             names = sorted(shares, key=shares.__getitem__, reverse=True)

@@ -11,13 +11,12 @@ robust variance estimation in meta-regression, J. Educational and Behavioral Sta
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from tikhon.inference.estimates import Covariance
 from tikhon.inference.likelihoods import sums_by
-from tikhon.inference.refit import Refit
+from tikhon.inference.refit import Influence, Refit, by_row
 from tikhon.plain import FloatArray, IntArray
 
 # A direction of which the other units see less than this share is one unit's alone.
@@ -27,45 +26,51 @@ _LEAST_DOF = 2.0
 
 class Jackknife:
     """Over the clusters that ``codes`` give, or else over rows, which may stand for ``sizes``
-    observations each. What a penalty holds back counts as an error, of the given ``dispersion``."""
+    observations each."""
 
     def __init__(
-        self,
-        fit: Refit,
-        dispersion: float,
-        codes: IntArray | None = None,
-        sizes: FloatArray | None = None,
+        self, influence: Influence, codes: IntArray | None = None, sizes: FloatArray | None = None
     ) -> None:
-        self.fit, self.dispersion, rows = fit, dispersion, len(fit.local.scores)
+        self.directions, self.root, rows = (
+            influence.directions,
+            influence.root,
+            len(influence.directions),
+        )
         self.codes = np.arange(rows) if codes is None else np.unique(codes, return_inverse=True)[1]
-        self.count = int(self.codes.max()) + 1
-        self.copies = np.ones(self.count) if sizes is None or codes is not None else sizes
+        count = int(self.codes.max()) + 1
+        self.copies = np.ones(count) if sizes is None or codes is not None else sizes
         self.least_dof = float(np.clip(self.copies.sum() - 1, 1, _LEAST_DOF))
-
-    @cached_property
-    def covariance(self) -> Covariance:
-        root, local = self.fit.root, self.fit.local
-        whitened = self._times(root)
-        steps = sums_by(self.codes, local.scores) @ root / np.sqrt(self.copies)[:, None]
-        blind = []
-        for units, blocks in self._blocks(whitened):
-            leverages, axes = _leverages(blocks)
-            alone = leverages > 1 - _ALONE
-            along = np.einsum("gkm,gk->gm", axes, steps[units]) / np.where(
-                alone, np.inf, 1 - leverages
-            )
-            steps[units] += np.einsum("gkm,gm->gk", axes, along)
-            blind.append(axes.transpose(0, 2, 1)[alone])
-        meat = steps.T @ steps + self.dispersion * root.T @ self.fit.penalty @ root
-        shares = sums_by(self.codes, np.sum(self._times(root @ root.T) ** 2, axis=1))
+        self.leverages = [
+            (units, *_leverages(blocks)) for units, blocks in self._blocks(influence.whitened)
+        ]
+        alone = [axes.mT[leverages > 1 - _ALONE] for _, leverages, axes in self.leverages]
+        self.inestimable = self.root @ np.concatenate(alone).T
+        shares = sums_by(self.codes, influence.variances)
         shares /= np.maximum(shares.sum(axis=0), 1e-300)
-        worth = 1 / np.maximum((1 / self.copies) @ shares**2, 1e-300)
-        dof = np.maximum(worth - 1, self.least_dof)
-        return Covariance(root @ meat @ root.T, dof, root @ np.concatenate(blind).T)
+        effective_count = 1 / np.maximum((1 / self.copies) @ shares**2, 1e-300)
+        self.dof = np.maximum(effective_count - 1, self.least_dof)
+
+    def covariance(self, fit: Refit, dispersion: float) -> Covariance:
+        """What a penalty holds back counts as an error, of the given ``dispersion``."""
+        root = self.root
+        steps = sums_by(self.codes, fit.local.scores) @ root
+        steps /= np.sqrt(self.copies)[:, None]
+        for units, leverages, axes in self.leverages:
+            own = slice(None) if len(units) == len(steps) else units
+            rest = np.where(leverages > 1 - _ALONE, np.inf, 1 - leverages)
+            along = np.einsum("gkm,gk->gm", axes, steps[own]) / rest
+            steps[own] += np.einsum("gkm,gm->gk", axes, along)
+        meat = steps.T @ steps
+        if fit.penalty.any():
+            meat += dispersion * root.T @ fit.penalty @ root
+        return Covariance(root @ meat @ root.T, self.dof, self.inestimable)
 
     def joint_dof(self, contrasts: FloatArray) -> float:
         """Of the Wishart distribution that is as noisy as these contrasts' covariance."""
-        influence, size = self._times(self.fit.root @ (contrasts @ self.fit.root).T), len(contrasts)
+        influence, size = (
+            by_row(self.directions, self.root @ (contrasts @ self.root).T),
+            len(contrasts),
+        )
         flat = influence.reshape(-1, size)
         values, axes = np.linalg.eigh(flat.T @ flat)
         noise = 0.0
@@ -74,10 +79,6 @@ class Jackknife:
             squares = np.sum(gram**2, axis=(1, 2)) + np.trace(gram, axis1=1, axis2=2) ** 2
             noise += self.copies[units] @ squares
         return max(size * (size + 1) / noise - 1, self.least_dof)
-
-    def _times(self, matrix: FloatArray) -> FloatArray:
-        directions = self.fit.local.directions
-        return (directions.reshape(-1, len(matrix)) @ matrix).reshape(*directions.shape[:2], -1)
 
     def _blocks(self, directions: FloatArray) -> Iterator[tuple[IntArray, FloatArray]]:
         """The units of each size, and their directions: (units, rows of a unit, columns)."""

@@ -93,11 +93,15 @@ def _averaged(fitted: Predictor, x: FloatArray, weights: FloatArray) -> Dependen
         return Dependence(weights @ responses, None)
     # The delta method: a row's link counts by how fast its prediction follows that.
     slopes = weights * np.maximum((_mean(fitted, links + _STEP) - responses)[..., 0], 1e-300)
-    variance = fitted.model.variance_of_means(x, slopes / slopes.sum(axis=1, keepdims=True))
+    slopes /= slopes.sum(axis=1, keepdims=True)
+    variance = fitted.model.variance_of_means(x, slopes)
     if variance is None:
         return Dependence(weights @ responses, None)
-    reach = fitted.band_reach(variance.reshape(-1, 1, 1), _LEVEL)
-    lower, upper = (_mean(fitted, links + side * reach)[..., 0] @ weights for side in (-1, 1))
+    reaches = fitted.band_reaches(x, variance.reshape(-1, 1, 1), _LEVEL, slopes)
+    below, above = reaches[:: fitted.event_sign]
+    lower, upper = (
+        _mean(fitted, ends)[..., 0] @ weights for ends in (links - below, links + above)
+    )
     return Dependence(weights @ responses, (lower, upper))
 
 

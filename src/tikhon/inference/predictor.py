@@ -194,18 +194,40 @@ class Predictor(Plain):
             causes[:, source] |= causes[:, flag]
         return causes[:, : len(self.encoder.used)]
 
-    def band_reach(
-        self, variance: FloatArray, level: float, drift: FloatArray | float = 0.0
+    def band_reaches(
+        self,
+        x: Matrix,
+        variance: FloatArray,
+        level: float,
+        weights: FloatArray | None = None,
+        drift: FloatArray | float = 0.0,
     ) -> FloatArray:
-        """Half the width of a confidence interval on the link, from the model's own variance."""
+        """How far a confidence interval reaches below and above the link, of this ``variance``.
+
+        With ``weights``, x is a stack of tables, and the links are their weighted means.
+        """
         dof = self.band_dof or (np.inf if self.loss.classes else self.rows - self.dof)
-        return student(dof, (1 - level) / 2) * np.sqrt(self.band_factor * variance + drift)
+        multiple = student(dof, (1 - level) / 2)
+        reaches = np.array([multiple * np.sqrt(self.band_factor * variance)] * 2)
+        if (unshrunk := self.unshrunk_reaches(x, level, weights)) is not None:
+            unshrunk = unshrunk.reshape(reaches.shape)
+            reaches = np.where(np.isnan(unshrunk), reaches, unshrunk)
+        return np.sqrt(reaches**2 + multiple**2 * drift)
+
+    def unshrunk_reaches(
+        self, x: Matrix, level: float, weights: FloatArray | None = None
+    ) -> FloatArray | None:
+        """Those of a refit without the penalty, if bands come from one. NaN where it has none."""
+        return None
 
     def _variance(self, x: Matrix) -> FloatArray | None:
-        """The model's own. A forecast takes over from it at the last training time."""
+        return self.model.variance(self._before_forecast(x))
+
+    def _before_forecast(self, x: Matrix) -> Matrix:
+        """A forecast takes over from the model at the last training time."""
         if self.forecast and self.forecast.model:
-            x = no_later(x, self.forecast.clock, self.forecast.end)
-        return self.model.variance(x)
+            return no_later(x, self.forecast.clock, self.forecast.end)
+        return x
 
     def _run_away(self, x: Matrix) -> BoolArray | bool:
         """Which later rows a fit that goes on as it is sends beyond any trend."""
@@ -255,8 +277,10 @@ class Predictor(Plain):
                 + (' Use kind="prediction".' if self.calibration else "")
             )
         drift = self.forecast.drift(self.loss, rows) if self.forecast else 0.0
-        reach = self.band_reach(rows.variance, level, drift)
-        return np.array([self.loss.mean(rows.link - reach), self.loss.mean(rows.link + reach)])
+        below, above = self.band_reaches(
+            self._before_forecast(rows.x), rows.variance, level, None, drift
+        )
+        return np.array([self.loss.mean(rows.link - below), self.loss.mean(rows.link + above)])
 
     def _imputed(
         self,

@@ -1,6 +1,8 @@
 """Newton's method for a fit without shrinkage, which tells what the rows leave undetermined."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -8,12 +10,45 @@ from tikhon.errors import InputError
 from tikhon.inference.likelihoods import Likelihood, Local
 from tikhon.plain import FloatArray
 
+T = TypeVar("T")
+
 # A direction with this share of the largest variance is rounding: its columns repeat others.
 _ALIASED = 1e-12
 # One that has kept this share of its information is on its way to infinity.
 _COLLAPSED = 1e-6
 _MAX_STEPS, _MAX_HALVINGS = 100, 40
 _LONGER = 2, 4, 8
+
+
+def by_row(directions: FloatArray, matrix: FloatArray) -> FloatArray:
+    """``directions @ matrix`` as one product."""
+    return (directions.reshape(-1, len(matrix)) @ matrix).reshape(*directions.shape[:2], -1)
+
+
+class Influence:
+    """What follows from the rows' ``directions`` and the ``root`` alone, whatever the target."""
+
+    def __init__(self, directions: FloatArray, root: FloatArray) -> None:
+        self.directions, self.root, self._kept = directions, root, dict[Hashable, Any]()
+
+    @cached_property
+    def inverse(self) -> FloatArray:
+        return self.root @ self.root.T
+
+    @cached_property
+    def whitened(self) -> FloatArray:
+        return by_row(self.directions, self.root)
+
+    @cached_property
+    def variances(self) -> FloatArray:
+        """Each row's part in each coefficient's variance."""
+        influences = by_row(self.directions, self.inverse)
+        return np.einsum("ikj,ikj->ij", influences, influences)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return cast(T, self._kept[key])
 
 
 class Refit(NamedTuple):
@@ -25,13 +60,26 @@ class Refit(NamedTuple):
     coef: FloatArray
     local: Local
     penalty: FloatArray
-    root: FloatArray
+    influence: Influence
     aliased: FloatArray
     separated: FloatArray
 
     @property
+    def root(self) -> FloatArray:
+        return self.influence.root
+
+    @property
     def dof(self) -> float:
-        return self.root.shape[1] - float(np.sum(self.root * (self.penalty @ self.root)))
+        return self.root.shape[1] - float(np.vdot(self.influence.inverse, self.penalty))
+
+    def of_target(self, y: FloatArray) -> "Refit":
+        """Unpenalized least squares for another target, given times its weights' roots."""
+        directions, coef, errors = self.local.directions[:, 0], np.zeros_like(self.coef), y
+        for _ in range(2):  # The second step wins back the digits that normal equations lose.
+            coef = coef + self.root @ (errors @ directions @ self.root)
+            errors = y - directions @ coef
+        local = self.local._replace(scores=directions * errors[:, None], errors=errors)
+        return self._replace(coef=coef, local=local)
 
 
 class Newton:
@@ -59,7 +107,8 @@ class Newton:
         kept = values > (_COLLAPSED if self.likelihood.can_separate else _ALIASED * values[-1])
         axes = self.whitening @ axes
         root, separated = axes[:, kept] / np.sqrt(values[kept]), axes[:, ~kept]
-        return Refit(coef, local, self.penalty, root, self.aliased, separated)
+        influence = Influence(local.directions, root)
+        return Refit(coef, local, self.penalty, influence, self.aliased, separated)
 
     def solve(self, coef: FloatArray) -> Refit:
         """The best fit, with its observed information."""
@@ -90,7 +139,7 @@ class Newton:
 
     def debiased(self, fit: Refit, dispersion: float) -> Refit:
         """A logistic fit, less what maximum likelihood overstates."""
-        leverages = np.sum((fit.local.directions[:, 0] @ fit.root) ** 2, axis=1)
+        leverages = np.sum(fit.influence.whitened[:, 0] ** 2, axis=1)
         score = self.likelihood.bias_score(fit.coef, dispersion * leverages)
         return self.at(fit.coef - fit.root @ (fit.root.T @ score), expected=False)
 

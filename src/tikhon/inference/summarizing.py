@@ -74,11 +74,14 @@ def _with_coefficients(
     notes = list(found.notes)
     title = "Coefficients"
     if title in tables and _OUTPUTS & found.columns.keys():
-        # The model's own table has the links side by side, and so is the shorter.
-        title = "Intervals" if found.errors and len(found.own) == len(rows) <= _MOST_ROWS else ""
+        # A table with the links side by side is the shorter. The model's own has centred weights,
+        # whose exponentials are no odds ratios.
+        if found.errors and len(found.own) == len(rows) <= _MOST_ROWS:
+            title = title if found.ratio else "Intervals"
+        else:
+            tables, title = tables | ({title: _by_class(found)} if found.ratio else {}), ""
+            notes += ["coefficients() gives the intervals."] * bool(found.errors)
         left_out = []
-        if found.errors and not title:
-            notes.append("coefficients() gives the intervals.")
     if left_out:
         notes.append(f"coefficients() lists the levels of {', '.join(map(repr, left_out))}.")
     if title in tables or (title and set(found.columns["term"]) - {INTERCEPT}):
@@ -91,6 +94,18 @@ def _with_coefficients(
     elif found.errors:
         notes = [note for note in notes if note != found.lifted]
     return tables | ({"Tests of whole terms": tests} if tests else {}), notes
+
+
+def _by_class(found: Coefficients) -> Columns:
+    """Each class's coefficients and ratios. As in a model's tables, a heading ends in its code."""
+    classes = len(set(found.columns["class"]))
+    own, ratios = (one.reshape(classes, -1) for one in (found.own, found.columns["ratio"]))
+    # Among many terms, a sparse model lists those in use.
+    rows = np.flatnonzero(own.any(axis=0) | (own.shape[1] <= _MOST_ROWS))
+    columns: Columns = {"term": tuple(found.columns["term"][k] for k in rows)}
+    for heading, values in ("coefficient", own), (found.ratio, ratios):
+        columns |= {f"{heading} {code}": one[rows] for code, one in enumerate(values, 1)}
+    return columns
 
 
 def _columns(found: Coefficients) -> Columns:

@@ -17,7 +17,7 @@ import numpy as np
 from tikhon.contracts.regressors import Unshrunk
 from tikhon.data.layout import Layout
 from tikhon.inference.dependence import Errors
-from tikhon.inference.estimates import Estimate, avoids
+from tikhon.inference.estimates import Estimate, is_estimable
 from tikhon.inference.refit import Refit
 from tikhon.plain import FloatArray, IntArray
 
@@ -48,8 +48,7 @@ class Wald(NamedTuple):
     guard: "Wald | None" = None
 
     def of_terms(self, problem: Unshrunk, layout: Layout) -> Iterator[tuple[str, Test]]:
-        weights = problem.regressors.restate(np.eye(problem.regressors.width))
-        weights = np.vstack([weights, np.zeros(weights.shape[1])])
+        weights = problem.regressors.unit_weights()
         for entry in problem.regressors.entries():
             if entry.column in layout.categories:
                 commonest = layout.categories[entry.column].shares.argmax()
@@ -64,7 +63,7 @@ class Wald(NamedTuple):
         outputs, width = self.estimate.coef.shape
         own = (shapes[:, None] + width * np.arange(outputs)).ravel()
         units = np.eye(outputs * width)[own]
-        if not avoids(units, self.fit.separated).all():
+        if not is_estimable(units, self.fit.separated).all():
             return Test()
         own, units = own[seen := self.estimate.determines(units)], units[seen]
         root = self.fit.root[own]
@@ -86,7 +85,7 @@ class Wald(NamedTuple):
         by the term's own ``penalty``."""
         tests = []
         for errors in self.errors:
-            seen = avoids(contrasts, errors.covariance.blind)
+            seen = is_estimable(contrasts, errors.covariance.inestimable)
             tests.append(self._under(errors, contrasts[seen], penalty[np.ix_(seen, seen)]))
         return max((test for test in tests if test.dof), default=Test())
 

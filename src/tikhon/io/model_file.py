@@ -1,6 +1,7 @@
 """The model file: its sections, and what to say of one that won't open. Loading runs no code."""
 
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
@@ -13,11 +14,11 @@ from zipfile import BadZipFile
 import tikhon
 from tikhon.catalog import entry_of
 from tikhon.contracts import Choice
-from tikhon.errors import InputError
+from tikhon.errors import DataWarning, InputError
 from tikhon.inference.estimates import Inference
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.predictor import Predictor
-from tikhon.inference.unshrinking import inference_of
+from tikhon.inference.unshrinking import PATIENT, TOO_LONG, DeferredInference, inference_of
 from tikhon.io import tags
 from tikhon.io.archive import Archive, write_archive
 from tikhon.io.codec import Reader, Unsaved, Writer
@@ -37,11 +38,23 @@ def write(path: str | PathLike[str], recipe: "Recipe", fitted: Fitted, columns: 
         "arguments": recipe.arguments() | {"risk": _kept(recipe.risk)},
         "predictor": Predictor(**_predictor_fields(fitted.without_rows())),
         "choice": fitted.choice if fitted.model.keeps_rows else replace(fitted.choice, by_row={}),
-        "inference": fitted.inference and inference_of(fitted.inference, asked=False),
+        "inference": _inference(fitted),
         "columns": columns,
     }
     encoded = {name: writer.encode(section) for name, section in sections.items()}
     write_archive(Path(path), {"format": FORMAT, "release": _release()} | encoded, writer.arrays)
+
+
+def _inference(fitted: Fitted) -> Inference | None:
+    inference = None if fitted.inference is None else inference_of(fitted.inference, PATIENT)
+    if (
+        inference
+        and inference.obstacle == TOO_LONG
+        and isinstance(fitted.inference, DeferredInference)
+    ):
+        message = f"The file gets no intervals for its coefficients. {TOO_LONG}"
+        warnings.warn(message, DataWarning, stacklevel=4)
+    return inference
 
 
 def _kept(risk: Any) -> Any:

@@ -40,9 +40,9 @@ HOMES = {
     "later-quantiles": "inference.later_quantiles.LaterQuantiles",
     "stopped-model": "forecasting.model.Stopped",
     "baseline-hazard": "inference.hazard.BaselineHazard",
-    "inference": "inference.estimates.Inference",
+    "unshrunk-inference": "inference.estimates.Inference",
     "estimate": "inference.estimates.Estimate",
-    "covariance": "inference.estimates.Covariance",
+    "scaled-covariance": "inference.estimates.Covariance",
     "linear-regressors": "families.linear.regressors.LinearRegressors",
     "additive-regressors": "families.additive.regressors.AdditiveRegressors",
     "support": "inference.support.Support",
@@ -137,7 +137,29 @@ HOMES = {
     "averaged-scale": "auto.model.Scale",
 }
 
-RETIRED: dict[str, Callable[..., Any]] = {}
+
+def _covariance(matrix: Any, residual_dof: Any, blind: Any) -> Any:
+    return _maker("scaled-covariance")(matrix, residual_dof, blind)
+
+
+def _inference(
+    dispersion: Any,
+    obstacle: str,
+    regressors: Any,
+    estimates: Any,
+    doubt: str,
+    units: str,
+    tests: Any,
+    notes: Any,
+    random_column: Any,
+    intercept: bool,
+    unpenalized: bool,
+) -> Any:
+    fields = dispersion, obstacle, regressors, estimates, doubt, units, tests, notes, random_column
+    return _maker("unshrunk-inference")(*fields, intercept, unpenalized)
+
+
+RETIRED: dict[str, Callable[..., Any]] = {"covariance": _covariance, "inference": _inference}
 """Tags that are read but no longer written: each takes the old fields and makes the successor."""
 
 _TAGS = {f"tikhon.{home}": tag for tag, home in HOMES.items()}

@@ -13,6 +13,7 @@ from tikhon.plain import FloatArray, Plain
 _MAX_LOG = 300.0
 # exp of this is finite in single precision.
 _MAX_LOG_ODDS = 80
+_MAX_LOG_RATIO = 700
 # Stands for a mean of zero, whose logarithm must stay finite.
 _TINY = 1e-100
 # No exposure is e**50 times another.
@@ -152,3 +153,8 @@ class Softmax(Log):
     def inverse_derivative(self, link: FloatArray) -> FloatArray:
         chances = self.inverse(link)
         return chances * (1 - chances)
+
+
+def ratios(logs: FloatArray) -> FloatArray:
+    """Odds, rate or hazard ratios from effects on a link. They stay finite."""
+    return np.exp(np.minimum(logs, _MAX_LOG_RATIO))

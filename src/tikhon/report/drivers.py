@@ -7,11 +7,12 @@ from tikhon.inference.coefficients import Coefficients
 from tikhon.inference.event_coefficients import for_event
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import usual_range
+from tikhon.losses.links import ratios
 from tikhon.plain import Columns, FloatArray
 from tikhon.report.tables import Listing, of_text
 from tikhon.report.wording import rough
 
-_MAX_LOG, _MOST_LISTED = 700, 12
+_MOST_LISTED = 12
 _UNSHRUNK = "They are estimated without the penalty, so the saved model's own are mostly smaller."
 
 
@@ -28,7 +29,7 @@ def coefficient_listing(fitted: Fitted, target: str) -> Listing | None:
         return None
     rows = listed[np.lexsort((-sizes[listed], columns["p_value"][listed]))][:_MOST_LISTED]
     values = steps * [columns[key] for key in ("estimate", "lower", "upper")]
-    values = np.exp(np.minimum(values, _MAX_LOG)) if found.ratio else values
+    values = ratios(values) if found.ratio else values
     word = _ratio if found.ratio else rough
     table: Columns = {
         "change": [_change(fitted, found, row, steps[row]) for row in rows],

@@ -33,6 +33,10 @@ class AdditiveRegressors(Regressors):
     def width(self) -> int:
         return self._edges[-1] + sum(map(len, self.means))
 
+    @property
+    def curved(self) -> list[int]:
+        return sorted({j for term in self.curves for j in term.columns})
+
     def matrix(self, x: Matrix) -> FloatArray:
         listed = (term.matrix(*term.select(x)) for term in self.listed)
         curves = (

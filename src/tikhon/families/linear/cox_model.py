@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tikhon.families.linear.model import LinearModel
+from tikhon.losses.links import ratios
 from tikhon.plain import Columns, FloatArray
 
 _NORMAL_95 = 1.959963984540054
-_MAX_LOG = 700
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class CoxModel(LinearModel):
             values["robust standard error" if self.robust else "standard error"] = errors
             reach = _NORMAL_95 * errors
             logs |= {"lower 95%": weights - reach, "upper 95%": weights + reach}
-        values |= {name: np.exp(np.minimum(log, _MAX_LOG)) for name, log in logs.items()}
+        values |= {name: ratios(log) for name, log in logs.items()}
         table = self._table(self.design.names, values)
         return {"Coefficients": {heading: column[1:] for heading, column in table.items()}}
 

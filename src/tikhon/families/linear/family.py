@@ -73,8 +73,9 @@ class Linear(FamilyWithLoss):
 
     @property
     def needs_calibration(self) -> bool:
-        """A given alpha asks for the minimum of the objective."""
-        return self.alpha is None and bool(self.fit_intercept)
+        """An alpha of 0, or one in the columns' own units, states quantreg's problem."""
+        stated = self.alpha is not None and not (self.standardize and np.any(self.alpha))
+        return bool(self.fit_intercept) and not stated
 
     def untuned(self) -> "Linear":
         return replace(self, alpha=None)
@@ -92,16 +93,22 @@ class Linear(FamilyWithLoss):
     def sums_columns(self) -> bool:
         return self.basis is None
 
+    def refits_for_bands(self, model: Model, choice: Choice) -> bool:
+        """A ridge's posterior misses the means at which one coefficient stands out. The terms of a
+        basis make one curve, over which it holds."""
+        assert isinstance(model, LinearModel)
+        return model.design.is_affine and bool(np.any(choice.knob["alpha"]))
+
     def unshrunk(self, sample: Sample, model: Model, choice: Choice) -> Unshrunk:
         assert isinstance(model, LinearModel)
         loss, design = sample.loss, model.design
-        same = not (
+        unpenalized = not (
             np.any(choice.knob["alpha"])
             and penalty_factors(design, self.penalty_factor, self.keep).any()
         )
         if not (loss.smooth or loss.levels):
             raise InputError(f'The {loss.name} loss is no likelihood. Use loss="logistic".')
-        if not same and penalty_named(self.penalty).prox(1e-6, 1.0) == 0:
+        if not unpenalized and penalty_named(self.penalty).selects:
             raise InputError(
                 "The penalty selected the terms, and no valid interval is known after selection. "
                 "For intervals, use ridge or alpha=0 (--model linear)."
@@ -122,7 +129,12 @@ class Linear(FamilyWithLoss):
         regressors, intercept = LinearRegressors(design), bool(self.fit_intercept) or loss.censored
         free = np.zeros(regressors.width)
         return Unshrunk(
-            regressors, start, free, intercept=intercept, solved=not loss.smooth, same=same
+            regressors,
+            start,
+            free,
+            intercept=intercept,
+            solved=not loss.smooth,
+            unpenalized=unpenalized,
         )
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:

@@ -10,6 +10,7 @@ from tikhon.contracts import Attribution, Background, Equation, Model
 from tikhon.contracts.regressors import Listing
 from tikhon.data.layout import UNSEEN
 from tikhon.families.linear.regressors import LinearRegressors
+from tikhon.losses.links import ratios
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import Columns, FloatArray, IntArray, Matrix, Plain, dense
 
@@ -157,7 +158,7 @@ class LinearModel(Model):
         if (errors := self.standard_errors()) is not None:
             values["standard error"] = errors
         if self.odds:
-            values["odds ratio"] = np.exp(np.minimum(weights, 700))
+            values["odds ratio"] = ratios(weights)
             values["odds ratio"][list(self.unbounded)] = np.nan
         tables = {"Coefficients": self._table(self.design.names, values)}
         if formula := self.design.formula(self._stacked()):

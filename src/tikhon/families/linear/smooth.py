@@ -77,7 +77,7 @@ class SmoothBase(IterativeBase):
         """Down from the flat fit, for as long as the risk goes on falling."""
         alpha_max, columns = self.alpha_max, len(self.terms.factors)
         if not self.terms.penalty.convex:
-            decades = 2 if self.terms.penalty.prox(1e-6, 1.0) == 0 else 4
+            decades = 2 if self.terms.penalty.selects else 4
             start = range((decades + self._decades_for_level) * ALPHAS_PER_DECADE)
             return Axis("alpha", alpha_grid(alpha_max, 0), start, margin=ALPHAS_PER_DECADE)
         # Without an L1 part, alpha_max is three decades above where the weights begin to grow.
