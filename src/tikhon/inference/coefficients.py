@@ -20,6 +20,7 @@ from tikhon.summary import Summary
 
 INTERCEPT = "(intercept)"
 _MOST_NAMED = 4
+_MARGIN = 0.05  # Further than this share of its range beyond the rows, nothing is known of a curve.
 _REFERENCES_TRIED = 10  # After so many levels, only the commonest is tried.
 
 
@@ -165,7 +166,8 @@ class CoefficientTables:
             filled[:, j] = cells
         if fitted.forecast and fitted.forecast.model:
             later[:, fitted.forecast.clock] = fitted.forecast.later(x)
-        beyond = curved & ((x < fitted.support.floor) | (x > fitted.support.ceiling)) & ~unseen
+        low, high = fitted.support.lowest, fitted.support.highest
+        beyond = curved & (np.maximum(low - x, x - high) > _MARGIN * (high - low)) & ~unseen
         return {
             "an unseen or shrunken level": unseen | (columns == inference.random_column),
             "a cell that is missing, as none was in training,": filled,
