@@ -70,13 +70,17 @@ class AdditiveRegressor(AdditiveEstimator, Invertible):
         From a column to 1, if predictions must never fall as it rises, or -1 if never rise.
     keep : sequence of names or positions, optional
         Columns whose straight line, or whose levels, are not penalized.
-    loss : {"squared", "poisson", "gamma"} or an object of ``tk.losses``
-        The last two have a log link and an estimated dispersion, and take an ``offset``.
+    loss : str or object of ``tk.losses``
+        "squared", "huber", "poisson", "negative-binomial", "gamma", "tweedie", "binomial",
+        "quantile" or "cox". Counts and amounts have a log link and an estimated dispersion.
     term_alpha : float or dict, optional
         Penalties to fix and not learn: one for all terms, or by name as in ``term_alpha_``.
-    risk : str, int, float or splitter
-        How to choose ``alpha``; by default REML. With ``"gcv"``, that also sets each term's.
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "alo", "reml", "gcv", "aic", "bic", "fpe", "schwarz", "shibata" or "vc"; a
+        number of folds; or a hold-out share. The last four names need squared loss. "auto" is
+        REML. "gcv" sets each term's penalty as well as ``alpha``.
     rule : {"min", "1se"}
+        The least risk, or the simplest fit within one standard error of it.
     random_state : int
         Seeds the folds, if there are any.
 
@@ -89,7 +93,7 @@ class AdditiveRegressor(AdditiveEstimator, Invertible):
     intercept_ : float
         The mean link of the training rows.
     dispersion_ : float
-        The variance of the noise, or its ratio to the mean (Poisson) or squared mean (gamma).
+        The variance of the noise, or its ratio to the likelihood's own.
     group_sd_ : float or dict
         The standard deviation of the groups' intercepts, by name if ``groups`` has several columns.
     leverage_ : ndarray
@@ -119,11 +123,18 @@ class AdditiveClassifier(AdditiveEstimator, Classification):
 
     Parameters
     ----------
-    alpha, effects, monotone, keep, term_alpha, risk, rule, random_state
-        As for :class:`AdditiveRegressor`.
-    loss : {"logistic"}
+    alpha, effects, monotone, keep, term_alpha
+        As for :class:`AdditiveRegressor`. Only two classes take ``monotone``.
+    loss : "logistic" or object of ``tk.losses``
     costs : dict, optional
         The cost of missing each class, by label; 1 for the others. ``predict`` minimizes its mean.
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto" (REML), "loo", "alo", "reml", "gcv", "aic" or "bic"; a number of folds; or a
+        hold-out share.
+    rule : {"min", "1se"}
+        The least risk, or the simplest fit within one standard error of it.
+    random_state : int
+        Seeds the folds, if there are any.
 
     Attributes
     ----------

@@ -22,12 +22,19 @@ class KernelRegressor(Regression):
     width : float, sequence of floats, dict or None
         In the columns' own units: one for all columns, candidates for that, or a dict from each
         column to its own. None learns one for each column, so that useless columns fade.
-    kernel : {"gaussian", "laplace", "matern", "thin-plate"} or an object of tk.kernels
-    loss : {"squared", "poisson", "gamma"} or an object of ``tk.losses``
+    kernel : {"gaussian", "laplace", "matern", "thin-plate"} or an object of ``tk.kernels``
+    loss : str or object of ``tk.losses``
+        "squared", "huber", "poisson", "negative-binomial", "gamma", "tweedie" or "binomial".
     rank : int or None
         The number of centres. None is every row (the exact fit) up to a few thousand rows.
-    risk, rule, random_state
-        How to estimate risk, how to choose by it, and the seed. See ``tk.risk``.
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "alo", "reml", "gcv", "aic", "bic", "fpe", "schwarz", "shibata" or "vc"; a
+        number of folds; or a hold-out share. "reml" and the last four names need squared loss.
+        "auto" is leave-one-out or a close stand-in, or 5 folds given groups, time or rare events.
+    rule : {"min", "1se"}
+        The least risk, or the simplest fit within one standard error of it.
+    random_state : int
+        Seeds the folds and the centres.
 
     Attributes
     ----------
@@ -58,10 +65,31 @@ class KernelRegressor(Regression):
 
 
 class KernelClassifier(Classification):
-    """``KernelRegressor`` for classes, with the same arguments.
+    """Kernel logistic regression or the support vector machine, with a width for each column.
 
-    ``loss="logistic"`` gives probabilities, and ``loss="hinge"`` the support vector machine.
-    ``costs={label: the cost of missing it}`` makes ``predict`` minimize the expected cost.
+    Parameters
+    ----------
+    alpha, width, rank
+        As for :class:`KernelRegressor`.
+    kernel : {"gaussian", "laplace", "matern", "thin-plate"} or an object of ``tk.kernels``
+    loss : {"logistic", "hinge"} or an object of ``tk.losses``
+        Hinge is the support vector machine, which gives no probabilities.
+    costs : dict, optional
+        The cost of missing each class, by label; 1 for the others. ``predict`` minimizes its mean.
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "alo", "gcv", "aic" or "bic"; a number of folds; or a hold-out share.
+        The hinge needs folds, a share or "loo". "auto" is "alo", or 5 folds under the hinge and
+        given groups, time or a rare class.
+    rule : {"min", "1se"}
+        The least risk, or the simplest fit within one standard error of it.
+    random_state : int
+        Seeds the folds and the centres.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    alpha_, width_, widths_, rank_, curve_, risk_, dof_
+        As for :class:`KernelRegressor`.
     """
 
     family_type = KernelMachine

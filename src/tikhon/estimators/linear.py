@@ -24,10 +24,12 @@ class LinearRegressor(WithCoefficients, Regression):
         The penalty's strength, the candidates for it, or None to search.
     penalty : {"ridge", "lasso", "elastic-net"} or an object of ``tk.penalties``
         A category's indicators enter or leave a sparse model together.
-    basis : str, object of ``tk.bases`` or None
+    basis : {"polynomial", "trigonometric", "rbf"}, object of ``tk.bases``, function or None
         Functions of the numeric columns to use in their place.
-    loss : {"squared", "poisson", "gamma"} or an object of ``tk.losses``
-        Poisson and gamma have a log link, and take an ``offset`` in ``fit`` and ``predict``.
+    loss : str or object of ``tk.losses``
+        "squared", "huber", "poisson", "negative-binomial", "gamma", "tweedie", "binomial",
+        "quantile" or "cox". Counts and amounts have a log link, and the logarithm of any exposure
+        as their ``offset``.
     penalty_factor : sequence, dict or None
         Each column's multiple of the penalty, by position or name; rescaled to a mean of 1.
     keep : sequence or None
@@ -39,9 +41,11 @@ class LinearRegressor(WithCoefficients, Regression):
     bounds : (lower, upper), dict or None
         Limits on ``coef_``, with None for no limit. Each end is one number, or has one for each
         column. A dict gives pairs for some columns, by position or name.
-    risk : str, int, float, splitter or iterable of splits
-        How to estimate prediction risk. "auto" is leave-one-out for ridge with squared loss, and
-        otherwise 10-fold cross-validation or, where it is as good and cheaper, "alo".
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "alo", "reml", "gcv", "aic", "bic", "fpe", "schwarz", "shibata" or "vc"; a
+        number of folds; or a hold-out share. The last four names need squared loss, and "reml"
+        ridge as well. "auto" is leave-one-out for ridge with squared loss, and otherwise 10 folds
+        or, where it is as good and cheaper, "alo".
     rule : {"min", "1se"}
         The least risk, or the simplest fit within one standard error of it.
     random_state : int, RandomState or None
@@ -112,9 +116,9 @@ class LinearClassifier(WithCoefficients, Classification):
         The penalty's strength beside the mean loss, the candidates for it, or None to search.
     penalty : {"ridge", "lasso", "elastic-net"} or an object of ``tk.penalties``
         A category's indicators enter or leave a sparse model together.
-    basis : str, object of ``tk.bases`` or None
+    basis : {"polynomial", "trigonometric", "rbf"}, object of ``tk.bases``, function or None
         Functions of the numeric columns to use in their place.
-    loss : {"logistic", "hinge"}
+    loss : {"logistic", "hinge"} or an object of ``tk.losses``
         With more than two classes, logistic is multinomial, and hinge sets each class against
         the rest. Hinge takes ridge only, gives no probabilities, and is judged by its error rate.
     penalty_factor : sequence, dict or None
@@ -130,8 +134,10 @@ class LinearClassifier(WithCoefficients, Classification):
         column. A dict gives pairs for some columns, by position or name.
     costs : dict, optional
         The cost of missing each class, by label; 1 for the others. ``predict`` minimizes its mean.
-    risk : str, int, float, splitter or iterable of splits
-        How to estimate prediction risk. Folds are stratified.
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "alo", "gcv", "aic" or "bic"; a number of folds; or a hold-out share.
+        The hinge needs folds, a share or "loo". "auto" is 10 stratified folds or, where it is as
+        good and cheaper, "alo".
     rule : {"min", "1se"}
         The least risk, or the simplest fit within one standard error of it.
     random_state : int, RandomState or None

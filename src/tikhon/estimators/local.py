@@ -22,8 +22,9 @@ class LocalRegressor(Regression):
     neighbors : bool
         If true, the radius reaches to the nearest rows, and ``bandwidth`` is their share of all
         rows (of the weight, given weights), like the span of loess.
-    risk : str, int, float, splitter or iterable of splits
-        How candidates are scored. "auto" is exact leave-one-out, or Cp for one column along
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "alo", "gcv", "aic", "bic", "fpe", "schwarz", "shibata" or "vc"; a number
+        of folds; or a hold-out share. "auto" is exact leave-one-out, or Cp for one column along
         which the noise is correlated. It is 10 folds given ``groups``, or a ``time`` that a lone
         column does not follow.
     rule : {"min", "1se"}

@@ -16,19 +16,27 @@ _ARGUMENTS = """
     units : int, sequence or None
         The number of hidden units. None searches from 1 to 128; 0 is the linear model.
     penalty : "ridge", or ``tk.penalties.WeightElimination(q)``
-    activation : "sigmoid" or "tanh"
+    activation : {"sigmoid", "tanh"}
     early_stopping : bool, int or sequence
         True chooses the number of training steps. Numbers are the steps to choose among.
     input_noise : float, sequence or None
         The standard deviation of Gaussian noise added to the standardized inputs in training.
         None searches.
-    risk : "auto", int, float, splitter or (train, test) pairs
-        How to estimate risk. "auto" is 5-fold cross-validation, or a 20% hold-out from 10,000 rows.
-    rule : "min" or "1se"
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto" or "loo"; a number of folds; or a hold-out share. "auto" is 5 folds, or a 20%
+        hold-out on a large table.
+    rule : {"min", "1se"}
         The least risk, or the simplest fit within one standard error of it.
     random_state : int
         Seeds the folds, the starting weights and the noise.
+"""
 
+_COSTS = """\
+    costs : dict, optional
+        The cost of missing each class, by label; 1 for the others. ``predict`` minimizes its mean.
+"""
+
+_ATTRIBUTES = """
     Attributes
     ----------
     alpha_, units_ : float, int
@@ -66,15 +74,13 @@ class NetworkEstimator(Estimator):
 
 
 class NetworkRegressor(Regression, NetworkEstimator):
-    __doc__ = "A one-layer network for numbers that chooses its size and penalty." + _ARGUMENTS
+    __doc__ = "A one-layer network for numbers that chooses its size and penalty."
+    __doc__ += _ARGUMENTS + _ATTRIBUTES
 
 
 class NetworkClassifier(Classification, NetworkEstimator):
-    __doc__ = (
-        "A one-layer network for classes that chooses its size and penalty.\n\n"
-        "    ``costs={label: the cost of missing it}`` makes ``predict`` minimize expected cost."
-        + _ARGUMENTS
-    )
+    __doc__ = "A one-layer network for classes that chooses its size and penalty."
+    __doc__ += _ARGUMENTS + _COSTS + _ATTRIBUTES
 
     def __init__(
         self,

@@ -15,9 +15,10 @@ class ProjectionPursuitRegressor(Regression):
     terms : int, sequence or None
         The number of projections, up to 20. None adds them until two in a row gain nothing.
         Each function's smoothness is learned with it.
-    risk : "auto", int, float, splitter or (train, test) pairs
-        How to estimate risk. "auto" is 5-fold cross-validation, or a 20% hold-out from 10,000 rows.
-    rule : "min" or "1se"
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto" or "loo"; a number of folds; or a hold-out share. "auto" is 5 folds, or a 20%
+        hold-out on a large table.
+    rule : {"min", "1se"}
         The least risk, or the fewest terms within one standard error of it.
     random_state : int
         Seeds the folds, and some of the directions from which a new term may start.

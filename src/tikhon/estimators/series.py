@@ -27,9 +27,10 @@ class SeriesRegressor(Regression):
     standardize : bool
         Whether the penalty falls on standardized terms (for a polynomial, the powers of x mapped
         to [-1, 1]), or on the weights as they are reported.
-    risk : str, int, float, splitter or iterable of splits
-        How to estimate prediction risk. By default leave-one-out, raised to its expected value
-        where it falls below; "loo" is the exact estimate.
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "alo", "reml", "gcv", "aic", "bic", "fpe", "schwarz", "shibata" or "vc"; a
+        number of folds; or a hold-out share. "reml" needs a penalty. "auto" is leave-one-out,
+        raised to its expected value where it falls below; "loo" is the exact estimate.
     rule : {"min", "1se"}
         The fit of least risk, or the simplest within one standard error of it.
     random_state : int

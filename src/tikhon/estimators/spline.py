@@ -35,9 +35,11 @@ class SplineRegressor(Invertible):
     monotone : {1, -1} or None
         Makes the curve never fall (1) or never rise (-1), at any x. It is then cubic, on up to
         100 cells, and :meth:`inverse` reads it backwards.
-    risk : str, int, float, splitter or iterable of splits
-        How candidates are scored. "auto" is REML, GCV above 10,000 rows, or Cp where the noise is
-        correlated along x. It is 10 folds given ``groups``, or a ``time`` that x does not follow.
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "alo", "reml", "gcv", "aic", "bic", "fpe", "schwarz", "shibata" or "vc"; a
+        number of folds; or a hold-out share. "auto" is REML, GCV on a large table, or Cp where
+        the noise is correlated along x. It is 10 folds given ``groups``, or a ``time`` that x does
+        not follow.
     rule : {"min", "1se"}
         The least risk, or the smoothest fit within one standard error of it.
     random_state : int

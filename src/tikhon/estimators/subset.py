@@ -18,16 +18,17 @@ class SubsetRegressor(WithCoefficients, Regression):
     ----------
     size : int, sequence or None
         How many columns, kept ones included. A category counts as one. None searches.
-    basis : str, object of ``tk.bases`` or function, optional
+    basis : {"polynomial", "trigonometric", "rbf"}, object of ``tk.bases``, function or None
         Choose among the terms of a basis in place of the numeric columns.
     keep : list of names or positions, optional
         Columns that are in every subset.
     effort : float
         Multiplies the work that may go into proofs. It is a count of operations, so the result
         does not depend on the machine's speed. At 0 there is only the swap search.
-    risk : str, int, float, splitter or iterable of splits
-        How to estimate prediction risk. By default 10-fold cross-validation, with the search
-        repeated in each fold. "aic" and "bic" search once, but don't count the search.
+    risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
+        "auto", "loo", "gcv", "aic", "bic", "fpe", "schwarz", "shibata" or "vc"; a number of folds;
+        or a hold-out share. "auto" is 10 folds, with the search repeated in each. The criteria
+        search once, but don't count the search.
     rule : {"min", "1se"}
         The fit of least risk, or the smallest within one standard error of it.
     random_state : int

@@ -68,7 +68,7 @@ class Tuned(MetaEstimatorMixin, BaseEstimator):
         negative binomial, Tweedie, Huber, quantile or Cox loss is judged by that loss.
     risk : "auto", "loo", int, float, splitter or (train, test) pairs
         How to resample. "auto" is 10-fold cross-validation, stratified for classes and events.
-    rule : "min" or "1se"
+    rule : {"min", "1se"}
         The least risk, or the first candidate within one standard error of it.
     n_jobs : int or None
         Workers for joblib, under whichever backend is active.
