@@ -35,8 +35,8 @@ def table(rows, levels, spreads, seed=0):
     return frame, link
 
 
-def tikhon_link(loss, x, y, new):
-    model = tk.LinearRegressor(loss=loss).fit(x, y)
+def tikhon_link(loss, x, y, new, penalty="ridge"):
+    model = tk.LinearRegressor(loss=loss, penalty=penalty).fit(x, y)
     return model.fitted_.loss.link(model.predict(new))
 
 

@@ -123,8 +123,8 @@ class BasisDesign(Design):
 
     def matrix(self, x: Matrix) -> Matrix:
         rows, lead = x.shape[0], len(self.indicators)
-        blocks = row_blocks(rows, self.count)
-        if len(blocks) == 1 and not lead:
+        blocks, mixed = row_blocks(rows, self.count), len(self.numeric) < self.layout.width
+        if len(blocks) == 1 and not mixed:
             return terms_at(self.basis, x)
         require_memory(
             rows * self.width,
@@ -133,7 +133,7 @@ class BasisDesign(Design):
         )
         z = np.empty((rows, self.width), dtype=x.dtype)
         for block in blocks:
-            z[block, lead:] = terms_at(self.basis, x[block][:, self.numeric] if lead else x[block])
+            z[block, lead:] = terms_at(self.basis, x[block][:, self.numeric] if mixed else x[block])
             if lead:
                 z[block, :lead] = self.layout.expand(x[block])[:, self.indicators]
         return z

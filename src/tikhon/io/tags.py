@@ -97,6 +97,8 @@ HOMES = {
     # Models.
     "linear-model": "families.linear.model.LinearModel",
     "linear-quantiles": "families.linear.quantile_model.LinearQuantiles",
+    "linear-level-posterior": "families.linear.level_uncertainty.LevelPosterior",
+    "linear-level-uncertainty": "families.linear.level_uncertainty.LevelUncertainty",
     "linear-uncertainty": "families.linear.model.Uncertainty",
     "cox-model": "families.linear.cox_model.CoxModel",
     "subset-model": "families.subset.model.SubsetModel",

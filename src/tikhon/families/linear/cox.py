@@ -158,7 +158,7 @@ class CoxPath(GlmPath):
         if self.terms.bounds:
             return None
         rows, columns = self.z.shape
-        ridge = self.group_penalty.is_ridge and not is_sparse(self.z)
+        ridge = self.group_penalty.is_ridge and not is_sparse(self.sample.x)
         if not (ridge or alpha == 0) or columns >= min(rows - 1, MAX_FACTORIZED):
             return None
         used, (mean, spread) = self._estimated(alpha), self.scaling

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tikhon.bases.coded import Coded
 from tikhon.bases.design import Design
 from tikhon.contracts import (
     Choice,
@@ -18,7 +19,7 @@ from tikhon.contracts import (
     Summing,
     grid,
 )
-from tikhon.contracts.regressors import Unshrunk
+from tikhon.contracts.regressors import RandomEffect, Unshrunk
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
@@ -42,6 +43,10 @@ _ROTATED_ROWS, _ROTATED_SPARSE_ROWS = 3000, 500
 _GRAM_COLUMNS, _GRAM_SPARSE_COLUMNS = 2000, 300
 # Below these counts, rotating or a Gram matrix costs next to nothing.
 _FEW_ROWS, _FEW_COLUMNS = 500, 64
+# With more columns beside the largest category, a factorization for each alpha outcosts ten folds.
+_BESIDE_LEVELS = 1000
+# Intervals for more levels than this would take a dense fit of minutes, and each say little.
+_MOST_FREED_LEVELS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,16 +131,24 @@ class Linear(FamilyWithLoss):
             assert isinstance(best, LinearModel)
             return LinearModel.predict(best, x)  # Unsorted, so that each stays a plane.
 
-        regressors, intercept = LinearRegressors(design), bool(self.fit_intercept) or loss.censored
-        free = np.zeros(regressors.width)
-        return Unshrunk(
-            regressors,
-            start,
-            free,
-            intercept=intercept,
-            solved=not loss.smooth,
-            unpenalized=unpenalized,
-        )
+        random = None if unpenalized else self._random_effect(sample, design, choice)
+        regressors = LinearRegressors(design, (random.column,) if random else ())  # type: ignore[arg-type]
+        free, intercept = np.zeros(regressors.width), bool(self.fit_intercept) or loss.censored
+        return Unshrunk(regressors, start, free, {}, random, intercept, not loss.smooth, unpenalized)
+
+    def _random_effect(self, sample: Sample, design: Design, choice: Choice) -> RandomEffect | None:
+        """The largest category, if its levels are too many to be freed, under the fit's ridge."""
+        loss, coded = sample.loss, Coded.of(design)
+        if not coded or not loss.smooth or loss.censored or loss.outputs > 1:
+            return None
+        span = coded.spans[column := coded.categories[0]]
+        if len(span) <= _MOST_FREED_LEVELS or penalty_named(self.penalty).ridge_share < 1:
+            return None
+        path = self.path(sample.absorbing_offset())
+        assert isinstance(path, LinearPath)
+        ridges = path.terms.factors * path.terms.scales(path.scaling[1]) ** 2
+        ridge = float(ridges[span].max() * np.median(choice.knob["alpha"]) * len(sample))
+        return RandomEffect(sample.x[:, column].astype(np.intp), ridge, column) if ridge else None
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         terms, y = self._terms(drawn), drawn.sample.y
@@ -185,6 +198,8 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     many = sample.y.ndim == 2
     # The factorizations of a ridge centre the columns, and mix them.
     spectral = ridge and not terms.constrained
+    if terms.coded and sample.loss.smooth:
+        return _many_levels_type(terms.coded, spectral and squared, many)
     if spectral and squared and (many or not sparse or min(rows, columns) <= _MAX_SPARSE_SIDE):
         return RidgePath
     if not (sample.loss.smooth or sample.loss.levels or ridge):
@@ -192,7 +207,7 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
             'loss="hinge" goes with penalty="ridge" only. For other penalties use loss="logistic".'
         )
     wide = columns > rows * (1 if rows < _FEW_ROWS else 2)
-    if spectral and wide and rows <= (_ROTATED_SPARSE_ROWS if sparse else _ROTATED_ROWS):
+    if spectral and wide and not terms.coded and rows <= (_ROTATED_SPARSE_ROWS if sparse else _ROTATED_ROWS):
         from tikhon.families.linear.rotated import RotatedPath
 
         return RotatedPath
@@ -216,3 +231,16 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     from tikhon.families.linear.glm import GlmPath
 
     return GlmPath
+
+
+def _many_levels_type(coded: Coded, plain_ridge: bool, many_targets: bool) -> type[LinearPath]:
+    from tikhon.families.linear.many_levels import LevelsGlmPath, LevelsRidgePath
+
+    beside = len(coded.design.sources) - len(coded.spans[coded.categories[0]])
+    if plain_ridge and (many_targets or beside <= _BESIDE_LEVELS):
+        return LevelsRidgePath
+    if not many_targets:
+        return LevelsGlmPath
+    from tikhon.families.linear.many_targets import WideSharedColumns
+
+    return WideSharedColumns

@@ -82,10 +82,12 @@ class GlmPath(SmoothBase, IterativePath):
 
     def hessian(self, alpha: float) -> Influence:
         if self._last_influence is None or self._last_influence[0] != alpha:
-            fit = self.fit_at(alpha)
-            parts = self.problem, self.shares, self.scales(), alpha, fit, self.known_hessian
-            self._last_influence = alpha, Influence(*parts)
+            self._last_influence = alpha, self.influence(alpha)
         return self._last_influence[1]
+
+    def influence(self, alpha: float, information: FloatArray | None = None) -> Influence:
+        parts = self.problem, self.shares, self.scales(), alpha, self.fit_at(alpha)
+        return Influence(*parts, self.known_hessian, information)
 
     def approximate_leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         self.fits(knobs["alpha"])
@@ -112,15 +114,16 @@ class GlmPath(SmoothBase, IterativePath):
         blocks = np.array_split(np.arange(count), -(-count // _MAX_TOGETHER))
         return map_threads(of_block, blocks, 0 if self.problem.small else np.inf)
 
+    @property
+    def _is_gaussian(self) -> bool:
+        """Whether the posterior is, under a ridge prior. Selection or bounds would upset it."""
+        return self.group_penalty.is_ridge and not self.terms.bounds and self.loss.classes <= 2
+
     def uncertainty(self, alpha: float) -> Uncertainty | None:
-        """The Gaussian posterior at the fit, under a ridge prior. Selection would upset it, and
-        so would bounds."""
         rows, columns = self.z.shape
         tall = columns < min(rows - 1, MAX_FACTORIZED) and not is_sparse(self.z)
-        gaussian = self.group_penalty.is_ridge and not self.terms.bounds
-        if not (tall and gaussian) or self.sample.loss.classes > 2:
+        if not (tall and self._is_gaussian):
             return None
-        self._last_influence = None
         (influence, dispersion), (mean, spread) = self._expected(alpha), self.scaling
         noise = dispersion / rows
         # The root is triangular, so only its first row is the intercept's alone.
@@ -136,6 +139,7 @@ class GlmPath(SmoothBase, IterativePath):
 
     def _expected(self, alpha: float) -> tuple[Influence, float]:
         """The expected Hessian, which is Fisher's information, and Pearson's dispersion."""
+        self._last_influence = None
         influence, loss, rows = self.hessian(alpha), self.sample.loss, len(self.sample)
         if loss.canonical and loss.known_dispersion:
             return influence, loss.dispersion
@@ -145,9 +149,7 @@ class GlmPath(SmoothBase, IterativePath):
             local.hessian[0], link[0] + (0 if offset is None else offset)
         )
         if not loss.canonical:
-            gram, weighted = self.problem.design(np.float64).gram, information * self.shares
-            parts = self.problem, self.shares, self.scales(), alpha, self.fit_at(alpha)
-            influence = Influence(*parts, lambda active: gram(active, weighted, local.coupling[0]))
+            influence = self.influence(alpha, information * self.shares)
         if loss.known_dispersion:
             return influence, loss.dispersion
         pearson = self.sample.weights @ (local.gradient[0] ** 2 / (information + 1e-300))[0]

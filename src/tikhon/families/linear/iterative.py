@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from tikhon.contracts import Axis, Choice, Split, Validation, ladder
+from tikhon.families.linear.level_uncertainty import LevelUncertainty
 from tikhon.families.linear.model import LinearModel, Uncertainty
 from tikhon.families.linear.path import LinearBase, LinearPath, PenalizedDesign
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.newton import Datafit
-from tikhon.families.linear.solvers.standardized import shifts
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.numerics.threads import row_blocks
@@ -22,11 +22,6 @@ _KEPT_VALUES = 2**26
 _RIDGE_PER_DECADE = 8
 # Smaller designs spend their time in Python, where threads only queue.
 _THREADED_CELLS = 50_000
-
-
-def _alpha_of(knob: Knobs) -> float:
-    """The first target's, if there are many."""
-    return float(np.ravel(knob["alpha"])[0])
 
 
 class IterativeBase(LinearBase):
@@ -42,6 +37,9 @@ class IterativeBase(LinearBase):
     def automatic_alphas(self) -> Axis: ...
 
     def uncertainty(self, alpha: float) -> Uncertainty | None:
+        return None
+
+    def level_uncertainty(self, alpha: float) -> LevelUncertainty | None:
         return None
 
     @property
@@ -89,16 +87,23 @@ class IterativeBase(LinearBase):
         return values if values.shape[-1] > 1 else values[..., 0]
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
-        return self.per_link(self.fits(knobs["alpha"]).link(self.terms.design.matrix(x)))
+        return self.per_link(self.fits(knobs["alpha"]).link(self.terms.matrix(x)))
 
     def model(self, knob: Knobs) -> LinearModel:
-        fit = self.final(alpha := _alpha_of(knob))
+        """With many targets, each has its own alpha."""
+        alpha, *others = (alphas := np.ravel(knob["alpha"])).tolist()
+        fit = self.final(alpha)
+        coef, intercept = fit.dense(len(self.terms.factors))[:, 0], fit.intercept[0].copy()
+        for other in set(others) - {alpha}:
+            fit, own = self.final(other), alphas == other
+            coef[:, own], intercept[own] = fit.dense(len(coef))[:, 0, own], fit.intercept[0, own]
         return LinearModel(
             self.terms.design,
-            self.per_link(fit.dense(len(self.terms.factors))[:, 0]),
-            np.asarray(self.per_link(fit.intercept[0])),
+            self.per_link(coef),
+            np.asarray(self.per_link(intercept)),
             self.uncertainty(alpha),
             odds=self.loss.link.odds,
+            level_uncertainty=self.level_uncertainty(alpha),
         )
 
     def describe(self, choice: Choice) -> Choice:
@@ -113,11 +118,11 @@ class IterativeBase(LinearBase):
 class IterativePath(IterativeBase, LinearPath):
     @cached_property
     def problem(self) -> GlmProblem:
-        sample, (mean, spread) = self.sample, self.scaling
+        sample, spread = self.sample, self.scaling[1]
         centred = self.terms.intercept
         origin = float(self.shares @ sample.y) if sample.loss.quadratic and centred else 0.0
         datafit = Datafit(sample.loss, sample.y - origin, sample.offset)
-        shift, penalty = shifts(self.z, mean * centred), self.penalty_with_intercept
+        shift, penalty = self.shift, self.penalty_with_intercept
         return GlmProblem(self.z, shift, spread, self.shares, datafit, origin, penalty, centred)
 
     @cached_property

@@ -55,7 +55,7 @@ class Levels:
         """For each column, the total variance of its category's indicators."""
         return np.bincount(self.design.groups, spread**2).astype(np.float64)[self.design.groups]
 
-    def matrices(self, z: FloatArray, x: FloatArray) -> list[Matrix]:
+    def matrices(self, z: Matrix, x: FloatArray) -> list[Matrix]:
         """The blocks of the design ``z`` of the rows ``x``. Indicators are quicker when sparse."""
         from scipy.sparse import csr_array
 

@@ -9,7 +9,6 @@ Simon, Friedman and Hastie (2013), A blockwise descent algorithm for group-penal
 and multinomial regression.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -18,7 +17,6 @@ import numpy as np
 from tikhon.contracts import Choice
 from tikhon.families.linear.iterative import IterativePath
 from tikhon.families.linear.lasso import GramBase, MomentsPath, SummedLasso
-from tikhon.families.linear.model import LinearModel
 from tikhon.families.linear.solvers.influence import PenalizedHessian
 from tikhon.families.linear.solvers.target_rows import RowsPath
 from tikhon.families.linear.solvers.warm_starts import Fits
@@ -38,14 +36,6 @@ class SharedColumns(GramBase):
 
     def per_link(self, values: FloatArray) -> FloatArray:
         return values
-
-    def model(self, knob: Knobs) -> LinearModel:
-        model = super().model(knob)
-        coef, intercept, alphas = model.coef.copy(), model.intercept.copy(), np.ravel(knob["alpha"])
-        for alpha in np.setdiff1d(alphas, alphas[0]).tolist():
-            fit, own = self.final(alpha), alphas == alpha
-            coef[:, own], intercept[own] = fit.dense(len(coef))[:, 0, own], fit.intercept[0, own]
-        return replace(model, coef=coef, intercept=intercept)
 
     def shortcut(self, protocol: type[T]) -> T | None:
         return None

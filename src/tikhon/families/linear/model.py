@@ -1,14 +1,17 @@
 """A weighted sum of a design's columns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from tikhon.bases.coded import Coded
 from tikhon.bases.design import Design
 from tikhon.contracts import Attribution, Background, Equation, Model
 from tikhon.contracts.regressors import Listing
 from tikhon.data.layout import UNSEEN
+from tikhon.families.linear.level_uncertainty import LevelUncertainty
 from tikhon.families.linear.regressors import LinearRegressors
 from tikhon.losses.links import ratios
 from tikhon.numerics.threads import row_blocks
@@ -49,14 +52,20 @@ class LinearModel(Model):
     odds: bool = False
     unbounded: tuple[int, ...] = ()
     """The places in ``weights`` that have no finite estimate, as under separation."""
+    level_uncertainty: LevelUncertainty | None = field(default=None, kw_only=True)
+    """With many levels, this takes the place of ``uncertainty``."""
 
     all_terms_up_to: ClassVar[int] = 40
+
+    @cached_property
+    def coded(self) -> Coded | None:
+        return Coded.of(self.design)
 
     def matrix(self, x: Matrix) -> Matrix:
         return self.design.matrix(x)
 
     def design_matrix(self, x: Matrix) -> Matrix:
-        return self.matrix(x)
+        return self.coded.sparse(x) if self.coded else self.matrix(x)
 
     def shifted(self, shifts: FloatArray) -> "LinearModel":
         return replace(self, intercept=np.asarray(self.intercept + shifts))
@@ -66,6 +75,8 @@ class LinearModel(Model):
         return replace(self, unbounded=tuple(np.flatnonzero(moved).tolist()))
 
     def predict(self, x: Matrix) -> FloatArray:
+        if self.coded:
+            return self.coded.times(x, self.coef) + self.intercept
         # Blocks keep a design that is wider than x from being held whole.
         blocks = row_blocks(x.shape[0], len(self.coef), 2**21)
         parts = [self.matrix(x[rows]) @ self.coef for rows in blocks]
@@ -77,27 +88,42 @@ class LinearModel(Model):
             return super().shapley_values(x, background)
         typical = background.means[None].copy()
         typical[:, list(self.design.layout.categories)] = UNSEEN
-        centre, owners = self.matrix(typical)[0], background.owners[self.design.sources]
         values = np.zeros((x.shape[0], background.players, *self.coef.shape[1:]))
-        for rows in row_blocks(len(values), self.coef.size):
-            terms = np.einsum("ij,j...->ij...", dense(self.matrix(x[rows])) - centre, self.coef)
+        matrix, columns = self.matrix, np.arange(len(self.coef))
+        if coded := self.coded:
+            matrix, columns = coded.other_columns, coded.others
+            for j in coded.categories:
+                effects = coded.effects(j, x, self.coef) - coded.effects(j, typical, self.coef)
+                values[:, background.owners[j]] += effects
+        centre, coef = matrix(typical)[0], self.coef[columns]
+        owners = background.owners[self.design.sources[columns]]
+        for rows in row_blocks(len(values), coef.size):
+            terms = np.einsum("ij,j...->ij...", dense(matrix(x[rows])) - centre, coef)
             np.add.at(values[rows].swapaxes(0, 1), owners, terms.swapaxes(0, 1))
-        return Attribution(self.intercept + centre @ self.coef, values)
+        return Attribution(self.intercept + self.matrix(typical)[0] @ self.coef, values)
 
     def variance(self, x: Matrix) -> FloatArray | None:
+        if self.level_uncertainty:
+            return self.variance_of_means(x[:, None], np.ones((len(x), 1)))
         if self.uncertainty is None:
             return None
         blocks = row_blocks(x.shape[0], len(self.coef))
         return np.concatenate([self.uncertainty.at(self.matrix(x[rows])) for rows in blocks])
 
     def variance_of_means(self, x: FloatArray, weights: FloatArray) -> FloatArray | None:
+        if self.level_uncertainty:
+            return self.level_uncertainty.of_means(self.design, x, weights)
         if self.uncertainty is None:
             return None
         means = [own @ self.matrix(rows) for rows, own in zip(x, weights, strict=True)]
         return self.uncertainty.at(np.array(means))
 
     def scaled_variance(self, factors: FloatArray) -> "LinearModel":
-        return replace(self, uncertainty=self.uncertainty and self.uncertainty.scaled(factors))
+        return replace(
+            self,
+            uncertainty=self.uncertainty and self.uncertainty.scaled(factors),
+            level_uncertainty=self.level_uncertainty and self.level_uncertainty.scaled(factors),
+        )
 
     def error_directions(self, x: Matrix) -> FloatArray | None:
         if (known := self.uncertainty) is None:

@@ -7,12 +7,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from tikhon.bases.coded import Coded
 from tikhon.bases.design import Design
 from tikhon.contracts import BasePath, Family, KnobValues, Path
 from tikhon.data.sample import Sample
 from tikhon.families.linear.levels import Levels
 from tikhon.families.linear.solvers.bounds import Bounds
-from tikhon.families.linear.solvers.standardized import column_units
+from tikhon.families.linear.solvers.standardized import column_units, shifts
 from tikhon.families.linear.solvers.warm_starts import GroupPenalty
 from tikhon.families.shared.fold_moments import MomentValidation
 from tikhon.families.shared.least_squares_sums import SummedLeastSquares
@@ -48,6 +49,14 @@ class PenalizedDesign:
     @property
     def constrained(self) -> bool:
         return bool(self.bounds) or not self.intercept
+
+    @cached_property
+    def coded(self) -> Coded | None:
+        return Coded.of(self.design)
+
+    def matrix(self, x: Matrix) -> Matrix:
+        """The design, which is sparse if there are many levels."""
+        return self.coded.sparse(x) if self.coded else self.design.matrix(x)
 
     @property
     def learning(self) -> Levels | None:
@@ -176,7 +185,15 @@ class LinearPath(LinearBase, Path):
 
     @cached_property
     def z(self) -> Matrix:
-        return self.terms.design.matrix(self.sample.x)
+        return self.terms.matrix(self.sample.x)
+
+    @cached_property
+    def shift(self) -> FloatArray:
+        """What the solvers subtract from each column. A category's levels stay disjoint."""
+        shift = shifts(self.z, self.scaling[0] * self.terms.intercept)
+        for span in self.terms.coded.spans.values() if self.terms.coded else ():
+            shift[span] = 0
+        return shift
 
     @cached_property
     def moments(self) -> Moments:

@@ -109,7 +109,7 @@ class SmoothBase(IterativeBase):
         if self._counts_weights:
             fits = self.fit_at(alphas[0]) if len(alphas) == 1 else self.fits(knobs["alpha"])
             return self._counted_dof(fits, knobs["alpha"])
-        if not self.has_hessian and self._active(knobs["alpha"]).max() > MAX_FACTORIZED:
+        if not self.has_hessian and self.dense_weights(self.fits(knobs["alpha"])) > MAX_FACTORIZED:
             return np.full(len(knobs), np.nan)
         if squared:
             return np.array([self.hessian(alpha).dof(squared) for alpha in alphas])
@@ -123,7 +123,7 @@ class SmoothBase(IterativeBase):
         rough = self._counted_dof(self.fits(alphas), alphas)
         if self._counts_weights:
             return rough
-        active = float(self._active(alphas).max())
+        active = float(self.dense_weights(self.fits(alphas)))
         hessian_flops = 0 if self.known_hessian else self.count * active**2
         flops = hessian_flops + active**3 + _CALL_OVERHEAD_FLOPS
         if affordable := int(min(_DOF_FLOPS // flops, len(alphas))):
@@ -134,8 +134,9 @@ class SmoothBase(IterativeBase):
         ratios = self.dof(knobs[exact]) * reciprocal(rough[exact]) + (rough[exact] == 0)
         return rough * np.interp(np.arange(len(alphas)), exact, ratios)
 
-    def _active(self, alphas: FloatArray) -> IntArray:
-        return np.count_nonzero(self.fits(alphas).coef, axis=(0, 2))
+    def dense_weights(self, fits: Fits) -> int:
+        """The most weights in which the Hessian of any of these fits is dense."""
+        return int(np.count_nonzero(fits.coef, axis=(0, 2)).max())
 
     def _counted_dof(self, fits: Fits, alphas: FloatArray) -> FloatArray:
         """The count of weights off zero and their bounds, less what a ridge would take from

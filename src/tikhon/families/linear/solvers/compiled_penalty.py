@@ -21,6 +21,7 @@ from tikhon.plain import FloatArray, IntArray
 
 _H = 1e-4  # The relative step of a second difference: the fourth root of the rounding error.
 _BISECTIONS = 54  # One for each bit of a double.
+_SECULAR_STEPS = 30  # A backstop: they converge quadratically.
 ROUNDING = 1e-14  # A smaller relative change of a sum is noise.
 
 
@@ -34,6 +35,7 @@ class Groups(NamedTuple):
     ridges: FloatArray
     low: FloatArray
     high: FloatArray
+    convex: bool
     value: int
     prox: int
     record: int
@@ -53,7 +55,8 @@ def compiled(penalty: GroupPenalty) -> Groups:
     ptr, bounds, far = penalty.group_ptr, penalty.bounds, np.full(len(penalty.factors), np.inf)
     ridges = np.zeros(len(ptr) - 1) if penalty.ridges is None else penalty.ridges[ptr[:-1]]
     low, high = (bounds.low, bounds.high) if bounds else (-far, far)
-    return Groups(ptr, penalty.factors[ptr[:-1]], ridges, low, high, *_addresses(penalty.base))
+    factors, convex = penalty.factors[ptr[:-1]], bool(penalty.base.convex)
+    return Groups(ptr, factors, ridges, low, high, convex, *_addresses(penalty.base))
 
 
 def _addresses(penalty: Penalty) -> tuple[int, int, int]:
@@ -161,6 +164,60 @@ def group_prox(groups: Groups, g: int, scales: FloatArray, z: FloatArray, step: 
         z[j] = clip(groups, j, t * z[j])
 
 
+@inner
+def metric_prox(
+    groups: Groups, g: int, scales: FloatArray, diagonal: FloatArray, z: FloatArray, step: float
+) -> None:
+    """In place, a convex penalty's prox where each coefficient's distance counts by ``diagonal``.
+
+    The answer is a ridge's, whose strength Newton's method finds (Moré and Sorensen, 1983). Each
+    of its steps is the plain prox, at the curvature that the group then has on the whole.
+    """
+    first, end = groups.ptr[g], groups.ptr[g + 1]
+    kept, ridge = 0.0, 1.0  # Only their ratio counts.
+    for _ in range(_SECULAR_STEPS):
+        squares = cubes = curved = 0.0
+        for j in range(first, end):
+            if scales[j]:
+                own = diagonal[j] / scales[j] ** 2
+                weight = 1 / (kept * own + ridge) if own else 0.0
+                square = (own * scales[j] * z[j] * weight) ** 2
+                squares, cubes = squares + square, cubes + square * weight
+                curved += square * weight * own
+        if not curved:
+            break
+        curvature, before = curved / cubes, kept
+        norm = np.sqrt(squares / (end - first)) * (kept + ridge / curvature)
+        kept = min(prox(groups, g, norm, step / curvature) / norm, 1.0)
+        ridge = curvature * (1 - kept)
+        if abs(kept - before) <= 1e-6 * kept:
+            break
+    for j in range(first, end):
+        own = kept * diagonal[j] / scales[j] ** 2 if scales[j] else 0.0
+        z[j] *= own / (own + ridge) if own else 0.0
+
+
+@inner
+def _curvatures(groups: Groups, g: int, r: float, alpha: float) -> tuple[float, float]:
+    """By finite differences at the norm r: across a group's direction, and along it."""
+    below, above = group_value(groups, g, (1 - _H) * r), group_value(groups, g, (1 + _H) * r)
+    second, strength = below + above - 2 * group_value(groups, g, r), alpha * groups.factors[g]
+    # Ignoring a negative curvature, or one within rounding, leaves an upper bound.
+    radial = strength * second / (_H * r) ** 2 if second > ROUNDING * above else 0.0
+    return strength * (above - below) / (2 * _H * r * r), radial
+
+
+@jit
+def group_curvatures(groups: Groups, scales: FloatArray, beta: FloatArray) -> FloatArray:
+    """Three rows: each group's norm, and its two curvatures if that is not zero."""
+    found = np.zeros((3, len(groups.ptr) - 1))
+    for g in range(found.shape[1]):
+        found[0, g] = r = group_norm(scales, beta, groups.ptr[g], groups.ptr[g + 1])
+        if r:
+            found[1, g], found[2, g] = _curvatures(groups, g, r, 1.0)
+    return found
+
+
 @allocating_inner
 def expand(
     groups: Groups, alpha: float, scales: FloatArray, beta: FloatArray, most: int
@@ -172,14 +229,10 @@ def expand(
     count, gradient = 0, hessian[most]
     for g in range(len(groups.ptr) - 1):
         first, end = groups.ptr[g], groups.ptr[g + 1]
-        r, start, strength = group_norm(scales, beta, first, end), count, alpha * groups.factors[g]
+        r, start = group_norm(scales, beta, first, end), count
         if not r:
             continue
-        below, above = group_value(groups, g, (1 - _H) * r), group_value(groups, g, (1 + _H) * r)
-        second = below + above - 2 * group_value(groups, g, r)
-        tangential = strength * (above - below) / (2 * _H * r * r)
-        # Ignoring a negative curvature, or one within rounding, leaves an upper bound.
-        radial = strength * second / (_H * r) ** 2 if second > ROUNDING * above else 0.0
+        tangential, radial = _curvatures(groups, g, r, alpha)
         for j in range(first, end):
             if scales[j] and groups.low[j] < beta[j] < groups.high[j]:
                 active[count], gradient[count] = j, tangential * scales[j] ** 2 * beta[j]

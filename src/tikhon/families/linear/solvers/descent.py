@@ -37,6 +37,11 @@ class _Iterate(NamedTuple):
     proposal: FloatArray
 
 
+class Limits(NamedTuple):
+    sweeps: int = MAX_SWEEPS
+    newton_steps: int = MAX_SWEEPS
+
+
 class WarmStarts(NamedTuple):
     """Fit m starts at ``betas[near[m]] + beyond[m] * (betas[near[m]] - betas[far[m]])``."""
 
@@ -47,32 +52,43 @@ class WarmStarts(NamedTuple):
 
 @inner
 def _block_step(q: Quadratic, groups: Groups, fit: _Iterate, g: int) -> float:
-    """A proximal gradient step for one group, backtracking on its Lipschitz constant."""
+    """A proximal gradient step for one group, backtracking on its curvature.
+
+    In a sparse design a category's levels each keep their own, which makes the step exact.
+    """
     alpha, scales, beta, diagonal, old_gradient, step = fit
     first, end, lipschitz = groups.ptr[g], groups.ptr[g + 1], 0.0
+    by_level = groups.convex and q.columns.kind == quadratic.SPARSE
     for j in range(first, end):
         if scales[j]:
             old_gradient[j] = gradient_in(q, j)
             lipschitz = max(lipschitz, diagonal[j] / scales[j] ** 2)
+            by_level &= -groups.low[j] == groups.high[j] == np.inf
+    strength, growth = alpha * groups.factors[g], 1.0
     for _ in range(_MAX_BACKTRACKS if lipschitz else 0):
         for j in range(first, end):
-            step[j] = beta[j] - old_gradient[j] / (lipschitz * scales[j] ** 2) if scales[j] else 0.0
-        penalty.group_prox(groups, g, scales, step, alpha * groups.factors[g] / lipschitz)
-        squared_length = curvature = 0.0
+            own = growth * (diagonal[j] if by_level else lipschitz * scales[j] ** 2)
+            step[j] = beta[j] - old_gradient[j] / own if scales[j] and own else 0.0
+        if by_level:
+            penalty.metric_prox(groups, g, scales, diagonal, step, strength / growth)
+        else:
+            penalty.group_prox(groups, g, scales, step, strength / (growth * lipschitz))
+        assumed = curvature = 0.0
         for j in range(first, end):
             if step[j] != beta[j]:
                 move(q, j, step[j] - beta[j])
         for j in range(first, end):
             if step[j] != beta[j]:
-                squared_length += (scales[j] * (step[j] - beta[j])) ** 2
+                own = growth * (diagonal[j] if by_level else lipschitz * scales[j] ** 2)
+                assumed += own * (step[j] - beta[j]) ** 2
                 curvature += (step[j] - beta[j]) * (gradient_in(q, j) - old_gradient[j])
-        if curvature <= 1.001 * lipschitz * squared_length:  # With slack for single precision.
+        if curvature <= 1.001 * assumed:  # With slack for single precision.
             for j in range(first, end):
                 beta[j] = step[j]
-            return lipschitz * squared_length
+            return assumed
         for j in range(first, end):
             move(q, j, beta[j] - step[j])
-        lipschitz *= _GROWTH
+        growth *= _GROWTH
     return 0.0
 
 
@@ -254,14 +270,15 @@ def _line_search(
 
 
 @allocating_inner
-def _minimize(q: Quadratic, groups: Groups, fit: _Iterate, tol: float, max_newton: int) -> bool:
+def _minimize(q: Quadratic, groups: Groups, fit: _Iterate, tol: float, limits: Limits) -> bool:
     """Whether a full sweep came to gain no more than ``tol``."""
     kind, size, period = q.columns.kind, len(fit.beta), _ANDERSON_DEPTH + 1
     # In dense multiplications: a sparse one costs about 4, and a coordinate's overhead 100.
     move_cost = q.columns.matrix.shape[1] * (4 / q.width if kind == quadratic.SPARSE else 1) + 100.0
     history, gram = np.empty((period, size)), np.empty((period, _ANDERSON_DEPTH))
     full, sweeps, nonzero = size > 0, 0, np.empty(size, np.intp)
-    for _ in range(MAX_SWEEPS):
+    max_newton = limits.newton_steps
+    for _ in range(limits.sweeps):
         decrease, n_active = _sweep(q, groups, fit, full)
         if full and not decrease > tol:
             return decrease <= tol
@@ -295,7 +312,7 @@ def solve_batch(
     betas: FloatArray,
     lipschitz_factors: FloatArray,
     tols: FloatArray,
-    max_newton: int,
+    limits: Limits,
 ) -> bool:
     """Minimize in place several problems, which lie along a first axis. Did all converge?"""
     columns, width, gradients, hessians, couplings, coupled = batch
@@ -306,7 +323,7 @@ def solve_batch(
         for j in range(betas.shape[1]):
             diagonal = quadratic.hessian_diagonal(q, j) if scales[m, j] else 0.0
             fit.lipschitz[j] = lipschitz_factors[m] * diagonal
-        converged &= _minimize(q, groups, fit, tols[m], max_newton)
+        converged &= _minimize(q, groups, fit, tols[m], limits)
     return converged
 
 
@@ -353,5 +370,5 @@ def solve_path(
         objective = max(error, 1e-5 * yty) / 2 + fit.alpha * penalty.total(groups, scales, beta)
         # Between a lasso's knots the start is already the answer, and one sweep shows it.
         if not _sweep(q, groups, fit, width > 0)[0] <= relative_tol * objective:
-            converged &= _minimize(q, groups, fit, relative_tol * objective, MAX_SWEEPS)
+            converged &= _minimize(q, groups, fit, relative_tol * objective, Limits(MAX_SWEEPS, MAX_SWEEPS))
     return converged

@@ -28,7 +28,7 @@ _MIN_SCREENED = 32  # With no more columns, a working set saves less than it cos
 # An anchor's alpha over the last one's: the aim, and the least. Working sets need short strides.
 _STRIDES, _SCREENED_STRIDES = (0.45, 0.09), (0.7, 0.6)
 # One Gram matrix serves all sets where they have rows enough to agree on it, and it is small.
-_ROWS_PER_COEF, _MIN_GRAM_ROWS, _MAX_GRAM = 10, 1000, 1000
+_ROWS_PER_COLUMN, _MIN_GRAM_ROWS, _MAX_GRAM = 10, 1000, 1000
 # Tolerances are relative to at least this much of the null loss, since a fit's own may vanish.
 _FLOOR, _QUADRATIC_FLOOR = 3e-2, 1e-5
 _MAX_EXTRAPOLATED = 2.5  # Over a longer fall in alpha, the last anchor is the better start.
@@ -265,19 +265,33 @@ class GlmPaths:
 
     def _suits_gram(self, columns: IntArray) -> bool:
         problem, count = self.problem, len(columns) * self.outputs
-        plenty = len(self.datafit.y) >= _ROWS_PER_COEF * count + _MIN_GRAM_ROWS
+        plenty = len(self.datafit.y) >= _ROWS_PER_COLUMN * len(columns) + _MIN_GRAM_ROWS
         return plenty and count <= _MAX_GRAM and not (problem.small or is_sparse(problem.z))
 
     def _precision(self, alpha: float) -> Precision:
         if self.collinear:
-            return TIGHT._replace(inner=FINAL.inner)
+            # It is coordinate descent that they mislead, and not Newton's method.
+            return (TIGHT if self.problem.small else DOUBLE)._replace(inner=FINAL.inner)
         if self.problem.small:
             return TIGHT
         loss, alpha_max = self.datafit.loss, self.alpha_maxes.max() / (1 if self.has_l1 else 1e4)
-        # The deviance of large counts is a small difference of large terms, and a nonconvex
-        # penalty can let log odds grow until their curvature is lost in rounding.
-        bounded = loss.quadratic or (loss.classes and self.penalty.base.convex)
+        # A nonconvex penalty can let links grow until their curvature is lost in rounding.
+        bounded = loss.quadratic or (self.penalty.base.convex and self._survives_single_precision)
         return QUICK if bounded and QUICK.suits(alpha, alpha_max, self.null_loss) else DOUBLE
+
+    @cached_property
+    def _survives_single_precision(self) -> bool:
+        """The deviance of large counts is a small difference of large terms."""
+        if (loss := self.datafit.loss).classes or loss.censored:
+            return bool(loss.classes)
+        null, design = self.known[np.inf], self.problem.design(np.float64)
+        link, weights = design.take(null.columns).link(null.beta[:1, 0]), self.row_weights[:1]
+        with np.errstate(all="ignore"):
+            single, double = map(self.datafit.deviances, (link.astype(np.float32), link))
+            local = self._derivatives(link.astype(np.float32))
+            rounding = np.vdot(weights, np.abs(single - double))
+        stays = single.dtype == local.gradient.dtype == local.hessian.dtype == np.float32
+        return bool(stays and rounding < QUICK.outer * self.null_loss / 2)
 
     def _anchors_around(self, alpha: float) -> tuple[float, float | None]:
         below = next((anchor for anchor in self.anchors if anchor <= alpha), None)

@@ -64,6 +64,7 @@ class Influence(PenalizedHessian):
     """How the rows bear on one fit.
 
     ``known`` may supply the loss's Hessian in some coefficients, to save reading the rows.
+    ``information`` may take the place of the rows' weighted hessians.
     """
 
     def __init__(
@@ -74,32 +75,48 @@ class Influence(PenalizedHessian):
         alpha: float,
         fit: Fits,
         known: Callable[[IntArray], FloatArray] | None = None,
+        information: FloatArray | None = None,
     ) -> None:
         self.problem, self.row_weights = problem, row_weights
+        self.known, self.information = known, information
         coef = fit.dense(len(problem.shift)).transpose(1, 2, 0)
         intercept = fit.intercept + coef @ problem.shift - problem.origin
         self.beta = np.column_stack([intercept[0], coef[0] * problem.spread]).ravel()
         penalty = problem.penalty.take(np.arange(len(scales)), problem.datafit.loss.outputs)
-        scales = np.tile(scales, problem.datafit.loss.outputs)
-        super().__init__(penalty, scales, self.beta, alpha, known or self._from_rows)
+        self._factorize(penalty, np.tile(scales, problem.datafit.loss.outputs), alpha)
+
+    def _factorize(self, penalty: GroupPenalty, scales: FloatArray, alpha: float) -> None:
+        super().__init__(penalty, scales, self.beta, alpha, self.known or self._from_rows)
 
     @cached_property
     def link(self) -> FloatArray:
         return self.problem.design(np.float64).link(self.beta[None])
 
-    def _from_rows(self, active: IntArray) -> FloatArray:
+    def _row_hessians(self) -> tuple[FloatArray, FloatArray]:
         local = self.problem.datafit.derivatives(self.link, self.row_weights[None])
-        return self.problem.design(np.float64).gram(active, local.hessian[0], local.coupling[0])
+        return local.hessian[0] if self.information is None else self.information, local.coupling[0]
+
+    def _from_rows(self, active: IntArray) -> FloatArray:
+        return self.problem.design(np.float64).gram(active, *self._row_hessians())
+
+    def _solve(self, gradient: FloatArray) -> FloatArray:
+        return self.root @ gradient @ self.root
+
+    def _variances(self) -> FloatArray:
+        """The inverse Hessian in each row's links, shaped (rows, outputs, outputs)."""
+        design, outputs = self.problem.design(np.float64), self.problem.datafit.loss.outputs
+        parts = design.by_output(self.active, outputs)
+        variances = np.empty((design.rows, outputs, outputs))
+        for rows, block in design.blocks(self.active):
+            whitened = np.stack([self.root[:, part] @ block[part] for part in parts])
+            variances[rows] = np.einsum("kji,lji->ikl", whitened, whitened)
+        return variances
 
     def leave_one_out(self) -> tuple[FloatArray, float]:
         """Each row's link after one Newton step without it, and the degrees of freedom."""
         design, outputs = self.problem.design(np.float64), self.problem.datafit.loss.outputs
         local = self.problem.datafit.derivatives(self.link, self.row_weights[None])
-        parts = design.by_output(self.active, outputs)
-        variance = np.empty((design.rows, outputs, outputs))
-        for rows, block in design.blocks(self.active):
-            whitened = np.stack([self.root[:, part] @ block[part] for part in parts])
-            variance[rows] = np.einsum("kji,lji->ikl", whitened, whitened)
+        variance = self._variances()
         row_hessian = local.hessian[0].T[:, :, None] * np.eye(outputs)
         gradient = local.gradient[0].T[:, :, None]
         if outputs == 1:
@@ -127,6 +144,6 @@ class Influence(PenalizedHessian):
         design = self.problem.design(np.float64)
         outputs, columns = np.divmod(self.active, design.width)
         gradient = design.block(columns, slice(row, row + 1))[:, 0] * scaled_gradient[outputs]
-        step, beta = self.root @ gradient @ self.root, self.beta[self.active]
+        step, beta = self._solve(gradient), self.beta[self.active]
         leaving = (self.problem.penalty.factors[columns] > 0) & (step * beta < 0)
         return float((-beta[leaving] / step[leaving]).min(initial=1))

@@ -59,9 +59,12 @@ class Datafit:
     y: FloatArray
     offset: FloatArray | None
 
-    def mean_loss(self, link: FloatArray, row_weights: FloatArray) -> FloatArray:
+    def deviances(self, link: FloatArray) -> FloatArray:
         predictor = self._shifted(link.swapaxes(1, 2) if self.loss.outputs > 1 else link[:, 0])
-        deviance = self.loss.deviance(self.y.astype(link.dtype)[None], predictor)
+        return self.loss.deviance(self.y.astype(link.dtype)[None], predictor)
+
+    def mean_loss(self, link: FloatArray, row_weights: FloatArray) -> FloatArray:
+        deviance = self.deviances(link)
         # Summing in pairs keeps the digits of single precision.
         return np.multiply(deviance, row_weights, out=deviance).sum(axis=1).astype(np.float64) / 2
 

@@ -9,10 +9,11 @@ from tikhon.families.linear.solvers.compiled_penalty import Groups, compiled, pe
 from tikhon.families.linear.solvers.newton import Batch, Derivatives, Stepper
 from tikhon.families.linear.solvers.precision import unconverged
 from tikhon.families.linear.solvers.quadratic import GRAM, Columns, Quadratic, columns_of
-from tikhon.plain import FloatArray
+from tikhon.plain import BoolArray, FloatArray, IntArray
 
 _STALE = 0.2  # A shared Hessian is renewed once the rows' own have moved by this fraction.
 _PATIENCE = 8  # Fits that are still unsolved after so many steps with it get their own.
+_NEAR = 0.5  # A fit's own Hessian takes in a coefficient with this share of the gradient to enter.
 _INNER_STEPS = 12  # An expansion that takes more Newton steps is better renewed than solved.
 
 
@@ -25,7 +26,8 @@ class ProximalStepper(Stepper):
         return penalties(self.groups, batch.scales, batch.beta)
 
     def descend(self, q: Quadratic, batch: Batch, tols: FloatArray) -> FloatArray:
-        beta, limit = batch.beta.copy(), descent.MAX_SWEEPS if self.in_one_step else _INNER_STEPS
+        beta = batch.beta.copy()
+        limit = descent.Limits() if self.in_one_step else descent.Limits(newton_steps=_INNER_STEPS)
         fits = batch.alphas, batch.scales, beta, batch.lipschitz_factors, tols
         if not descent.solve_batch(q, self.groups, *fits, limit) and self.in_one_step:
             unconverged()
@@ -55,28 +57,45 @@ class OnSharedHessian(ProximalStepper):
 
     gram: FloatArray
     hessian: FloatArray | None = None
+    patience, fits = _PATIENCE, 0
 
     def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
         gradients = np.ascontiguousarray(self.design.gradient(local.gradient))[:, None]
-        if n_iter < _PATIENCE:
+        every = np.arange(len(self.penalty.factors))
+        if not n_iter:
+            self.fits = len(gradients)
+        elif n_iter == _PATIENCE and 2 * len(gradients) > self.fits:
+            # Near separation each fit's Hessian rests on a few rows, and smaller alphas are nearer.
+            self.patience = 1
+        if n_iter < self.patience:
             hessian, coupling = self.mean_hessian(batch, local)
             if n_iter == _PATIENCE // 2 or (not n_iter and self._stale(hessian)):
-                self.hessian, self.gram = hessian, self._gram(hessian, coupling)
+                self.hessian, self.gram = hessian, self._gram(every, hessian, coupling)
             return self.descend(self._quadratic(self.gram, gradients), batch, tols)
-        steps = []
-        for m in range(len(gradients)):
-            q = self._quadratic(self._gram(local.hessian[m], local.coupling[m]), gradients[[m]])
-            steps.append(self.descend(q, batch.take([m]), tols[[m]]))
+        steps, movable = [], self._movable(batch, gradients[:, 0])
+        for m, used in enumerate(movable):
+            gram = self._gram(every[used], local.hessian[m], local.coupling[m])
+            steps.append(
+                self.descend(self._quadratic(gram, gradients[[m]]), batch.take([m]), tols[[m]])
+            )
         return np.concatenate(steps)
+
+    def _movable(self, batch: Batch, gradients: FloatArray) -> BoolArray:
+        """The coefficients that are in the model, or whose gradients nearly let them in."""
+        penalty = self.penalty
+        thresholds = np.outer(batch.alphas, _NEAR * penalty.l1_strength * penalty.factors)
+        near = penalty.group_norms(gradients, batch.scales) >= thresholds
+        return near | (penalty.group_norms(batch.beta, np.ones(1)) > 0)
 
     def _stale(self, hessian: FloatArray) -> bool:
         return self.hessian is None or np.abs(hessian - self.hessian).sum() > _STALE * hessian.sum()
 
-    def _gram(self, hessian: FloatArray, coupling: FloatArray) -> FloatArray:
-        every = np.arange(len(self.penalty.factors))
-        gram = self.design.gram(every, hessian, coupling).astype(self.design.dtype)
+    def _gram(self, used: IntArray, hessian: FloatArray, coupling: FloatArray) -> FloatArray:
+        """A coefficient that is not ``used`` has no curvature, and descent leaves it alone."""
+        gram = np.zeros((len(self.penalty.factors),) * 2, self.design.dtype)
+        gram[np.ix_(used, used)] = self.design.gram(used, hessian, coupling)
         # Rounding must not leave a direction of negative curvature.
-        gram[every, every] *= 1 + 32 * np.finfo(gram.dtype).eps
+        gram[used, used] *= 1 + 32 * np.finfo(gram.dtype).eps
         return gram
 
     def _quadratic(self, gram: FloatArray, gradients: FloatArray) -> Quadratic:

@@ -8,7 +8,8 @@ Nocedal and Wright (2006), Numerical Optimization, 2nd edition, algorithms 5.3 a
 import numpy as np
 
 from tikhon.families.linear.solvers.newton import Batch, Derivatives, Stepper
-from tikhon.plain import FloatArray
+from tikhon.families.linear.solvers.standardized import Stored
+from tikhon.plain import FloatArray, is_sparse
 
 _MAX_ITERATIONS = 500
 _MIN_ITERATIONS = 20  # A step gets so many before it is cut short for a better preconditioner.
@@ -115,7 +116,11 @@ class ByConjugateGradients(Stepper):
         self.root, self.spent_flops = root.astype(dtype), 0.0
 
     def _diagonal(self, local: Derivatives) -> FloatArray:
-        """What it would be if the rows' Hessians had nothing to do with the columns."""
+        """For dense columns, what it would be if the rows' Hessians had nothing to do with them."""
+        if isinstance(self.design, Stored) and is_sparse(self.design.matrix):
+            hessian = local.hessian - local.coupling**2 if local.coupling.size else local.hessian
+            own = (self.design.squares @ hessian.mean(axis=1).T).T
+            return np.maximum(np.tile(own, self.outputs), 1e-30)
         return np.maximum(local.intercept_hessian().mean(axis=1, keepdims=True), 1e-30)
 
     def _precondition(self, residual: FloatArray, diagonal: FloatArray) -> FloatArray:

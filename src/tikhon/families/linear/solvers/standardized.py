@@ -5,6 +5,7 @@ Coefficients are shaped (fits, outputs * columns) and anything per row (fits, ou
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tikhon.errors import require_memory
 from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import map_threads, row_blocks
-from tikhon.plain import FloatArray, IntArray, Matrix, is_sparse
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, is_sparse
 
 _MAX_SHIFT = 1e3  # Subtracting a mean of more spreads after a product would cost too many digits.
 _MAX_COPIED = 2**18  # A design of no more cells is copied, since its products are then quicker.
@@ -83,6 +84,31 @@ class Stored(Standardized):
         if is_sparse(self.matrix):
             return self.matrix[columns][:, rows].toarray()
         return self.matrix[columns, rows]
+
+    @cached_property
+    def squares(self) -> Matrix:
+        return self.matrix**2
+
+    def gram(self, active: IntArray, hessian: FloatArray, coupling: FloatArray) -> FloatArray:
+        if self.cost >= self.width * self.rows:
+            return super().gram(active, hessian, coupling)
+        used = np.isin(np.arange(len(hessian) * self.width), active).reshape(len(hessian), -1)
+        return self.sparse_gram(used, hessian, coupling)[active][:, active].toarray()
+
+    def sparse_gram(self, used: BoolArray, hessian: FloatArray, coupling: FloatArray) -> Matrix:
+        """``gram`` in all coefficients, with zeros for all but those ``used`` by each output."""
+        from scipy import sparse
+
+        parts = [(self.matrix * own[:, None].astype(np.float64)).tocsr() for own in used]
+        for part in parts:
+            part.eliminate_zeros()
+        blocks = [(part * own) @ part.T for part, own in zip(parts, hessian, strict=True)]
+        gram = sparse.block_diag(blocks, format="csr")
+        if not coupling.size:
+            return gram
+        coupled = [part * own for part, own in zip(parts, coupling, strict=True)]
+        stacked = sparse.vstack(coupled, format="csr")
+        return gram - stacked @ stacked.T
 
     def take(self, columns: IntArray) -> "Stored":
         return self if len(columns) == self.width else Stored(self.matrix[columns])

@@ -85,7 +85,7 @@ class RowsPath:
         tols = np.array([tolerance * max(loss, 1e-5 * self.null_loss)])
         q = Quadratic(self.columns, self.design.width, gradient, hessian, none, none[:, 0])
         fit = np.array([alpha]), scales[None], beta, np.ones(1), tols
-        if not descent.solve_batch(q, self.groups, *fit, descent.MAX_SWEEPS):
+        if not descent.solve_batch(q, self.groups, *fit, descent.Limits()):
             unconverged()
         return beta[0]
 

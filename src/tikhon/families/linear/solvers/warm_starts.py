@@ -8,7 +8,7 @@ import numpy as np
 
 from tikhon.families.linear.solvers.bounds import Bounds
 from tikhon.penalties import Penalty, Ridge
-from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Rows
+from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Rows, is_sparse
 
 ALPHAS_PER_DECADE = 12
 NEGLIGIBLE = 1e-3  # A coefficient that is shrunk to this fraction counts as gone.
@@ -27,6 +27,8 @@ class Fits(NamedTuple):
         flat = self.coef.reshape(len(self.coef), self.intercept.size)
         if len(self.columns) == z.shape[1]:
             used = z[rows]
+        elif is_sparse(z):
+            used = z[rows][:, self.columns]
         else:
             used = z[rows if isinstance(rows, slice) else rows[:, None], self.columns]
         return (used @ flat).reshape(-1, *self.intercept.shape) + self.intercept
