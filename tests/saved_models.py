@@ -158,6 +158,12 @@ def by_day_of_month(frame):
     return frame.assign(day=days)
 
 
+def many_shops(frame):
+    """Two rows to a shop. Of the few new rows, one is in no known shop."""
+    shops = pd.Series([f"s{k // 2}" for k in range(len(frame))])
+    return frame.assign(shop=shops.where(frame["shop"] != "new", "new"))
+
+
 def sparse(frame):
     return csr_array(frame.where(frame > 0.3, 0).to_numpy())
 
@@ -322,6 +328,7 @@ CASES = {
     "ridge_weights": Case(linear(penalty_factor={"x": 2}, rule="1se"), roles="sample_weight"),
     "spline_weights": Case(tk.SplineRegressor(dof=[3, 5], order=3), "x", roles="sample_weight"),
     "sparse": Case(linear(penalty="lasso"), "x z w", form=sparse),
+    "many_levels": Case(linear(), "x shop", rows=640, form=many_shops),
     "wide": Case(linear(), WIDE, rows=24, form=np.array),
     "dask_lasso": Case(linear(penalty="lasso"), roles="sample_weight", dask=True),
     "dask_additive": Case(additive(), MIXED, dask=True),

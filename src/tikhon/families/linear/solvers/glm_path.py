@@ -32,7 +32,8 @@ _ROWS_PER_COLUMN, _MIN_GRAM_ROWS, _MAX_GRAM = 10, 1000, 1000
 # Tolerances are relative to at least this much of the null loss, since a fit's own may vanish.
 _FLOOR, _QUADRATIC_FLOOR = 3e-2, 1e-5
 _MAX_EXTRAPOLATED = 2.5  # Over a longer fall in alpha, the last anchor is the better start.
-_BATCH_VALUES = 2**18  # The links of a batch should stay in the processor's cache.
+# The links of a batch should stay in the processor's cache.
+_BATCH_VALUES, _MAX_BATCH_VALUES = 2**18, 2**20
 
 
 class Solution(NamedTuple):
@@ -168,7 +169,9 @@ class GlmPaths:
         strides: dict[tuple[float, Any], list[float]] = {}
         for alpha in fresh:
             strides.setdefault(self._anchors_around(alpha), []).append(alpha)
-        batch_size = max(_BATCH_VALUES // (self.row_weights.size * self.outputs), 1)
+        # Reading a design that is far larger than the cache costs more than leaving it.
+        values = max(_BATCH_VALUES, min(self.problem.z.size // 3, _MAX_BATCH_VALUES))
+        batch_size = max(values // (self.row_weights.size * self.outputs), 1)
         for (above, below), alphas in strides.items():
             allowed = self._near(above) | self._near(below) if self.screens else None
             columns, allowed = self._working_set(allowed)
@@ -281,8 +284,10 @@ class GlmPaths:
 
     @cached_property
     def _survives_single_precision(self) -> bool:
-        """The deviance of large counts is a small difference of large terms."""
-        if (loss := self.datafit.loss).classes or loss.censored:
+        """The deviance of large counts is a small difference of large terms. And with few rows
+        for each column, the held-out ones of an unbounded loss need the tighter tolerance."""
+        loss = self.datafit.loss
+        if loss.classes or loss.censored or not self._suits_gram(self.all_columns):
             return bool(loss.classes)
         null, design = self.known[np.inf], self.problem.design(np.float64)
         link, weights = design.take(null.columns).link(null.beta[:1, 0]), self.row_weights[:1]

@@ -90,6 +90,7 @@ class Stepper(ABC):
     """A way to minimize the loss's quadratic expansion plus the penalty."""
 
     in_one_step = False  # Whether a step solves the whole problem.
+    gradients: FloatArray | None = None  # In the coefficients, if the last step worked them out.
 
     def __init__(self, design: Standardized, datafit: Datafit, penalty: GroupPenalty) -> None:
         self.design, self.datafit, self.penalty = design, datafit, penalty
@@ -130,9 +131,13 @@ def minimize(stepper: Stepper, batch: Batch, precision: Precision, floor: float)
         proposal = stepper.step(damped, model, precision.inner * magnitude / damping**2, n_iter)
         if stepper.in_one_step:
             return proposal
-        change = design.link(proposal - batch.beta)
+        step, change = proposal - batch.beta, None
         new_penalty = batch.alphas * stepper.penalties(batch._replace(beta=proposal))
-        linear = np.vecdot(local.gradient.reshape(len(link), -1), change.reshape(len(link), -1))
+        if stepper.gradients is None:
+            change = design.link(step)
+            linear = np.vecdot(local.gradient.reshape(len(link), -1), change.reshape(len(link), -1))
+        else:
+            linear = np.vecdot(stepper.gradients, step) * damping
         decrease = penalty - new_penalty - linear
         done = np.abs(decrease) * damping <= precision.outer * magnitude
         solved[unsolved[done]] = proposal[done]
@@ -141,7 +146,8 @@ def minimize(stepper: Stepper, batch: Batch, precision: Precision, floor: float)
         left: Any = ~done if done.any() else slice(None)
         batch, unsolved, link = batch.take(left), unsolved[left], link[left]
         objective, penalty, damping = objective[left], penalty[left], damping[left]
-        proposal, new_link, new_penalty = proposal[left], link + change[left], new_penalty[left]
+        new_link = link + (design.link(step[left]) if change is None else change[left])
+        proposal, new_penalty = proposal[left], new_penalty[left]
         with np.errstate(over="ignore", invalid="ignore"):
             new_objective = datafit.mean_loss(new_link, batch.row_weights) + new_penalty
         # A decrease too small to tell from rounding is made where the model is true.

@@ -60,8 +60,8 @@ class OnSharedHessian(ProximalStepper):
     patience, fits = _PATIENCE, 0
 
     def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
-        gradients = np.ascontiguousarray(self.design.gradient(local.gradient))[:, None]
-        every = np.arange(len(self.penalty.factors))
+        self.gradients = self.design.gradient(local.gradient)
+        gradients, every = self.gradients[:, None].copy(), np.arange(len(self.penalty.factors))
         if not n_iter:
             self.fits = len(gradients)
         elif n_iter == _PATIENCE and 2 * len(gradients) > self.fits:
@@ -72,7 +72,7 @@ class OnSharedHessian(ProximalStepper):
             if n_iter == _PATIENCE // 2 or (not n_iter and self._stale(hessian)):
                 self.hessian, self.gram = hessian, self._gram(every, hessian, coupling)
             return self.descend(self._quadratic(self.gram, gradients), batch, tols)
-        steps, movable = [], self._movable(batch, gradients[:, 0])
+        steps, movable = [], self._movable(batch, self.gradients)
         for m, used in enumerate(movable):
             gram = self._gram(every[used], local.hessian[m], local.coupling[m])
             steps.append(
