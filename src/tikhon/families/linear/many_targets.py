@@ -76,4 +76,4 @@ class WideSharedColumns(SharedColumns, IterativePath):
 
     @cached_property
     def solver(self) -> Any:
-        return RowsPath(self.z, self.sample.y, self.shares, *self.scaling, self.terms)
+        return RowsPath(self.z, self.sample.y, self.shares, self.shift, self.scaling[1], self.terms)

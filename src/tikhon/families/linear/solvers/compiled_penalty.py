@@ -28,14 +28,15 @@ ROUNDING = 1e-14  # A smaller relative change of a sum is noise.
 class Groups(NamedTuple):
     """Group g has the coefficients ``ptr[g]:ptr[g + 1]``. Its penalty is ``size * factors[g] *
     (value(norm) + ridges[g] * norm**2 / 2)``, where the norm is the root mean square of ``scales *
-    beta``. Each beta lies from ``low`` to ``high``. The last three are addresses in memory."""
+    beta``. Each beta lies from ``low`` to ``high``. A ``plain`` penalty is convex and has no
+    bounds. The last three are addresses in memory."""
 
     ptr: IntArray
     factors: FloatArray
     ridges: FloatArray
     low: FloatArray
     high: FloatArray
-    convex: bool
+    plain: bool
     value: int
     prox: int
     record: int
@@ -55,8 +56,8 @@ def compiled(penalty: GroupPenalty) -> Groups:
     ptr, bounds, far = penalty.group_ptr, penalty.bounds, np.full(len(penalty.factors), np.inf)
     ridges = np.zeros(len(ptr) - 1) if penalty.ridges is None else penalty.ridges[ptr[:-1]]
     low, high = (bounds.low, bounds.high) if bounds else (-far, far)
-    factors, convex = penalty.factors[ptr[:-1]], bool(penalty.base.convex)
-    return Groups(ptr, factors, ridges, low, high, convex, *_addresses(penalty.base))
+    factors, plain = penalty.factors[ptr[:-1]], bool(penalty.base.convex) and not bounds
+    return Groups(ptr, factors, ridges, low, high, plain, *_addresses(penalty.base))
 
 
 def _addresses(penalty: Penalty) -> tuple[int, int, int]:

@@ -15,7 +15,7 @@ from tikhon.families.linear.solvers.glm_path import GlmPaths, Solution
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.newton import Batch, Datafit, Derivatives, Stepper
 from tikhon.families.linear.solvers.precision import DOUBLE, QUICK, Precision
-from tikhon.families.linear.solvers.proximal_steps import OnColumns, OnSharedHessian
+from tikhon.families.linear.solvers.proximal_steps import OnSharedHessian
 from tikhon.families.linear.solvers.ridge_steps import ByConjugateGradients
 from tikhon.families.linear.solvers.standardized import Standardized
 from tikhon.numerics.risk_sets import Likelihood, RiskSets
@@ -189,7 +189,9 @@ class CoxPaths(GlmPaths):
             return ByHessianProducts
         lone = len(self.row_weights) == 1 and self.penalty.base.convex
         suits = self._suits_gram(columns) or len(columns) <= _FEW_COLUMNS
-        return OnInformation if suits or (lone and len(columns) <= _MOST_COLUMNS) else OnColumns
+        if suits or (lone and len(columns) <= _MOST_COLUMNS):
+            return OnInformation
+        return self._on_columns(columns)
 
     def _suits_gram(self, columns: IntArray) -> bool:
         return len(columns) <= min(self.datafit.y.sum() / _EVENTS_PER_COLUMN, _MOST_COLUMNS)

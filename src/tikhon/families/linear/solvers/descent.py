@@ -16,7 +16,7 @@ from tikhon.families.linear.solvers import quadratic
 from tikhon.families.linear.solvers.compiled_penalty import ROUNDING, Expansion, Groups, group_norm
 from tikhon.families.linear.solvers.quadratic import Columns, Quadratic, gradient_in, move
 from tikhon.numerics.jit import allocating_inner, inner, jit
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import BoolArray, FloatArray, IntArray
 
 MAX_SWEEPS = 20_000  # A backstop: Newton steps end a fit long before.
 _ANDERSON_DEPTH = 4  # The sweeps that an extrapolation looks back on.
@@ -51,44 +51,49 @@ class WarmStarts(NamedTuple):
 
 
 @inner
-def _block_step(q: Quadratic, groups: Groups, fit: _Iterate, g: int) -> float:
-    """A proximal gradient step for one group, backtracking on its curvature.
+def _level_step(q: Quadratic, groups: Groups, fit: _Iterate, g: int) -> float:
+    """The exact step for a group of sparse columns, which are a category's and share no row."""
+    alpha, scales, beta, diagonal, _, step = fit
+    first, end, decrease = groups.ptr[g], groups.ptr[g + 1], 0.0
+    for j in range(first, end):
+        step[j] = beta[j] - gradient_in(q, j) / diagonal[j] if diagonal[j] else 0.0
+    penalty.metric_prox(groups, g, scales, diagonal, step, alpha * groups.factors[g])
+    for j in range(first, end):
+        if step[j] != beta[j]:
+            move(q, j, step[j] - beta[j])
+            decrease += diagonal[j] * (step[j] - beta[j]) ** 2
+            beta[j] = step[j]
+    return decrease
 
-    In a sparse design a category's levels each keep their own, which makes the step exact.
-    """
+
+@inner
+def _block_step(q: Quadratic, groups: Groups, fit: _Iterate, g: int) -> float:
+    """A proximal gradient step for one group, backtracking on its Lipschitz constant."""
     alpha, scales, beta, diagonal, old_gradient, step = fit
     first, end, lipschitz = groups.ptr[g], groups.ptr[g + 1], 0.0
-    by_level = groups.convex and q.columns.kind == quadratic.SPARSE
     for j in range(first, end):
         if scales[j]:
             old_gradient[j] = gradient_in(q, j)
             lipschitz = max(lipschitz, diagonal[j] / scales[j] ** 2)
-            by_level &= -groups.low[j] == groups.high[j] == np.inf
-    strength, growth = alpha * groups.factors[g], 1.0
     for _ in range(_MAX_BACKTRACKS if lipschitz else 0):
         for j in range(first, end):
-            own = growth * (diagonal[j] if by_level else lipschitz * scales[j] ** 2)
-            step[j] = beta[j] - old_gradient[j] / own if scales[j] and own else 0.0
-        if by_level:
-            penalty.metric_prox(groups, g, scales, diagonal, step, strength / growth)
-        else:
-            penalty.group_prox(groups, g, scales, step, strength / (growth * lipschitz))
-        assumed = curvature = 0.0
+            step[j] = beta[j] - old_gradient[j] / (lipschitz * scales[j] ** 2) if scales[j] else 0.0
+        penalty.group_prox(groups, g, scales, step, alpha * groups.factors[g] / lipschitz)
+        squared_length = curvature = 0.0
         for j in range(first, end):
             if step[j] != beta[j]:
                 move(q, j, step[j] - beta[j])
         for j in range(first, end):
             if step[j] != beta[j]:
-                own = growth * (diagonal[j] if by_level else lipschitz * scales[j] ** 2)
-                assumed += own * (step[j] - beta[j]) ** 2
+                squared_length += (scales[j] * (step[j] - beta[j])) ** 2
                 curvature += (step[j] - beta[j]) * (gradient_in(q, j) - old_gradient[j])
-        if curvature <= 1.001 * assumed:  # With slack for single precision.
+        if curvature <= 1.001 * lipschitz * squared_length:  # With slack for single precision.
             for j in range(first, end):
                 beta[j] = step[j]
-            return assumed
+            return lipschitz * squared_length
         for j in range(first, end):
             move(q, j, beta[j] - step[j])
-        growth *= _GROWTH
+        lipschitz *= _GROWTH
     return 0.0
 
 
@@ -118,7 +123,10 @@ def _sweep(q: Quadratic, groups: Groups, fit: _Iterate, full: bool) -> tuple[flo
         j, end = groups.ptr[g], groups.ptr[g + 1]
         if end > j + 1:
             if full or group_norm(scales, beta, j, end):
-                decrease += _block_step(q, groups, fit, g)
+                exact = q.columns.kind == quadratic.SPARSE and groups.plain
+                decrease += (
+                    _level_step(q, groups, fit, g) if exact else _block_step(q, groups, fit, g)
+                )
                 n_active += (end - j) * (group_norm(scales, beta, j, end) > 0)
         elif (beta[j] or (full and may_enter)) and scales[j] and lipschitz[j] > 0:
             stepsize, scale, gradient = 1 / lipschitz[j], scales[j], gradient_in(q, j)
@@ -313,17 +321,17 @@ def solve_batch(
     lipschitz_factors: FloatArray,
     tols: FloatArray,
     limits: Limits,
-) -> bool:
-    """Minimize in place several problems, which lie along a first axis. Did all converge?"""
+) -> BoolArray:
+    """Minimize in place several problems, which lie along a first axis. Which converged?"""
     columns, width, gradients, hessians, couplings, coupled = batch
-    store, converged = np.zeros((3, betas.shape[1])), True
+    store, converged = np.zeros((3, betas.shape[1])), np.empty(len(alphas), np.bool_)
     for m in range(len(alphas)):
         q = Quadratic(columns, width, gradients[m], hessians[m], couplings[m], coupled[m])
         fit = _Iterate(alphas[m], scales[m], betas[m], store[0], store[1], store[2])
         for j in range(betas.shape[1]):
             diagonal = quadratic.hessian_diagonal(q, j) if scales[m, j] else 0.0
             fit.lipschitz[j] = lipschitz_factors[m] * diagonal
-        converged &= _minimize(q, groups, fit, tols[m], limits)
+        converged[m] = _minimize(q, groups, fit, tols[m], limits)
     return converged
 
 

@@ -262,9 +262,15 @@ class GlmPaths:
     def _stepper_type(self, columns: IntArray) -> type[Stepper]:
         if self.penalty.is_ridge and not self.penalty.bounds:
             return ByConjugateGradients
-        from tikhon.families.linear.solvers.proximal_steps import OnColumns, OnSharedHessian
+        from tikhon.families.linear.solvers.proximal_steps import OnSharedHessian
 
-        return OnSharedHessian if self._suits_gram(columns) else OnColumns
+        return OnSharedHessian if self._suits_gram(columns) else self._on_columns(columns)
+
+    def _on_columns(self, columns: IntArray) -> type[Stepper]:
+        from tikhon.families.linear.solvers.proximal_steps import OnColumns
+        from tikhon.families.linear.solvers.reweighting import ByReweighting, suits_reweighting
+
+        return ByReweighting if suits_reweighting(self.penalty.take(columns)) else OnColumns
 
     def _suits_gram(self, columns: IntArray) -> bool:
         problem, count = self.problem, len(columns) * self.outputs

@@ -47,6 +47,12 @@ class Derivatives(NamedTuple):
     hessian: FloatArray
     coupling: FloatArray
 
+    def times_hessian(self, change: FloatArray) -> FloatArray:
+        product = change * self.hessian
+        if self.coupling.size:
+            product -= self.coupling * (change * self.coupling).sum(axis=1, keepdims=True)
+        return product
+
     def intercept_hessian(self) -> FloatArray:
         return self.hessian.sum(axis=2) - np.square(self.coupling).sum(axis=2)
 

@@ -29,7 +29,7 @@ class ProximalStepper(Stepper):
         beta = batch.beta.copy()
         limit = descent.Limits() if self.in_one_step else descent.Limits(newton_steps=_INNER_STEPS)
         fits = batch.alphas, batch.scales, beta, batch.lipschitz_factors, tols
-        if not descent.solve_batch(q, self.groups, *fits, limit) and self.in_one_step:
+        if not descent.solve_batch(q, self.groups, *fits, limit).all() and self.in_one_step:
             unconverged()
         return beta
 
@@ -46,9 +46,12 @@ class OnColumns(ProximalStepper):
         return columns_of(self.design.take(np.arange(self.design.width)).matrix)
 
     def step(self, batch: Batch, local: Derivatives, tols: FloatArray, n_iter: int) -> FloatArray:
+        return self.descend(self.quadratic(local), batch, tols)
+
+    def quadratic(self, local: Derivatives) -> Quadratic:
         coupled = np.zeros(local.coupling.shape[::2], local.gradient.dtype)
         parts = local.gradient.copy(), local.hessian, local.coupling, coupled
-        return self.descend(Quadratic(self.columns, self.design.width, *parts), batch, tols)
+        return Quadratic(self.columns, self.design.width, *parts)
 
 
 class OnSharedHessian(ProximalStepper):

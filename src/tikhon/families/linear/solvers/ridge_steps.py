@@ -135,8 +135,4 @@ class ByConjugateGradients(Stepper):
         return step
 
     def _times_hessian(self, local: Derivatives, direction: FloatArray) -> FloatArray:
-        change = self.design.link(direction)
-        product = change * local.hessian
-        if local.coupling.size:
-            product -= local.coupling * (change * local.coupling).sum(axis=1, keepdims=True)
-        return self.design.gradient(product)
+        return self.design.gradient(local.times_hessian(self.design.link(direction)))

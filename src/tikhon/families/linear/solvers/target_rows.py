@@ -9,7 +9,7 @@ from tikhon.families.linear.solvers import descent
 from tikhon.families.linear.solvers.compiled_penalty import compiled
 from tikhon.families.linear.solvers.precision import DOUBLE, FINAL, unconverged
 from tikhon.families.linear.solvers.quadratic import Quadratic, columns_of
-from tikhon.families.linear.solvers.standardized import shifts, standardize
+from tikhon.families.linear.solvers.standardized import standardize
 from tikhon.families.linear.solvers.warm_starts import Fits, alpha_grid
 from tikhon.numerics.scaling import reciprocal
 from tikhon.plain import FloatArray, IntArray, Matrix, dense
@@ -24,14 +24,14 @@ class RowsPath:
         z: Matrix,
         y: FloatArray,
         shares: FloatArray,
-        mean: FloatArray,
+        shift: FloatArray,
         spread: FloatArray,
         terms: PenalizedDesign,
     ) -> None:
         self.shares, self.intercept, self.targets = shares, terms.intercept, y.shape[1]
-        self.shift, self.origin = shifts(z, mean * terms.intercept), shares @ y * terms.intercept
+        self.shift, self.origin = shift, shares @ y * terms.intercept
         self.y, self.inverse_spread = np.ascontiguousarray((y - self.origin).T), reciprocal(spread)
-        self.design = standardize(z, self.shift, spread, np.float64).take(np.arange(len(mean) + 1))
+        self.design = standardize(z, self.shift, spread, np.float64).take(np.arange(len(shift) + 1))
         self.columns = columns_of(self.design.matrix)._replace(targets=self.targets)
         penalty, scales = terms.for_solver(spread, self.targets)
         places = np.append(np.zeros(self.targets, np.intp), np.arange(len(scales)) + 1)
@@ -85,7 +85,7 @@ class RowsPath:
         tols = np.array([tolerance * max(loss, 1e-5 * self.null_loss)])
         q = Quadratic(self.columns, self.design.width, gradient, hessian, none, none[:, 0])
         fit = np.array([alpha]), scales[None], beta, np.ones(1), tols
-        if not descent.solve_batch(q, self.groups, *fit, descent.Limits()):
+        if not descent.solve_batch(q, self.groups, *fit, descent.Limits()).all():
             unconverged()
         return beta[0]
 
