@@ -328,7 +328,7 @@ CASES = {
     "ridge_weights": Case(linear(penalty_factor={"x": 2}, rule="1se"), roles="sample_weight"),
     "spline_weights": Case(tk.SplineRegressor(dof=[3, 5], order=3), "x", roles="sample_weight"),
     "sparse": Case(linear(penalty="lasso"), "x z w", form=sparse),
-    "many_levels": Case(linear(), "x shop", rows=640, form=many_shops),
+    "many_levels": Case(tk.LinearRegressor(0.01), "x shop", rows=2004, form=many_shops),
     "wide": Case(linear(), WIDE, rows=24, form=np.array),
     "dask_lasso": Case(linear(penalty="lasso"), roles="sample_weight", dask=True),
     "dask_additive": Case(additive(), MIXED, dask=True),

@@ -207,7 +207,12 @@ def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
             'loss="hinge" goes with penalty="ridge" only. For other penalties use loss="logistic".'
         )
     wide = columns > rows * (1 if rows < _FEW_ROWS else 2)
-    if spectral and wide and not terms.coded and rows <= (_ROTATED_SPARSE_ROWS if sparse else _ROTATED_ROWS):
+    if (
+        spectral
+        and wide
+        and not terms.coded
+        and rows <= (_ROTATED_SPARSE_ROWS if sparse else _ROTATED_ROWS)
+    ):
         from tikhon.families.linear.rotated import RotatedPath
 
         return RotatedPath

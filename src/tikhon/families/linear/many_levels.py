@@ -96,12 +96,12 @@ class LevelsGlmPath(_ManyLevels, GlmPath):
 
 class _Solved(NamedTuple):
     """At one alpha. ``beta`` is shaped (columns, targets), and a row's ``slack`` is one less its
-    leverage."""
+    leverage, if that was asked for."""
 
     beta: FloatArray
     dof: float
     log_determinant: float
-    slack: FloatArray | None = None
+    slack: FloatArray = np.zeros(0)
 
 
 class LevelsRidgePath(_ManyLevels, ClosedFormLeaveOneOut):
@@ -160,8 +160,10 @@ class LevelsRidgePath(_ManyLevels, ClosedFormLeaveOneOut):
         for _ in range(_REFINEMENTS):
             beta += inverse.solve(products - gram @ beta - ridges * beta)
         self._balance(beta, inverse.ridge)
-        slack = 1 - self.shares * inverse.variances([self._rows])[:, 0, 0] if with_slack else None
-        return _Solved(beta, inverse.dof(), inverse.log_determinant(), slack)
+        solved = _Solved(beta, inverse.dof(), inverse.log_determinant())
+        if not with_slack:
+            return solved
+        return solved._replace(slack=1 - self.shares * inverse.variances([self._rows])[:, 0, 0])
 
     def _balance(self, beta: FloatArray, ridge: FloatArray) -> None:
         """In place, hand the intercept what a category's levels have in common. Only the ridge
@@ -175,7 +177,9 @@ class LevelsRidgePath(_ManyLevels, ClosedFormLeaveOneOut):
 
     def _at(self, alphas: FloatArray, with_slack: bool = False) -> list[_Solved]:
         known, wanted = self._known, np.ravel(alphas).tolist()
-        fresh = [a for a in set(wanted) if a not in known or (with_slack and known[a].slack is None)]
+        fresh = [
+            a for a in set(wanted) if a not in known or (with_slack and not known[a].slack.size)
+        ]
         work = len(fresh) * len(self._equations[2].rest) * self.count
         solved = map_threads(lambda alpha: self._solve(alpha, with_slack), fresh, 20 * work)
         known.update(zip(fresh, solved, strict=True))

@@ -89,12 +89,11 @@ class LinearModel(Model):
         typical = background.means[None].copy()
         typical[:, list(self.design.layout.categories)] = UNSEEN
         values = np.zeros((x.shape[0], background.players, *self.coef.shape[1:]))
-        matrix, columns = self.matrix, np.arange(len(self.coef))
-        if coded := self.coded:
-            matrix, columns = coded.other_columns, coded.others
-            for j in coded.categories:
-                effects = coded.effects(j, x, self.coef) - coded.effects(j, typical, self.coef)
-                values[:, background.owners[j]] += effects
+        coded = self.coded or Coded(self.design, ())
+        for j in coded.categories:
+            effects = coded.effects(j, x, self.coef) - coded.effects(j, typical, self.coef)
+            values[:, background.owners[j]] += effects
+        matrix, columns = coded.other_columns if self.coded else self.matrix, coded.others
         centre, coef = matrix(typical)[0], self.coef[columns]
         owners = background.owners[self.design.sources[columns]]
         for rows in row_blocks(len(values), coef.size):

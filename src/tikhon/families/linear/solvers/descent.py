@@ -378,5 +378,7 @@ def solve_path(
         objective = max(error, 1e-5 * yty) / 2 + fit.alpha * penalty.total(groups, scales, beta)
         # Between a lasso's knots the start is already the answer, and one sweep shows it.
         if not _sweep(q, groups, fit, width > 0)[0] <= relative_tol * objective:
-            converged &= _minimize(q, groups, fit, relative_tol * objective, Limits(MAX_SWEEPS, MAX_SWEEPS))
+            converged &= _minimize(
+                q, groups, fit, relative_tol * objective, Limits(MAX_SWEEPS, MAX_SWEEPS)
+            )
     return converged

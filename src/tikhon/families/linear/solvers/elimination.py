@@ -52,7 +52,9 @@ class Eliminated:
         levels, size, _ = parts.blocks.shape
         self.blocks = parts.blocks + ridge[self.own].reshape(levels, size, 1) * np.eye(size)
         inverses = 1 / self.blocks if size == 1 else np.linalg.inv(self.blocks)
-        self.inverse = sparse.bsr_array((inverses, np.arange(levels), np.arange(levels + 1))).tocsr()
+        self.inverse = sparse.bsr_array(
+            (inverses, np.arange(levels), np.arange(levels + 1))
+        ).tocsr()
         self.pull = self.inverse @ parts.cross
         remainder = parts.corner + np.diag(ridge[self.rest]) - (parts.cross.T @ self.pull).toarray()
         self.root = inverse_root(remainder, 1e-6 * LEAST_RIDGE)
@@ -83,7 +85,9 @@ class Eliminated:
     def _shrinkage(self) -> tuple[Matrix, FloatArray]:
         """The ridge, seen through each of the two parts of the inverse."""
         own = self.ridge[self.own]
-        ridge = (self.pull.T @ (self.pull * own[:, None])).toarray() + np.diag(self.ridge[self.rest])
+        ridge = (self.pull.T @ (self.pull * own[:, None])).toarray() + np.diag(
+            self.ridge[self.rest]
+        )
         return self.inverse * own, self.root @ ridge @ self.root.T
 
     def variances(self, designs: list[Matrix]) -> FloatArray:

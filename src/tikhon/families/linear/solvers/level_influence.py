@@ -42,7 +42,9 @@ class LevelInfluence(Influence):
         own = owns[0] if penalty.is_ridge else max(owns, key=lambda own: used[own].sum())
         diagonal = self.gram.diagonal()
         ridge = np.where(diagonal > 0, np.maximum(alpha * ridge, LEAST_RIDGE * diagonal), 1)
-        self.inverse = Eliminated(Partitioned(self.gram, own, np.setdiff1d(self.active, own)), ridge)
+        self.inverse = Eliminated(
+            Partitioned(self.gram, own, np.setdiff1d(self.active, own)), ridge
+        )
         bent = np.flatnonzero(alpha * bends)
         radial = radial[:, bent].toarray()
         self.bent = self.inverse.solve(radial)

@@ -71,9 +71,13 @@ class ByReweighting(OnColumns):
             beta[left] = swept
             if not len(left := left[unsolved]):
                 return beta
-            gradient = q.gradient - q.coupling * q.coupled[:, None] if q.coupled.size else q.gradient
+            gradient = (
+                q.gradient - q.coupling * q.coupled[:, None] if q.coupled.size else q.gradient
+            )
             local = Derivatives(*(part[unsolved] for part in local._replace(gradient=gradient)))
-            batch, local = self._newton(batch._replace(beta=swept).take(unsolved), local, tols[left])
+            batch, local = self._newton(
+                batch._replace(beta=swept).take(unsolved), local, tols[left]
+            )
             beta[left] = batch.beta
         if self.in_one_step:
             unconverged()
