@@ -178,4 +178,9 @@ def test_nothing_grows_as_the_square_of_the_levels(tmp_path):
     assert peak < 60e6
     assert path.stat().st_size < 2e6
     assert_allclose(tk.load(path).predict_interval(new_rows(x), kind="confidence"), bands)
+    reaches = (
+        1.96
+        * model.fitted_.model.variance(model.fitted_.encoder.encode(as_table(new_rows(x)))) ** 0.5
+    )
+    assert_allclose(np.ptp(bands, axis=0) / 2, reaches, 1e-2)
     assert found.columns["lower"][1] < 0.5 < found.columns["upper"][1]

@@ -100,9 +100,10 @@ class Linear(FamilyWithLoss):
 
     def refits_for_bands(self, model: Model, choice: Choice) -> bool:
         """A ridge's posterior misses the means at which one coefficient stands out. The terms of a
-        basis make one curve, over which it holds."""
+        basis make one curve, over which it holds, and levels too many to free keep theirs."""
         assert isinstance(model, LinearModel)
-        return model.design.is_affine and bool(np.any(choice.knob["alpha"]))
+        freed = model.design.is_affine and not _too_many_to_free(model.design)
+        return freed and bool(np.any(choice.knob["alpha"]))
 
     def unshrunk(self, sample: Sample, model: Model, choice: Choice) -> Unshrunk:
         assert isinstance(model, LinearModel)
@@ -132,18 +133,21 @@ class Linear(FamilyWithLoss):
             return LinearModel.predict(best, x)  # Unsorted, so that each stays a plane.
 
         random = None if unpenalized else self._random_effect(sample, design, choice)
-        regressors = LinearRegressors(design, (random.column,) if random else ())  # type: ignore[arg-type]
+        shrunken = () if random is None or random.column is None else (random.column,)
+        regressors = LinearRegressors(design, shrunken)
         free, intercept = np.zeros(regressors.width), bool(self.fit_intercept) or loss.censored
-        return Unshrunk(regressors, start, free, {}, random, intercept, not loss.smooth, unpenalized)
+        return Unshrunk(
+            regressors, start, free, {}, random, intercept, not loss.smooth, unpenalized
+        )
 
     def _random_effect(self, sample: Sample, design: Design, choice: Choice) -> RandomEffect | None:
         """The largest category, if its levels are too many to be freed, under the fit's ridge."""
-        loss, coded = sample.loss, Coded.of(design)
+        loss, coded = sample.loss, _too_many_to_free(design)
         if not coded or not loss.smooth or loss.censored or loss.outputs > 1:
             return None
-        span = coded.spans[column := coded.categories[0]]
-        if len(span) <= _MOST_FREED_LEVELS or penalty_named(self.penalty).ridge_share < 1:
+        if penalty_named(self.penalty) not in (Ridge(), ElasticNet(0)):
             return None
+        span = coded.spans[column := coded.categories[0]]
         path = self.path(sample.absorbing_offset())
         assert isinstance(path, LinearPath)
         ridges = path.terms.factors * path.terms.scales(path.scaling[1]) ** 2
@@ -184,6 +188,11 @@ class Linear(FamilyWithLoss):
         pooled = self.standardize and penalty.ridge_share and design.layout.categories
         levels = Levels(design) if pooled else None
         return PenalizedDesign(design, factors, self.alpha, scale, penalty, *constraints, levels)
+
+
+def _too_many_to_free(design: Design) -> Coded | None:
+    coded = Coded.of(design)
+    return coded if coded and len(coded.spans[coded.categories[0]]) > _MOST_FREED_LEVELS else None
 
 
 def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
