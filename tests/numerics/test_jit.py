@@ -1,6 +1,10 @@
 import os
 import subprocess
 import sys
+from importlib.util import module_from_spec, spec_from_file_location
+
+import numba
+import pytest
 
 from tikhon.numerics import jit
 
@@ -53,3 +57,43 @@ def test_an_edit_two_files_away_renews_the_cache(tmp_path):
     assert answer_and_cache_hits() == ["1", "1"]
     write("inner", files["inner"].replace("1", "2"))
     assert answer_and_cache_hits() == ["2", "0"]
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Compiles or loads a function and a callback afresh, and tells if both came from the cache."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    (source := tmp_path / "loops.py").write_text(
+        "def double(x):\n    return 2 * x\ndef triple(x):\n    return 3 * x\n"
+    )
+
+    def were_cached():
+        spec = spec_from_file_location("loops", source)
+        monkeypatch.setitem(sys.modules, "loops", module := module_from_spec(spec))
+        spec.loader.exec_module(module)
+        double = jit.jit(module.double)
+        triple = jit.callback(module.triple, numba.float64(numba.float64))
+        assert (double(2), triple.ctypes(2)) == (4, 6)
+        return bool(double.stats.cache_hits and triple.cache_hits)
+
+    return were_cached
+
+
+@pytest.mark.parametrize(("files", "kept"), [("*.nbi", 0), ("*.nbi", 40), ("*.nbc", 40)])
+def test_a_damaged_cache_is_made_again(files, kept, load, tmp_path):
+    assert not load()
+    for path in tmp_path.rglob(files):
+        path.write_bytes(path.read_bytes()[:kept])
+    assert not load()
+    assert load()
+
+
+@pytest.mark.parametrize("step", ["tempfile.TemporaryFile", "os.replace"], ids=["locked", "full"])
+def test_a_cache_that_cannot_be_written_is_done_without(step, load, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError("The disk refuses.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(step, refuse)
+        assert not load()
+    assert not load()

@@ -1,5 +1,6 @@
 """Compiling loops with Numba."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from inspect import getmodule
@@ -8,6 +9,8 @@ from typing import Any, TypeVar, cast
 from zlib import crc32
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,12 +33,39 @@ _UNWRAPPED = _private(no_cpython_wrapper=True)  # Saves a tenth of the lasso's t
 _INLINED = _private(forceinline=True)
 
 
-def cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
-    """Apply a Numba decorator, with its disk cache where there is a place for one."""
-    try:
-        return compiler(cache=True, error_model="numpy", **options)(function)
-    except RuntimeError:  # No source file, or no writable folder.
-        return compiler(error_model="numpy", **options)(function)
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, in which whatever can't be read or written is only a miss."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            return self._forget()
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception:
+            # The index is written first, and may now name a file of older code.
+            self._forget()
+
+    def _forget(self) -> None:
+        with suppress(OSError):
+            os.remove(self._cache_file._index_path)
+
+
+def _with_cache(compiler: Any, function: Callable[..., Any]) -> Any:
+    with suppress(RuntimeError, OSError):  # No source file, or no writable folder.
+        compiler._cache = _OptionalCache(function)
+    return compiler
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """``numba.cfunc``, which would read its cache before that could be replaced."""
+    types = signature.args, signature.return_type
+    compiled = _with_cache(CFunc(function, types, {}, {"error_model": "numpy"}), function)
+    compiled.compile()
+    return compiled
 
 
 def _checksum(namespace: dict[str, Any]) -> int:
@@ -55,7 +85,7 @@ def _compiled(function: F, **options: Any) -> F:
     if function.__module__ not in _checksums:
         _checksums[function.__module__] = _checksum(function.__globals__)
     function.__qualname__ += f"_{_checksums[function.__module__]:08x}"
-    return cast(F, cached(numba.njit, function, **options))
+    return cast(F, _with_cache(numba.njit(error_model="numpy", **options)(function), function))
 
 
 def jit(function: F) -> F:

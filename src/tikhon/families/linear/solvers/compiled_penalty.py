@@ -5,7 +5,7 @@ notices when a penalty is edited.
 """
 
 from dataclasses import fields, is_dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from tikhon.errors import InputError
 from tikhon.families.linear.solvers.warm_starts import GroupPenalty
-from tikhon.numerics.jit import allocating_inner, cached, inner, jit
+from tikhon.numerics.jit import allocating_inner, callback, inner, jit
 from tikhon.penalties import Penalty
 from tikhon.plain import FloatArray, IntArray
 
@@ -80,8 +80,8 @@ def _compile(kind: type[Penalty], names: tuple[str, ...]) -> tuple[Any, Any]:
     own = numba.from_dtype(np.dtype([(name, np.float64) for name in names or ("_",)]))
     number = numba.float64
     try:
-        value = cached(partial(numba.cfunc, number(own, number)), kind.value)
-        return value, cached(partial(numba.cfunc, number(own, number, number)), kind.prox)
+        value = callback(kind.value, number(own, number))
+        return value, callback(kind.prox, number(own, number, number))
     except (numba.core.errors.NumbaError, TypeError) as error:
         raise InputError(
             f"Numba can't compile the penalty {kind.__name__}. Its value(self, w) and "
