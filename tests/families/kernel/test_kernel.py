@@ -23,6 +23,7 @@ from tikhon.data.table import as_table
 from tikhon.families.kernel.family import KernelMachine
 from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.widths import Likelihood
+from tikhon.families.linear.solvers.influence import Influence
 from tikhon.fitting import Dataset, Recipe
 
 INDEPENDENT = [
@@ -292,3 +293,13 @@ def test_the_band_of_an_interpolating_fit_is_of_the_targets_size():
     x, y, _ = surface(60)
     model = tk.KernelRegressor(1e-12, width=0.05).fit(x, y).fitted_.model
     assert model.variance(x + 0.1).max() < 5 * y.var()
+
+
+def test_many_classes_are_tuned_without_their_hessian(monkeypatch):
+    monkeypatch.setattr(Influence, "leave_one_out", None)
+    rng, y = np.random.default_rng(0), np.arange(1200) % 50
+    centres = 3 * rng.normal(size=(50, 3))
+    x = centres[y] + rng.normal(size=(1200, 3))
+    model = tk.KernelClassifier().fit(x[:200], y[:200])
+    nearest = np.linalg.norm(x[200:, None] - centres, axis=2).argmin(axis=1)
+    assert model.score(x[200:], y[200:]) > 0.7 * np.mean(nearest == y[200:])

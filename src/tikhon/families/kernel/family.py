@@ -40,6 +40,8 @@ T = TypeVar("T")
 # The most rows that get an exact fit by default. Other losses take many factorizations.
 EXACT_ROWS = 3000
 EXACT_ROWS_ITERATED = 1000
+# Approximate leave-one-out inverts a Hessian for each alpha. With more weights, folds cost less.
+_ALO_WEIGHTS = 1500
 _KEPT_VALUES = 2**27  # 1 GB of factorizations.
 # A band's mean variance is in proportion to the degrees of freedom. A learned width adds one for
 # its own error, and as much again for the detail that it smooths away.
@@ -77,7 +79,8 @@ class KernelPath(Path):
         self.squared = sample.loss.quadratic
         self.rank = self._rank()
         self._fits: dict[float | None, ExactPath | FeatureFit] = {}
-        if not sample.loss.smooth or (not self.squared and _has_few_events(sample)):
+        large = self.rank * sample.loss.outputs > _ALO_WEIGHTS
+        if not sample.loss.smooth or (not self.squared and (large or _has_few_events(sample))):
             self.default_risk = family.default_folds
         else:
             # With many rows to a centre, GCV is leave-one-out without a pass over the rows.
