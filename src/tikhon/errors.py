@@ -2,11 +2,13 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _inner = ContextVar("inner", default=False)
@@ -43,18 +45,33 @@ def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
 
 
 def require_memory(floats: float, job: str, remedy: str) -> None:
-    """Refuse at once a job that needs more float64 values than this machine can hold."""
+    """Refuse at once a job that needs more float64 values than this process may hold."""
     needed = 8 * floats
     if needed < 2**29:
         return
-    import psutil
+    from tikhon.memory import free_bytes
 
-    available = psutil.virtual_memory().available
+    available = free_bytes()
     if needed > available:
         raise InputError(
             f"{job} needs about {needed / 2**30:,.1f} GB of memory, and "
             f"{available / 2**30:,.1f} GB is free. {remedy}"
         )
+
+
+def within_memory(function: Callable[P, T]) -> Callable[P, T]:
+    """Refuse, as ``require_memory`` does, a job whose need was not foreseen."""
+
+    @wraps(function)
+    def guarded(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return function(*arguments, **options)
+        except MemoryError as error:
+            detail = f" ({error})" if str(error) else ""
+        # Raised out here, it lets go of the failed job's arrays.
+        raise InputError(f"There is not enough memory{detail}. Use fewer rows, columns or classes.")
+
+    return guarded
 
 
 def warn_of_data(sentences: Iterable[str]) -> None:

@@ -19,7 +19,7 @@ from tikhon.data.sample import Sample
 from tikhon.data.survival import FollowUp, is_follow_up, survival_target
 from tikhon.data.table import Table
 from tikhon.dominance import Choosing, choose_steadily, of_dominant_rows
-from tikhon.errors import InputError, require_memory
+from tikhon.errors import InputError, require_memory, within_memory
 from tikhon.inference.calibration import Deferred
 from tikhon.inference.centiles import conformalized
 from tikhon.inference.choosing import choice_factor, on_whole_table
@@ -38,12 +38,15 @@ from tikhon.inference.synthetic import DeferredRows
 from tikhon.inference.unshrinking import DeferredInference
 from tikhon.learning import choose_from_held_out, choose_learning
 from tikhon.losses import Loss
+from tikhon.losses.classes import require_room_for_classes
 from tikhon.losses.verification import verify
 from tikhon.numerics.scaling import spreads
 from tikhon.plain import FloatArray, IntArray, is_sparse
 from tikhon.risk import Criterion
 from tikhon.risk.estimates import resampling
 from tikhon.selection import Selection
+
+_LEAST_LINKS = 12  # Any search holds so many numbers for each row and class.
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,7 @@ class Recipe:
         own |= {} if self.costs is None else {"costs": self.costs}
         return own | {"risk": self.risk, "rule": self.rule, "random_state": self.seed}
 
+    @within_memory
     def fit(self, data: Dataset) -> Fitted:
         prepared = self.prepare(data)
         sample, risk = weighed_by_costs(prepared.sample, prepared.costs), self.risk
@@ -235,6 +239,8 @@ class Recipe:
             y, trials = targets.shares(data.y, trials)[used], trials[used]
             mean_trials, weights = float(np.average(trials, weights=weights)), weights * trials
         loss.check(y)
+        if loss.classes > 2:
+            require_room_for_classes(_LEAST_LINKS * len(y) * loss.classes, loss.classes)
         loss = loss.for_trials(y, mean_trials)
         offset = None if data.offset is None else self._offset(data.offset, loss, y, rows)[used]
         if is_sparse(table.values) and not self.family.takes_sparse:

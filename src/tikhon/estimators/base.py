@@ -19,7 +19,7 @@ from tikhon.data.partitions import in_dask, is_dask_frame, require_order
 from tikhon.data.survival import concordance, is_follow_up, survival_target
 from tikhon.data.table import Table, as_table, is_frame, unmasked
 from tikhon.data.targets import numbers, row_weights
-from tikhon.errors import InputError, warn_of_data
+from tikhon.errors import InputError, warn_of_data, within_memory
 from tikhon.estimators.explaining import Explaining
 from tikhon.estimators.records import are_records, records_table
 from tikhon.estimators.terms import attributes_by_column, term_names
@@ -91,6 +91,7 @@ class Estimator(Explaining, BaseEstimator):
         if "recipe_" in state:
             self.recipe_ = self._recipe(**state["recipe_"])
 
+    @within_memory
     def fit(
         self,
         X: Any,
@@ -167,6 +168,7 @@ class Estimator(Explaining, BaseEstimator):
         link = self._link(X, offset)
         return self.fitted_.predictions(link)
 
+    @within_memory
     def predict_interval(
         self,
         X: Any,
@@ -224,6 +226,7 @@ class Estimator(Explaining, BaseEstimator):
             setattr(self, f"{name}_", value)
         return self
 
+    @within_memory
     def _link(self, X: Any, offset: Any = None) -> FloatArray:
         require_order(offset=offset)
         table = self._new_table(X)

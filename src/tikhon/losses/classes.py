@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tikhon.errors import InputError
+from tikhon.errors import InputError, require_memory
 from tikhon.losses.links import Logit, Softmax
 from tikhon.losses.loss import Loss
 from tikhon.plain import FloatArray
@@ -76,6 +76,10 @@ class Logistic(ClassLoss):
         return Multinomial(classes) if classes > 2 else super().for_classes(classes)
 
 
+def require_room_for_classes(floats: float, classes: int) -> None:
+    require_memory(floats, f"A fit to {classes:,} classes", "Merge rare ones, or use fewer rows.")
+
+
 @dataclass(frozen=True)
 class Multinomial(ClassLoss):
     """What ``Logistic`` becomes with more than two classes."""
@@ -85,6 +89,7 @@ class Multinomial(ClassLoss):
     explanation = Logistic.explanation
 
     def deviance(self, y: FloatArray, link: FloatArray) -> FloatArray:
+        require_room_for_classes(2 * link.nbytes / 8, self.classes)
         link = link - link.max(axis=-1, keepdims=True)
         own = np.take_along_axis(link, y.astype(np.intp)[..., None], axis=-1)[..., 0]
         return 2 * (np.log(np.exp(link).sum(axis=-1)) - own)
@@ -94,6 +99,8 @@ class Multinomial(ClassLoss):
         return gradient, self.variance(chances)
 
     def joint_derivatives(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        # A Newton step makes four more arrays from these two, for all its folds at once.
+        require_room_for_classes(6 * link.nbytes / 8, self.classes)
         chances = self.mean(link)
         # Both keep the link's memory order, on which the solvers' speed depends.
         return np.subtract(chances, self.indicators(y), out=np.empty_like(chances)), chances
