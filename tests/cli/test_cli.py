@@ -459,3 +459,12 @@ def test_trials_reach_the_fit_and_the_intervals():
     model = tk.LinearRegressor(loss="binomial").fit(frame[["dose"]], frame.y, trials=frame.n)
     _, upper = model.predict_interval(frame[["dose"]], 0.9, trials=frame.n)
     assert_allclose(predict(frame, "--interval", "0.9").table().upper, upper)
+
+
+@pytest.mark.parametrize("command", [[], ["fit"], ["predict"], ["diagnose"], ["demo"]], ids=str)
+def test_help_and_misuse_are_answered_in_words(command):
+    helped = tikhon(*command, "--help")
+    assert (helped.status, "Usage" in helped.out) == (0, True)
+    assert "No such option" in refusal(*command, "--nonsense")
+    if command in (["fit"], ["predict"]):
+        assert "Missing" in refusal(*command)
