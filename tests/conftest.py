@@ -1,11 +1,51 @@
+import gc
 import os
+from contextlib import contextmanager
 
+import pytest
 from hypothesis import settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
-if "PYTEST_XDIST_WORKER" in os.environ:
-    # Workers share the cores, so BLAS threads that spin while idle would starve the others.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "8")
+# An idle Dask cluster would otherwise wake a hundred times a second in each process.
+os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL", "500ms")
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+class TwoCores:
+    """Stands in for BLAS's pools, so that tikhon's own threads run as they do on two cores."""
+
+    def __init__(self):
+        self.num_threads, self.lib_controllers = 2, [self]
+
+    @contextmanager
+    def limit(self, limits):
+        before, self.num_threads = self.num_threads, limits
+        try:
+            yield
+        finally:
+            self.num_threads = before
+
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Workers share the cores. A BLAS thread spins while its partner waits for one, which makes
+    # small factorizations several times as costly.
+    for library in "OMP", "OPENBLAS", "MKL":
+        os.environ[f"{library}_NUM_THREADS"] = "1"
+    from tikhon.numerics import threads
+
+    threads._blas = lambda scipy_loaded, pools=TwoCores(): pools  # noqa: B008
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and test items live to the end, so the garbage collector need not visit them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(*gc.get_threshold()[:2], 200)
+        gc.enable()

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
-from threadpoolctl import threadpool_limits
 
 import tikhon as tk
 from tikhon.auto.race import Race
@@ -16,6 +15,7 @@ from tikhon.auto.trials import Plan, Result
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
 from tikhon.losses import Quantile, loss_named
+from tikhon.numerics.threads import single_threaded
 
 
 def table(rows, seed=0):
@@ -102,7 +102,7 @@ def test_constant_columns_the_order_of_rows_and_threads_change_nothing(classes):
     plain, padded = links(x, y, x), x.assign(one=1.0, word="same")[["one", *x, "word"]]
     assert_allclose(links(padded, y, padded), plain, atol=1e-9)
     assert_allclose(links(x[::-1], y[::-1], x), plain, atol=1e-3)
-    with threadpool_limits(1):
+    with single_threaded():
         assert_allclose(links(x, y, x), plain, atol=1e-3)
 
 

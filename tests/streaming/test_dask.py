@@ -86,10 +86,11 @@ def test_command_line_on_a_cluster(client, tmp_path, monkeypatch):
     y[[5, 900]] = np.nan
     x.assign(y=y, w=np.arange(len(y)) % 3).to_parquet("rows.parquet", row_group_size=100)
     common = "fit", "rows.parquet", "--target=y", "--weights=w", "--model=lasso", "--json"
+    # This comes first, so that the workers find the solver compiled.
+    local = json.loads(tikhon(*common, "--out=b", "--stream").out)
     before = tasks_done(client)
     spread = json.loads(tikhon(*common, "--out=a", "--scheduler", client.scheduler.address).out)
     assert tasks_done(client) > before
-    local = json.loads(tikhon(*common, "--out=b", "--stream").out)
     assert spread["notes"] == local["notes"]
     assert spread["test_risk"] == pytest.approx(local["test_risk"], rel=1e-8)
     assert_same_fit(*(tk.load(f"{out}/model.tikhon").fitted_ for out in "ab"), x)

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from plainly import folds, linear_data, refitted_risk, splits_from
 from scipy import sparse
 from sklearn.model_selection import LeaveOneOut, ShuffleSplit, TimeSeriesSplit
-from threadpoolctl import threadpool_limits
 
 import tikhon as tk
+from tikhon.numerics.threads import single_threaded
 
 
 def residual_sum(x, y):
@@ -152,7 +152,7 @@ def test_what_is_called_proven_is_optimal_when_work_runs_out():
     assert 4 < model.proven_.sum() < 33
     assert_allclose(sums[model.proven_], least[model.proven_])
     assert (sums >= least * (1 - 1e-9)).all()
-    with threadpool_limits(1):
+    with single_threaded():
         again = every_size(x, y, range(33), effort=1e-3)[0]
     assert again.subsets_ == model.subsets_
     assert_array_equal(again.proven_, model.proven_)
