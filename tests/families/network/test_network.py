@@ -134,12 +134,18 @@ def test_early_stopping_has_a_curve_that_turns_up():
 
 
 def test_weight_elimination_prunes_useless_inputs():
-    x, y = curved(400, 8, noise=0.3)
-    pruned = tk.NetworkRegressor(units=8, penalty=WeightElimination(0.5)).fit(x, y)
-    decayed = tk.NetworkRegressor(units=8).fit(x, y)
-    assert pruned.importance_[2:].sum() < decayed.importance_[2:].sum() / 4
-    assert pruned.importance_[2:].max() < pruned.importance_[:2].min() / 20
-    assert pruned.risk_ < decayed.risk_
+    """Rounding decides which minimum one fit finds, so this pools several tables."""
+    tables = [curved(400, 8, seed, noise=0.3) for seed in range(5)]
+
+    def pooled(**options):
+        fits = [tk.NetworkRegressor(units=8, **options).fit(x, y) for x, y in tables]
+        return np.mean([f.importance_ for f in fits], axis=0), np.mean([f.risk_ for f in fits])
+
+    pruned, pruned_risk = pooled(penalty=WeightElimination(0.2))
+    decayed, decayed_risk = pooled()
+    assert pruned[2:].sum() < decayed[2:].sum() / 4
+    assert pruned[2:].max() < pruned[:2].min() / 20
+    assert pruned_risk < decayed_risk
 
 
 def test_weight_elimination_spares_large_weights_of_a_linear_model():
