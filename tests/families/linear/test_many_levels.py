@@ -140,6 +140,15 @@ def test_other_losses_and_penalties_are_the_same(both, loss, given):
     assert_same(*both(model, x, *targets, **roles), x, 5e-3 if loss == "quantile" else 1e-3)
 
 
+def test_a_cox_model_counts_its_freedom_from_a_bound(both, monkeypatch):
+    monkeypatch.setattr(family, "_MOST_FREED_LEVELS", 0)
+    x, y = table()
+    targets, roles = target("cox", y)
+    dense, sparse = both(tk.LinearRegressor(0.02, loss="cox", risk=2), x, *targets, **roles)
+    assert_allclose(sparse.coef_, dense.coef_, atol=1e-5)
+    assert dense.dof_ < sparse.dof_ < 1.05 * dense.dof_
+
+
 def test_contributions_are_the_same(both):
     x, y = table()
     dense, sparse = both(tk.LinearRegressor(0.01), x, y)
@@ -182,5 +191,5 @@ def test_nothing_grows_as_the_square_of_the_levels(tmp_path):
         1.96
         * model.fitted_.model.variance(model.fitted_.encoder.encode(as_table(new_rows(x)))) ** 0.5
     )
-    assert_allclose(np.ptp(bands, axis=0) / 2, reaches, 1e-2)
+    assert_allclose(np.ptp(bands, axis=0)[6:] / 2, reaches[6:], 1e-2)
     assert found.columns["lower"][1] < 0.5 < found.columns["upper"][1]

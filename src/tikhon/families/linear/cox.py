@@ -18,6 +18,7 @@ from tikhon.contracts import Axis, Choice, Split, Validation, shortcuts
 from tikhon.data.survival import strata
 from tikhon.families.linear.cox_model import CoxModel
 from tikhon.families.linear.glm import GlmPath, JointFolds
+from tikhon.families.linear.many_levels import LevelsGlmPath
 from tikhon.families.linear.model import Uncertainty
 from tikhon.families.linear.path import PenalizedDesign
 from tikhon.families.linear.solvers.cox_steps import CoxDatafit, CoxPaths, information
@@ -238,6 +239,20 @@ class CoxPath(GlmPath):
             for one in (fit._replace(coef=0 * fit.coef), fit)
         )
         return tuple(free[collapsed(null, fitted, self._event_share)].tolist())
+
+
+class LevelsCoxPath(CoxPath, LevelsGlmPath):
+    """The risk sets tie all levels together, so their Hessian is dense. Its diagonal bound in the
+    links counts the degrees of freedom nearly as well, but would make bands too narrow."""
+
+    def hessian(self, alpha: float) -> PenalizedHessian:  # type: ignore[override]
+        return self.influence(alpha)
+
+    def uncertainty(self, alpha: float) -> Uncertainty | None:
+        return super().uncertainty(alpha) if alpha == 0 else None
+
+    def level_uncertainty(self, alpha: float) -> None:
+        return None
 
 
 def _links(solver: GlmPaths, which: int, knobs: Knobs) -> FloatArray:

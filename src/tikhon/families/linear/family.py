@@ -198,9 +198,9 @@ def _too_many_to_free(design: Design) -> Coded | None:
 def _path_type(sample: Sample, terms: PenalizedDesign) -> type[LinearPath]:
     """The method that suits a loss, a penalty and a shape. Each is imported only if needed."""
     if sample.loss.censored:
-        from tikhon.families.linear.cox import CoxPath
+        from tikhon.families.linear.cox import CoxPath, LevelsCoxPath
 
-        return CoxPath
+        return LevelsCoxPath if _too_many_to_free(terms.design) else CoxPath
     rows, columns = len(sample), len(terms.factors)
     ridge, squared = terms.penalty == Ridge(), sample.loss.quadratic
     sparse = is_sparse(sample.x) and type(terms.design) is Design

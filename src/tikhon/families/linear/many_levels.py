@@ -10,7 +10,7 @@ import numpy as np
 from tikhon.bases.coded import Coded
 from tikhon.contracts import Axis
 from tikhon.contracts.shortcuts import ClosedFormLeaveOneOut, Digest
-from tikhon.families.linear.glm import GlmPath
+from tikhon.families.linear.glm import GlmPath, alo_is_reliable
 from tikhon.families.linear.iterative import IterativePath
 from tikhon.families.linear.level_uncertainty import LevelPosterior, LevelUncertainty
 from tikhon.families.linear.model import LinearModel
@@ -26,6 +26,8 @@ from tikhon.plain import FloatArray, Knobs, Matrix
 
 T = TypeVar("T")
 
+# With no more weights beside the largest category, a Hessian for each alpha beats ten folds.
+_FEW_BESIDE = 500
 _REFINEMENTS = 3
 _FLAT_ALPHA = 1e100
 
@@ -59,6 +61,12 @@ class _ManyLevels(IterativePath):
 
 class LevelsGlmPath(_ManyLevels, GlmPath):
     """Any smooth loss and any penalty."""
+
+    @cached_property
+    def default_risk(self) -> Any:
+        """A fold lacks a tenth of each level's few rows, and so asks for too strong a ridge."""
+        cheap = self.loss.outputs == 1 and self.dense_weights() <= _FEW_BESIDE
+        return "alo" if cheap and self._is_gaussian and alo_is_reliable(self.sample) else 10
 
     def dense_weights(self, fits: Fits | None = None) -> int:
         assert self.terms.coded
