@@ -271,3 +271,15 @@ def test_the_command_line_predicts_every_sentence(tmp_path):
         command = ["predict", model, tmp_path / name, "--out", out := tmp_path / f"{name}.csv"]
         assert CliRunner().invoke(app, list(map(str, command))).exit_code == 0
         assert pd.read_csv(out).prediction.to_numpy() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("held_out", [5, 1])
+def test_scores_keep_to_the_users_own_splits(held_out):
+    """Each author has words of their own and a level of their own, which no new author shares."""
+    rng, authors = np.random.default_rng(0), np.arange(600) // 10
+    texts = [" ".join(f"w{a}x{k}" for k in rng.choice(12, 8)) for a in authors]
+    y = rng.normal(size=60)[authors] + 0.2 * rng.normal(size=600)
+    frame, rows = pd.DataFrame({"note": texts, "x": rng.normal(size=600)}), np.arange(600)
+    pairs = [(rows[authors % 5 != k], rows[authors % 5 == k]) for k in range(held_out)]
+    tested = np.concatenate([test for _, test in pairs])
+    assert tk.Regressor(["ridge"], risk=pairs).fit(frame, y).risk_ > 0.9 * y[tested].var()

@@ -62,7 +62,7 @@ MODELS = {
 COMMAND_MODELS = {"auto": MODELS["auto"], "linear": _linear("ridge", alpha=0.0)} | MODELS
 """What ``--model`` takes. "linear" is the unpenalized fit, which has nothing to choose."""
 
-KEEPING_ROWS = ("kernel", "spline", "local")
+KEEPING_ROWS = ("kernel", "spline", "local", "rbf")
 """The models that predict from their training rows, and so save them."""
 
 ESTIMATORS = {name for e in MODELS.values() for name in (e.regressor, e.classifier) if name}

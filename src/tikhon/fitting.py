@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ from tikhon.numerics.scaling import spreads
 from tikhon.plain import FloatArray, IntArray, is_sparse
 from tikhon.risk import Criterion
 from tikhon.risk.estimates import resampling
+from tikhon.risk.splits import Resampling
 from tikhon.selection import Selection
 
 _LEAST_LINKS = 12  # Any search holds so many numbers for each row and class.
@@ -217,7 +219,11 @@ class Recipe:
             return prepared
         from tikhon.free_text import with_scores
 
-        encoder, sample = with_scores(prepared.draft, prepared.encoder, prepared.sample)
+        own = not isinstance(self.risk, str | Real | Resampling | Criterion) and not callable(
+            self.risk
+        )
+        given = resampling(self.risk, prepared.units).splits(prepared.sample) if own else []
+        encoder, sample = with_scores(prepared.draft, prepared.encoder, prepared.sample, given)
         return replace(prepared, sample=sample, encoder=encoder, draft=None)
 
     def declared(self, data: Dataset) -> Units:

@@ -47,23 +47,25 @@ _TAME = 0.99
 _SIGNIFICANT = 3
 
 
-def with_scores(draft: Draft, encoder: Encoder, sample: Sample) -> tuple[Encoder, Sample]:
-    """For a sample in which the columns of text are still categories."""
+def with_scores(
+    draft: Draft, encoder: Encoder, sample: Sample, given: Sequence[Split] = ()
+) -> tuple[Encoder, Sample]:
+    """For a sample in which the columns of text are still categories. Splits that the user has
+    ``given`` may keep rows apart for reasons that the sample does not know."""
     places = {j: encoder.used.tolist().index(j) for j in draft.findings.phrases}
     free = [places[j] for j in draft.findings.free_texts]
     y, weights = _working_target(sample)
     others = _other_columns(sample, free)
 
     def without_words(held: Sample) -> _CrossFit:
-        splits = KFold(_FOLDS if len(held) < _MANY_ROWS else _FEWER_FOLDS).splits(held)
-        fit = _CrossFit(others, y, weights, splits)
+        fit = _CrossFit(others, y, weights, splits := _splits(held, given))
         fit.tune(np.zeros(0), np.ones((len(splits), others.shape[1]), bool), _LEAST_OTHER_PENALTY)
         return fit
 
     by_row, scored = cache(lambda: without_words(sample)), {}
     for j, place in places.items():
         category, codes = sample.layout.categories[place], sample.x[:, place].astype(np.intp)
-        if place in free or sample.time is not None:
+        if place in free or given or sample.time is not None:
             splits = by_row().splits
             splits = (
                 [_without_copies(split, codes) for split in splits] if place in free else splits
@@ -74,6 +76,20 @@ def with_scores(draft: Draft, encoder: Encoder, sample: Sample) -> tuple[Encoder
     final, x = draft.with_scores(scored)
     cautions = tuple(dict.fromkeys([*encoder.cautions, *final.cautions]))
     return replace(final, cautions=cautions), replace(sample, x=x, layout=final.layout)
+
+
+def _splits(sample: Sample, given: Sequence[Split]) -> list[Split]:
+    """A row is scored in the first given split that holds it out. The others get folds."""
+    splits, rest = [], np.arange(len(sample))
+    for train, test in given:
+        if len(new := np.intersect1d(test, rest)):
+            splits.append(Split(train, new))
+            rest = np.setdiff1d(rest, new)
+    if given and len(rest) < _FOLDS:
+        return splits
+    folds = KFold(_FOLDS if len(rest) < _MANY_ROWS else _FEWER_FOLDS)
+    own = folds.splits(sample.without_columns().take(rest) if given else sample)
+    return [Split(rest[train], rest[test]) for train, test in own] + splits
 
 
 @dataclass(eq=False)

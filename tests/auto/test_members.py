@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import tikhon as tk
+from tikhon.auto import comparison
 from tikhon.auto.race import Race
 from tikhon.auto.trials import Plan, Result
 from tikhon.data.layout import Layout
@@ -192,3 +193,84 @@ def test_without_rows_a_file_has_nothing_for_each_row(tmp_path):
         found.append(any(rows in array.shape for array in arrays))
         assert not any(np.isin(y, array).sum() > 2 for array in arrays if array.dtype == float)
     assert found == [True, False]
+    assert sum(np.isin(x.a, array).sum() for array in arrays if array.dtype == float) < 40
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile"])
+@pytest.mark.parametrize("noisy_floor", [False, True])
+def test_robust_losses_reach_rows_that_are_all_far_off(loss, noisy_floor):
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2600, 3)), 0.3 * rng.normal(size=2600)
+    step = (x[:, 0] > 0) & (x[:, 2] > 0)
+    y = 100 * step + noise * (step | noisy_floor)
+    model = tk.Regressor(loss=loss).fit(x[:600], y[:600])
+    assert np.mean(np.abs(model.predict(x[600:]) - y[600:])) < 4
+    assert model.risk_ > 0 and np.isfinite(model.dof_)
+
+
+def test_a_named_kernel_is_fitted_under_any_loss():
+    (x, link, rng), (new_x, new_link, _) = table(300), table(500, 1)
+    model = tk.Regressor(["kernel"], loss="poisson").fit(x, rng.poisson(np.exp(link + 1)))
+    assert np.corrcoef(np.log(model.predict(new_x)), new_link)[0, 1] > 0.7
+
+
+def test_the_effects_of_groups_are_no_special_values_or_pairs():
+    for seed in range(4):
+        rng, groups = np.random.default_rng(seed), np.arange(600) // 20
+        x, y = rng.normal(size=(30, 4))[groups], rng.normal(size=30)[groups] + rng.normal(size=600)
+        model = tk.Regressor(["additive"]).fit(x, y, groups=groups)
+        assert model.curve_.knob.model.tolist() == ["additive"]
+
+
+def test_a_balanced_design_in_another_order_gives_the_same_model():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(np.indices((4, 4, 3, 2)).reshape(4, -1).T).astype(str)
+    y, order = rng.random(96) < 0.2 + 0.6 * (x[0] == x[1]), rng.permutation(96)
+    first, second = (
+        tk.Classifier(["trees"]).fit(x.iloc[k], y.iloc[k]) for k in (slice(None), order)
+    )
+    assert_allclose(first.predict_proba(x), second.predict_proba(x))
+
+
+def test_a_large_table_is_judged_on_some_of_its_rows(monkeypatch):
+    monkeypatch.setattr(comparison, "_JUDGED_ROWS", 500)
+    (x, truth, rng), (new_x, new_truth, _) = table(3000), table(2000, 1)
+    model = tk.Regressor().fit(x, truth + 0.3 * rng.normal(size=3000))
+    assert error(model, new_x, new_truth) < 0.015
+    assert_allclose(model.risk_, 0.1, rtol=0.2)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_class_that_a_fold_lacks_does_no_harm(grouped):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2400, 2))
+    y = 1 * ((x[:, 0] > 0) ^ (x[:, 1] > 0) ^ (rng.random(2400) < 0.15))
+    y[0] = 2
+    groups = np.arange(400) // 20 if grouped else None
+    model = tk.Classifier(["ridge", "trees"]).fit(x[:400], y[:400], groups=groups)
+    deviance = -2 * np.log(model.predict_proba(x[400:])[np.arange(2000), y[400:]]).mean()
+    assert deviance < 1.1
+    assert_allclose(model.risk_, deviance, rtol=0.2)
+
+
+def test_a_pair_may_include_a_missing_cell_and_follow_an_ignored_column():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"id": [f"n{k}" for k in range(400)], "a": rng.normal(size=400)})
+    x["b"] = np.where(missing := rng.random(400) < 0.3, np.nan, rng.normal(size=400))
+    truth = x.a * np.where(missing, -1, 1)
+    model = tk.Regressor(["additive"]).fit(x, truth + 0.3 * rng.normal(size=400))
+    assert error(model, x, truth) < 0.02
+
+
+def test_near_copies_in_a_table_too_large_for_refits():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(250, 2))
+    y, x = x[:, 0] + rng.normal(size=250), np.column_stack([x.repeat(3, 0), rng.normal(size=750)])
+    assert 0.8 < tk.Regressor(["ridge", "kernel"]).fit(x, y.repeat(3)).risk_ < 1.3
+
+
+def test_a_line_goes_on_along_a_long_tail():
+    rng = np.random.default_rng(1)
+    x = np.exp(2 * rng.normal(size=(2300, 3)))
+    y = x @ [1, 2, 3.0] + rng.normal(size=2300)
+    assert error(tk.Regressor().fit(x[:300], y[:300]), x[300:], y[300:]) < 1.5

@@ -51,7 +51,7 @@ def test_learns_and_describes_itself(name):
     assert_allclose(model.predict_survival(x[7:8], TIMES), curves[7:8])
     assert model.predict(x).mean() == pytest.approx(0, abs=1e-9)
     assert not model.outside(x).any() and model.outside(x + 100).all()
-    if hasattr(model, "alpha_"):
+    if name not in ("auto", "trees"):
         assert_same(clone(model).set_params(alpha=model.alpha_).fit(x, y), x, model)
 
 
@@ -63,7 +63,8 @@ def test_saving_keeps_everything_but_the_rows(name, tmp_path):
         assert str(copy.summary()) == str(model.summary())
         assert_same(copy, x, model)
     tk.save(
-        estimator(name, **{"alpha": 0.1} if hasattr(model, "alpha_") else {}).fit(*data(601)), path
+        estimator(name, **{"alpha": 0.1} if name not in ("auto", "trees") else {}).fit(*data(601)),
+        path,
     )
     with zipfile.ZipFile(path) as archive:
         arrays = [np.load(archive.open(one)) for one in archive.namelist() if one.endswith("npy")]

@@ -23,6 +23,17 @@ def least_gain(rows: int) -> float:
     return _PRICE * min(rows / _DEAR_ROWS, 1)
 
 
+def unexplained(held: Sample, links: FloatArray) -> float:
+    """The deviance that gains are shares of. The level of a partial likelihood says nothing, so
+    there each event counts 1, about as it would under a parametric model."""
+    return held.deviance(links) if held.follow_up is None else float(held.weights @ held.y)
+
+
+def credited(excess: FloatArray, shares: FloatArray) -> FloatArray:
+    """What members' own noise adds at these shares. It stops at 1, or a share could run away."""
+    return np.minimum(shares, 1) ** 2 @ excess
+
+
 def mixed(shares: FloatArray, links: FloatArray, constant: FloatArray) -> FloatArray:
     """A link for each row of ``shares``. What is left of a whole share goes to the constant."""
     return constant + np.einsum("km,im...->ik...", shares, links - constant)
@@ -55,14 +66,17 @@ def blend_shares(
         return shares
 
     def deviance(shares: FloatArray) -> float:
-        return held.deviance(mixed(shares[None], links, held.constant)[:, 0]) - credit @ shares**2
+        return held.deviance(mixed(shares[None], links, held.constant)[:, 0]) - credited(
+            credit, shares
+        )
 
     # A member with a vastly greater error has nothing to add but rounding.
     shares = among(np.flatnonzero(deviances <= 1e6 * unit))
+    price = _PRICE * unexplained(held, mixed(shares[None], links, held.constant)[:, 0])
     for member in sorted(dear, key=lambda k: shares[k]) if len(held) >= _DEAR_ROWS else ():
         if 0 < shares[member] < shares.max():
             fewer = among(np.setdiff1d(np.flatnonzero(shares), member))
-            shares = fewer if deviance(fewer) < (1 + _PRICE) * deviance(shares) else shares
+            shares = fewer if deviance(fewer) - deviance(shares) < price else shares
     return shares
 
 
@@ -70,7 +84,8 @@ def paired_gain(held: Sample, current: FloatArray, links: FloatArray) -> float:
     """The share of the deviance that the best mixture of ``current`` with ``links`` removes."""
     before, direction = held.deviance(current), (links - current)[:, None]
     share = _minimize(held, current, direction, np.zeros((1, 1)), np.zeros(1), 1)
-    return 1 - held.deviance(current + share * direction[:, 0]) / before if before else 0.0
+    gain = before - held.deviance(current + share * direction[:, 0])
+    return gain / (unexplained(held, current) or np.inf)
 
 
 def calibrate(sample: Sample, scores: FloatArray) -> tuple[float, FloatArray]:
@@ -97,7 +112,7 @@ def _minimize(
 ) -> FloatArray:
     """Newton's method on the deviance of ``start + columns @ weights``, plus a quadratic prior.
 
-    The first ``signed`` weights stay non-negative. Each weight's square earns its ``credit``.
+    The first ``signed`` weights stay non-negative. ``credit`` is as for ``credited``.
     """
     loss, count = sample.loss, len(centre)
     design = np.moveaxis(columns, 1, -1)
@@ -108,7 +123,7 @@ def _minimize(
         return start + (flat @ weights).reshape(design.shape[:-1])
 
     def objective(weights: FloatArray) -> float:
-        penalty = (weights - centre) @ prior @ (weights - centre) - credit @ weights**2
+        penalty = (weights - centre) @ prior @ (weights - centre) - credited(credit, weights)
         return sample.deviance(linked(weights)) + float(penalty)
 
     weights, value = centre, objective(centre)
@@ -128,7 +143,9 @@ def _minimize(
             break
         # The credit is left out of the hessian, which so stays positive definite.
         root = np.linalg.cholesky(hessian / size + 1e-13 * np.eye(count)).T
-        slope = gradient.ravel() @ flat + prior @ (weights - centre) - credit * weights
+        slope = (
+            gradient.ravel() @ flat + prior @ (weights - centre) - credit * weights * (weights < 1)
+        )
         target = -np.linalg.solve(root.T, slope / size)
         step = lsq_linear(root, target, (lower - weights, np.inf), method="bvls", tol=1e-15).x
         while not (trial := objective(weights + step)) <= value and np.abs(step).max() > _SETTLED:

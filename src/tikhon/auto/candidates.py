@@ -13,6 +13,7 @@ from tikhon.catalog import KEEPING_ROWS, MODELS
 from tikhon.contracts import Family, shortcuts
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, look_up
+from tikhon.families.trees.boosting import LEAST_ROWS, Limits
 from tikhon.kernels import Gaussian, Laplace, Matern
 from tikhon.plain import is_sparse
 
@@ -94,8 +95,8 @@ class Candidate:
     races: bool = False
     after: tuple[str, ...] = ()
     """It is tried only if one of these candidates has earned a place."""
-    unexplained: float = 0.0
-    """It is tried last, and only if the others leave less than this share of the deviance."""
+    unexplained: float | None = None
+    """If given, it is fitted last, and only if less than this share of the deviance is left."""
     spent: float = 0.0
 
     @property
@@ -131,13 +132,13 @@ class KernelCandidate(Candidate):
 
 @dataclass(frozen=True, eq=False)
 class TreesCandidate(Candidate):
-    signs: Mapping[int, int] = field(default_factory=dict)
+    limits: Limits = field(kw_only=True)
 
     def leaves_one_out(self) -> bool:
         return True
 
     def trial(self, plan: Plan, base: Result | None) -> Trial:
-        return TreesTrial(self.name, self.view, plan, self.signs)
+        return TreesTrial(self.name, self.view, plan, self.limits)
 
 
 def candidates(sample: Sample, demands: Demands) -> list[Candidate]:
@@ -145,11 +146,16 @@ def candidates(sample: Sample, demands: Demands) -> list[Candidate]:
     signs = {j: demands.signs[name] for j, name in enumerate(names) if name in demands.signs}
     for name in demands.names(sample):
         family = MODELS[name].family()
-        if name == "kernel":
+        if name == "kernel" and demands.models is not None and not _is_plain(sample):
+            # A correction might have nothing to correct.
+            found.append(Candidate(name, family, views.ranked))
+        elif name == "kernel":
             found += _kernels(views)
         elif name == "trees":
             view = View(replace(views.raw.inputs, calendar=_free(views.raw, signs)), sample)
-            found.append(TreesCandidate(name, family, view, demands.models is None, signs=signs))
+            # A leaf of one row would show its class.
+            limits = Limits(signs, 1 if sample.loss.classes and demands.keep_rows else LEAST_ROWS)
+            found.append(TreesCandidate(name, family, view, demands.models is None, limits=limits))
         elif name == "additive":
             by_name = {names[j]: sign for j, sign in signs.items()}
             found.append(
@@ -204,8 +210,9 @@ def _kernels(views: Views) -> Iterator[Candidate]:
         family, name = PatchKernel(blocks), "kernel on residuals, city-block"
         yield KernelCandidate(name, family, ranked, corrects=True)
         return
+    waits = _ANY if large else ()
     smooth = PatchKernel(Gaussian(), 0.6, restarts=not classes)
-    yield KernelCandidate("kernel, smooth", smooth, views.smooth, after=_ANY * large)
+    yield KernelCandidate("kernel, smooth", smooth, views.smooth, after=waits)
     if large:
         yield KernelCandidate("kernel, close-up", close, ranked)
     yield KernelCandidate("kernel, even widths", PatchKernel(blocks, variety=0.1), ranked)
@@ -214,16 +221,21 @@ def _kernels(views: Views) -> Iterator[Candidate]:
             "kernel on log target", PatchKernel(blocks, 0.5, close_up=True, logarithm=True), ranked
         )
     correction = PatchKernel(blocks if classes or large else Matern(1.5))
-    yield KernelCandidate(
-        "kernel on residuals", correction, ranked, after=_ANY * large, corrects=True
-    )
+    yield KernelCandidate("kernel on residuals", correction, ranked, after=waits, corrects=True)
     if 2 <= sample.layout.width - len(sample.layout.categories) <= _MAX_OBLIQUE_COLUMNS:
         family = PatchKernel(Matern(1.5), variety=0.3, oblique=True)
         yield KernelCandidate("kernel, oblique", family, views.smooth, after=_ROUND)
     if not classes:
         # Patches need some noise to be solved, and warps cost digits.
         exact = MODELS["kernel"].family()
-        yield Candidate("kernel, exact", exact, views.unbent, races=True, unexplained=_NEARLY_EXACT)
+        yield Candidate(
+            "kernel, exact",
+            exact,
+            views.unbent,
+            races=True,
+            after=_ROUND,
+            unexplained=_NEARLY_EXACT,
+        )
 
 
 def _skewness(sample: Sample) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tikhon.auto.candidates import Candidate
+from tikhon.auto.candidates import Candidate, TreesCandidate
 from tikhon.auto.extras import with_extras
 from tikhon.auto.race import Race
 from tikhon.auto.trials import Plan, Result, Trial
@@ -21,7 +21,7 @@ from tikhon.risk.splits import Resampling
 from tikhon.selection import progress
 
 _FOLDS = 5
-# Of a table with over three times as many rows, so many tell the candidates apart well enough.
+# Of a table with over five times as many rows, so many tell the candidates apart well enough.
 _JUDGED_ROWS = 40_000
 
 
@@ -47,7 +47,8 @@ class Comparison:
                 )
             risk = "auto"
         self.splits = risk.splits(sample) if isinstance(risk, Resampling) else []
-        self.method = "leave-one-out"
+        only_trees = all(isinstance(one, TreesCandidate) for one in candidates)
+        self.method = "held-out folds" if only_trees else "leave-one-out"
         self.rows: IntArray
         if self.splits:
             self.rows = np.concatenate([test for _, test in self.splits])
@@ -56,7 +57,7 @@ class Comparison:
             self.rows = np.arange(len(sample))
         else:
             order = canonical_order(sample)
-            self.rows = order[:_JUDGED_ROWS] if len(order) > 3 * _JUDGED_ROWS else order
+            self.rows = order[:_JUDGED_ROWS] if len(order) > 5 * _JUDGED_ROWS else order
         self.plan = Plan(self.splits, self.rows, shares_work)
         self.held = sample.without_columns().take(self.rows)
 
@@ -64,7 +65,7 @@ class Comparison:
         """The results have links for the comparison's ``rows``."""
         plan, race = self.plan, Race(self.held, self.plan, self._finished)
         sure = [one for one in self.candidates if not one.races]
-        first = [one for one in self.candidates if one.races and not (one.after or one.unexplained)]
+        first = [one for one in self.candidates if one.races and not one.after]
         alone = [one for one in first if not one.needs_base]
         race.enter(self._trials(sure, None), self._trials(alone, None))
         found = {result.name: plan.of_judged(result.links) for result in race.results}
@@ -73,13 +74,11 @@ class Comparison:
         base = self._base(race.results)
         race.enter([], self._trials((one for one in first if one.needs_base), base))
         placed = race.run()
-        later = (one for one in self.candidates if placed.intersection(one.after))
-        race.enter([], self._trials(later, base))
+        later = [one for one in self.candidates if placed.intersection(one.after)]
+        race.enter([], self._trials((one for one in later if one.unexplained is None), base))
         race.run()
-        left = race.unexplained()
-        race.enter(
-            self._trials((one for one in self.candidates if left < one.unexplained), base), []
-        )
+        last = (one for one in later if race.unexplained() < (one.unexplained or 0))
+        race.enter(self._trials(last, base), [])
         return [replace(result, links=plan.of_judged(result.links)) for result in race.results]
 
     def _base(self, results: list[Result]) -> Result | None:

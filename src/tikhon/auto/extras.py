@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.auto.blending import least_gain
+from tikhon.auto.blending import least_gain, unexplained
 from tikhon.auto.candidates import Candidate
+from tikhon.auto.kernels import clusters_of
 from tikhon.auto.views import View
 from tikhon.data.sample import Sample
 from tikhon.families.additive.family import Additive
@@ -26,27 +27,34 @@ _FALSE_ALARMS = 0.05
 
 
 class _Scores(NamedTuple):
-    """Rows' gradients and hessians, shaped (outputs, rows)."""
+    """Rows' gradients and hessians, shaped (outputs, rows), and any clusters that they fall in."""
 
     gradient: FloatArray
     hessian: FloatArray
+    clusters: IntArray | None
 
-    def by_cell(self, cells: IntArray) -> tuple[FloatArray, FloatArray]:
-        """Each cell's squared score statistic, and the deviance that an effect of its own removes.
+    def by_cell(self, cells: IntArray) -> tuple[FloatArray, FloatArray, IntArray]:
+        """Each cell's squared score statistic, the deviance that an effect of its own removes, and
+        its independent units.
 
-        The variance is the rows' own, so that a few large residuals show nothing.
+        The variance is the units' own, so that a few large residuals show nothing.
         """
-        sums, squares, information = (
-            np.stack([np.bincount(cells, one) for one in part])
-            for part in (self.gradient, self.gradient**2, self.hessian)
-        )
-        expected = information * (np.sum(self.gradient**2) / self.hessian.sum())
-        counts = np.bincount(cells)
-        within = np.where(
-            counts > 1, (squares * counts - sums**2) / np.maximum(counts - 1, 1), squares
-        )
+        gradient, owners = self.gradient, cells
+        if self.clusters is not None:
+            count = int(self.clusters.max()) + 1
+            keys, units = np.unique(cells * count + self.clusters, return_inverse=True)
+            gradient, owners = _totals(units, gradient), keys // count
+        sums, squares = _totals(owners, gradient), _totals(owners, gradient**2)
+        information, counts = _totals(cells, self.hessian), np.bincount(owners)
+        expected = information * (squares.sum() / information.sum())
+        within = (squares * counts - sums**2 * (counts > 1)) / np.maximum(counts - 1, 1)
         statistics = sums**2 / (np.maximum(within, expected) + 1e-300)
-        return statistics.max(axis=0), np.sum((sums**2 - squares) / (information + 1e-300), axis=0)
+        gains = np.sum((sums**2 - squares) / (information + 1e-300), axis=0)
+        return statistics.max(axis=0), gains, counts
+
+
+def _totals(cells: IntArray, values: FloatArray) -> FloatArray:
+    return np.stack([np.bincount(cells, one) for one in values], dtype=np.float64)
 
 
 def with_extras(candidate: Candidate, rows: IntArray, links: FloatArray) -> Candidate | None:
@@ -55,18 +63,20 @@ def with_extras(candidate: Candidate, rows: IntArray, links: FloatArray) -> Cand
     family, view = candidate.family, candidate.view
     if not isinstance(family, Additive):
         return None
-    tested = np.unique(rows, return_index=True)[1][:: len(rows) // _TESTED_ROWS + 1]
+    tested = np.sort(np.unique(rows, return_index=True)[1])[:_TESTED_ROWS]
     sample, layout, links = view.original.take(rows[tested]), view.original.layout, links[tested]
-    scores = _Scores(*(part.reshape(len(sample), -1).T for part in sample.newton_terms(links)))
-    deviance, held = sample.deviance(links), family.spec(view.sample).signs
+    gradient, hessian = (part.reshape(len(sample), -1).T for part in sample.newton_terms(links))
+    scores = _Scores(gradient, hessian, clusters_of(sample))
+    deviance, held = unexplained(sample, links), family.spec(view.sample).signs
     free = [j for j in range(layout.width) if j not in held and j not in layout.dates]
     specials = _special_values(sample, scores, free, least_gain(len(links)) * deviance)
     pairs = [] if sample.loss.outputs > 1 else _pairs(sample, scores, links, free, deviance)
     if not (specials or pairs):
         return None
     # A pair would otherwise replace its columns' own curves.
-    curved = (j for pair in pairs for j in pair if _takes_curve(sample, j))
-    effects = dict.fromkeys([*curved, *pairs], "smooth")
+    names = layout.names
+    curved = (names[j] for pair in pairs for j in pair if _takes_curve(sample, j))
+    effects = dict.fromkeys([*curved, *((names[j], names[k]) for j, k in pairs)], "smooth")
     spent = sum(map(len, specials.values())) + len(pairs) * np.log(len(free))
     return Candidate(
         "additive, " + " and ".join(["pairs"] * bool(pairs) + ["special values"] * bool(specials)),
@@ -81,10 +91,12 @@ def _special_values(
 ) -> dict[int, FloatArray]:
     found = {}
     for j in sorted(set(columns).difference(sample.layout.categories)):
-        values, cells, counts = np.unique(sample.x[:, j], return_inverse=True, return_counts=True)
-        if len(values) < _LEAST_VALUES or not (tested := counts >= _LEAST_REPEATS).any():
+        values, cells = np.unique(sample.x[:, j], return_inverse=True)
+        if not _LEAST_VALUES <= len(values) <= len(cells) - _LEAST_REPEATS + 1:
             continue
-        statistics, gains = scores.by_cell(cells)
+        statistics, gains, counts = scores.by_cell(cells)
+        if not (tested := counts >= _LEAST_REPEATS).any():
+            continue
         tests = tested.sum() * len(columns) * len(scores.gradient)
         apart = np.flatnonzero(tested & (statistics > 2 * np.log(tests / _FALSE_ALARMS)))
         kept = np.sort(apart[np.argsort(-gains[apart], kind="stable")[:_MOST_SPECIALS]])
@@ -105,7 +117,7 @@ def _pairs(
     curved, gains = {j for j in likely if _takes_curve(sample, j)}, {}
     pairs = [pair for pair in combinations(likely, 2) if curved.intersection(pair)]
     for first, second in pairs:
-        statistics, own = scores.by_cell(bins[first] * (2 * _BINS) + bins[second])
+        statistics, own, _ = scores.by_cell(bins[first] * (2 * _BINS) + bins[second])
         # A chi-squared variable passes this limit with less than that chance (Laurent and Massart).
         cells, rarity = np.count_nonzero(statistics), np.log(len(pairs) / _FALSE_ALARMS)
         if statistics.sum() > cells + 2 * np.sqrt(cells * rarity) + 2 * rarity:

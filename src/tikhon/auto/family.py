@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.auto.baselines import auto_baselines
-from tikhon.auto.blending import blend_shares, mixed
+from tikhon.auto.blending import blend_shares, credited, mixed
 from tikhon.auto.candidates import MAX_ADDITIVE_COLUMNS, Demands, candidates
 from tikhon.auto.columns import importance, some, varying
 from tikhon.auto.comparison import Comparison
@@ -69,7 +69,9 @@ class Automatic(FamilyWithLoss):
         links = np.stack([result.links for result in results], axis=1)
         names, shares = self._options(results, comparison.held, links)
         links = bare.finished(mixed(shares, links, bare.constant))
-        scores = comparison.scores(links, shares**2 @ [result.excess for result in results])
+        scores = comparison.scores(
+            links, credited(np.array([one.excess for one in results]), shares)
+        )
         index = int(rule(scores.risk, scores.se))
         # Picking one member by a small lead is riskier than a blend that a prior holds back.
         alone = (
@@ -88,7 +90,8 @@ class Automatic(FamilyWithLoss):
         model = _model(results, shares[index], bare)
         if sample.follow_up is not None:
             # A hazard is relative to that of the average row.
-            model = model.shifted(-np.average(model.predict(sample.x), weights=sample.weights))
+            mean = np.average(model.predict(sample.x), weights=sample.weights)
+            model = model.shifted(np.asarray(-mean))
         board, matter = _leaderboard(results, curve, shares[index]), importance(model, sample)
         by_column = dict(zip(*matter.values(), strict=True))
         by_model = zip(board["model"], board["share"].tolist(), strict=True)

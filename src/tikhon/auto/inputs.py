@@ -11,7 +11,7 @@ from tikhon.data.layout import Category, Layout
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, is_sparse
 
-_KNOTS = 200
+_LEAST_KNOTS, _MOST_KNOTS, _VALUES_PER_KNOT = 32, 200, 4
 # An outlier lies this many times the central 90% of a column away from it.
 _FENCE = 5
 # A linear model gets so many levels in all, and an additive one so many times the rows' cube root.
@@ -31,13 +31,17 @@ def learn_inputs(sample: Sample, *, margin: float, fence: bool, pool: bool) -> I
     if is_sparse(x):
         return Inputs.none()
     lowest, highest = x.min(axis=0), x.max(axis=0)
-    lowest, highest = lowest - margin * (highest - lowest), highest + margin * (highest - lowest)
+    low, high = np.quantile(x[:: len(x) // 20_000 + 1], [0.05, 0.95], axis=0)
+    beyond = margin * (highest - lowest)
+    if not fence:
+        # The longer a column's tail, the farther its next record will be.
+        beyond *= np.divide(highest - lowest, high - low, out=np.ones(len(low)), where=high > low)
+    lowest, highest = lowest - beyond, highest + beyond
     dates = list(layout.dates)
     # New rows are often later than all training rows, and a trend may go on.
     past, future = x[:, dates].min(axis=0), x[:, dates].max(axis=0)
     highest[dates] = future + 3 * (future - past)
     if fence:
-        low, high = np.quantile(x[:: len(x) // 20_000 + 1], [0.05, 0.95], axis=0)
         reach = np.where(high > low, _FENCE * (high - low), np.inf)
         lowest, highest = np.maximum(lowest, low - reach), np.minimum(highest, high + reach)
     categories = list(layout.categories)
@@ -117,10 +121,12 @@ def _line(values: FloatArray, shares: FloatArray, ranks: float) -> FloatArray:
     bend = np.clip(shares @ standard**4 - _LIGHT_KURTOSIS, 1e-9, 1) / 2
     warped = (1 - ranks) * np.arcsinh(bend * standard) / bend
     warped += ranks * _standardized(np.cumsum(shares) - shares / 2, shares)
-    places = np.arange(len(values))
-    if len(values) > _KNOTS:
-        places = np.unique(np.searchsorted(warped, np.linspace(warped[0], warped[-1], _KNOTS)))
-    line = np.array([values[places], warped[places]])
+    line = np.array([values, warped])
+    if len(values) > _LEAST_KNOTS:
+        # On an even grid, the knots are no list of the rows' values.
+        count = int(np.clip(len(values) / _VALUES_PER_KNOT, _LEAST_KNOTS, _MOST_KNOTS))
+        even = np.linspace(warped[0], warped[-1], count)
+        line = np.array([np.interp(even, warped, values), even])
     # A new row is often a little beyond the old ones, where a smooth function goes on.
     beyond = _BEYOND * np.ptp(line, axis=1)
     return line if ranks else np.column_stack([line[:, 0] - beyond, line, line[:, -1] + beyond])

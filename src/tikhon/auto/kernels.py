@@ -1,7 +1,6 @@
 """The automatic model's kernel members: one fit each, at the likeliest widths and noise."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -23,7 +22,7 @@ from tikhon.families.kernel.widths import (
 )
 from tikhon.families.shared.order import canonical_order
 from tikhon.kernels import Kernel
-from tikhon.numerics.threads import map_threads
+from tikhon.numerics.threads import cached_alone, map_threads
 from tikhon.plain import FloatArray, IntArray, Knobs
 
 T = TypeVar("T")
@@ -104,7 +103,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
         some = [cells[k] for k in ((np.arange(count) + 0.5) * len(cells) / count).astype(int)]
         return self._links(self._charged(self._whole.fit(some)))[1]
 
-    @cached_property
+    @cached_alone
     def _fit(self) -> _Fit:
         scale, links = self._links(self.fits.left_out)
         fits = self.fits.each
@@ -118,7 +117,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
         links[known] = scale.apply(scores[known])
         return scale, links if self.family.base is None else links + self.family.base
 
-    @cached_property
+    @cached_alone
     def fits(self) -> Fits:
         """Where the widths are many for the rows, each row's prediction comes from widths learned
         without its fold, and the folds' fits are averaged. Elsewhere they are charged for."""
@@ -156,7 +155,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
             left_out[rows] = fit.left_out[rows]
         return Fits(tuple(fits), left_out)
 
-    @cached_property
+    @cached_alone
     def widths(self) -> Widths:
         """As all rows teach them."""
         return self.learn(self.order)
@@ -173,7 +172,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
             return likelihood.maximize(widths, _neighbourhoods(likelihood, widths, rows, most))
         return widths
 
-    @cached_property
+    @cached_alone
     def _whole(self) -> Patching:
         return self._patching(self.widths)
 
@@ -195,7 +194,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
             order=self.order,
         )
 
-    @cached_property
+    @cached_alone
     def clusters(self) -> IntArray | None:
         return clusters_of(self.sample)
 
@@ -207,7 +206,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
     def order(self) -> IntArray:
         return self._problem[1]
 
-    @cached_property
+    @cached_alone
     def _problem(self) -> tuple[Likelihood, IntArray]:
         """The widths' likelihood, and the order in which it is to read the rows."""
         family, sample = self.family, self.sample
@@ -288,8 +287,8 @@ def _neighbourhoods(
 
 def clusters_of(sample: Sample) -> IntArray | None:
     """Rows that may be alike for reasons that a new row won't share: a group, or a short period."""
-    if sample.groups is not None or sample.time is None:
-        return sample.groups
+    if sample.clusters is not None or sample.time is None:
+        return sample.clusters
     rank = np.searchsorted(np.sort(sample.time), sample.time)
     return rank // int(np.sqrt(len(sample)))
 

@@ -7,7 +7,6 @@ learns them again each time that the training rows have doubled.
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from tikhon.data.layout import UNSEEN
 from tikhon.data.sample import Sample
 from tikhon.families.kernel.patch_refits import refit_cells
 from tikhon.families.kernel.widths import Widths
-from tikhon.numerics.threads import map_threads
+from tikhon.numerics.threads import cached_alone, map_threads
 from tikhon.plain import FloatArray, IntArray, Knobs
 
 # Widths that were learned from less than this share of the rows are too rough for the final fit.
@@ -40,9 +39,9 @@ def sharing_work(path: Path, splits: Sequence[Split]) -> Path:
 
 
 def _has_many_groups(sample: Sample) -> bool:
-    if sample.groups is None or sample.time is not None:
+    if sample.clusters is None or sample.time is not None:
         return False
-    sizes = np.bincount(sample.groups)
+    sizes = np.bincount(sample.clusters)
     return bool(len(sample) ** 2 >= _MANY_GROUPS * (sizes @ sizes))
 
 
@@ -83,7 +82,7 @@ class _OwnSplits(Validation):
 class OneFitPath(PatchKernelPath):
     """For a split's training rows, where nothing needs cross-fitted widths."""
 
-    @cached_property
+    @cached_alone
     def fits(self) -> Fits:
         return self.charged_fit()
 
@@ -91,13 +90,13 @@ class OneFitPath(PatchKernelPath):
 class _SmallPatchPath(_PatchPathOnSplits):
     """Group folds serve as the folds of cross-fitting too. Forward splits have too few rows."""
 
-    @cached_property
+    @cached_alone
     def _trained(self) -> list[OneFitPath]:
         paths = [OneFitPath(self.family, self.sample.take(train)) for train, _ in self.splits]
         map_threads(lambda path: path.fits, paths, 1e3 * len(self.sample) ** 2)
         return paths
 
-    @cached_property
+    @cached_alone
     def fits(self) -> Fits:
         least = min(len(train) for train, _ in self.splits)
         if self.sample.time is not None or least < _LEAST_TRAINED * len(self.sample):
@@ -119,8 +118,10 @@ class _LargePatchPath(_PatchPathOnSplits):
         scores = whole.without_fold[test]
         if (unknown := np.isnan(scores[:, 0])).any():
             rest, widths = Split(train, test[unknown]), self.split_widths(split)
-            # A split may divide a period, but a new row's is never known.
-            x = np.column_stack([self.sample.x[rest.test], np.full(len(rest.test), UNSEEN)])
+            x = self.sample.x[rest.test]
+            if self.clusters is not None:
+                # A split may divide a period, but a new row's is never known.
+                x = np.column_stack([x, np.full(len(x), UNSEEN)])
             scores[unknown] = refit_cells(whole, self.likelihood, widths, rest, x)
         scale = self.scale(self.sample.take(train), flat(self.fits.left_out[train]))
         return scale.apply(flat(scores))
@@ -144,7 +145,7 @@ class FoldsPatchPath(_LargePatchPath):
     def split_widths(self, split: int) -> Widths:
         return self.widths
 
-    @cached_property
+    @cached_alone
     def fits(self) -> Fits:
         folds = np.empty(len(self.sample), dtype=np.intp)
         for fold, (_, test) in enumerate(self.splits):
@@ -159,7 +160,7 @@ class _RelearningPatchPath(_LargePatchPath):
     def split_widths(self, split: int) -> Widths:
         return self._split_widths[split]
 
-    @cached_property
+    @cached_alone
     def _split_widths(self) -> list[Widths]:
         widths: list[Widths] = []
         seen: IntArray = np.empty(0, dtype=np.intp)

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ from tikhon.auto.model import Member
 from tikhon.auto.shared_widths import FoldsPatchPath, sharing_work
 from tikhon.auto.views import View
 from tikhon.contracts import Family, Model, Path, Split, grid, shortcuts
+from tikhon.families.trees.boosting import Limits
 from tikhon.families.trees.folds import Boosting
 from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.estimates import ApproximateLeaveOneOut, Resampled, estimate
@@ -22,7 +23,6 @@ from tikhon.selection import lowest, search
 from tikhon.summary import show
 
 _TREE_FOLDS = 4
-_PREVIEW_TREE_ROWS = 1000
 
 
 class Plan(NamedTuple):
@@ -115,7 +115,8 @@ class PathTrial(Trial):
 
     def _preview(self, share: float) -> FloatArray:
         quick = self.path.shortcut(shortcuts.Previews)
-        return quick.preview(share) if quick else self._finish().links
+        assert quick, "only a family with previews can race"
+        return quick.preview(share)
 
     def _finish(self) -> Result:
         path, splits = self.path, self.plan.splits
@@ -145,7 +146,7 @@ class PathTrial(Trial):
 class TreesTrial(Trial):
     """Trees have no leave-one-out. They get folds, or hold out the judged rows if those are few."""
 
-    def __init__(self, name: str, view: View, plan: Plan, signs: Mapping[int, int]) -> None:
+    def __init__(self, name: str, view: View, plan: Plan, limits: Limits) -> None:
         super().__init__(name, view, plan)
         sample, splits = view.sample, plan.splits
         if not splits and len(plan.judged) < len(sample):
@@ -162,17 +163,21 @@ class TreesTrial(Trial):
             ]
         least = min(len(train) for train, _ in splits)
         averaged = plan.shares_work and sample.time is None and least >= 0.45 * len(sample)
-        self.boosting = Boosting(sample, splits, signs, averaged)
+        self.boosting = Boosting(sample, splits, limits, averaged)
 
     def _preview(self, share: float) -> FloatArray:
-        splits = -(-_PREVIEW_TREE_ROWS // len(self.boosting.splits[0].test))
+        # A split's rows are a random sample, unlike a kernel's cells, so half as many will do.
+        rows = share * len(self.plan.judged) / 2
+        splits = int(np.ceil(rows / len(self.boosting.splits[0].test) - 1e-9))
         return self._by_row(self.boosting.preview(splits))
 
     def _finish(self) -> Result:
         boosting = self.boosting
         each = boosting.held_out()
         links = np.concatenate(each) if self.plan.splits else self._by_row(each)
-        result = self._result(boosting.model(), links, np.nan, f"rounds {boosting.rounds}")
+        result = self._result(
+            boosting.model(), links, boosting.rough_dof(), f"rounds {boosting.rounds}"
+        )
         return replace(result, excess=boosting.ambiguity())
 
     def _by_row(self, each: list[FloatArray]) -> FloatArray:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tikhon.catalog import KEEPING_ROWS
 from tikhon.inference.fitted import Fitted
 from tikhon.inference.importance import NEGLIGIBLE
 from tikhon.inference.permutation import IMPORTANCE_TABLE
@@ -126,10 +127,10 @@ def _plain(value: Any) -> Any:
 
 
 def kept_rows(fitted: Fitted, model: str) -> list[str]:
-    if not fitted.model.keeps_rows:
+    if not (fitted.model.keeps_rows or model in KEEPING_ROWS):
         return []
     remedy = "add --no-keep-rows" if model == "auto" else "use --model auto --no-keep-rows"
     return [
-        "The model file holds the training rows, and their outcomes can be recovered from it. "
+        "The model file holds training rows, and their outcomes can often be recovered too. "
         f"For a file that you can share without them, {remedy}."
     ]

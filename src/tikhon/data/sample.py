@@ -162,7 +162,8 @@ class Sample:
     def scores(self, rows: Rows, links: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Each row's gradient at links that lack the offset, and its information, kept from 0."""
         whole = links if self.offset is None else links + self.offset[rows]
-        gradient, information = self.loss.working(self.y[rows], whole)
+        gradient, hessian = self.loss.derivatives(self.y[rows], whole)
+        information = self.loss.information(np.broadcast_to(hessian, gradient.shape), whole)
         return gradient, np.maximum(information, 1e-3 * np.nanmean(information) + 1e-12)
 
     def newton_terms(self, links: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -170,7 +171,7 @@ class Sample:
         if self.follow_up is not None:
             likelihood = self.risk_sets.at(self.weights, self.with_offset(links[None]))
             return likelihood.gradient[0], likelihood.expected[0]
-        gradient, hessian = self.loss.working(self.y, self.with_offset(links))
+        gradient, hessian = self.loss.majorizing(self.y, self.with_offset(links))
         return (gradient.T * self.weights).T, (hessian.T * self.weights).T
 
     def deviance(self, links: FloatArray) -> float:

@@ -135,8 +135,9 @@ def _shown(found: Coefficients, room: int) -> tuple[list[int], list[str]]:
     if len(rows) > room:
         rows = [k for k in rows if found.errors or found.own[k] or columns["column"][k] is None]
     owners = {k: columns["column"][k] for k in rows if columns["level"][k] is not None}
-    for name, _ in Counter(owners.values()).most_common():
-        if len(rows) > room:
+    could_fit = len(rows) - len(owners) <= room
+    for name, levels in Counter(owners.values()).most_common():
+        if len(rows) > room and (could_fit or levels > room):
             rows = [k for k in rows if owners.get(k) != name]
             left_out.append(name)
     return rows, left_out

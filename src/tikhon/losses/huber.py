@@ -74,6 +74,11 @@ class Huber(Loss):
             _OUTER_HESSIAN * pull, error, out=np.ones_like(error), where=pull != error
         )
 
+    def majorizing(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """That of reweighted least squares, so that rows which are all far off are reached."""
+        pull, hessian = self.derivatives(y, link)
+        return pull, np.where(hessian < 1, hessian / _OUTER_HESSIAN, 1)
+
     def risk(self, y: FloatArray, link: FloatArray) -> FloatArray:
         """The deviance, but for wild misses: no fit predicts those, and their sizes would swamp
         both the differences between fits and the standard error."""

@@ -143,8 +143,8 @@ class Loss(Plain, ABC):
         shape = self.link.inverse_derivative(link) ** 2 / self.variance(self.mean(link))
         return shape * (hessian.sum() / shape.sum())
 
-    def working(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The gradient, and a hessian that gives a sound Newton step for many rows together."""
+    def majorizing(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The gradient, and a hessian that gives a sound Newton step for any set of rows."""
         gradient, hessian = self.derivatives(y, link)
         return gradient, self.information(np.broadcast_to(hessian, gradient.shape), link)
 

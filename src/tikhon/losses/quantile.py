@@ -12,7 +12,7 @@ from tikhon.plain import BoolArray, FloatArray
 
 # A fit through tied targets misses them by less than this share of the usual residual.
 _TIED = 1e-5
-_DENSITY_ROWS = 2000
+_USUAL_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,14 @@ class Quantile(Loss):
         gradient = (self._residuals(y, link) < 0) - np.asarray(self.level)
         return gradient, np.zeros_like(gradient)
 
-    def working(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The expected loss has a hessian: the residuals' density at zero."""
-        sizes = np.abs(self._residuals(y, link))[:: len(y) // _DENSITY_ROWS + 1]
-        width = typical_size(sizes.ravel(), np.ones(sizes.size)) / 2
-        density = (np.exp(-sizes / width).mean(axis=0) + 1 / len(sizes)) / (2 * width)
-        return self.derivatives(y, link)[0], np.broadcast_to(density, link.shape)
+    def majorizing(self, y: FloatArray, link: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """As in reweighted least squares. Near rows count as if at the usual distance, which makes
+        the mean hessian about the residuals' density at zero."""
+        sizes = np.abs(self._residuals(y, link))
+        some = sizes[:: len(y) // _USUAL_ROWS + 1].ravel()
+        gradient = self.derivatives(y, link)[0]
+        hessian = np.abs(gradient) / np.maximum(sizes, typical_size(some, np.ones(len(some))))
+        return gradient * (sizes > 0), hessian
 
     def risk(self, y: FloatArray, link: FloatArray) -> FloatArray:
         residuals = self._residuals(y, link)

@@ -17,6 +17,7 @@ import tikhon as tk
 from tikhon.contracts import Split
 from tikhon.data.layout import Layout
 from tikhon.data.sample import Sample
+from tikhon.families.trees.boosting import Limits
 from tikhon.families.trees.folds import Boosting
 from tikhon.families.trees.model import NO_SPLIT, Trees
 from tikhon.losses import loss_named
@@ -43,7 +44,9 @@ def test_saved_trees_give_the_links_that_were_boosted(classes):
     x, y = make_friedman1(300, 5, noise=1, random_state=0)
     y = 1.0 * np.digitize(y, [12, 17][: classes - 1]) if classes else y
     sample = Sample(x, y, np.ones(300), Layout(5), loss_named(None, classes))
-    boosting = Boosting(sample, [Split(np.arange(200), np.arange(200, 300))], {}, averaged=True)
+    boosting = Boosting(
+        sample, [Split(np.arange(200), np.arange(200, 300))], Limits({}), averaged=True
+    )
     [links], booster = boosting.held_out(), boosting._booster(0)
     assert_allclose(boosting.model().predict(x[200:]), links)
     assert_allclose(sample.total_loss(slice(200, 300), links[:, None]), booster.risks.min())

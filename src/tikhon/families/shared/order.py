@@ -20,4 +20,6 @@ def canonical_order(sample: Sample) -> IntArray:
             key += weight * category.shares[column.astype(np.intp)].round(9)
         else:
             key += weight * scale * (column - mean[j])
-    return np.lexsort((sample.y, key))[rng.permutation(len(sample))]
+    # Levels of equal shares can be told apart only by their names.
+    codes = [sample.x[:, j] for j in sample.layout.categories]
+    return np.lexsort((*codes, sample.y, key))[rng.permutation(len(sample))]

@@ -11,8 +11,7 @@ Ke et al. (2017), LightGBM: a highly efficient gradient boosting decision tree, 
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from tikhon.contracts import Split
 from tikhon.data.sample import Sample
 from tikhon.families.trees.features import target_features
 from tikhon.families.trees.model import NO_SPLIT, Bins, Feature, Trees
+from tikhon.losses import Loss
 from tikhon.numerics.threads import cores
 from tikhon.plain import FloatArray
 
@@ -28,9 +28,20 @@ _LEARNING_RATE = 0.15
 _FIRST_LEAVES, _ROUNDS_PER_LEAF = 12, 5
 _FEATURES_PER_SPLIT = 0.6
 # A likelihood's hessian says how much a leaf knows. Any other loss counts rows.
-_RIDGE, _LEAST_ROWS = 0.3, 5
+_RIDGE, LEAST_ROWS = 0.3, 5
 _LONGEST_STEP = 6  # Of a leaf, in a log or logit link, before the learning rate.
 _ROWS_PER_THREAD = 50_000
+
+
+class Limits(NamedTuple):
+    """The directions of monotone columns, and the fewest rows of a leaf."""
+
+    signs: Mapping[int, int]
+    least_rows: int = LEAST_ROWS
+
+
+def has_bounded_gradient(loss: Loss) -> bool:
+    return bool(loss.robust or loss.levels)
 
 
 def pace(sample: Sample) -> float:
@@ -47,27 +58,30 @@ class Booster:
         split: Split,
         features: list[Feature],
         bins: Bins,
-        signs: Mapping[int, int],
+        limits: Limits,
         seed: int,
     ) -> None:
         # Bins stand for x from here on, so a large table is not copied.
-        categories = list(sample.layout.categories)
-        narrow = replace(sample, x=sample.x[:, : max(categories, default=-1) + 1])
-        train, self.held = narrow.take(split.train), narrow.take(split.test)
-        learned = list(target_features(train))
+        train, self.held = (sample.without_columns().take(rows) for rows in split)
+        learned = list(target_features(train, sample, split.train))
         self.features = features + [feature for feature, _ in learned]
         self.bins = np.vstack([bins[:, split.train], *(own for _, own in learned)]).T.copy("F")
-        self.held_bins = np.vstack(
-            [bins[:, split.test], *(f.bins(self.held.x) for f, _ in learned)]
-        )
-        self.train, self.test = train.without_columns(), split.test
+        held = (feature.bins(sample.x, split.test) for feature, _ in learned)
+        self.held_bins = np.vstack([bins[:, split.test], *held])
+        self.train, self.test = train, split.test
         self.held_weight = float(sample.weights[split.test].sum())
-        self.intercept = train.constant
+        self.reach = np.inf if sample.loss.link.in_target_units else _LONGEST_STEP
+        # Where the training rows lack a class or an event, their own constant is minus infinity.
+        self.intercept = np.asarray(
+            sample.constant + _near(train.constant - sample.constant, self.reach / 2)
+        )
         self.links, self.held_links = (
             np.tile(self.intercept.reshape(-1, 1), len(rows)) for rows in split
         )
+        signs, self.least_rows = limits
         self.signs = np.array([signs.get(feature.column, 0) for feature in self.features], np.int8)
         self.pace = pace(sample)
+        self.rate = _LEARNING_RATE * self.pace**0.5
         self.bin_counts = self.bins.max(axis=0).astype(np.uint32) + 1
         self.rng, self.grown = np.random.default_rng([sample.seed, seed]), list[Trees]()
         self.risks = self._held_risks(self.held_links[None])
@@ -115,8 +129,11 @@ class Booster:
         loss, count = self.train.loss, len(self.train)
         terms = self.train.newton_terms(self.links.T.reshape(count, *self.intercept.shape))
         gradients, hessians = (part.reshape(count, -1).T for part in terms)
+        ridge = _RIDGE
         if not loss.known_dispersion:
-            scale = hessians.mean(axis=1, keepdims=True) / _RIDGE
+            scale = hessians.mean(axis=1, keepdims=True)
+            # Under a bounded gradient far rows have little hessian, and a ridge would hold them.
+            ridge = 0.0 if has_bounded_gradient(loss) else 1.0
             gradients, hessians = gradients / scale, hessians / scale
         # The grower works in single precision.
         unit = float(np.abs(gradients).max()) or 1.0
@@ -126,11 +143,12 @@ class Booster:
                 np.divide(gradients[output], unit).astype(np.float32),
                 hessians[output].astype(np.float32),
                 max_leaf_nodes=trees.values.shape[1],
-                min_samples_leaf=1 if loss.classes else _LEAST_ROWS,
+                min_samples_leaf=self.least_rows,
                 n_bins=int(self.bin_counts.max()) + 1,
                 n_bins_non_missing=self.bin_counts,
                 monotonic_cst=self.signs,
-                l2_regularization=_RIDGE,
+                l2_regularization=ridge,
+                min_hessian_to_split=1e-3 if ridge else 1e-9,
                 feature_fraction_per_split=_FEATURES_PER_SPLIT,
                 rng=self.rng,
                 n_threads=min(cores(), count // _ROWS_PER_THREAD)
@@ -138,11 +156,17 @@ class Booster:
                 else 1,
             )
             grower.grow()
-            reach = np.inf if loss.link.in_target_units else _LONGEST_STEP
             for leaf, node in enumerate(_written(grower.root, trees, first + output)):
-                step = _LEARNING_RATE * self.pace**0.5 * min(max(unit * node.value, -reach), reach)
+                step = self.rate * min(max(unit * node.value, -self.reach), self.reach)
                 trees.values[first + output, leaf] = step
                 links[node.sample_indices] += step
+
+
+def _near(shifts: FloatArray, reach: float) -> FloatArray:
+    """Only the differences between classes' links count, so the usual shift is taken out first."""
+    return np.clip(
+        shifts - (np.median(shifts) if shifts.size > 2 and reach < np.inf else 0), -reach, reach
+    )
 
 
 def _written(root: Any, trees: Trees, row: int) -> list[Any]:

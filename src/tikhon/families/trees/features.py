@@ -35,26 +35,27 @@ def fixed_features(sample: Sample, order: IntArray) -> list[Feature]:
     return features
 
 
-def target_features(sample: Sample) -> Iterator[tuple[Feature, Bins]]:
-    """The larger categories by their mean targets, each with the bins of the sample's own rows."""
-    larger = {
-        j: c for j, c in sample.layout.categories.items() if len(c.levels) > _INDICATED_LEVELS
-    }
+def target_features(
+    sample: Sample, whole: Sample, rows: IntArray
+) -> Iterator[tuple[Feature, Bins]]:
+    """The larger categories by their mean targets, each with the bins of the sample's own rows.
+
+    ``sample`` is these ``rows`` of ``whole``, without its columns.
+    """
+    larger = {j: c for j, c in whole.layout.categories.items() if len(c.levels) > _INDICATED_LEVELS}
     if not larger:
         return
     targets, weights = _targets(sample), sample.weights
     folds = (np.arange(len(sample)) if sample.blocks is None else sample.blocks) % _INNER_FOLDS
     for j, category in larger.items():
-        count, codes = len(category.levels) + 1, sample.x[:, j].astype(np.intp)
+        count, codes = len(category.levels) + 1, whole.x[rows, j].astype(np.intp)
         cells = folds * count + codes
         sizes = np.bincount(cells, weights, _INNER_FOLDS * count).reshape(-1, count)
         for target in targets:
             sums = np.bincount(cells, weights * target, sizes.size).reshape(-1, count)
             means = sums.sum(axis=0) / (sizes.sum(axis=0) + _PRIOR_ROWS)
-            own = means[codes]
-            if len(sample) < _ROWS_FOR_OWN_MEAN * count:
-                rest = (sums.sum(axis=0) - sums) / (sizes.sum(axis=0) - sizes + _PRIOR_ROWS)
-                own = rest.ravel()[cells]
+            rest = (sums.sum(axis=0) - sums) / (sizes.sum(axis=0) - sizes + _PRIOR_ROWS)
+            own = np.where(sizes.sum(axis=0) < _ROWS_FOR_OWN_MEAN, rest, means).ravel()[cells]
             edges = _edges(own[:_EDGE_ROWS], 64)
             feature = Feature(j, levels=np.searchsorted(edges, means))
             yield feature, np.searchsorted(edges, own).astype(np.uint8)

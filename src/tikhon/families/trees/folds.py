@@ -5,7 +5,7 @@ one of them, and is worse than the average's by what they differ among themselve
 Vedelsby, 1995, Neural network ensembles, cross validation, and active learning).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,7 +14,7 @@ import numpy as np
 from tikhon.contracts import Split
 from tikhon.data.sample import Sample
 from tikhon.families.shared.order import canonical_order
-from tikhon.families.trees.boosting import Booster
+from tikhon.families.trees.boosting import Booster, Limits, has_bounded_gradient
 from tikhon.families.trees.features import fixed_features
 from tikhon.families.trees.model import Bins, BoostedTrees, Feature, Trees
 from tikhon.numerics.threads import map_threads
@@ -35,9 +35,9 @@ class Boosting:
     """
 
     def __init__(
-        self, sample: Sample, splits: Sequence[Split], signs: Mapping[int, int], averaged: bool
+        self, sample: Sample, splits: Sequence[Split], limits: Limits, averaged: bool
     ) -> None:
-        self.sample, self.signs, self.averaged = sample, signs, averaged
+        self.sample, self.limits, self.averaged = sample, limits, averaged
         self.order = canonical_order(sample)
         ranks = np.argsort(self.order)
         self.splits = [Split(train[np.argsort(ranks[train])], test) for train, test in splits]
@@ -60,7 +60,9 @@ class Boosting:
     def model(self) -> BoostedTrees:
         if self.averaged:
             return _mean_model(self._all, self.rounds, len(self._fixed[0]))
-        whole = Booster(self.sample, Split(self.order, self.order[:1]), *self._fixed, self.signs, 0)
+        whole = Booster(
+            self.sample, Split(self.order, self.order[:1]), *self._fixed, self.limits, 0
+        )
         while whole.rounds < max(self.rounds, 1):
             whole.extend(_ROUNDS_AT_ONCE)
         return _mean_model([whole], self.rounds, len(self._fixed[0]))
@@ -69,8 +71,9 @@ class Boosting:
         """By how much the mean deviance of one split's fit is above that of the average.
 
         It is measured among the fits that trained on a row, which agree more than on a new one.
+        A loss that is far from quadratic gets no credit, and none gets over half of its deviance.
         """
-        if not self.averaged or len(self.splits) < 3:
+        if not self.averaged or len(self.splits) < 3 or has_bounded_gradient(self.sample.loss):
             return 0.0
         rows = self.order[:_AMBIGUITY_ROWS]
         some = self.sample.take(rows)
@@ -82,12 +85,14 @@ class Boosting:
         count = len(links)
         # From the variance among all but one of the fits, to that of one about the mean of all.
         factor = (count - 1) ** 2 / (count * (count - 2))
-        return (
-            factor
-            * float(np.sum(some.newton_terms(mean)[1] * variance))
-            / len(rows)
-            / max(len(some.loss.levels), 1)
-        )
+        excess = factor * float(np.sum(some.newton_terms(mean)[1] * variance)) / len(rows)
+        held_out = sum(booster.risks[self.rounds] for booster in self._all) / len(self.sample)
+        return min(excess, float(held_out) / 2)
+
+    def rough_dof(self) -> float:
+        """The leaves of one split's fit, each counted by the share of its step that is taken."""
+        first = self._booster(0)
+        return min(1 + first.rate * float(first.trees(self.rounds).sizes.sum()), len(self.sample))
 
     @cached_property
     def _fixed(self) -> tuple[list[Feature], Bins]:
@@ -103,7 +108,7 @@ class Boosting:
 
     def _booster(self, k: int) -> Booster:
         if k not in self._boosters:
-            self._boosters[k] = Booster(self.sample, self.splits[k], *self._fixed, self.signs, k)
+            self._boosters[k] = Booster(self.sample, self.splits[k], *self._fixed, self.limits, k)
         return self._boosters[k]
 
     def _held_out(self, booster: Booster, rounds: int) -> FloatArray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tikhon.contracts import Model
 from tikhon.numerics.threads import map_threads, row_blocks
-from tikhon.plain import FloatArray, IntArray, Plain
+from tikhon.plain import FloatArray, IntArray, Plain, Rows
 
 Bins = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -28,8 +28,8 @@ class Feature(Plain):
     edges: FloatArray | None = None
     levels: IntArray | None = None
 
-    def bins(self, x: FloatArray) -> Bins:
-        values = x[:, self.column]
+    def bins(self, x: FloatArray, rows: Rows = slice(None)) -> Bins:
+        values = x[rows, self.column]
         if self.levels is not None:
             return self.levels[values.astype(np.intp)].astype(np.uint8)
         assert self.edges is not None
