@@ -8,7 +8,7 @@ import tikhon as tk
 from tikhon.data.table import as_table
 from tikhon.fitting import Dataset
 from tikhon.streaming.fit import summed
-from tikhon.streaming.stream import LocalStream
+from tikhon.streaming.stream import LocalStream, class_codes
 
 FOLDS = tk.risk.HashedFolds(5)
 
@@ -35,7 +35,9 @@ def mixed(rows=1500, seed=0):
 
 def in_chunks(estimator, x, y, size=400, **columns):
     """The table's sums, and a list that has an entry for each pass over it."""
-    passes = []
+    passes, recipe = [], estimator.recipe()
+    classes = np.unique(y) if recipe.classify else None
+    y = y if classes is None else class_codes(classes, y)
 
     def read():
         passes.append(None)
@@ -44,7 +46,7 @@ def in_chunks(estimator, x, y, size=400, **columns):
             some = {name: values[rows] for name, values in columns.items()}
             yield Dataset(as_table(x[rows]), y[rows], **some)
 
-    return summed(estimator.recipe(), LocalStream(read)), passes
+    return summed(recipe, LocalStream(read, classes, "counts" in columns)), passes
 
 
 def assert_same_fit(fitted, expected, x, curve=True, bands=True):

@@ -128,26 +128,47 @@ def _worth(weights: FloatArray) -> float:
 
 
 def _has_vast_weights(sample: Sample) -> bool:
-    return sample.count == len(sample) and _worth(sample.weights) < _VAST * len(sample) ** 0.5
+    return sample.count == len(sample) and are_vast(_worth(sample.weights), len(sample))
+
+
+def are_vast(worth: float, rows: int) -> bool:
+    return bool(worth < _VAST * rows**0.5)
+
+
+def least_worth(rows: int) -> float:
+    return float(_LEAST_WORTH * np.sqrt(rows))
+
+
+def weight_cap(ordered: FloatArray, rows: int, total: float = 0, squares: float = 0) -> float:
+    """From the heaviest rows' weights in order, and the ``total`` and ``squares`` of the rest."""
+    above = np.arange(len(ordered))[::-1]
+    sums = total + np.cumsum(ordered) + above * ordered
+    powers = squares + np.cumsum(ordered**2) + above * ordered**2
+    return float(ordered[np.sum(sums**2 >= least_worth(rows) * powers) - 1])
+
+
+def name_vast(rows: int, worth: float, capped: int) -> str:
+    return (
+        f"The weights are so uneven that the {rows:,} rows are worth about {worth:.0f}. "
+        f"The {capped:,} {_WEIGHTS_CAPPED}"
+    )
+
+
+def are_precise(heaviest: FloatArray, usual: FloatArray) -> bool:
+    """Whether the heaviest rows' losses bear out their weights."""
+    return bool(heaviest.mean() < _PRECISE * usual.mean())
 
 
 def _despite_weights(choose: Callable[[Sample], Selected], sample: Sample) -> Choosing:
     if not _has_vast_weights(sample):
         return Choosing(sample, choose(sample))
-    weights, enough = sample.weights, _LEAST_WORTH * np.sqrt(len(sample))
-    worth = _worth(weights)
-    ordered, above = np.sort(weights), np.arange(len(weights))[::-1]
-    sums = np.cumsum(ordered) + above * ordered
-    squares = np.cumsum(ordered**2) + above * ordered**2
-    cap = ordered[np.sum(sums**2 >= enough * squares) - 1]
+    weights = sample.weights
+    cap = weight_cap(np.sort(weights), len(weights))
     capped = replace(sample, weights=np.minimum(weights, cap) / np.minimum(weights, cap).mean())
     selected = choose(capped)
     if _are_precisions(sample, selected) or len(selected.choice.curve) == 1:
         return Choosing(sample, choose(sample))
-    caution = (
-        f"The weights are so uneven that the {len(weights):,} rows are worth about {worth:.0f}. "
-        f"The {np.sum(weights > cap):,} {_WEIGHTS_CAPPED}"
-    )
+    caution = name_vast(len(weights), _worth(weights), int(np.sum(weights > cap)))
     return Choosing(capped, _cautioned(selected, caution))
 
 
@@ -156,8 +177,7 @@ def _are_precisions(sample: Sample, selected: Selected) -> bool:
         return False
     held, predictions = selected.held_out
     losses = sample.row_losses(held, predictions[:, None])[np.argsort(-sample.weights[held]), 0]
-    heaviest = losses[: int(_LEAST_WORTH * np.sqrt(len(losses)))]
-    return bool(heaviest.mean() < _PRECISE * losses.mean())
+    return are_precise(losses[: int(least_worth(len(losses)))], losses)
 
 
 def _cautioned(selected: Selected, *cautions: str) -> Selected:

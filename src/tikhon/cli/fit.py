@@ -87,6 +87,13 @@ class Method:
             raise InputError(f"--model {self.model} only predicts numbers. For classes: {able}.")
         return classify if entry.classifier else False
 
+    def models(self, fits_in_memory: bool, monotone: bool) -> list[str]:
+        """Those to pick from. The automatic model can't stream, so some that can stand for it."""
+        streams = self.stream or self.scheduler is not None or not fits_in_memory
+        if self.model != "auto" or self.stream is False or not streams:
+            return [self.model]
+        return ["additive"] if monotone else ["ridge", "lasso", "additive"]
+
     def recipe(self, classify: bool, keep: list[str], signs: dict[str, int]) -> Recipe:
         entry = COMMAND_MODELS[self.model]
         own = {field.name for field in fields(entry.family())}
@@ -129,7 +136,7 @@ class Method:
 
 
 def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json: bool) -> None:
-    from tikhon.cli.streamed import read_streamed, refuse_too_large
+    from tikhon.cli.streamed import fits_in_memory, read_streamed, refuse_too_large
     from tikhon.report.finding import finding
     from tikhon.streaming.fit import obstacle
 
@@ -137,10 +144,16 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
     plotted = keep + _plotted(source, roles)
     signs = read_monotone(source, method.monotone, roles.predictors(source))
     costs = read_costs(method.costs)
+    width = len(roles.predictors(source))
+    models = method.models(fits_in_memory(source, width), bool(signs))
     if roles.trials is not None and method.loss is None:
         method = replace(method, loss="binomial")
+
+    def recipes(classify: bool) -> dict[str, Recipe]:
+        return {name: replace(method, model=name).recipe(classify, keep, signs) for name in models}
+
     # Mistyped options are refused before a large file is read.
-    recipe = method.recipe(bool(classify := method.classify()), keep, signs)
+    recipe = recipes(bool(classify := method.classify()))[models[0]]
     if roles.offset is not None and method.loss is None:
         # The log of an exposure would pass unnoticed as an offset in the target's units.
         raise InputError(
@@ -149,15 +162,14 @@ def fit_source(source: Source, roles: Roles, method: Method, out: Path, as_json:
             "for log odds --loss logistic."
         )
     _check_folder(out)
-    refuse_too_large(
-        source, len(roles.predictors(source)), obstacle(recipe, roles.offset, roles.counts)
-    )
+    refuse_too_large(source, width, obstacle(recipe, roles.offset))
     with progress(), _loading_charts():
         _log.info("Reading %s", source.label)
         plan = plan_training(source, roles, classify)
-        streamed = read_streamed(source, plan, recipe, method.stream, method.scheduler)
+        streamed = read_streamed(source, plan, recipes, method.stream, method.scheduler)
         training = streamed or read_training(source, plan)
     tell(*source.notes)
+    method = replace(method, model=streamed.model) if streamed else method
     dataset, target = training.dataset, training.columns["target"]
     recipe, notes = method.recipe(training.classify, keep, signs), list(source.notes)
     recipe = deciding(recipe, dataset.y, costs, method.positive)

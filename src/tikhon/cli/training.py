@@ -29,7 +29,7 @@ _CODES, PERHAPS_CODES = 5, 12
 _ROWS_PER_CLASS = 5
 MAX_CLASSES = 1000
 # In the order of a dataset's fields.
-_ROLES = "weights", "group", "time", "offset", "counts", "trials"
+ROLES = "weights", "group", "time", "offset", "counts", "trials"
 _SURVIVAL = "event", "entry", "strata"
 
 
@@ -68,7 +68,7 @@ class Roles:
         """The position of each column that has a role, by its option."""
         found = {
             option: source.find(name, f"--{option}")
-            for option in ("target", *_ROLES, *_SURVIVAL)
+            for option in ("target", *ROLES, *_SURVIVAL)
             if option != "group" and (name := getattr(self, option)) is not None
         }
         groups = dict.fromkeys(source.find(name, "--group") for name in self.group or ())
@@ -207,7 +207,7 @@ def read_training(source: Source, plan: Plan) -> Training:
     rows = np.sum(table.values[:, where["counts"]]) if "counts" in where else len(table)
     y, classify = read_target(source, table, where["target"], plan.classify, rows)
     y = survival_target(y, *(table.cells(where[k]) if k in where else None for k in _SURVIVAL))
-    given = [table.values[:, where[option]] if option in where else None for option in _ROLES]
+    given = [table.values[:, where[option]] if option in where else None for option in ROLES]
     dataset = Dataset(plan.features(table), y, *given)
     if len(plan.groups) > 1:
         groups = {name: table.values[:, j] for name, j in plan.groups.items()}

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from tikhon.contracts.model import Model
 from tikhon.contracts.path import BasePath, Selector
 from tikhon.data.drawn import Drawn
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
@@ -15,6 +16,10 @@ class SummedPath(BasePath):
     @abstractmethod
     def loss_on(self, knobs: Knobs, sums: Any) -> FloatArray:
         """The weighted sum of each candidate's loss on the rows behind other sums."""
+
+    def unpenalized(self, knob: Knobs) -> Model:
+        """``model`` at a candidate of no penalty, on which intervals will rest."""
+        return self.model(knob)
 
 
 class Summing(NamedTuple):

@@ -112,7 +112,7 @@ class Estimator(Explaining, BaseEstimator):
         ----------
         X : array, sparse matrix (linear models) or frame
             A frame may have text, category, boolean and date columns. Cells may be missing.
-            Linear, subset, series and additive regressors also take a Dask array or frame.
+            Linear, subset, series and additive models also take a Dask array or frame.
         y : array
         sample_weight : array, optional
             Relative weights. A zero weight deletes its row.

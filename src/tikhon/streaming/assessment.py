@@ -1,12 +1,17 @@
 """Nested cross-validation from the cells that the fit came from, with no further pass."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from tikhon.contracts import Split
 from tikhon.errors import InputError
 from tikhon.inference.importance import columns_in_use
+from tikhon.plain import IntArray
 from tikhon.risk.hashed import turns
-from tikhon.streaming.fit import Summed
+from tikhon.streaming.cells import Cells
+from tikhon.streaming.summed import Summed
 from tikhon.studies.assessed import Assessment
 from tikhon.studies.folds import Fold
 from tikhon.studies.procedures import Forecast
@@ -37,26 +42,30 @@ def assess_summed(summed: Summed) -> Assessment:
         method = f"{len(outer)}-fold cross-validation, forward in time"
     elif len(outer) < len(cells):
         method = f"{len(outer)} folds of {method}"
-    return Assessment(method, sample.loss, folds, forward=forward)
+    prepared = summed.prepared(summed.cells)
+    deciding = {"costs": prepared.costs, "positive": prepared.positive}
+    return Assessment(method, sample.loss, folds, prepared.classes, forward=forward, **deciding)
 
 
 def _fold(summed: Summed, train: list[int], held: int) -> Fold:
     """The losses cover all rows of the cell. The predictions to show are of its drawn rows."""
-    fitted, path = summed.fit(train)
-    trained, cell = summed.cells.union(train), summed.cells[held]
+    (fitted, path), cell = summed.fit(train), summed.cells[held]
+    (raw, sample, shares), encoder = summed.rows.enriched, summed.rows.encoder
+    labels = summed.rows.dealer.labels(raw)
+    split = Split(np.flatnonzero(np.isin(labels, train)), test := np.flatnonzero(labels == held))
     loss = path.loss_on(fitted.choice.curve.knob[[fitted.choice.index]], cell.sums)[0]
-    bias = (cell.target.mean - trained.target.mean).item()
-    baseline = cell.target.cross.item() + cell.target.weight * bias**2
+    constant, baseline = (summed.baseline or partial(_mean, summed.cells))(train, held, test)
     if summed.gross:
-        predictions = fitted.model.predict(summed.encoder.encode(summed.gross.rows.table))
-        loss += summed.excess(predictions, [held])
-        baseline += summed.excess(trained.target.mean, [held])
-    sample, raw = summed.drawn.sample, summed.raw
-    split = Split(
-        np.flatnonzero(np.isin(summed.labels, train)), np.flatnonzero(summed.labels == held)
-    )
-    forecast = Forecast(fitted.model.predict(sample.x[split.test]))
+        loss += summed.excess(fitted.model.predict(encoder.encode(summed.gross.rows.table)), [held])
+        baseline += summed.excess(constant, [held])
+    link, classes = raw.take(test).with_offset(fitted.model.predict(sample.x[test])), fitted.classes
+    means = sample.loss.mean(link) if classes is None else fitted.probabilities(link)
     selected = columns_in_use(fitted, raw.table)
-    shown = scored(sample, None, split, raw.numbers[split.test], forecast, selected).predicted
-    shown = shown._replace(weights=raw.weights[split.test])
-    return Fold(loss, baseline, cell.target.weight, shown, selected)
+    shown = scored(sample, classes, split, raw.numbers[test], Forecast(means, classes), selected)
+    predicted = shown.predicted._replace(weights=(raw.weights * shares)[test])
+    return Fold(loss, baseline, cell.target.weight, predicted, selected, shares=shares[test])
+
+
+def _mean(cells: Cells, train: list[int], held: int, _: IntArray) -> tuple[Any, Any]:
+    mean, own = cells.union(train).target.mean, cells[held].target
+    return mean, own.cross.item() + own.weight * (own.mean - mean).item() ** 2

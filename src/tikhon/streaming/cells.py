@@ -1,7 +1,8 @@
 """The sums over each fold's rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,22 +52,28 @@ class Dealer:
 
     def cells(self, add_up: Callable[..., Any], size: int, encoder: Encoder, chunk: Chunk) -> Cells:
         """One chunk's sums, of ``size`` numbers."""
-        labels, cells = self.labels(chunk), Cells()
+        cells = Cells()
+        for x, slab in self.slabs(size, encoder, chunk):
+            cells += self.dealt(partial(add_up, x, slab.y, slab.weights), slab)
+        return cells
+
+    def slabs(self, size: int, encoder: Encoder, chunk: Chunk) -> Iterator[tuple[Matrix, Chunk]]:
+        """Runs of a chunk's rows, encoded and as they came."""
         # Summing a fold's rows must outweigh merging the sums.
         least = self.folds.folds * max(1500, size // 50)
         # Picking a fold's rows is quick only from a slab that stays in the cache, row by row.
         for rows in row_blocks(len(chunk), 1, max(2**20 // chunk.table.values.shape[1], least)):
-            x = np.ascontiguousarray(encoder.encode(chunk.table.take(rows)))
-            cells += _dealt(add_up, labels[rows], x, chunk.y[rows], chunk.weights[rows])
-        return cells
+            slab = chunk.take(rows)
+            yield np.ascontiguousarray(encoder.encode(slab.table)), slab
 
+    def dealt(self, add_up: Callable[[IntArray], Any], slab: Chunk) -> Cells:
+        """``add_up`` gives the sums of some of the slab's rows."""
+        labels, none = self.labels(slab), np.empty((len(slab), 0))
 
-def _dealt(
-    add_up: Callable[..., Any], labels: IntArray, x: Matrix, y: FloatArray, weights: FloatArray
-) -> Cells:
-    def cell(number: int) -> Cell:
-        rows = np.flatnonzero(labels == number)
-        return Cell(add_up(x, y, weights, rows), moments(x[:, :0], y, weights, rows), len(rows))
+        def cell(number: int) -> Cell:
+            rows = np.flatnonzero(labels == number)
+            return Cell(add_up(rows), moments(none, slab.y, slab.weights, rows), len(rows))
 
-    present = np.flatnonzero(np.bincount(labels)).tolist()
-    return Cells(zip(present, map_threads(cell, present, 50 * x.size), strict=True))
+        present = np.flatnonzero(np.bincount(labels)).tolist()
+        work = 50 * slab.table.values.size
+        return Cells(zip(present, map_threads(cell, present, work), strict=True))

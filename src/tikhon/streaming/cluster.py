@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tikhon.data import targets
 from tikhon.data.cells import Reading
 from tikhon.data.census import Census, read_column, settle_frame
 from tikhon.data.dates import are_compact, compact_days
@@ -29,12 +30,15 @@ from tikhon.inference.fitted import Fitted
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import IntArray, Rows
 from tikhon.streaming.fit import obstacle, summed
-from tikhon.streaming.stream import Chunk, Stream, merged, rows_of_weight, total_of
+from tikhon.streaming.stream import Chunk, Classes, Stream, class_codes, merged, multiples, observations, total_of
 
 S = TypeVar("S")
 
 _MERGED_AT_ONCE = 4
 _CHUNK_VALUES = 2**23
+_MOST_LABELS = 1000
+# As ``fit`` calls the fields of a dataset.
+_ROLES = "y", "sample_weight", "groups", "time", "offset", "counts", "trials"
 _APART = (
     f"These predictions stay with their rows only if both are computed together: {NO_ORDER}. Use "
     "frame.assign(prediction=model.predict(X)), or call .persist() on the frame first."
@@ -42,9 +46,10 @@ _APART = (
 
 
 class DaskStream(Stream):
-    """``parts`` are Dask's delayed lists of datasets, with ``counts`` rows of nonzero weight."""
+    """``parts`` are Dask's delayed lists of datasets, with ``counts`` observations each."""
 
-    def __init__(self, parts: Sequence[Any], counts: Sequence[int]) -> None:
+    def __init__(self, parts: Sequence[Any], counts: Sequence[int], classes: Classes, counted: bool) -> None:
+        super().__init__(classes, counted)
         self.parts, self.firsts = parts, [0, *accumulate(counts)][:-1]
 
     def total(self, function: Callable[[Chunk], S]) -> S | None:
@@ -81,30 +86,45 @@ def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
     """Fit to a Dask collection. What goes with its rows may be in Dask or in memory."""
     from dask import compute, delayed
 
-    if reason := obstacle(recipe, data.offset, data.counts, data.trials):
+    _refuse(obstacle(recipe, data.offset))
+    if data.y is None:
+        raise InputError("Fitting requires y to be passed, but the target y is None.")
+    x, *values = vars(data).values()
+    given = dict(zip(_ROLES, values, strict=True))
+    rows = partitions(x, **given)
+    columns = {name: rows.columns.get(name, [one] * len(rows.blocks)) for name, one in given.items()}
+    sizes = [columns[name] for name in ("sample_weight", "counts", "trials")]
+    textual, numeric = _textual(x), _numeric(x)
+    counts, texts, compact, labels = compute(
+        list(map(delayed(observations), rows.lengths, *sizes)),
+        [delayed(_texts)(block, textual) for block in rows.blocks if textual],
+        [delayed(_compact)(block, numeric) for block in rows.blocks if numeric],
+        list(map(delayed(_labels), columns["y"], *sizes)) if recipe.classify else [],
+    )
+    classes = _labels(np.concatenate(seen)) if (seen := list(filter(len, labels))) else None
+    _refuse(obstacle(recipe, data.offset, 0 if classes is None else len(classes)))
+    readings = delayed(_readings(x, texts) | _dates(compact), traverse=False)
+    parts = [
+        delayed(_datasets)(readings, classes, rows.shuffled, *each)
+        for each in zip(counts, rows.blocks, *columns.values(), strict=True)
+    ]
+    return summed(recipe, DaskStream(parts, counts, classes, data.counts is not None)).best_fit()
+
+
+def _refuse(reason: str | None) -> None:
+    if reason:
         raise InputError(
             f"{reason} To fit in memory, call .compute() on the whole table first, and take X and "
             "y from the result."
         )
-    if data.y is None:
-        raise InputError("Fitting requires y to be passed, but the target y is None.")
-    x = data.table
-    given = {"y": data.y, "sample_weight": data.weights, "groups": data.groups, "time": data.time}
-    rows = partitions(x, **given)
-    columns = [rows.columns.get(name, [None] * len(rows.blocks)) for name in given]
-    textual = _textual(x)
-    numeric = _numeric(x)
-    counts, texts, compact = compute(
-        list(map(delayed(rows_of_weight), columns[1], rows.lengths)),
-        [delayed(_texts)(block, textual) for block in rows.blocks if textual],
-        [delayed(_compact)(block, numeric) for block in rows.blocks if numeric],
-    )
-    readings = delayed(_readings(x, texts) | _dates(compact), traverse=False)
-    parts = [
-        delayed(_datasets)(readings, rows.shuffled, *each)
-        for each in zip(counts, rows.blocks, *columns, strict=True)
-    ]
-    return summed(recipe, DaskStream(parts, counts)).best_fit()
+
+
+def _labels(y: Any, *sizes: Any) -> Any:
+    """Those of the rows that are not deleted, or enough of them to show that they are too many."""
+    if not len(y):
+        return y
+    labels, codes = targets.labels("y", y, len(y))
+    return labels[np.unique(codes[multiples(len(y), *sizes) > 0])][:_MOST_LABELS]
 
 
 def predict_collection(fitted: Fitted, x: Any) -> Any:
@@ -237,12 +257,16 @@ def _readings(x: Any, texts: Sequence[dict[int, tuple[Census | None, bool]]]) ->
 
 
 def _datasets(
-    readings: dict[int, Reading], shuffled: bool, count: int, x: Any, *columns: Any
+    readings: dict[int, Reading], classes: Classes, shuffled: bool, count: int, x: Any, *given: Any
 ) -> Iterable[Dataset]:
-    if rows_of_weight(columns[1], len(x)) != count:
+    """``given`` are the fields of a dataset, from y on."""
+    whole = Dataset(x, *(np.full(len(x), one) if np.isscalar(one) else one for one in given))
+    if observations(len(x), whole.weights, whole.counts, whole.trials) != count:
         raise InputError(CHANGED)
     if not len(x):
         return []
+    _, y, *roles = vars(whole).values()
+    columns = [y if classes is None else class_codes(classes, y), *roles]
     table = _read(as_table(x), readings)
     blocks: Sequence[Rows] = row_blocks(len(table), table.values.shape[1], _CHUNK_VALUES)
     if shuffled:

@@ -1,8 +1,11 @@
 """Risk from cells: every training set is a sum of cells, and every held-out set is one."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from tikhon.contracts import BasePath, HeldOut, SummedPath, Summing
+from tikhon.contracts import BasePath, HeldOut, SummedPath
 from tikhon.contracts.path import gather_held_out
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, Knobs
@@ -17,8 +20,8 @@ class CellFolds(estimates.BaseEstimate):
     ``labels`` are the cells of the ``drawn`` rows.
     """
 
-    def __init__(self, summing: Summing, cells: Cells, drawn: Sample, labels: IntArray) -> None:
-        self.summing, self.cells, self.drawn = summing, cells, drawn
+    def __init__(self, path: Callable[[Any, int], SummedPath], cells: Cells, drawn: Sample, labels: IntArray) -> None:
+        self.path, self.cells, self.drawn = path, cells, drawn
         self.turns = list(turns(list(cells), forward=drawn.time is not None))
         self.tests = [np.flatnonzero(labels == held) for _, held in self.turns]
         self.name = estimates.described(HashedFolds(), len(self.turns), drawn)
@@ -39,7 +42,7 @@ class CellFolds(estimates.BaseEstimate):
     def _path(self, split: int) -> SummedPath:
         if split not in self._paths:
             trained = self.cells.union(self.turns[split][0])
-            self._paths[split] = self.summing.path(trained.sums, trained.rows)
+            self._paths[split] = self.path(trained.sums, trained.rows)
         return self._paths[split]
 
 

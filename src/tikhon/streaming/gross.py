@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tikhon.dominance import HARM, gross_rows, is_explained, name_gross
 from tikhon.inference.fitted import Fitted
+from tikhon.losses import Loss
 from tikhon.numerics.moments import Moments, moments_in_place
 from tikhon.plain import FloatArray, IntArray
 from tikhon.streaming.stream import Chunk, Stream, joined
 
-S = TypeVar("S")
 Ranges = dict[int, tuple[float, float]]
 """For each target that has gross rows, the range of its other rows."""
 
@@ -72,21 +72,22 @@ class Gross:
     def among(cls, stream: Stream, ranges: Ranges) -> "Gross":
         return cls(ranges, joined(stream.total(partial(_outside, ranges)) or []))
 
-    def unexplained(self, capped: Fitted, whole: Fitted, drawn: Chunk) -> Ranges:
+    def unexplained(self, capped: Fitted, whole: Callable[[], Fitted], drawn: Chunk) -> Ranges:
         """The ranges of the targets whose gross rows the predictors don't explain."""
         usual = drawn.take(np.flatnonzero(~np.isin(drawn.numbers, self.rows.numbers)))
-        seen, own = _columns(usual.y), _columns(capped.link(self.rows.table))
-        links = [_columns(fitted.link(usual.table)) for fitted in (capped, whole)]
-        before, after = (usual.weights @ (seen - link) ** 2 for link in links)
+        own, others = (_columns(capped.link(one.table, one.offset)) for one in (self.rows, usual))
+
+        def loss(fitted: Fitted) -> FloatArray:
+            link = fitted.link(usual.table, usual.offset)
+            return usual.weights @ _columns(fitted.loss.risk(usual.y, link))
+
         left = {}
         for k, (low, high) in self.ranges.items():
             rows = self._of_target(k)
-            ranked, above = (
-                np.append(own[rows, k], links[0][:, k]),
-                _columns(self.rows.y)[rows, k] > high,
-            )
-            harmful = len(rows) == 1 and after[k] > HARM * before[k]
-            if harmful or not is_explained(ranked, np.arange(len(rows)), above):
+            ranked, above = np.append(own[rows, k], others[:, k]), _columns(self.rows.y)[rows, k] > high
+            if not is_explained(ranked, np.arange(len(rows)), above) or (
+                len(rows) == 1 and loss(whole())[k] > HARM * loss(capped)[k]
+            ):
                 left[k] = low, high
         return left
 
@@ -98,33 +99,18 @@ class Gross:
             named.append(sentence if self.rows.y.ndim == 1 else f"Target {k}: {sentence}")
         return tuple(named)
 
-    def excess(self, predictions: FloatArray) -> FloatArray:
+    def excess(self, loss: Loss, links: FloatArray) -> FloatArray:
         """How much each row's weighted loss was lowered by capping it."""
-        whole, capped = (
-            one.y - predictions for one in (self.rows, _capped(self.ranges, self.rows))
-        )
-        return ((whole**2 - capped**2).T * self.rows.weights).T
+        rows, links = self.rows, self.rows.with_offset(links)
+        whole, capped = (loss.risk(one.y, links) for one in (rows, capped_targets(self.ranges, rows)))
+        return ((whole - capped).T * rows.weights).T
 
     def _of_target(self, k: int) -> IntArray:
         y = _columns(self.rows.y)[:, k]
         return np.flatnonzero(y != np.clip(y, *self.ranges[k]))
 
 
-class Capped(Stream):
-    """A stream whose targets are kept within ``ranges``."""
-
-    def __init__(self, stream: Stream, ranges: Ranges) -> None:
-        self.stream, self.ranges = stream, ranges
-
-    def total(self, function: Callable[[Chunk], S]) -> S | None:
-        return self.stream.total(partial(_after_capping, function, self.ranges))
-
-
-def _after_capping(function: Callable[[Chunk], S], ranges: Ranges, chunk: Chunk) -> S:
-    return function(_capped(ranges, chunk))
-
-
-def _capped(ranges: Ranges, chunk: Chunk) -> Chunk:
+def capped_targets(ranges: Ranges, chunk: Chunk) -> Chunk:
     y = _columns(chunk.y).copy()
     for k, (low, high) in ranges.items():
         y[:, k] = np.clip(y[:, k], low, high)
@@ -132,7 +118,7 @@ def _capped(ranges: Ranges, chunk: Chunk) -> Chunk:
 
 
 def _outside(ranges: Ranges, chunk: Chunk) -> list[Chunk]:
-    rows = np.flatnonzero(_columns(_capped(ranges, chunk).y != chunk.y).any(axis=1))
+    rows = np.flatnonzero(_columns(capped_targets(ranges, chunk).y != chunk.y).any(axis=1))
     return [chunk.take(rows)] if len(rows) else []
 
 

@@ -3,8 +3,8 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -15,12 +15,17 @@ from tikhon.data.table import Table, as_table, stack
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
 from tikhon.numerics.threads import map_ahead, single_threaded
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import FloatArray, IntArray, Rows
 from tikhon.risk.hashed import group_keys, refuse_both
 
 S = TypeVar("S")
+Classes = np.ndarray[Any, Any] | None
 
 progress = logging.getLogger("tikhon")
+
+# Time grows with the counts' total, so their mean is bounded, unless they are soon gone through.
+_MOST_COUNT, _FEW_OBSERVATIONS = 1000, 10**8
+_REPEATED_VALUES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,7 @@ class Chunk:
     """Checked rows of nonzero weight. ``numbers`` count such rows from the table's start.
 
     ``groups`` are keys, and ``time`` is in numbers or days: both mean the same in every chunk.
+    ``y`` holds the codes of any classes, or shares of the ``trials``, which the weights count.
     """
 
     table: Table
@@ -36,11 +42,16 @@ class Chunk:
     numbers: IntArray
     groups: IntArray | None
     time: FloatArray | None
+    offset: FloatArray | None = None
+    trials: FloatArray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: IntArray) -> "Chunk":
+    def with_offset(self, links: FloatArray) -> FloatArray:
+        return links if self.offset is None else links + self.offset
+
+    def take(self, rows: Rows) -> "Chunk":
         table, *arrays = vars(self).values()
         return Chunk(table.take(rows), *(None if one is None else one[rows] for one in arrays))  # type: ignore[arg-type]
 
@@ -52,17 +63,40 @@ def joined(chunks: Sequence[Chunk]) -> Chunk:
 
 
 class Stream(ABC):
-    """Rows that can be gone through any number of times, always in the same order."""
+    """Rows that can be gone through any number of times, always in the same order.
+
+    Its targets are the codes of any ``classes``. If it is ``counted``, rows come with counts.
+    """
+
+    def __init__(self, classes: Classes = None, counted: bool = False) -> None:
+        self.classes, self.counted = classes, counted
 
     @abstractmethod
     def total(self, function: Callable[[Chunk], S]) -> S | None:
         """The function's results for all chunks, merged with ``+``. None if there is no row."""
 
+    def changed(self, change: Callable[[Chunk], Chunk]) -> "Stream":
+        return _Changed(self, change)
+
+
+class _Changed(Stream):
+    def __init__(self, stream: Stream, change: Callable[[Chunk], Chunk]) -> None:
+        super().__init__(stream.classes, stream.counted)
+        self.stream, self.change = stream, change
+
+    def total(self, function: Callable[[Chunk], S]) -> S | None:
+        return self.stream.total(partial(_composed, function, self.change))
+
+
+def _composed(function: Callable[[Chunk], S], change: Callable[[Chunk], Chunk], chunk: Chunk) -> S:
+    return function(change(chunk))
+
 
 class LocalStream(Stream):
     """Chunks that this process reads. The next is read while other threads work on the last."""
 
-    def __init__(self, read: Callable[[], Iterator[Dataset]]) -> None:
+    def __init__(self, read: Callable[[], Iterator[Dataset]], classes: Classes = None, counted: bool = False) -> None:
+        super().__init__(classes, counted)
         self.read = read
 
     def total(self, function: Callable[[Chunk], S]) -> S | None:
@@ -77,10 +111,27 @@ def total_of(function: Callable[[Chunk], S], parts: Iterable[Dataset], first: in
 
 def _chunks(parts: Iterable[Dataset], first: int) -> Iterator[Chunk]:
     for part in parts:
-        if count := rows_of_weight(part.weights, len(part.table)):
-            yield _checked(part, first)
+        if count := observations(len(part.table), part.weights, part.counts, part.trials):
+            yield from _repeated(*_checked(part), first)
             first += count
             progress.info("Read %s rows", f"{first:,}")
+
+
+def _repeated(chunk: Chunk, counts: IntArray | None, first: int) -> Iterator[Chunk]:
+    """The rows as often as their counts say, so that their observations go to separate folds."""
+    if counts is None:
+        yield replace(chunk, numbers=first + np.arange(len(chunk)))
+        return
+    ends = np.cumsum(counts)
+    if ends[-1] > max(_MOST_COUNT * len(counts), _FEW_OBSERVATIONS):
+        raise InputError(
+            f"A streamed fit repeats each row by its count, and {len(counts):,} rows here count "
+            f"{ends[-1]:,}. Fit the table in memory, or give the counts as weights."
+        )
+    height = max(len(counts), _REPEATED_VALUES // chunk.table.values.shape[1])
+    for start in range(0, ends[-1], height):
+        numbers = np.arange(start, min(start + height, ends[-1]))
+        yield replace(chunk.take(ends.searchsorted(numbers, "right")), numbers=first + numbers)
 
 
 def merged(*totals: Any) -> Any:
@@ -88,31 +139,52 @@ def merged(*totals: Any) -> Any:
     return sum(known[1:], known[0]) if known else None
 
 
-def rows_of_weight(weights: Any, rows: int) -> int:
-    """How many of so many rows are not deleted by a weight of zero."""
-    if weights is None:
-        return rows
-    return int(np.count_nonzero(targets.numbers("sample_weight", weights, rows)))
+def observations(rows: int, weights: Any, counts: Any = None, trials: Any = None) -> int:
+    return rows and int(multiples(rows, weights, counts, trials).sum())
 
 
-def _checked(part: Dataset, first: int) -> Chunk:
+def multiples(rows: int, weights: Any = None, counts: Any = None, trials: Any = None) -> IntArray:
+    """How many observations each row is. A weight of zero deletes it, and so do no trials."""
+    each = 1 if counts is None else targets.counts(counts, rows)
+    return np.where(_weights(weights, trials, rows) > 0, each, 0)
+
+
+def class_codes(classes: np.ndarray[Any, Any], y: Any) -> FloatArray:
+    """Each label's place among the ``classes``. Only a deleted row's can be another."""
+    labels, codes = targets.labels("y", y, len(y))
+    places = {label: code for code, label in enumerate(classes.tolist())}
+    return np.array([places.get(label, 0.0) for label in labels.tolist()], np.float64)[codes]
+
+
+def _weights(weights: Any, trials: Any, rows: int) -> FloatArray:
+    """Relative to each chunk's largest, they would not compare across chunks."""
+    given = np.ones(rows) if weights is None else targets.given_weights(weights, rows)
+    return given if trials is None else given * targets.trials(trials, rows)
+
+
+def _checked(part: Dataset) -> tuple[Chunk, IntArray | None]:
+    """The rows that are not deleted, and their counts."""
     rows = len(part.table)
     refuse_both(part.groups, part.time)
     if part.groups is not None and several_columns(part.groups):
         raise InputError("Several grouping columns need all rows at once. Give the outermost.")
-    weights = targets.row_weights(part.weights, rows)
-    if part.weights is not None:
-        # Relative to each chunk's largest, weights would not compare across chunks.
-        weights = targets.numbers("sample_weight", part.weights, rows)
+    trials = None if part.trials is None else targets.trials(part.trials, rows)
+    counts = None if part.counts is None else targets.counts(part.counts, rows)
+    y = targets.numbers("y", part.y, rows, many=True)
     chunk = Chunk(
         part.table,
-        targets.numbers("y", part.y, rows, many=True),
-        weights,
-        first - 1 + np.cumsum(weights > 0),
+        y if trials is None else targets.shares(y, trials),
+        _weights(part.weights, trials, rows),
+        np.arange(rows),
         None if part.groups is None else group_keys(part.groups, rows),
         None if part.time is None else _times(part.time, rows),
+        None if part.offset is None else targets.numbers("offset", part.offset, rows),
+        trials,
     )
-    return chunk if weights.all() else chunk.take(np.flatnonzero(weights))
+    if chunk.weights.all():
+        return chunk, counts
+    kept = np.flatnonzero(chunk.weights)
+    return chunk.take(kept), None if counts is None else counts[kept]
 
 
 @runtime_checkable

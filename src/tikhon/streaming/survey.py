@@ -24,6 +24,8 @@ Codes = dict[int, list[float]]
 
 DRAWN_ROWS = 50_000
 _DRAWN_VALUES = 2**22
+# However rare an outcome is, a pilot fit gets up to this share of the sample's size in rows of it.
+_RARE_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,8 @@ class Survey:
     For each column, ``sums`` has three rows: the weighted sum of its known cells, their weight,
     and the number of its missing cells. ``low`` and ``high`` end with the targets' range.
     ``far`` counts the values that some chunk took for codes, by their column among those.
+    ``outcomes`` counts the rows of each class, or those without and with an event. ``weights`` are
+    the weights' total, that of their squares, and their total before trials multiplied them.
     """
 
     end: int
@@ -71,11 +75,13 @@ class Survey:
     seed: int
     far: Counter[tuple[int, float]]
     tails: list[Tails]
+    outcomes: IntArray
+    weights: FloatArray
 
     def __add__(self, later: "Survey") -> "Survey":
-        pieces = self.pieces + later.pieces
+        pieces, outcomes = self.pieces + later.pieces, self.outcomes + later.outcomes
         if sum(map(len, pieces)) > 2 * _sample_size(pieces[0]):
-            pieces = [_thinned(piece, later.end, self.seed) for piece in pieces]
+            pieces = [_thinned(piece, later.end, self.seed, outcomes) for piece in pieces]
         return Survey(
             later.end,
             self.sums + later.sums,
@@ -87,12 +93,22 @@ class Survey:
             self.seed,
             self.far + later.far,
             list(map(Tails.__add__, self.tails, later.tails)),
+            outcomes,
+            self.weights + later.weights,
         )
 
     @cached_property
     def sample(self) -> Chunk:
         """The same rows however the table was cut into chunks: all, if it is small."""
         return joined([_thinned(piece, self.end, self.seed) for piece in self.pieces])
+
+    def enriched(self) -> tuple[Chunk, FloatArray]:
+        """The sample with more rows of any rare outcome, and how much each row should count."""
+        if len(self.outcomes) == 1:
+            return self.sample, np.ones(len(self.sample))
+        rows = joined([_thinned(one, self.end, self.seed, self.outcomes) for one in self.pieces])
+        kinds = _outcomes(rows.y, len(self.outcomes))
+        return rows, self.outcomes[kinds] / np.bincount(kinds)[kinds] * len(self.sample) / self.end
 
     def codes(self) -> Codes:
         """The far codes of the whole table, which the drawn rows alone may have too seldom."""
@@ -127,8 +143,11 @@ class Survey:
         return findings.encoder(totals / np.where(weights > 0, weights, 1), waves)
 
 
-def survey(dealer: Dealer, linear: bool, codes: Codes, chunk: Chunk) -> Survey:
-    """``codes`` are taken for missing cells. ``linear`` asks for the ``plain`` sums too."""
+def survey(dealer: Dealer, linear: bool, kinds: int, codes: Codes, chunk: Chunk) -> Survey:
+    """``codes`` are taken for missing cells. ``linear`` asks for the ``plain`` sums too.
+
+    There are so many ``kinds`` of outcome, of which any may be rare.
+    """
     if codes:
         values = chunk.table.values.copy(order="K")
         for j, marks in codes.items():
@@ -146,20 +165,24 @@ def survey(dealer: Dealer, linear: bool, codes: Codes, chunk: Chunk) -> Survey:
         sums[2, j] = len(known) - np.count_nonzero(known)
     plain, end = None, int(chunk.numbers[-1]) + 1
     clocks = any(reading.kind == "time" for reading in table.readings.values())
-    if linear and not clocks and chunk.time is None:
+    if linear and not clocks and chunk.time is None and chunk.offset is None:
         means = sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
         plain = PlainSums.of(chunk, dealer.labels(chunk), gaps, means)
+    outcomes = np.bincount(_outcomes(y, kinds), minlength=kinds)
+    given = weights if chunk.trials is None else weights / chunk.trials
     return Survey(
         end,
         sums,
         np.append(np.fmin.reduce(ends.lows), y.min(axis=0)),
         np.append(np.fmax.reduce(ends.highs), y.max(axis=0)),
         {j: Tally.of(x[:, j], text, weights) for j, text in table.texts.items()},
-        [_thinned(chunk, end, dealer.seed)],
+        [_thinned(chunk, end, dealer.seed, outcomes)],
         plain,
         dealer.seed,
         Counter(_far(table, y, ends)),
         list(map(Tails.of, y.T)),
+        outcomes,
+        np.array([weights.sum(), np.sum(weights**2), given.sum()]),
     )
 
 
@@ -179,9 +202,22 @@ def _sample_size(chunk: Chunk) -> int:
     return min(max(_DRAWN_VALUES // chunk.table.values.shape[1], PERIOD_ROWS), DRAWN_ROWS)
 
 
-def _thinned(chunk: Chunk, rows: int, seed: int) -> Chunk:
-    """The rows that a sample of a table of so many rows takes, with only their own labels."""
-    chunk = chunk.take(np.flatnonzero(drawn(chunk.numbers, _sample_size(chunk), rows, seed)))
+def _outcomes(y: FloatArray, kinds: int) -> IntArray:
+    return np.ceil(np.clip(y[:, 0] if y.ndim > 1 else y, 0, kinds - 1)).astype(np.intp)
+
+
+def _thinned(chunk: Chunk, rows: int, seed: int, outcomes: IntArray | None = None) -> Chunk:
+    """The rows that a sample of a table of so many rows takes, with only their own labels.
+
+    Given the numbers of rows of the ``outcomes``, it takes enough of each.
+    """
+    taken = drawn(chunk.numbers, size := _sample_size(chunk), rows, seed)
+    if outcomes is not None and len(outcomes) > 1:
+        kinds = _outcomes(chunk.y, len(outcomes))
+        for kind, count in enumerate(outcomes.tolist()):
+            own = np.flatnonzero(kinds == kind)
+            taken[own] |= drawn(chunk.numbers[own], int(_RARE_SHARE * size), count, seed)
+    chunk = chunk.take(np.flatnonzero(taken))
     values, texts = chunk.table.values, {}
     for j, text in chunk.table.texts.items():
         present = np.isin(np.arange(len(text.labels)), values[:, j])

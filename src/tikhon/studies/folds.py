@@ -32,7 +32,8 @@ class Predicted(NamedTuple):
 class Fold(NamedTuple):
     """One outer split. ``loss`` and ``baseline_loss`` are weighted sums over all held-out rows,
     and ``weight`` is those rows' total. ``selected`` tells, by name, which columns its fit used,
-    and ``scores`` are those of the user's scorers."""
+    and ``scores`` are those of the user's scorers. If some kinds of row were more often sampled
+    for ``predicted``, their weights there were multiplied by ``shares`` to make up for it."""
 
     loss: float | FloatArray
     baseline_loss: float | FloatArray
@@ -40,3 +41,4 @@ class Fold(NamedTuple):
     predicted: Predicted
     selected: dict[str, bool] | None = None
     scores: dict[str, float] | None = None
+    shares: FloatArray | None = None

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tikhon.contracts import Baseline, Choice, Model, Path, Selected, Selector, Summing
+from tikhon.contracts.expanding import Expansion
 from tikhon.contracts.regressors import Unshrunk
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
@@ -15,7 +16,7 @@ from tikhon.families.additive.cox import AdditiveCoxPath
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.path import AdditivePath, AdditiveSettings
 from tikhon.families.additive.quantile import about_centre, quantile_path
-from tikhon.families.additive.sums import additive_summing
+from tikhon.families.additive.sums import additive_expansion, additive_summing
 from tikhon.families.additive.unshrunk import unshrunk
 from tikhon.risk.along_x import is_one_curve, noise_along_x
 from tikhon.risk.criteria import Criterion
@@ -74,6 +75,9 @@ class Additive(AdditiveSettings):
 
     def summing(self, drawn: Drawn, selector: Selector) -> Summing:
         return additive_summing(self, drawn, _by_gcv(selector))
+
+    def expansion(self, drawn: Drawn, pilot: Sample, selector: Selector) -> Expansion:
+        return additive_expansion(self, drawn, pilot, _by_gcv(selector))
 
 
 def _path_type(sample: Sample) -> type[AdditivePath]:

@@ -19,6 +19,7 @@ from tikhon.contracts import (
     Summing,
     grid,
 )
+from tikhon.contracts.expanding import Expansion
 from tikhon.contracts.regressors import RandomEffect, Unshrunk
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
@@ -164,6 +165,11 @@ class Linear(FamilyWithLoss):
 
         kind = SummedSharedColumns if y.ndim == 2 else SummedLasso
         return summing_moments(terms.design, partial(kind, self, terms), y[0].size)
+
+    def expansion(self, drawn: Drawn, pilot: Sample, selector: Selector) -> Expansion:
+        from tikhon.families.linear.working import linear_expansion
+
+        return linear_expansion(self, self._terms(drawn), pilot, selector)
 
     def _terms(self, drawn: Drawn) -> PenalizedDesign:
         penalty = penalty_named(self.penalty)
