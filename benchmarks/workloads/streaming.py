@@ -1,7 +1,7 @@
 """`tikhon fit` on a folder of Parquet files, beside the least that any fit must do with them.
 
 The files take 0.4 GB for each million rows, in the folder that TMPDIR names. Run as a script, this
-shows how time and memory grow with the rows.
+shows how time and memory grow with the rows: for two classes, given the argument "logistic".
 """
 
 import json
@@ -27,7 +27,7 @@ for file in pathlib.Path(sys.argv[1]).iterdir():
 READERS = {"Arrow and a Gram product": READ_WITH_ARROW}
 
 
-def add_file(folder, number):
+def add_file(folder, number, classes=False):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -38,7 +38,8 @@ def add_file(folder, number):
         for start in range(0, ROWS_PER_FILE, ROWS_PER_GROUP):
             rows = min(ROWS_PER_GROUP, ROWS_PER_FILE - start)
             x = rng.standard_normal((COLUMNS, rows)) + rng.standard_normal(rows)
-            y = x[:10].sum(axis=0) / 10 + rng.standard_normal(rows)
+            y = x[:10].sum(axis=0) / 10
+            y = 1.0 * (y > rng.logistic(size=rows)) if classes else y + rng.standard_normal(rows)
             writer.write_table(pa.table([*x, y], schema=schema))
 
 
@@ -63,14 +64,32 @@ def lasso(folder):
     return seconds, megabytes, json.loads(output)["test_risk"]
 
 
+def true_risk(classes):
+    if not classes:
+        return 1.0
+    points, weights = np.polynomial.hermite_e.hermegauss(60)
+    chances = 1 / (1 + np.exp(-points * 1.1**0.5))
+    return float(-4 * np.average(chances * np.log(chances), weights=weights))
+
+
 @workload("streaming", "`tikhon fit`, 10-fold lasso, 20,000,000 x 50 in Parquet", goal=0.6)
 def streaming():
+    return race(classes=False)
+
+
+# It reads the table four times, and the peer once.
+@workload("streaming-logistic", "`tikhon fit`, 10-fold logistic lasso, 20,000,000 x 50 in Parquet", goal=0.1)
+def streaming_logistic():
+    return race(classes=True)
+
+
+def race(classes):
     folder = TemporaryDirectory()
     for number in range(20):
-        add_file(folder.name, number)
-    # The peers fit nothing, so they stand for the true model, whose risk is 1.
+        add_file(folder.name, number, classes)
+    # The peers fit nothing, so they stand for the true model.
     peers = {
-        name: lambda code=code: Timed(python("-c", code, folder.name)[0], 1.0)
+        name: lambda code=code: Timed(python("-c", code, folder.name)[0], true_risk(classes))
         for name, code in READERS.items()
     }
     return Race(lambda: lasso(folder.name)[2], peers)
@@ -87,6 +106,6 @@ def growth(folder, millions):
 if __name__ == "__main__":
     with TemporaryDirectory() as parts:
         for files in range(1, 21):
-            add_file(parts, files - 1)
+            add_file(parts, files - 1, classes="logistic" in sys.argv)
             if files in (2, 5, 10, 20):
                 growth(parts, files)

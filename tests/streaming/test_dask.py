@@ -17,6 +17,7 @@ from streams import FOLDS, assert_same_fit, in_chunks, mixed, numbers
 import tikhon as tk
 from tikhon.errors import InputError
 from tikhon.io.tables import parquet
+from tikhon.streaming import survey
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
@@ -125,7 +126,7 @@ def test_assess_and_tuned_spread_through_joblib(client):
     ("estimator", "rows", "message"),
     [
         (tk.KernelRegressor(), 100, r"These stream: .* call \.compute\(\)"),
-        (tk.LinearClassifier(), 100, "squared loss"),
+        (tk.LinearClassifier(loss="hinge"), 100, "hinge loss"),
         (tk.LinearRegressor(risk=0.2), 100, "number of folds"),
         (tk.LinearRegressor(), 99, "each of the 100 rows"),
     ],
@@ -151,3 +152,39 @@ def test_a_worker_is_killed_during_the_fit(client, tmp_path):
     assert int(marker.read_text()) in workers
     assert_same_fit(found.fitted_, clone(found).fit(x, y).fitted_, x)
     assert_same_fit(found.fitted_, in_chunks(found, x, y)[0].fit()[0], x)
+
+
+def test_a_worker_is_killed_between_newton_steps(client, tmp_path, monkeypatch):
+    x, y = (np.asarray(values) for values in numbers(4000))
+    y, calls = np.where(y > np.median(y), "high", "low"), tmp_path / "calls"
+    # The workers draw more rows than this, which are then thinned.
+    monkeypatch.setattr(survey, "DRAWN_ROWS", 1000)
+
+    def fatal_once(block, block_id=None):
+        if block_id[0] == 5:
+            with calls.open("a") as file:
+                file.write(".")
+            if calls.read_text() == "...":
+                os.kill(os.getpid(), 9)
+        return block
+
+    client.wait_for_workers(2)
+    blocks = da.from_array(x, (500, 5)).map_blocks(fatal_once, meta=x[:0])
+    found = tk.LinearClassifier(penalty="lasso", risk=FOLDS).fit(blocks, da.from_array(y, 900))
+    assert len(calls.read_text()) > 3
+    assert found.classes_.tolist() == ["high", "low"]
+    assert_allclose(found.coef_, in_chunks(found, x, y)[0].fit()[0].model.coef[None], rtol=1e-6)
+    assert_allclose(found.coef_, clone(found).set_params(alpha=found.alpha_).fit(x, y).coef_, 1e-3)
+
+
+def test_offsets_trials_and_counts_come_from_a_frame(monkeypatch):
+    monkeypatch.setattr(survey, "DRAWN_ROWS", 500)
+    x, y = numbers(3000)
+    wins = np.random.default_rng(0).binomial(3, 1 / (1 + np.exp(y.mean() - y)))
+    whole = x.assign(wins=wins, known=x.a / 2, times=np.arange(3000) % 3)
+    estimator = tk.LinearRegressor(loss="binomial", alpha=0.01)
+    found, expected = (
+        clone(estimator).fit(one[list(x)], one.wins, offset=one.known, counts=one.times, trials=3)
+        for one in (dd.from_pandas(whole, npartitions=4), whole)
+    )
+    assert_allclose(found.coef_, expected.coef_, atol=1e-4)

@@ -390,9 +390,9 @@ def test_a_target_sorted_into_few_values_at_first_is_still_a_number(files):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--target=y", "--stream"], "These stream: ridge, lasso, elastic-net, subset"),
+        (["--target=y", "--stream", "--model=kernel"], "These stream: ridge, lasso, elastic-net, subset"),
         (["--target=y", "--stream", "--model=ridge", "--risk=loo"], "number of folds"),
-        (["--target=y", "--stream", "--model=ridge", "--loss=gamma"], "squared loss"),
+        (["--target=y", "--stream", "--model=ridge", "--loss=quantile"], "quantile loss"),
         (["--target=y", "--stream", "--model=ridge", "--risk=2"], "--risk 3"),
         (["--target=w", "--stream", "--model=ridge"], "--task number"),
         (["--target=y", "--stream", "--model=ridge", "--ignore-case"], "--ignore-case"),
@@ -406,7 +406,7 @@ def test_command_line_names_the_way_out(options, message, files):
 def test_a_file_too_large_for_memory_is_refused_before_it_is_read(files, monkeypatch):
     monkeypatch.setattr(parquet.Parquet, "cells", lambda self, columns: 1e13)
     monkeypatch.setattr(parquet.Parquet, "read", None)
-    message = refusal("fit", "parts", "--target=y")
+    message = refusal("fit", "parts", "--target=y", "--model=kernel")
     assert "GB of memory" in message
     assert "These stream: ridge, lasso" in message
 

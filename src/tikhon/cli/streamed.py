@@ -100,7 +100,9 @@ def read_streamed(
         refuse_too_large(source, columns, reason)
         return None
     with ExitStack() as cluster:
-        stream: Stream = LocalStream(partial(_datasets, source, plan, classes), classes, "counts" in plan.where)
+        stream: Stream = LocalStream(
+            partial(_datasets, source, plan, classes), classes, "counts" in plan.where
+        )
         if scheduler is not None:
             pieces = source.pieces(columns)
             cluster.enter_context(connected(scheduler))

@@ -14,6 +14,7 @@ leave-one-out cross-validation, JRSS B 82: one Newton step stands for a refit.
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -47,13 +48,25 @@ class Tangent:
     gradient: FloatArray
     hessian: FloatArray
 
-    def remainder(self, rows: IntArray, links: FloatArray) -> FloatArray:
-        """The mean risk that the expansion misses."""
-        centre, weights = self.centre[rows, None], self.sample.weights[rows]
-        step = links - centre
-        rise = self._deviance(rows, links) - self._deviance(rows, centre)
-        expected = step * (2 * self.gradient[rows, None] + self.hessian[rows, None] * step)
-        return weights @ (rise - expected) / weights.sum()
+    def rise(
+        self, rows: IntArray, predict: Callable[[Matrix], FloatArray], expected: FloatArray
+    ) -> FloatArray:
+        """The mean rise in risk from the centre, over all the rows that these were drawn from.
+
+        The expansion has ``expected`` for that. The drawn rows' true rises are regressed on it, so
+        it counts in full where it holds, and hardly at all where it fails.
+        """
+        sums = np.zeros((4, len(expected)))
+        weights = self.sample.weights[rows] / self.sample.weights[rows].sum()
+        for block in row_blocks(len(rows), len(expected)) if len(rows) else ():
+            some, links = rows[block], predict(self.sample.x[rows[block]])
+            step = links - (centre := self.centre[some, None])
+            guess = step * (2 * self.gradient[some, None] + self.hessian[some, None] * step)
+            missed = self._risk(some, links) - self._risk(some, centre) - guess
+            sums += weights[block] @ np.array([guess, missed, guess * missed, guess**2])
+        guess, missed, product, square = sums
+        slope = np.clip(product / np.maximum(square, 1e-300), -1, 0)
+        return expected + missed + slope * (expected - guess)
 
     def shortfall(self, rows: IntArray, weights: FloatArray, links: FloatArray) -> FloatArray:
         """The most mean deviance that one more Newton step could gain on the expansion's fits."""
@@ -62,8 +75,8 @@ class Tangent:
         missed = gradient - self.gradient[rows, None] - hessian * (links - self.centre[rows, None])
         return weights @ missed**2 / (weights @ hessian)
 
-    def _deviance(self, rows: IntArray, links: FloatArray) -> FloatArray:
-        return self.sample.loss.deviance(self.sample.y[rows, None], self._whole(rows, links))
+    def _risk(self, rows: IntArray, links: FloatArray) -> FloatArray:
+        return self.sample.loss.risk(self.sample.y[rows, None], self._whole(rows, links))
 
     def _whole(self, rows: IntArray, links: FloatArray) -> FloatArray:
         return links if self.sample.offset is None else links + self.sample.offset[rows, None]
@@ -126,14 +139,10 @@ class WorkingPath(SummedPath):
         return self.loss_on(knobs, self.sums) / self.sums.weight
 
     def loss_on(self, knobs: Knobs, sums: Working) -> FloatArray:
-        coef, sample = self.coefficients(knobs), self.tangent.sample
-        total = sums.risk + (self.squares(coef, sums.products) - sums.squares)
-        weight = sample.weights[sums.drawn].sum()
-        for block in row_blocks(len(sums.drawn), len(knobs), 2**18) if weight else ():
-            rows = sums.drawn[block]
-            remainder = self.tangent.remainder(rows, self.links(coef, sample.x[rows]))
-            total = total + remainder * (sums.weight * sample.weights[rows].sum() / weight)
-        return total
+        coef = self.coefficients(knobs)
+        expected = (self.squares(coef, sums.products) - sums.squares) / sums.weight
+        rise = self.tangent.rise(sums.drawn, partial(self.links, coef), expected)
+        return sums.risk + sums.weight * rise
 
     def dispersion(self, dof: float = 0.0) -> float:
         if self.loss.known_dispersion:

@@ -1,5 +1,6 @@
 """Nested cross-validation from the cells that the fit came from, with no further pass."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,8 +44,8 @@ def assess_summed(summed: Summed) -> Assessment:
     elif len(outer) < len(cells):
         method = f"{len(outer)} folds of {method}"
     prepared = summed.prepared(summed.cells)
-    deciding = {"costs": prepared.costs, "positive": prepared.positive}
-    return Assessment(method, sample.loss, folds, prepared.classes, forward=forward, **deciding)
+    found = Assessment(method, sample.loss, folds, prepared.classes, forward=forward)
+    return replace(found, costs=prepared.costs, positive=prepared.positive)
 
 
 def _fold(summed: Summed, train: list[int], held: int) -> Fold:

@@ -30,7 +30,16 @@ from tikhon.inference.fitted import Fitted
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import IntArray, Rows
 from tikhon.streaming.fit import obstacle, summed
-from tikhon.streaming.stream import Chunk, Classes, Stream, class_codes, merged, multiples, observations, total_of
+from tikhon.streaming.stream import (
+    Chunk,
+    Classes,
+    Stream,
+    class_codes,
+    merged,
+    multiples,
+    observations,
+    total_of,
+)
 
 S = TypeVar("S")
 
@@ -48,7 +57,9 @@ _APART = (
 class DaskStream(Stream):
     """``parts`` are Dask's delayed lists of datasets, with ``counts`` observations each."""
 
-    def __init__(self, parts: Sequence[Any], counts: Sequence[int], classes: Classes, counted: bool) -> None:
+    def __init__(
+        self, parts: Sequence[Any], counts: Sequence[int], classes: Classes, counted: bool
+    ) -> None:
         super().__init__(classes, counted)
         self.parts, self.firsts = parts, [0, *accumulate(counts)][:-1]
 
@@ -92,7 +103,9 @@ def fit_collections(recipe: Recipe, data: Dataset) -> Fitted:
     x, *values = vars(data).values()
     given = dict(zip(_ROLES, values, strict=True))
     rows = partitions(x, **given)
-    columns = {name: rows.columns.get(name, [one] * len(rows.blocks)) for name, one in given.items()}
+    columns = {
+        name: rows.columns.get(name, [one] * len(rows.blocks)) for name, one in given.items()
+    }
     sizes = [columns[name] for name in ("sample_weight", "counts", "trials")]
     textual, numeric = _textual(x), _numeric(x)
     counts, texts, compact, labels = compute(

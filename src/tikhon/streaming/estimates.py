@@ -20,7 +20,9 @@ class CellFolds(estimates.BaseEstimate):
     ``labels`` are the cells of the ``drawn`` rows.
     """
 
-    def __init__(self, path: Callable[[Any, int], SummedPath], cells: Cells, drawn: Sample, labels: IntArray) -> None:
+    def __init__(
+        self, path: Callable[[Any, int], SummedPath], cells: Cells, drawn: Sample, labels: IntArray
+    ) -> None:
         self.path, self.cells, self.drawn = path, cells, drawn
         self.turns = list(turns(list(cells), forward=drawn.time is not None))
         self.tests = [np.flatnonzero(labels == held) for _, held in self.turns]

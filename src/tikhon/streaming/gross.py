@@ -84,7 +84,10 @@ class Gross:
         left = {}
         for k, (low, high) in self.ranges.items():
             rows = self._of_target(k)
-            ranked, above = np.append(own[rows, k], others[:, k]), _columns(self.rows.y)[rows, k] > high
+            ranked, above = (
+                np.append(own[rows, k], others[:, k]),
+                _columns(self.rows.y)[rows, k] > high,
+            )
             if not is_explained(ranked, np.arange(len(rows)), above) or (
                 len(rows) == 1 and loss(whole())[k] > HARM * loss(capped)[k]
             ):
@@ -102,7 +105,9 @@ class Gross:
     def excess(self, loss: Loss, links: FloatArray) -> FloatArray:
         """How much each row's weighted loss was lowered by capping it."""
         rows, links = self.rows, self.rows.with_offset(links)
-        whole, capped = (loss.risk(one.y, links) for one in (rows, capped_targets(self.ranges, rows)))
+        whole, capped = (
+            loss.risk(one.y, links) for one in (rows, capped_targets(self.ranges, rows))
+        )
         return ((whole - capped).T * rows.weights).T
 
     def _of_target(self, k: int) -> IntArray:

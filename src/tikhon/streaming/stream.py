@@ -95,7 +95,9 @@ def _composed(function: Callable[[Chunk], S], change: Callable[[Chunk], Chunk], 
 class LocalStream(Stream):
     """Chunks that this process reads. The next is read while other threads work on the last."""
 
-    def __init__(self, read: Callable[[], Iterator[Dataset]], classes: Classes = None, counted: bool = False) -> None:
+    def __init__(
+        self, read: Callable[[], Iterator[Dataset]], classes: Classes = None, counted: bool = False
+    ) -> None:
         super().__init__(classes, counted)
         self.read = read
 

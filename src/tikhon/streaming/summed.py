@@ -33,7 +33,7 @@ _REPEATS = (
 
 
 class Chosen(NamedTuple):
-    path: Any
+    path: SummedPath
     selected: Selected
 
 
@@ -85,13 +85,22 @@ class Summed:
         return changed
 
     @cached_property
-    def chosen(self) -> Chosen:
-        return self._choose(self.cells)
+    def whole(self) -> SummedPath:
+        """The fits to all rows."""
+        return self._path(self.cells)
 
-    def _choose(self, cells: Cells) -> Chosen:
+    @cached_property
+    def chosen(self) -> Chosen:
+        return self._choose(self.cells, self.whole)
+
+    def _path(self, cells: Cells) -> SummedPath:
         assert self.path is not None
-        whole, rows = cells.union(cells), np.flatnonzero(np.isin(self.labels, list(cells)))
-        path, recipe = self.path(whole.sums, whole.rows), self.recipe
+        whole = cells.union(cells)
+        return self.path(whole.sums, whole.rows)
+
+    def _choose(self, cells: Cells, path: SummedPath) -> Chosen:
+        assert self.path is not None
+        recipe, rows = self.recipe, np.flatnonzero(np.isin(self.labels, list(cells)))
         folds = CellFolds(self.path, cells, self._drawn(cells).sample, self.labels[rows])
         criterion = criterion_of(recipe.risk)
         method = CellCriterion(path, criterion, folds) if criterion else folds
@@ -115,7 +124,7 @@ class Summed:
     def fit(self, numbers: list[int] | None = None) -> tuple[Fitted, SummedPath]:
         """Choose and fit a model on some of the cells, by default all. Its path comes too."""
         cells = Cells({k: self.cells[k] for k in numbers or self.cells})
-        path, selected = self.chosen if numbers is None else self._choose(cells)
+        path, selected = self.chosen if numbers is None else self._choose(cells, self._path(cells))
         choice, prepared = selected.choice, self.prepared(cells)
         if self.gross:
             # New rows may be as gross, so the risk counts these in full.

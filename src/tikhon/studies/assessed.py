@@ -379,7 +379,7 @@ class Assessment:
         losses, held = self._row_losses, self.held_out.weights
         mixed = (losses[:, 0] + of_baseline * losses[:, 1]).reshape(len(losses), -1)
         gaps = mixed - np.outer(held, mixed.sum(axis=0) / held.sum())
-        if (shares := [fold.shares for fold in self.outcomes if fold.shares is not None]):
+        if shares := [fold.shares for fold in self.outcomes if fold.shares is not None]:
             # A row that stands for half as many has half their variance, and not a quarter.
             gaps /= np.sqrt(np.concatenate(shares)[self._order, None])
         squares = np.array([np.square(np.bincount(self._units, gap)).sum() for gap in gaps.T])

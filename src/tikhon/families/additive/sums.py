@@ -82,15 +82,25 @@ class SummedAdditive(SummedPath):
     family: AdditiveSettings
 
     def __init__(
-        self, family: AdditiveSettings, prior: Prior, base: FloatArray, sums: Equations, gcv: bool, like: PenaltyBlocks | None = None,
+        self,
+        family: AdditiveSettings,
+        prior: Prior,
+        base: FloatArray,
+        sums: Equations,
+        gcv: bool,
+        like: PenaltyBlocks | None = None,
     ) -> None:
         super().__init__(family, sums.rows)
         with single_threaded():
             reduced = prior.reduce(sums)
         self.prior, self.base = prior, base
-        start = prior.start([reduced], bool(like and like.known_dispersion), family.given_alphas(prior))
+        start = prior.start(
+            [reduced], bool(like and like.known_dispersion), family.given_alphas(prior)
+        )
         if like and like.least_scale:
-            start = Posterior([reduced], replace(start.blocks, least_scale=like.least_scale), start.rho)
+            start = Posterior(
+                [reduced], replace(start.blocks, least_scale=like.least_scale), start.rho
+            )
         self.learned = choose_lambdas(start, gcv)
         self._posteriors: dict[float, Posterior] = {}
         self._coefs: dict[float, FloatArray] = {}
