@@ -78,7 +78,11 @@ def streaming():
 
 
 # It reads the table four times, and the peer once.
-@workload("streaming-logistic", "`tikhon fit`, 10-fold logistic lasso, 20,000,000 x 50 in Parquet", goal=0.1)
+@workload(
+    "streaming-logistic",
+    "`tikhon fit`, 10-fold logistic lasso, 20,000,000 x 50 in Parquet",
+    goal=0.1,
+)
 def streaming_logistic():
     return race(classes=True)
 

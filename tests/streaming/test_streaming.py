@@ -390,7 +390,10 @@ def test_a_target_sorted_into_few_values_at_first_is_still_a_number(files):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--target=y", "--stream", "--model=kernel"], "These stream: ridge, lasso, elastic-net, subset"),
+        (
+            ["--target=y", "--stream", "--model=kernel"],
+            "These stream: ridge, lasso, elastic-net, subset",
+        ),
         (["--target=y", "--stream", "--model=ridge", "--risk=loo"], "number of folds"),
         (["--target=y", "--stream", "--model=ridge", "--loss=quantile"], "quantile loss"),
         (["--target=y", "--stream", "--model=ridge", "--risk=2"], "--risk 3"),

@@ -54,7 +54,12 @@ class Streamed(Training):
         return self.summed.noting(recipe=recipe).fit()[0]
 
     def assess(self, recipe: Recipe) -> Assessment:
-        return assess_summed(self.summed.noting(recipe=recipe))
+        """Its rows are numbered as those of the ``dataset``."""
+        found, folds = assess_summed(self.summed.noting(recipe=recipe)), []
+        for fold in found.outcomes:
+            rows = self.summed.rows.enriched.raw.numbers.searchsorted(fold.predicted.rows)
+            folds.append(fold._replace(predicted=fold.predicted._replace(rows=rows)))
+        return replace(found, outcomes=folds)
 
 
 def refuse_too_large(source: Source, columns: int, reason: str | None) -> None:
