@@ -33,9 +33,6 @@ from tikhon.studies.assessed import Assessment
 LARGE = 2**26
 """A table of more cells is streamed if it can be."""
 
-RIVALS = "ridge", "lasso", "additive"
-"""What ``--model auto`` picks from, where the table must be streamed."""
-
 # Each row costs an additive model the square of its columns, many times over.
 _MOST_CURVES = 120
 # Reading, encoding and a held-out split each copy the table.

@@ -51,7 +51,7 @@ def assess_summed(summed: Summed) -> Assessment:
 def _fold(summed: Summed, train: list[int], held: int) -> Fold:
     """The losses cover all rows of the cell. The predictions to show are of its drawn rows."""
     (fitted, path), cell = summed.fit(train), summed.cells[held]
-    (raw, sample, shares), encoder = summed.rows.enriched, summed.rows.encoder
+    (raw, sample, shares), encoder = summed.rows.enriched, summed.encoder
     labels = summed.rows.dealer.labels(raw)
     split = Split(np.flatnonzero(np.isin(labels, train)), test := np.flatnonzero(labels == held))
     loss = path.loss_on(fitted.choice.curve.knob[[fitted.choice.index]], cell.sums)[0]

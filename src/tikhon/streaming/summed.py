@@ -9,6 +9,7 @@ import numpy as np
 
 from tikhon.contracts import Selected, SummedPath
 from tikhon.data.drawn import Drawn
+from tikhon.data.encoding import Encoder
 from tikhon.dominance import is_dominated
 from tikhon.errors import InputError
 from tikhon.fitting import Prepared, Recipe
@@ -55,6 +56,10 @@ class Summed:
     @property
     def drawn(self) -> Drawn:
         return self.rows.drawn
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.rows.encoder
 
     @cached_property
     def labels(self) -> IntArray:
@@ -128,7 +133,7 @@ class Summed:
         choice, prepared = selected.choice, self.prepared(cells)
         if self.gross:
             # New rows may be as gross, so the risk counts these in full.
-            links = selected.model.predict(self.rows.encoder.encode(self.gross.rows.table))
+            links = selected.model.predict(self.encoder.encode(self.gross.rows.table))
             weight = sum(cell.target.weight for cell in cells.values())
             risk = choice.risk + self.excess(links, list(cells)) / weight
             choice = replace(choice, risk=risk if np.ndim(risk) else float(risk))
