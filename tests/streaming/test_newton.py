@@ -19,6 +19,7 @@ from tikhon.cli import streamed
 from tikhon.data.table import as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
+from tikhon.inference.unshrinking import ASKED
 from tikhon.io.tables import delimited, parquet
 from tikhon.streaming import survey
 from tikhon.streaming.assessment import assess_summed
@@ -126,10 +127,10 @@ def test_standard_errors_are_those_of_all_rows(name):
 def test_coefficients_rest_on_all_rows_or_are_refused():
     x, y = X[["a", "c", "d"]], events(3 * X.a.to_numpy())
     found, expected, _ = both(tk.LinearClassifier(), y, x)
-    mine, other = (one.inference.learned(asked=True) for one in (found, expected))
+    mine, other = (one.inference.learned(ASKED) for one in (found, expected))
     assert_allclose(mine.tests["statistic"], other.tests["statistic"], rtol=0.2)
     far = both(tk.LinearClassifier(alpha=1), y, x)[0]
-    assert "alpha=0" in far.inference.learned(asked=True).obstacle
+    assert "alpha=0" in far.inference.learned(ASKED).obstacle
 
 
 def test_a_class_too_rare_to_be_drawn_in_a_table_sorted_by_it(monkeypatch):
@@ -182,9 +183,10 @@ def test_rows_that_would_decide_the_fit_are_treated_as_in_memory(fault):
         y = X.a.to_numpy() + rng.normal(size=ROWS) / weights ** (0.5 * (fault == "precise"))
         columns = {"weights": weights}
     found, expected, _ = both(estimator, y, **columns)
+    se = expected.choice.curve.se[expected.choice.index]
     assert found.choice.cautions == expected.choice.cautions
     assert len(found.choice.cautions) == (fault != "precise")
-    assert found.choice.risk == pytest.approx(expected.choice.risk, rel=1e-3)
+    assert found.choice.risk == pytest.approx(expected.choice.risk, abs=se / 20)
     assert np.median(np.abs(links(found) - links(expected))) < 0.01
 
 

@@ -89,7 +89,9 @@ def test_only_real_rows_are_drawn_and_the_ends_are_the_tables(few_drawn):
     sums, _ = in_chunks(LINEAR["ridge"], x, y)
     rows, drawn = np.column_stack([x, y]), sums.drawn
     assert len(drawn.sample) < drawn.count == len(y)
-    assert_array_equal(np.column_stack([drawn.sample.x, drawn.sample.y]), rows[sums.rows.raw.numbers])
+    assert_array_equal(
+        np.column_stack([drawn.sample.x, drawn.sample.y]), rows[sums.rows.raw.numbers]
+    )
     assert_array_equal(drawn.ends, [rows.min(axis=0), rows.max(axis=0)])
 
 
