@@ -173,8 +173,10 @@ def test_a_worker_is_killed_between_newton_steps(client, tmp_path, monkeypatch):
     found = tk.LinearClassifier(penalty="lasso", risk=FOLDS).fit(blocks, da.from_array(y, 900))
     assert len(calls.read_text()) > 3
     assert found.classes_.tolist() == ["high", "low"]
-    assert_allclose(found.coef_, in_chunks(found, x, y)[0].fit()[0].model.coef[None], rtol=1e-6)
-    assert_allclose(found.coef_, clone(found).set_params(alpha=found.alpha_).fit(x, y).coef_, 1e-3)
+    assert_allclose(found.coef_, in_chunks(found, x, y)[0].fit()[0].model.coef, rtol=1e-6)
+    assert_allclose(
+        found.coef_, clone(found).set_params(alpha=found.alpha_).fit(x, y).coef_, atol=1e-4
+    )
 
 
 def test_offsets_trials_and_counts_come_from_a_frame(monkeypatch):

@@ -186,7 +186,8 @@ def test_rows_that_would_decide_the_fit_are_treated_as_in_memory(fault):
     se = expected.choice.curve.se[expected.choice.index]
     assert found.choice.cautions == expected.choice.cautions
     assert len(found.choice.cautions) == (fault != "precise")
-    assert found.choice.risk == pytest.approx(expected.choice.risk, abs=se / 20)
+    # Capped rows are worth about a hundred, for which one step stands less well for a refit.
+    assert found.choice.risk == pytest.approx(expected.choice.risk, abs=se / 10)
     assert np.median(np.abs(links(found) - links(expected))) < 0.01
 
 

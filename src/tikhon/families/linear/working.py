@@ -11,6 +11,7 @@ from tikhon.contracts.expanding import Expansion, Tangent, Working, WorkingPath
 from tikhon.data.sample import Sample
 from tikhon.families.linear.glm import GlmPath
 from tikhon.families.linear.lasso import SummedLasso
+from tikhon.families.linear.many_levels import LevelsGlmPath
 from tikhon.families.linear.model import LinearModel
 from tikhon.families.linear.path import PenalizedDesign
 from tikhon.families.linear.ridge import SummedRidge
@@ -26,7 +27,7 @@ _FAR_ROWS = 5000
 def linear_expansion(
     family: Family, terms: PenalizedDesign, pilot: Sample, selector: Selector
 ) -> Expansion:
-    path = GlmPath(family, pilot, terms)
+    path = _on_rows(family, pilot, terms)
     start, design = selector.select(path).model, terms.design
     assert isinstance(start, LinearModel)
     add_up, size, _ = summing_moments(design, partial(SummedLasso, family, terms), 2)
@@ -119,7 +120,7 @@ class WorkingLinear(WorkingPath):
         noise = np.sum((weights * tangent.gradient[rows]) ** 2) / weights.sum()
         noise *= np.count_nonzero(coef, axis=0) / (weights @ tangent.hessian[rows])
         if (far := tangent.shortfall(rows, weights, self.links(coef, few.x)) > noise).any():
-            fits = GlmPath(self.family, few, self.terms).fits(knobs["alpha"][far])
+            fits = _on_rows(self.family, few, self.terms).fits(knobs["alpha"][far])
             coef[:, far] = np.vstack([fits.intercept.T, fits.dense(len(coef) - 1)[..., 0]])
         return coef
 
@@ -131,6 +132,10 @@ class WorkingLinear(WorkingPath):
         steps = [(rows, len(rows) // _FAR_ROWS + 1) for rows in kinds]
         weights = [sample.weights[rows[::step]] * step for rows, step in steps]
         return np.concatenate([rows[::step] for rows, step in steps]), np.concatenate(weights)
+
+
+def _on_rows(family: Family, sample: Sample, terms: PenalizedDesign) -> GlmPath:
+    return (LevelsGlmPath if terms.coded else GlmPath)(family, sample, terms)
 
 
 def _links(design: Design, coef: FloatArray, x: Matrix) -> FloatArray:
