@@ -64,9 +64,14 @@ class LevelsGlmPath(_ManyLevels, GlmPath):
 
     @cached_property
     def default_risk(self) -> Any:
-        """A fold lacks a tenth of each level's few rows, and so asks for too strong a ridge."""
+        """A fold lacks a tenth of each level's few rows, and so asks for too strong a ridge. But
+        without a ridge, one Newton step can't leave out a row that has a level to itself."""
+        alpha, [span] = self.terms.alpha, self.largest.spans.values()
+        shrunk = (alpha is None or np.all(alpha)) and self.terms.factors[span].all()
         cheap = self.loss.outputs == 1 and self.dense_weights() <= _FEW_BESIDE
-        return "alo" if cheap and self._is_gaussian and alo_is_reliable(self.sample) else 10
+        return (
+            "alo" if cheap and shrunk and self._is_gaussian and alo_is_reliable(self.sample) else 10
+        )
 
     def dense_weights(self, fits: Fits | None = None) -> int:
         assert self.terms.coded
