@@ -338,7 +338,7 @@ class CoefficientTables:
     def _limits(self, contrasts: _Contrasts, own: Limits) -> tuple[Limits, dict[str, BoolArray]]:
         """The ``own`` ones where none are known, and by cause the rows that lack some."""
         inference, found = self.inference, np.array(own)
-        outputs = found.shape[1] // len(contrasts.known)
+        outputs = found.shape[1] // max(len(contrasts.known), 1)
         aliased, expected = np.zeros((2, found.shape[1]), bool)
         fits = (inference.estimates, ~contrasts.curved), (inference.undersmoothed, contrasts.curved)
         for estimates, rows in fits:
