@@ -49,3 +49,27 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(*gc.get_threshold()[:2], 200)
         gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_once(tmp_path_factory):
+    """A worker waits for a function that another is compiling, and then finds it in the cache."""
+    if "PYTEST_XDIST_WORKER" not in os.environ or os.name != "posix":
+        return
+    import fcntl
+
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.dispatcher import Dispatcher
+
+    folder, alone = tmp_path_factory.getbasetemp().parent, Dispatcher.compile
+
+    def in_turn(self, signature):
+        name = f"{self.py_func.__module__}.{self.py_func.__name__}"
+        if not name.startswith("tikhon."):
+            return alone(self, signature)
+        # Numba's own lock comes first, or two threads could each hold what the other needs.
+        with global_compiler_lock, open(folder / f"{name}.lock", "w") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX)
+            return alone(self, signature)
+
+    Dispatcher.compile = in_turn

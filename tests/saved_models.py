@@ -7,8 +7,6 @@ depend on them. Only public names are used, so that the code is free to move.
 
 import io
 import json
-import subprocess
-import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
@@ -16,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 
+import commandline
 import dask.dataframe as dd
 import joblib
 import numpy as np
@@ -138,10 +137,9 @@ def probe():
 
 
 def tikhon(*arguments):
-    command = [sys.executable, "-m", "tikhon", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8")
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    outcome = commandline.tikhon(*arguments)
+    assert outcome.status == 0, outcome.err
+    return outcome.out
 
 
 def panel(frame):

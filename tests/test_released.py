@@ -5,6 +5,8 @@ line parts the commands that don't depend on each other.
 """
 
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -52,7 +54,13 @@ def test_the_code_runs(page):
     plt.close("all")
 
 
-@pytest.mark.parametrize("commands", COMMANDS)
+@pytest.mark.parametrize("commands", COMMANDS[1:])
 def test_the_commands_run(commands, named_files):
     for command in commands:
         assert tikhon(*command.split()[1:]) or "--out" in command
+
+
+@pytest.mark.parametrize("commands", COMMANDS[:1])
+def test_the_first_commands_run_in_processes_of_their_own(commands, named_files):
+    for command in commands:
+        assert subprocess.check_output([sys.executable, "-m", *command.split()])

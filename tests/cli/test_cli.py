@@ -447,7 +447,7 @@ def test_csv_is_not_written_under_another_format_s_name():
 
 def test_an_offset_names_the_options_that_it_needs():
     said = refusal("fit", saved(PEOPLE), "--target", "y", "--offset", "change")
-    assert "--loss poisson or --loss gamma, with --model additive" in said
+    assert "For the log of an exposure, add --loss poisson or --loss gamma" in said
 
 
 def test_trials_reach_the_fit_and_the_intervals():
