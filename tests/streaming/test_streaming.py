@@ -401,6 +401,7 @@ def test_a_target_sorted_into_few_values_at_first_is_still_a_number(files):
         (["--target=y", "--stream", "--model=ridge", "--risk=2"], "--risk 3"),
         (["--target=w", "--stream", "--model=ridge"], "--task number"),
         (["--target=y", "--stream", "--model=ridge", "--ignore-case"], "--ignore-case"),
+        (["--target=y", "--stream", "--model=additive", "--group=shop"], "--model ridge or"),
         (["--target=y", "--model=ridge", "--scheduler=unused"], "Only Parquet"),
     ],
 )

@@ -141,6 +141,10 @@ def _obstacle(plan: Plan, recipe: Recipe, classes: int = 2) -> str | None:
         return "Two folds leave none to measure the held-out error on. Use --risk 3 or more."
     if len(plan.groups) > 1:
         return "Several --group columns need all rows at once. Give only the outermost."
+    if plan.groups and "time" in plan.where:
+        return "Streamed folds go by --group or by --time. Leave one of them out."
+    if plan.groups and recipe.family.models_groups:
+        return "An intercept for each --group needs all rows at once. Use --model ridge or lasso."
     if plan.ignore_case:
         return "--ignore-case needs all rows at once. Leave it out."
     return obstacle(recipe, plan.where.get("offset"), classes)

@@ -41,7 +41,7 @@ def obstacle(recipe: Recipe, offset: Any = None, classes: int = 2) -> str | None
         return f"The {loss.name} loss needs all rows at once."
     if loss.outputs > 1:
         return (
-            f"Two classes stream, and there are {classes:,}. Fit one class against the rest or, if "
+            "Only two classes stream, and there are more. Fit one class against the rest or, if "
             "they are numbers, use a regressor (--task number)."
         )
     if not (isinstance(family, Expandable) or (loss.quadratic and offset is None)):
