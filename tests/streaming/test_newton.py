@@ -178,7 +178,9 @@ def test_rows_that_would_decide_the_fit_are_treated_as_in_memory(fault):
         estimator, y = tk.LinearRegressor(loss="poisson"), rng.poisson(np.exp(LINK))
         y[700] = 54321
     elif fault == "vast classes":
-        estimator, y, columns = tk.LinearClassifier(), events(LINK), {"weights": weights}
+        # So few rows' worth leaves a whole path's curve too flat to tell its alphas apart.
+        estimator = tk.LinearClassifier(alpha=[100, 0.03])
+        y, columns = events(LINK), {"weights": weights}
     else:
         y = X.a.to_numpy() + rng.normal(size=ROWS) / weights ** (0.5 * (fault == "precise"))
         columns = {"weights": weights}
