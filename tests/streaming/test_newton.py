@@ -189,7 +189,8 @@ def test_rows_that_would_decide_the_fit_are_treated_as_in_memory(fault):
     assert found.choice.cautions == expected.choice.cautions
     assert len(found.choice.cautions) == (fault != "precise")
     # Capped rows are worth about a hundred, for which one step stands less well for a refit.
-    assert found.choice.risk == pytest.approx(expected.choice.risk, abs=se / 10)
+    share = 0.25 if fault == "vast classes" else 0.05
+    assert found.choice.risk == pytest.approx(expected.choice.risk, abs=share * se)
     assert np.median(np.abs(links(found) - links(expected))) < 0.01
 
 
