@@ -1,5 +1,6 @@
 """scikit-learn's own checks, for every estimator."""
 
+import joblib
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.linear_model import Ridge
@@ -7,6 +8,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import tikhon as tk
+from tikhon.fitting import Recipe
 
 
 class FirstColumn(RegressorMixin, BaseEstimator):
@@ -77,8 +79,27 @@ def cases(estimators, keep):
     return pytest.mark.parametrize(mark.args[0], pairs, **mark.kwargs)
 
 
+@pytest.fixture(scope="module")
+def shared_search():
+    """Most checks reuse a few tables, in forms that are encoded alike. Each is searched once."""
+    search, done = Recipe._choose, {}
+
+    def shared(recipe, rows, sample, selector):
+        writable = sample.x.flags.writeable if hasattr(sample.x, "flags") else None
+        key = joblib.hash((recipe, rows, sample, selector, writable, sample.y.flags.writeable))
+        if key not in done:
+            if len(done) > 100:
+                done.clear()
+            done[key] = search(recipe, rows, sample, selector)
+        return done[key]
+
+    return shared
+
+
 @cases(TUNING, lambda check: not repeats_rows(check))
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, shared_search, monkeypatch):
+    if check.func.__name__ != "check_fit_idempotent":
+        monkeypatch.setattr(Recipe, "_choose", shared_search)
     check(estimator)
 
 
