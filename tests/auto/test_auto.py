@@ -143,8 +143,7 @@ def test_shares_and_calibration_minimize_their_objectives(classes):
 
     assert_allclose(blend_shares(sample, links), minimize(objective, [0.5, 0.5]).x, atol=1e-5)
     if classes:
-        slope, shift = calibrate(sample, truth)
-        slopes = loss.derivatives(y, shift + slope * truth)[0]
+        slopes = loss.derivatives(y, calibrate(sample, truth).apply(truth))[0]
         assert np.abs([np.mean(slopes * truth), *np.atleast_1d(slopes.mean(axis=0))]).max() < 1e-3
 
 

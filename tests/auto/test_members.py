@@ -62,6 +62,16 @@ def test_a_race_finishes_only_what_adds_to_the_blend():
     assert sorted(trial.asked == 1 for trial in (good, twin)) == [False, True]
 
 
+def test_a_race_looks_again_where_few_events_leave_doubt():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(2, rows := 40_000))
+    y = 1.0 * (rng.random(rows) < expit(first + second * (np.arange(rows) >= 2000) - 6))
+    held = Sample(np.zeros((rows, 0)), y, np.ones(rows), Layout(0), loss_named(None, 2))
+    race = Race(held, Plan([], np.arange(rows)), Known.finish)
+    race.enter([Known("sure", first - 5.5)], [Known("unlucky", first + second / 2 - 5.6)])
+    assert "unlucky" in race.run()
+
+
 def test_an_exact_value_that_stands_apart_gets_its_own_effect():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.integers(0, 200, 3000), rng.normal(size=3000)])

@@ -1,11 +1,13 @@
 """Weighing held-out predictions: the shares of a blend, and the slope of a calibration."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import lsq_linear
 
+from tikhon.auto.model import Scale, soft_log_odds
 from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray
 
@@ -66,8 +68,8 @@ def blend_shares(
         return shares
 
     def deviance(shares: FloatArray) -> float:
-        return held.deviance(mixed(shares[None], links, held.constant)[:, 0]) - credited(
-            credit, shares
+        return held.deviance(mixed(shares[None], links, held.constant)[:, 0]) - float(
+            credited(credit, shares)
         )
 
     # A member with a vastly greater error has nothing to add but rounding.
@@ -80,25 +82,38 @@ def blend_shares(
     return shares
 
 
-def paired_gain(held: Sample, current: FloatArray, links: FloatArray) -> float:
-    """The share of the deviance that the best mixture of ``current`` with ``links`` removes."""
-    before, direction = held.deviance(current), (links - current)[:, None]
-    share = _minimize(held, current, direction, np.zeros((1, 1)), np.zeros(1), 1)
-    gain = before - held.deviance(current + share * direction[:, 0])
-    return gain / (unexplained(held, current) or np.inf)
+class Gain(NamedTuple):
+    """A share of the deviance, and what it would be if its slope were a standard error steeper."""
+
+    estimate: float
+    upper: float
 
 
-def calibrate(sample: Sample, scores: FloatArray) -> tuple[float, FloatArray]:
-    """The slope and shift that turn held-out class scores into log odds (Platt's scaling)."""
-    constant = sample.constant
-    mean = np.average(scores, axis=0, weights=sample.weights)
+def paired_gain(held: Sample, current: FloatArray, links: FloatArray) -> Gain:
+    """What the best mixture of ``current`` with ``links`` removes."""
+    direction, whole = links - current, unexplained(held, current) or np.inf
+    share = _minimize(held, current, direction[:, None], np.zeros((1, 1)), np.zeros(1), 1)
+    gain = held.deviance(current) - held.deviance(current + share * direction)
+    gradient, hessian = held.newton_terms(current)
+    slopes = -(gradient * direction).reshape(len(held), -1).sum(axis=1)
+    steepest = max(slopes.sum() + np.linalg.norm(slopes), 0)
+    upper = steepest**2 / (np.sum(hessian * direction**2) + 1e-300)
+    return Gain(gain / whole, float(max(upper, gain)) / whole)
+
+
+def calibrate(sample: Sample, scores: FloatArray) -> Scale:
+    """What turns held-out fits to class indicators into log odds (after Platt's scaling)."""
+    constant, features = sample.constant, np.stack([scores, soft_log_odds(scores)])
+    means = np.average(features, axis=1, weights=sample.weights)
     shifts = np.eye(constant.size).reshape(-1, *constant.shape)
-    columns = [scores - mean, *(np.broadcast_to(shift, scores.shape) for shift in shifts)]
-    prior = np.diag([0.01, *[0.1] * constant.size])
-    weights = _minimize(sample, constant, np.stack(columns, axis=1), prior, np.zeros(len(prior)), 1)
-    return float(weights[0]), np.asarray(
-        constant + weights[1:].reshape(constant.shape) - weights[0] * mean
-    )
+    columns = [
+        *(features - means[:, None]),
+        *(np.broadcast_to(one, scores.shape) for one in shifts),
+    ]
+    prior = np.diag([0.01, 1, *[0.1] * constant.size])
+    weights = _minimize(sample, constant, np.stack(columns, axis=1), prior, np.zeros(len(prior)), 2)
+    shift = constant + weights[2:].reshape(constant.shape) - weights[:2] @ means
+    return Scale(float(weights[0]), np.asarray(shift), bend=float(weights[1]))
 
 
 def _minimize(

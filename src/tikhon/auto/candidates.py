@@ -28,7 +28,7 @@ _MAX_OBLIQUE_COLUMNS = 100
 # A likelihood's ridge takes many factorizations, and on more rows has nothing over an additive fit.
 _RIDGE_ROWS = 2000
 _NEARLY_EXACT = 1e-3
-_ROUND = ("kernel, smooth", "kernel, close-up")
+_ROUND = ("kernel, smooth", "kernel, close-up", "kernel, round")
 _ANY = (*_ROUND, "kernel, even widths", "kernel on log target")
 _MONOTONE = ("additive", "trees")
 
@@ -214,7 +214,11 @@ def _kernels(views: Views) -> Iterator[Candidate]:
     smooth = PatchKernel(Gaussian(), 0.6, restarts=not classes)
     yield KernelCandidate("kernel, smooth", smooth, views.smooth, after=waits)
     if large:
-        yield KernelCandidate("kernel, close-up", close, ranked)
+        # Among many classes, each column serves a few, and widths by column lose those.
+        round_waits, close_waits = ((), waits) if classes > 2 else (waits, ())
+        yield KernelCandidate("kernel, close-up", close, ranked, after=close_waits)
+        family = PatchKernel(Laplace(), variety=0.1)
+        yield KernelCandidate("kernel, round", family, views.smooth, after=round_waits)
     yield KernelCandidate("kernel, even widths", PatchKernel(blocks, variety=0.1), ranked)
     if not classes and _skewness(sample) > 0.8:
         yield KernelCandidate(

@@ -35,6 +35,8 @@ _CROSS_FOLDS, _ROWS_PER_WIDTH = 4, 100
 # Patches overlap, so on up to this many rows a single one is cheaper.
 ONE_PATCH_ROWS = 2400
 _PATCH_ROWS = 1400
+# Near rows often share a class, and with less noise the likelihood would drop columns to join them.
+_LEAST_CLASS_NOISE = 0.01
 # Keeps a row that the base model is sure of, and wrong about, from becoming a huge residual.
 _LEAST_CURVATURE = 0.08
 
@@ -231,6 +233,8 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
         likelihood = Likelihood(
             family.kernel, x, y, weights, standard, family.variety, family.restarts, rough=True
         )
+        if sample.loss.classes:
+            likelihood = replace(likelihood, least_noise=_LEAST_CLASS_NOISE)
         return likelihood, order
 
     def _response(self) -> tuple[FloatArray, FloatArray]:
@@ -255,7 +259,7 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
             slope = sample.weights @ (sample.y - bottom) / (sample.weights @ raw.apply(left_out))
             return replace(raw, slope=float(slope), shift=np.asarray(bottom))
         if sample.loss.classes and self.family.base is None:
-            return Scale(*calibrate(sample, left_out))
+            return calibrate(sample, left_out)
         return Scale(1.0, np.zeros(()))
 
 

@@ -31,6 +31,12 @@ def smoothed_probabilities(link: FloatArray, pseudo_share: float, per_class: boo
     )
 
 
+def soft_log_odds(chances: FloatArray) -> FloatArray:
+    """Like log odds between 0.1 and 0.9, but defined for fits that stray below 0 or above 1."""
+    logs = np.arcsinh(10 * chances)
+    return logs if chances.ndim > 1 else logs - np.arcsinh(10 * (1 - chances))
+
+
 @dataclass(frozen=True, eq=False)
 class Scale(Plain):
     """From what a kernel was fitted to, to the link: ``shift + slope * f``, or of ``exp(f)``.
@@ -41,11 +47,14 @@ class Scale(Plain):
     slope: float
     shift: FloatArray
     ceiling: float | None = None
+    bend: float = 0.0
+    """For fits to class indicators, the weight of their ``soft_log_odds``."""
 
     def apply(self, fitted: FloatArray) -> FloatArray:
         if self.ceiling is not None:
             fitted = np.exp(np.minimum(fitted, self.ceiling))
-        return self.shift + self.slope * fitted
+        link = self.shift + self.slope * fitted
+        return link + self.bend * soft_log_odds(fitted) if self.bend else link
 
 
 @dataclass(frozen=True, eq=False)

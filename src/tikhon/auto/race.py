@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tikhon.auto.blending import blend_shares, least_gain, mixed, paired_gain
+from tikhon.auto.blending import Gain, blend_shares, least_gain, mixed, paired_gain
 from tikhon.auto.trials import Plan, Result, Trial
 from tikhon.data.sample import Sample
 from tikhon.numerics.threads import map_threads
@@ -61,24 +61,29 @@ class Race:
         price = least_gain(len(self.held))
         while True:
             self._reblend()
-            gains = {
-                t: _gain(self.held, self._blend, one.links) for t, one in self._previews.items()
-            }
-            self._previews = {t: one for t, one in self._previews.items() if gains[t] > price}
+            gains = {trial: self._gain(preview) for trial, preview in self._previews.items()}
+            self._previews = {t: one for t, one in self._previews.items() if gains[t].upper > price}
             if not self._previews:
-                return {
-                    r.name
-                    for r, s in zip(self.results, self._shares, strict=True)
-                    if s > _FAIR_SHARE
-                }
+                shares = zip(self.results, self._shares, strict=True)
+                return {result.name for result, share in shares if share > _FAIR_SHARE}
             best = max(self._previews, key=gains.__getitem__)
-            share = self._previews[best].share
+            share, gain = self._previews[best].share, gains[best].estimate
             # A doubtful gain is measured again, while that is cheap beside the whole fit.
-            if gains[best] < _GROWTH * price and _GROWTH**2 * share < 1:
+            if gain <= price or (gain < _GROWTH * price and _GROWTH**2 * share < 1):
                 self._previews[best] = self._preview(best, _GROWTH * share)
             else:
                 del self._previews[best]
                 self.results += self.finish(best)
+
+    def _gain(self, preview: "_Preview") -> Gain:
+        """Once all rows have been seen, there is nothing more to hope for."""
+        links = preview.links
+        known = np.flatnonzero(np.isfinite(links.reshape(len(links), -1)).all(axis=1))
+        if not len(known):
+            return Gain(0.0, 0.0)
+        gain = paired_gain(self.held.take(known), self._blend[known], links[known])
+        seen = len(known) == len(links) or preview.share >= _GROWTH
+        return Gain(gain.estimate, gain.estimate) if seen else gain
 
     def unexplained(self) -> float:
         """The share of a constant's deviance that the blend leaves."""
@@ -99,8 +104,3 @@ class Race:
 class _Preview(NamedTuple):
     share: float
     links: FloatArray
-
-
-def _gain(held: Sample, current: FloatArray, links: FloatArray) -> float:
-    known = np.flatnonzero(np.isfinite(links.reshape(len(links), -1)).all(axis=1))
-    return paired_gain(held.take(known), current[known], links[known]) if len(known) else 0.0

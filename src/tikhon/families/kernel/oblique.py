@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tikhon.families.kernel.widths import LEAST_NOISE, Likelihood, Widths
+from tikhon.families.kernel.widths import Likelihood, Widths
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray, IntArray
 
@@ -54,5 +54,5 @@ def turned_widths(likelihood: Likelihood, start: Widths, rows: IntArray) -> Widt
             move = mean / (1 - _MOMENTUM**step) / np.sqrt(square / (1 - _MEMORY**step) + 1e-12)
             move *= _RATE * min(2 * (1 - (step - 1) / _STEPS), 1)
             shear = shear - move[:-1].reshape(count, count) / np.sqrt(count)
-            log_noise = max(log_noise - move[-1], LEAST_NOISE)
+            log_noise = max(log_noise - move[-1], np.log(likelihood.least_noise))
     return widths(shear, log_noise)

@@ -30,7 +30,6 @@ from tikhon.plain import FloatArray, IntArray
 # With more columns than this, they share one width (in standard deviations).
 MAX_WIDTHS = 300
 _BLOCK_ROWS = 500
-LEAST_NOISE = np.log(1e-8)
 _LONGEST_STEP, _MOST_STEPS = 1.5, 15
 # Starts from nearly linear to nearly interpolating, and a noise ratio that favours neither.
 _FIRST_SCALES, _FIRST_NOISE = (0.15, 0.5, 1.5, 5, 15), 0.2
@@ -84,7 +83,7 @@ class Likelihood:
 
     ``prior_sd`` is the prior standard deviation of the log widths about their mean. With
     ``restarts``, the search starts again from any wave that it has missed. A ``rough`` one works
-    in single precision where that is safe.
+    in single precision where that is safe. The noise is at least ``least_noise`` of the signal.
     """
 
     kernel: Kernel
@@ -95,6 +94,7 @@ class Likelihood:
     prior_sd: float = 1.5
     restarts: bool = True
     rough: bool = False
+    least_noise: float = 1e-8
 
     @property
     def tied(self) -> bool:
@@ -172,7 +172,7 @@ class Likelihood:
         negligible = 0.3 + (1e-3 * self.y.shape[1] if self.rough else 1e-4) * sum(map(len, blocks))
         for _ in range(_MOST_STEPS):
             step = _bounded_step(best, limit)
-            step[-1] = max(step[-1], LEAST_NOISE - point[-1])
+            step[-1] = max(step[-1], np.log(self.least_noise) - point[-1])
             if -step @ (best.gradient + best.information @ step / 2) < negligible:
                 break
             trial = posterior(point + step)
@@ -188,7 +188,8 @@ class Likelihood:
         """Twice the precision: widths are pulled together, and only loosely to any value."""
         precision = np.eye(size + 1) / 1.5**2
         precision[:size, :size] = (np.eye(size) - 1 / size) / self.prior_sd**2 + 1 / (4 * size) ** 2
-        return 2 * precision
+        # The classes of one target are no independent witnesses, and must not outvote the prior.
+        return 2 * precision * (self.y.shape[1] if self.rough else 1)
 
     def _widths(self, point: FloatArray) -> Widths:
         scales = self.standard.inverse_length_scale * np.exp(point[:-1])
