@@ -142,7 +142,11 @@ class TreesCandidate(Candidate):
 
 
 def candidates(sample: Sample, demands: Demands) -> list[Candidate]:
-    views, found, names = Views(sample), list[Candidate](), sample.layout.names
+    views, found, names = (
+        Views(sample, demands.models is None),
+        list[Candidate](),
+        sample.layout.names,
+    )
     signs = {j: demands.signs[name] for j, name in enumerate(names) if name in demands.signs}
     for name in demands.names(sample):
         family = MODELS[name].family()

@@ -23,6 +23,7 @@ from tikhon.selection import progress
 _FOLDS = 5
 # Of a table with over five times as many rows, so many tell the candidates apart well enough.
 _JUDGED_ROWS = 40_000
+_SIDE_BY_SIDE_CELLS = 5e6
 
 
 class Comparison:
@@ -66,16 +67,22 @@ class Comparison:
         plan, race = self.plan, Race(self.held, self.plan, self._finished)
         sure = [one for one in self.candidates if not one.races]
         first = [one for one in self.candidates if one.races and not one.after]
-        alone = [one for one in first if not one.needs_base]
-        race.enter(self._trials(sure, None), self._trials(alone, None))
+        # A large table keeps the cores busy with one fit, and has no room for several.
+        large = self.sample.x.size > _SIDE_BY_SIDE_CELLS
+        early = [one for one in first if not (one.needs_base or large)]
+        race.enter(self._trials(sure, None), self._trials(early, None), not large)
+        for one in sure:
+            one.view.release()
         found = {result.name: plan.of_judged(result.links) for result in race.results}
         richer = (with_extras(one, self.rows, found[one.name]) for one in sure if one.name in found)
         race.enter(self._trials(filter(None, richer), None), [])
         base = self._base(race.results)
-        race.enter([], self._trials((one for one in first if one.needs_base), base))
+        race.enter([], self._trials((one for one in first if one not in early), base), not large)
         placed = race.run()
         later = [one for one in self.candidates if placed.intersection(one.after)]
-        race.enter([], self._trials((one for one in later if one.unexplained is None), base))
+        race.enter(
+            [], self._trials((one for one in later if one.unexplained is None), base), not large
+        )
         race.run()
         last = (one for one in later if race.unexplained() < (one.unexplained or 0))
         race.enter(self._trials(last, base), [])

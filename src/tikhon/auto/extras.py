@@ -67,7 +67,7 @@ def with_extras(candidate: Candidate, rows: IntArray, links: FloatArray) -> Cand
     sample, layout, links = view.original.take(rows[tested]), view.original.layout, links[tested]
     gradient, hessian = (part.reshape(len(sample), -1).T for part in sample.newton_terms(links))
     scores = _Scores(gradient, hessian, clusters_of(sample))
-    deviance, held = unexplained(sample, links), family.spec(view.sample).signs
+    deviance, held = unexplained(sample, links), family.spec(sample).signs
     free = [j for j in range(layout.width) if j not in held and j not in layout.dates]
     specials = _special_values(sample, scores, free, least_gain(len(links)) * deviance)
     pairs = [] if sample.loss.outputs > 1 else _pairs(sample, scores, links, free, deviance)

@@ -37,8 +37,8 @@ class Race:
         self._blend = np.full((len(held), *held.constant.shape), held.constant)
         self._shares: FloatArray = np.zeros(0)
 
-    def enter(self, sure: list[Trial], doubtful: list[Trial]) -> None:
-        """Finish some trials and preview others, side by side. Splits allow no preview."""
+    def enter(self, sure: list[Trial], doubtful: list[Trial], side_by_side: bool = True) -> None:
+        """Finish some trials and preview others. Splits allow no preview."""
         if self.plan.splits:
             self.results += [result for trial in sure + doubtful for result in self.finish(trial)]
             return
@@ -53,7 +53,7 @@ class Race:
 
         # Keys in a fixed order, since that settles ties.
         self._previews |= dict.fromkeys(doubtful, _Preview(0, self._blend))
-        started = map_threads(start, doubtful[::-1] + sure)
+        started = map_threads(start, doubtful[::-1] + sure, np.inf if side_by_side else 0)
         self.results += [result for results in started for result in results]
 
     def run(self) -> set[str]:

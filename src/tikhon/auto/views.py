@@ -22,21 +22,28 @@ class View:
     def sample(self) -> Sample:
         return prepared(self.original, self.inputs)
 
+    def release(self) -> None:
+        """Free the copy of the table, until it is wanted again."""
+        vars(self).pop("sample", None)
+
 
 class Views:
-    """The ways in which members see a sample, each made when it is first wanted."""
+    """The ways in which members see a sample, each made when it is first wanted.
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
+    With ``pool``, linear members get only the commonest levels, and leave the rest to others.
+    """
+
+    def __init__(self, sample: Sample, pool: bool = True) -> None:
+        self.sample, self.pool = sample, pool
 
     @cached_property
     def plain(self) -> View:
         """For a straight line, which may be right far out and through what look like outliers."""
-        return View(learn_inputs(self.sample, margin=3, fence=False, pool=True), self.sample)
+        return View(learn_inputs(self.sample, margin=3, fence=False, pool=self.pool), self.sample)
 
     @cached_property
     def clipped(self) -> View:
-        return View(learn_inputs(self.sample, margin=0.5, fence=True, pool=True), self.sample)
+        return View(learn_inputs(self.sample, margin=0.5, fence=True, pool=self.pool), self.sample)
 
     @cached_property
     def unbent(self) -> View:

@@ -123,7 +123,10 @@ class Patching:
         self.cuts, self.cells = Divider(
             metric.along_widths(distinct), metric, size, reach, grouped
         ).cells()
-        self.expansion = KernelExpansion(kernel, metric, np.asfortranarray(metric.place(distinct)))
+        centres = np.empty(distinct.shape, order="F")
+        for rows in row_blocks(*distinct.shape):
+            centres[rows] = metric.place(distinct[rows])
+        self.expansion = KernelExpansion(kernel, metric, centres)
         self.patches: dict[int, Patch] = {}
         self.residual, self.without_fold = np.full((2, *self.mean.shape), np.nan)
         self.unexplained = np.full(len(distinct), np.nan)
