@@ -26,7 +26,8 @@ _MONDAY = 4  # 1970 began on a Thursday.
 def _month_of(days: FloatArray) -> tuple[IntArray, FloatArray, FloatArray]:
     """Its number from January, its first day, and that of the next."""
     month = np.floor(np.clip(days, -1e9, 1e9)).astype("datetime64[D]").astype("datetime64[M]")
-    first, following = (one.astype("datetime64[D]").astype(float) for one in (month, month + 1))
+    ends = month, month + np.timedelta64(1, "M")
+    first, following = (one.astype("datetime64[D]").astype(float) for one in ends)
     return month.astype(np.intp) % 12, first, following
 
 
