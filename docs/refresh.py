@@ -3,7 +3,8 @@
     python docs/refresh.py [PAGE ...]
 
 A `text` block directly under a `python` block gets what that block prints. A `console` block gets
-the output of its `$ ` lines. A figure that the code saves as NAME.png becomes docs/img/NAME.png.
+the output of its `$ ` lines, so `tikhon` must be on the PATH. A figure that the code saves as
+NAME.png becomes docs/img/NAME.png, if the page shows it.
 """
 
 import contextlib

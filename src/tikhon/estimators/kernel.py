@@ -79,7 +79,7 @@ class KernelClassifier(Classification):
     risk : str, int, float, object of ``tk.risk``, splitter or (train, test) pairs
         "auto", "loo", "alo", "gcv", "aic" or "bic"; a number of folds; or a hold-out share.
         The hinge needs folds, a share or "loo". "auto" is "alo", or 5 folds under the hinge and
-        given groups, time or a rare class.
+        given groups, time, a rare class or many classes.
     rule : {"min", "1se"}
         The least risk, or the simplest fit within one standard error of it.
     random_state : int
