@@ -16,7 +16,7 @@ from sklearn import ensemble, linear_model
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss
-from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
@@ -50,52 +50,6 @@ def boosting(x, classes):
     return make_pipeline(make_column_transformer((codes, names), remainder="passthrough"), model)
 
 
-class TunedLightGBM:
-    """Twelve settings, each stopped early on a fifth of the rows; the best is refitted on all."""
-
-    def __init__(self, classes):
-        self.classes = classes
-
-    def fit(self, x, y):
-        import lightgbm
-
-        kind = lightgbm.LGBMClassifier if self.classes else lightgbm.LGBMRegressor
-        x = x.set_axis(range(x.shape[1]), axis=1)
-        inner, held, y_inner, y_held = train_test_split(
-            x, y, test_size=0.2, random_state=0, stratify=y if self.classes else None
-        )
-        trials = [
-            kind(
-                n_estimators=2000,
-                learning_rate=0.04,
-                num_leaves=leaves,
-                min_child_samples=least,
-                colsample_bytree=share,
-                subsample=0.8,
-                subsample_freq=1,
-                verbose=-1,
-            ).fit(
-                inner,
-                y_inner,
-                eval_set=[(held, y_held)],
-                callbacks=[lightgbm.early_stopping(50, verbose=False)],
-            )
-            for leaves in (4, 16, 64)
-            for least in (5, 25)
-            for share in (0.5, 1)
-        ]
-        best = min(trials, key=lambda trial: min(trial.best_score_["valid_0"].values()))
-        self.model = best.set_params(n_estimators=best.best_iteration_).fit(x, y)
-        self.classes_ = getattr(self.model, "classes_", None)
-        return self
-
-    def predict(self, x):
-        return self.model.predict(x.set_axis(range(x.shape[1]), axis=1))
-
-    def predict_proba(self, x):
-        return self.model.predict_proba(x.set_axis(range(x.shape[1]), axis=1))
-
-
 def contender(name, x, classes):
     if name == "tikhon":
         return tk.Classifier() if classes else tk.Regressor()
@@ -105,7 +59,7 @@ def contender(name, x, classes):
     if name == "forest":
         kind = ensemble.RandomForestClassifier if classes else ensemble.RandomForestRegressor
         return encoded(kind(random_state=0))
-    return boosting(x, classes) if name == "boosting" else TunedLightGBM(classes)
+    return boosting(x, classes)
 
 
 def held_out_loss(name, table):
@@ -129,27 +83,27 @@ def main():
     parser.add_argument("--peers", type=Path, help="a JSON file that keeps the peers' losses")
     options = parser.parse_args()
     kept = json.loads(options.peers.read_text()) if options.peers and options.peers.exists() else {}
-    print("| Table | Rows x columns | Target | Best default peer | tikhon | Tuned LightGBM | Fit |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Table | Rows x columns | Target | Best default peer | tikhon | Fit |")
+    print("|---|---|---|---|---|---|")
     ratios = {}
     for table in options.tables:
         peers = kept.setdefault(table, {})
-        for name in {*DEFAULT_PEERS, "lightgbm"} - set(peers):
+        for name in set(DEFAULT_PEERS) - set(peers):
             peers[name] = held_out_loss(name, table)[0]
             if options.peers:
                 options.peers.write_text(json.dumps(kept))
         best = min(DEFAULT_PEERS, key=peers.get)
         ours, seconds = held_out_loss("tikhon", table)
-        ratios[table] = ours / peers[best], peers["lightgbm"] / peers[best]
+        ratios[table] = ours / peers[best]
         _, classes = tables.DEVELOPMENT[table]
         rows, columns = tables.load(table)[0].shape
         print(
             f"| {table} | {rows:,} x {columns} | {'class' if classes else 'number'} "
-            f"| {best} | {ratios[table][0]:.3f} | {ratios[table][1]:.3f} | {seconds:.1f} s |",
+            f"| {best} | {ratios[table]:.3f} | {seconds:.1f} s |",
             flush=True,
         )
-    ours, theirs = np.exp(np.log(list(ratios.values())).mean(axis=0))
-    print(f"| Geometric mean | | | | **{ours:.3f}** | {theirs:.3f} | |")
+    each = list(ratios.values())
+    print(f"\nGeometric mean {np.exp(np.log(each).mean()):.3f}, median {np.median(each):.3f}.")
 
 
 if __name__ == "__main__":

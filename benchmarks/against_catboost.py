@@ -1,6 +1,6 @@
 """The automatic model's held-out loss and times, over those of CatBoost at its defaults.
 
-    python benchmarks/against_catboost.py [TABLE ...] [--folder DIR] [--recorded]
+    python benchmarks/against_catboost.py [TABLE ...] [--folder DIR] [--recorded] [--no-keep-rows]
 
 Without a folder it takes the FRESH tables of tables.py. A folder has NAME.csv.gz files and an
 index.json that gives each one's name, task, target and categorical columns. With --recorded, the
@@ -11,6 +11,7 @@ import argparse
 import json
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,8 +59,8 @@ def catboost(x, y, classes):
     return (CatBoostClassifier if classes else CatBoostRegressor)(**settings), x
 
 
-def tikhon(x, y, classes):
-    return (tk.Classifier if classes else tk.Regressor)(), x
+def automatic(x, y, classes, keep_rows):
+    return (tk.Classifier if classes else tk.Regressor)(keep_rows=keep_rows), x
 
 
 def measure(contender, x, y, classes):
@@ -93,7 +94,9 @@ def main():
     parser.add_argument("tables", nargs="*")
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--recorded", action="store_true")
+    parser.add_argument("--no-keep-rows", dest="keep_rows", action="store_false")
     options = parser.parse_args()
+    tikhon = partial(automatic, keep_rows=options.keep_rows)
     index = tables.FRESH
     if options.folder:
         index = {e["name"]: e for e in json.loads((options.folder / "index.json").read_text())}
