@@ -27,6 +27,7 @@ from tikhon.families.kernel.fits import ExactPath, FeatureFit
 from tikhon.families.kernel.metric import Metric
 from tikhon.families.kernel.model import KernelExpansion
 from tikhon.families.kernel.widths import Likelihood, Widths, standard_metric
+from tikhon.families.shared.few_events import has_few_events
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.families.shared.order import canonical_order
 from tikhon.kernels import Kernel, kernel_named
@@ -46,8 +47,6 @@ _KEPT_VALUES = 2**27  # 1 GB of factorizations.
 # A band's mean variance is in proportion to the degrees of freedom. A learned width adds one for
 # its own error, and as much again for the detail that it smooths away.
 _DOF_PER_WIDTH = 2
-# Events are rare if they are under this share of the rows. Fewer than so many can be fenced in.
-_RARE_SHARE, _FEW_EVENTS = 0.25, 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,7 @@ class KernelPath(Path):
         self.rank = self._rank()
         self._fits: dict[float | None, ExactPath | FeatureFit] = {}
         large = self.rank * sample.loss.outputs > _ALO_WEIGHTS
-        if not sample.loss.smooth or (not self.squared and (large or _has_few_events(sample))):
+        if not sample.loss.smooth or (not self.squared and (large or has_few_events(sample))):
             self.default_risk = family.default_folds
         else:
             # With many rows to a centre, GCV is leave-one-out without a pass over the rows.
@@ -228,12 +227,6 @@ class KernelPath(Path):
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return KernelValidation(self, splits)
-
-
-def _has_few_events(sample: Sample) -> bool:
-    """One Newton step can't tell how far a fit that fences in each event falls without one."""
-    events = len(sample) - np.unique(sample.y, return_counts=True)[1].max()
-    return bool(events < min(_FEW_EVENTS, _RARE_SHARE * len(sample)))
 
 
 class KernelValidation(KeptFolds):

@@ -16,6 +16,7 @@ from tikhon.families.linear.solvers.glm_path import GlmPaths
 from tikhon.families.linear.solvers.influence import Influence
 from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
 from tikhon.families.linear.solvers.warm_starts import Fits
+from tikhon.families.shared.few_events import has_few_events
 from tikhon.numerics.scaling import reciprocal
 from tikhon.numerics.threads import cores, map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Knobs, is_sparse
@@ -35,7 +36,7 @@ def alo_is_reliable(sample: Sample) -> bool:
 
     It keeps the scaling fixed, which flatters a sparse column of one or two cells.
     """
-    return len(sample) >= 100 and not is_sparse(sample.x)
+    return len(sample) >= 100 and not is_sparse(sample.x) and not has_few_events(sample)
 
 
 class GlmPath(SmoothBase, IterativePath):
