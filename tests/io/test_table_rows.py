@@ -328,3 +328,16 @@ def test_a_frames_stored_numbers_say_nothing_of_the_text_among_them():
 
 def test_marks_of_the_writing_direction_are_padding():
     assert learn(pd.DataFrame({"a": ["\u200e1.5", "2.5\u200f"]}))[1][:, 0].tolist() == [1.5, 2.5]
+
+
+def test_a_lone_count_of_the_rows_is_no_data():
+    assert len(read(saved(HEADER, *LINES, "Count,400,400,400"))) == 400
+    assert len(read(saved(HEADER, *LINES, "Count:,,,400"))) == 400
+    assert len(read(saved(HEADER, *LINES, "Count,400,7.5,81.2"))) == 401
+
+
+@pytest.mark.parametrize("row", [1, 390])
+def test_a_cell_under_an_empty_last_heading_is_read_wherever_it_is(row):
+    lines = [line + "," + "check" * (k == row) for k, line in enumerate(LINES)]
+    table = read(saved(HEADER + ",", *lines))
+    assert (len(table), table.names[-1]) == (400, "Unnamed: 4")

@@ -75,6 +75,14 @@ class Delimited(Grid):
                 yield block._replace(lines=block.lines + line)
             line += count
 
+    def columns_used(self, seen: int, width: int) -> int:
+        with self._opened() as file:
+            unused = self.separator * (width - seen) + "\n"
+            for line in (line for line in file if not line.endswith(unused)):
+                if len(cells := next(_reader([line], self.separator))) == width:
+                    seen = max(seen, 1 + max(Row(0, cells).filled, default=0))
+        return seen
+
     def cells(self, columns: int) -> float:
         size: float = self.path.stat().st_size
         if self.compressed:

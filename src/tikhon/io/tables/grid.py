@@ -38,6 +38,11 @@ class Grid(Source):
     def parts(self) -> Iterator[Block]:
         """All rows under the headings, by way of ``block`` wherever they are not regular."""
 
+    def columns_used(self, seen: int, width: int) -> int:
+        """Of ``width`` columns, the first rows have cells in the ``seen`` ones. Any row has cells
+        in so many."""
+        return seen
+
     def begin(self, rows: Sequence[Row]) -> None:
         """Find the names among the first rows."""
         given, model = self.options.header, self.options.model
@@ -190,8 +195,13 @@ class Grid(Source):
         if longer and len(set(firsts)) == len(firsts) > 2 and (rising or self.quotes_rows):
             self.header = [""] * any(row.cells[-1].strip() for row in below) + self.header
         written = list(map(tidy, self.header)) or [""] * max(len(row.cells) for row in rows)
-        while not written[-1] and not any(len(written) <= max(row.filled) + 1 for row in rows):
-            written.pop()
+        used = width = len(written)
+        while not written[used - 1] and not any(used <= max(row.filled) + 1 for row in rows):
+            used -= 1
+        # Among shorter rows, a longer one has a stray separator.
+        if used < width and all(len(row.cells) == width for row in below):
+            used = self.columns_used(used, width)
+        written = written[:used]
         # pandas calls a nameless column so, and most often wrote it: it is the index.
         nameless = "Unnamed: {0}" if self.header else "column{1}"
         return tuple(name or nameless.format(j, j + 1) for j, name in enumerate(written))

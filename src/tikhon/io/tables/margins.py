@@ -23,14 +23,16 @@ _TOTAL = (
     r"(sub-?)?total[se]?|sum|(zwischen|gesamt)?(summe|ergebnis)|gesamt|totaal|somme|итого|всего"
 )
 _AVERAGE, _CHINESE = "average|avg|mean|mittelwert|moyenne", "[合总小][计計]"
-_ANY_LABEL = f"{_TOTAL}|{_AVERAGE}|{_CHINESE}"
+_TALLY = "count|anzahl"
+_ANY_LABEL = f"{_TOTAL}|{_AVERAGE}|{_CHINESE}|{_TALLY}"
 _ALONE = "^(grand |overall )?({})[.:]?$"
 # A cell may mention a total, as "North total" and "Total Wine" do, or be just the word.
-_MENTION, _SUM, _MEAN = 1, 2, 3
+_MENTION, _SUM, _MEAN, _COUNT = 1, 2, 3, 4
 _LABELS = {
     _MENTION: rf"(^|\PL)({_TOTAL})(\PL|$)|{_CHINESE}",
     _SUM: _ALONE.format(f"{_TOTAL}|{_CHINESE}"),
     _MEAN: _ALONE.format(_AVERAGE),
+    _COUNT: _ALONE.format(_TALLY),
 }
 _NO_ANSWER = re.compile(
     r"(?i)\W*(unk(nown)?|refused|declined|missing|pending|tb[acd]|(not?|don.?t) \w+( \w+)?)\W*"
@@ -208,10 +210,12 @@ class Totals:
     def judge(self, predicting: bool) -> tuple[list[int], list[int]]:
         """The lines of the totals, and of rows that may be. A row to predict needs a label."""
         kinds = {kind: np.concatenate(parts) for kind, parts in self.suspects.items() if parts}
-        for rows in kinds.values() if "mean" in self.dismissed else ():
-            rows[rows[:, 1] == _MEAN, 1] = 0
+        totals = kinds["last"][_are_counts(kinds["last"])]
+        void = [_COUNT, _MEAN] if "mean" in self.dismissed else [_COUNT]
+        for rows in kinds.values():
+            rows[np.isin(rows[:, 1], void), 1] = 0
         ends = np.concatenate([kinds.pop("last"), kinds.pop("first")])
-        totals, doubts, end = ends[:0], set[float](), ends[:, 0].max()
+        doubts, end = set[float](), ends[:, 0].max()
         # Subtotals come first, since a grand total leaves them out.
         groups = sorted(kinds.values(), key=len, reverse=True)
         for rows in [*groups, *ends[:, None], *groups]:
@@ -270,6 +274,14 @@ class Totals:
         return [agrees, sure]
 
 
+def _are_counts(rows: FloatArray) -> BoolArray:
+    """Which rows are called a count, and have no number but that of the cells or rows above."""
+    own, through = np.hsplit(rows[:, 2:], 2)
+    cells, filled, above = own[:, ::2], own[:, 1::2] > 0, (through - own)[:, 1::2]
+    counts = (cells == above) | (cells == above.max(axis=1, keepdims=True))
+    return (rows[:, 1] == _COUNT) & filled.any(axis=1) & (counts | ~filled).all(axis=1)
+
+
 def _precision(cells: FloatArray) -> FloatArray:
     """A unit in the last printed place, unless that is coarser than a sheet would round."""
     places = sum(np.round(cells, place) != cells for place in range(9))
@@ -277,7 +289,7 @@ def _precision(cells: FloatArray) -> FloatArray:
 
 
 def labels_of(cells: Cells, levels: Container[str]) -> IntArray:
-    """How each row's cell names a total or a mean; 0 if it doesn't, or is a model's level."""
+    """How each row's cell names a total, mean or count; 0 if it doesn't, or is a model's level."""
     codes, texts = cells.distinct
     found = np.zeros(len(texts), np.intp)
     some = np.flatnonzero(chosen := matching(texts, _ANY_LABEL))
