@@ -12,6 +12,8 @@ VALUE, MISSING = -2, -1
 
 # So many rows of a few columns stay in the fastest cache.
 _TILE_ROWS = 512
+# With fewer columns, BLAS is slower than a plain loop.
+_WIDE = 64
 
 
 class Runs(NamedTuple):
@@ -78,9 +80,18 @@ def _centre(cells: FloatArray, roots: FloatArray, total: float, origin: float) -
     return origin + shift
 
 
-@jit
 def products(dealt: FloatArray, starts: IntArray) -> FloatArray:
-    """Each run's ``block @ block.T``. BLAS is slow on blocks so short and flat."""
+    """Each run's ``block @ block.T``."""
+    if len(dealt) < _WIDE:
+        return _narrow_products(dealt, starts)
+    cross = np.empty((len(starts) - 1, len(dealt), len(dealt)))
+    for block, own in zip(np.split(dealt, starts[1:-1], axis=1), cross, strict=True):
+        np.matmul(block, block.T, out=own)
+    return cross
+
+
+@jit
+def _narrow_products(dealt: FloatArray, starts: IntArray) -> FloatArray:
     width = len(dealt)
     cross = np.zeros((len(starts) - 1, width, width))
     for k in range(len(cross)):
