@@ -51,17 +51,28 @@ def show(value: Any) -> str:
     if isinstance(value, float | np.floating):
         if np.isnan(value):
             return ""
-        return f"{value:,.0f}" if 1e3 <= abs(float(value)) < 1e9 else f"{value + 0.0:.4g}"
+        return f"{value:,.0f}" if 1e3 <= abs(float(value)) < 1e15 else f"{value + 0.0:.4g}"
     # Users' names must not be able to move a terminal's cursor.
     return "" if value is None else "".join(c if c.isprintable() else " " for c in str(value))
+
+
+def _show_ratio(value: Any) -> str:
+    """A column in large units has a ratio near 1, of which the difference from 1 is what counts."""
+    if isinstance(value, float) and 1e-13 < (gap := abs(value - 1)) < 1e-3:
+        return f"{value:.{1 - int(np.floor(np.log10(gap)))}f}"
+    return show(value)
 
 
 def aligned(columns: Columns, worded: bool = False) -> list[str]:
     """A table's lines. In a ``worded`` one, the text after the first column stands for numbers."""
     padded, rows = list[list[str]](), 0
+    # Files of earlier releases have no p values, and print as they did.
+    tested = bool(columns.keys() & {"p value", "p_value"})
+    has_ratios = tested and any(" ratio" in heading for heading in columns)
     for heading, values in columns.items():
         rows = len(values)
-        cells = [show(heading), *map(show, values[:_MAX_ROWS])]
+        is_ratio = has_ratios and (" ratio" in heading or heading.startswith(("lower", "upper")))
+        cells = [show(heading), *map(_show_ratio if is_ratio else show, values[:_MAX_ROWS])]
         text = rows and isinstance(values[0], str) and not (worded and padded)
         pad = str.ljust if text else str.rjust
         padded.append([pad(cell, max(map(len, cells))) for cell in cells])

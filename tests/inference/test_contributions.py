@@ -420,3 +420,11 @@ def test_reasons_for_many_classes_and_targets(tmp_path):
     model = tk.LinearRegressor(1e-3).fit(X, np.column_stack([X.a, X.b]))
     found = reasons_of(model, tmp_path, 1)
     assert (set(found.reason_1_0), set(found.reason_1_1)) == ({"a"}, {"b"})
+
+
+def test_a_reason_says_that_the_cell_is_missing(tmp_path):
+    x = pd.DataFrame({"months": np.resize([1, 2, np.nan, 4], 40)})
+    tk.save(tk.LinearRegressor(1e-3).fit(x, 5.0 * x.months.isna()), tmp_path / "model")
+    x[:4].assign(id=range(4)).to_csv(tmp_path / "new.csv", index=False)
+    found = tikhon("predict", tmp_path / "model", tmp_path / "new.csv", "--reasons", 1).table()
+    assert found.reason_1.tolist() == ["months", "months", "months missing", "months"]

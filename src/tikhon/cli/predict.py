@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tikhon.cli.terminal import tell
 from tikhon.cli.writing import MODEL_FILE, csv_text, spelled
 from tikhon.data.cells import Reading, kinds_of
 from tikhon.data.table import Table, label
 from tikhon.errors import InputError
-from tikhon.inference.contributions import reasons
+from tikhon.inference.contributions import reason_names, reasons
 from tikhon.inference.drift import Tally
 from tikhon.inference.predictor import Predictor
 from tikhon.io import model_file
@@ -107,10 +108,10 @@ class Request:
 
     def _reasons(self, table: Table, link: FloatArray) -> Columns:
         places, effects = reasons(self.fitted, table, link, self.reasons)
-        names = np.array([*self.fitted.encoder.layout.names, None], dtype=object)
+        names = reason_names(self.fitted, table, places)
         columns: Columns = {}
         for k in range(places.shape[1]):
-            columns |= _by_target(f"reason_{k + 1}", names[places[:, k]])
+            columns |= _by_target(f"reason_{k + 1}", names[:, k])
             columns |= _by_target(f"effect_{k + 1}", effects[:, k])
         return columns
 
@@ -228,7 +229,7 @@ def _used_columns(request: Request, source: Source) -> list[int]:
         raise source.lacking(str(error)) from error
 
 
-def _by_target(name: str, values: FloatArray) -> Columns:
+def _by_target(name: str, values: NDArray[Any]) -> Columns:
     if values.ndim == 1:
         return {name: values}
     return {f"{name}_{k}": column for k, column in enumerate(values.T)}

@@ -1,13 +1,14 @@
 """Why each row gets its prediction: what each column adds to a typical row's link."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tikhon.contracts import Attribution
 from tikhon.data.table import Table
 from tikhon.errors import require_memory
 from tikhon.forecasting.model import no_later
 from tikhon.inference.predictor import Predictor
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import FloatArray, IntArray, dense
 
 # Rounding gives a column that the model does not use an effect of less than this, relatively.
 _TRACE = 1e-9
@@ -70,3 +71,14 @@ def reasons(
     counts = np.take_along_axis(strengths, columns, axis=1) > least
     effects = np.take_along_axis(effects, columns, axis=1)
     return np.where(counts, columns, -1), np.where(counts, effects, 0)
+
+
+def reason_names(fitted: Predictor, table: Table, columns: IntArray) -> NDArray[np.object_]:
+    """The names of the ``reasons``' columns, which say so where the row's cell is missing."""
+    encoder = fitted.encoder
+    (x, gaps), layout = encoder.encode_with_gaps(table), encoder.layout
+    gaps |= {j: dense(x[:, [flag]])[:, 0] > 0 for flag, j in layout.flags.items()}
+    names = np.array([*layout.names, None], dtype=object)[columns]
+    for j, rows in gaps.items():
+        names[((columns == j).T & rows).T] = f"{layout.names[j]} missing"
+    return names

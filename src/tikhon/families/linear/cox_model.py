@@ -43,5 +43,10 @@ class CoxModel(LinearModel):
     def notes(self) -> list[str]:
         if not self.references:
             return []
-        levels = ", ".join(self.design.names[j] for j in self.references)
+        design, layout = self.design, self.design.layout
+        named = {int(design.groups[j]): design.names[j] for j in self.references}
+        for j, category in layout.categories.items():
+            if len(category.levels) == 2:  # It has one indicator, so no reference was needed.
+                named[j] = f"{layout.names[j]}={category.levels[category.references[0]]}"
+        levels = ", ".join(named[j] for j in sorted(named))
         return [f"Hazard ratios of levels are against {levels}."]
