@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import Family, Model, Selected, Selector
+from tikhon.contracts.regressors import Totals
 from tikhon.data import targets
 from tikhon.data.codes import check_target, far_codes
 from tikhon.data.drawn import Drawn
@@ -137,7 +138,7 @@ class Recipe:
         prepared: Prepared,
         selected: Selected,
         drawn: Drawn,
-        unpenalized: Callable[[], Model] | None = None,
+        unpenalized: Callable[[], tuple[Model, Totals | None]] | None = None,
     ) -> Fitted:
         """The chosen model, with all else that it takes to serve users' tables.
 

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import tikhon as tk
+from tikhon.summary import Summary
 
 pytestmark = pytest.mark.filterwarnings("ignore::tikhon.DataWarning")
 
@@ -305,3 +306,55 @@ def test_a_streamed_fit_has_the_estimates_of_all_its_rows():
         table = model.coefficients(errors=errors).to_frame()[1:]
         assert_allclose(table.estimate, plain.coef_, rtol=1e-6)
         assert_allclose(table.se, plain.coef_se_, rtol=0.05)
+
+
+def rare_levels(loss):
+    rng = np.random.default_rng(0)
+    codes = np.zeros(160_000, int)
+    codes[rng.choice(len(codes), 2048, replace=False)] = [*np.repeat(range(2, 14), 4), *[1] * 2000]
+    x = pd.DataFrame({"g": pd.Categorical(codes), "x": rng.normal(size=len(codes))})
+    link = 1 + 0.2 * x.x + 2 * (codes > 0)
+    return x, pd.Series(rng.normal(link) if loss == "squared" else rng.poisson(np.exp(link)))
+
+
+def streamed(*frames):
+    import dask.dataframe as dd
+
+    return (dd.from_pandas(one, npartitions=2) for one in frames)
+
+
+@pytest.mark.parametrize(("loss", "alpha"), [("squared", 0.1), ("poisson", 0)])
+def test_a_streamed_fit_knows_the_levels_that_were_hardly_drawn(loss, alpha):
+    x, y = rare_levels(loss)
+    model = tk.LinearRegressor(alpha, loss=loss).fit(*streamed(x, y))
+    plain = tk.LinearRegressor(0, loss=loss).fit(x, y)
+    found, expected = (one.coefficients(errors="model").to_frame() for one in (model, plain))
+    assert_allclose(found.estimate, expected.estimate, atol=2e-3)
+    assert_allclose(found.se, expected.se, rtol=0.02)
+    assert model.coefficients().errors == "model"
+    robust = model.coefficients(errors="robust")
+    errors, common = robust.to_frame().se, found.term.isin(["(intercept)", "g=1", "x"])
+    assert_allclose(errors[common], expected.se[common], rtol=0.1)
+    assert errors[~common].isna().all()
+    assert "too few of its rows were drawn" in robust.notes[-1]
+
+
+def test_numbers_near_one_and_large_ones_keep_their_digits():
+    columns = {
+        "p value": [0.002],
+        "odds ratio": [1.0000021],
+        "lower 95%": [0.99999987],
+        "total": [1.721e9],
+    }
+    shown = repr(Summary("", {}, {"table": columns})).split()
+    assert shown[-3:] == ["1.0000021", "0.99999987", "1,721,000,000"]
+
+
+def test_the_note_on_hazard_ratios_names_every_reference():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(
+        {"arm": rng.choice(["drug", "placebo"], 90), "stage": rng.choice([*"abc"], 90)}
+    )
+    model = tk.LinearRegressor(0, loss="cox").fit(x, rng.exponential(size=90), event=np.ones(90))
+    levels = ", ".join(map("=".join, model.coefficients().references.items()))
+    assert f"Hazard ratios of levels are against {levels}." in model.summary().notes

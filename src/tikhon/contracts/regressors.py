@@ -75,13 +75,28 @@ class RandomEffect(NamedTuple):
     column: int | None = None
 
 
+class Totals(NamedTuple):
+    """A fit without a penalty to all rows of a stream, with a column of ``coef`` for each target.
+
+    Under the working weights, the regressors after the first have this ``mean`` and these centred
+    ``cross`` products. Those and the ``weight`` are for each unit of the rows' own weight.
+    """
+
+    coef: FloatArray
+    dispersions: FloatArray
+    weight: float
+    mean: FloatArray
+    cross: FloatArray
+
+
 class Unshrunk(NamedTuple):
     """A fit in which no listed coefficient is penalized, to be sought from the links ``start``.
 
     ``penalty`` is a ridge on each of the regressors, beside the deviance at weights of mean 1.
     ``curves`` gives the regressors of each smooth term, from the smoothest on. The problem is
     ``solved`` if ``start`` is its answer, and ``unpenalized`` if the chosen model is that too.
-    ``undersmoothing`` is a lighter penalty, for contrasts along the curves.
+    ``undersmoothing`` is a lighter penalty, for contrasts along the curves. A stream that
+    was summed in these regressors has ``totals``.
     """
 
     regressors: Regressors
@@ -93,3 +108,4 @@ class Unshrunk(NamedTuple):
     solved: bool = False
     unpenalized: bool = False
     undersmoothing: FloatArray | None = None
+    totals: Totals | None = None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from tikhon.contracts.model import Model
 from tikhon.contracts.path import BasePath, Selector
+from tikhon.contracts.regressors import Totals
 from tikhon.data.drawn import Drawn
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
 
@@ -20,6 +21,10 @@ class SummedPath(BasePath):
     def unpenalized(self, knob: Knobs) -> Model:
         """``model`` at a candidate of no penalty, on which intervals will rest."""
         return self.model(knob)
+
+    def totals(self, knob: Knobs) -> Totals | None:
+        """Those of ``unpenalized``, if the sums are of the regressors that inference takes."""
+        return None
 
 
 class Summing(NamedTuple):

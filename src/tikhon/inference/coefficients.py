@@ -353,9 +353,11 @@ class CoefficientTables:
         limits = Limits(*found)
         lacking = np.isnan(limits.estimate) & np.tile(contrasts.known, outputs)
         return limits, {
-            _ALIASED: aliased,
+            _UNDRAWN
+            if inference.drawn and inference.estimates[0].model.inestimable.size
+            else _ALIASED: aliased,
             _FLAT if self.fitted.loss.censored else _SEPARATED: lacking & ~aliased,
-            _ALONE: np.isnan(limits.se) & expected & ~lacking,
+            _THIN if inference.drawn else _ALONE: np.isnan(limits.se) & expected & ~lacking,
         }
 
 
@@ -380,6 +382,13 @@ _ALIASED = "No estimate for {}: the rows can't tell that effect from other terms
 _SEPARATED = "No finite estimate for {}: that is separation, as when a level has only one outcome."
 _FLAT = (
     "No finite estimate for {}: it foretells the events exactly, or only tells the strata apart."
+)
+_UNDRAWN = (
+    "No estimate for {}: the rows drawn from the stream can't tell that effect from other terms'."
+)
+_THIN = (
+    "No error for {}: too few of its rows were drawn from the stream. Fit in memory, or use a "
+    'linear model with errors="model".'
 )
 _ALONE = "No robust error for {}: it rests on a single row or group."
 

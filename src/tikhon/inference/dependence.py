@@ -109,10 +109,12 @@ def _serial(sample: Sample, fit: Refit) -> Errors | None:
     return Errors(Covariance(matrix, np.full(size, max(dof, 2)), np.empty((size, 0))))
 
 
-def misspecification(sample: Sample, fit: Refit, dispersion: float | None, targets: int) -> str:
+def misspecification(
+    sample: Sample, fit: Refit, dispersion: float | None, targets: int, share: float
+) -> str:
     """Why the model's own errors won't do, if they won't. ``dispersion`` is one that it fixes.
 
-    So many ``targets`` share the chance of a false alarm.
+    So many ``targets`` share the chance of a false alarm. The rows are a ``share`` of those fitted.
     """
     loss, errors = sample.loss, fit.local.errors
     if sample.clusters is not None:
@@ -127,7 +129,7 @@ def misspecification(sample: Sample, fit: Refit, dispersion: float | None, targe
         return "the weights are uneven" if np.ptp(weights) > 1e-9 else ""
     whitened, chance = fit.influence.whitened[:, 0], _CHANCE_OF_TREND / targets
     # A row counts for the degrees of freedom that the fit leaves it.
-    dofs = np.maximum(sizes - np.vecdot(whitened, whitened), 1e-6 * sizes)
+    dofs = np.maximum(sizes - share * np.vecdot(whitened, whitened), 1e-6 * sizes)
     squares = errors**2 / dofs
     if dispersion and _is_overdispersed(sizes @ squares / dispersion, sample.count):
         return "the rows vary more than the likelihood allows"

@@ -78,7 +78,9 @@ class Estimate(Plain):
 
     def has_gaps(self, robust: bool) -> bool:
         """Whether separation, or a direction that rests on one unit, leaves out some intervals."""
-        return bool(self.separated.size or (robust and self.robust[0].inestimable.size))
+        return bool(
+            self.separated.size or (self.robust[0] if robust else self.model).inestimable.size
+        )
 
     def determines(self, standardized: FloatArray) -> BoolArray:
         return is_estimable(standardized, self.aliased) & is_estimable(standardized, self.separated)
@@ -107,7 +109,8 @@ class Inference(Plain):
     what their jackknife leaves out. The ``tests`` use the preferred errors. ``random_column`` is a
     category that stayed shrunken. The estimates are the model's own if it is ``unpenalized``. The
     ``undersmoothed`` ones serve contrasts along curves. If it ``gives_bands``, the estimates take
-    the place of the model's posterior in confidence bands.
+    the place of the model's posterior in confidence bands. Of a stream, only some rows were
+    ``drawn``.
     """
 
     dispersion: float | FloatArray | None = None
@@ -123,6 +126,7 @@ class Inference(Plain):
     unpenalized: bool = False
     undersmoothed: tuple[Estimate, ...] = ()
     gives_bands: bool = False
+    drawn: bool = False
 
     def reaches(self, z: FloatArray, links: FloatArray, level: float) -> FloatArray:
         """How far below and above a model's ``links`` the intervals at these regressors reach."""

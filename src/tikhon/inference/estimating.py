@@ -9,6 +9,7 @@ import numpy as np
 from tikhon.contracts.regressors import Unshrunk
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError
+from tikhon.inference.all_rows import AllRows, thinly_drawn
 from tikhon.inference.dependence import Errors, misspecification, robust_errors
 from tikhon.inference.estimates import Covariance, Estimate, Inference
 from tikhon.inference.likelihoods import PinballWithDensity, likelihood_type
@@ -48,6 +49,7 @@ def infer(sample: Sample, problem: Unshrunk, count: int) -> Inference:
         random_column=problem.random.column if problem.random else None,
         intercept=problem.intercept and not sample.loss.censored,
         unpenalized=problem.unpenalized,
+        drawn=count > sample.count,
     )
 
 
@@ -87,12 +89,16 @@ class _TargetFit:
         scaling: tuple[FloatArray, FloatArray],
         observed: Refit,
         expected: Refit,
+        target: int = 0,
     ) -> None:
         self.sample, self.problem, self.count, self.scaling = sample, problem, count, scaling
         self.expected = expected
         self.residual_dof = sample.count - expected.dof
         # A robust loss has little curvature in the noisiest rows, which the expected one hides.
         self.fit = observed if sample.loss.robust else expected
+        self.share, self.all_rows = sample.count / count, None
+        if problem.totals:
+            self.all_rows = AllRows(self.fit, problem.totals, target, scaling, problem.intercept)
 
     @cached_property
     def is_noiseless(self) -> bool:
@@ -112,20 +118,42 @@ class _TargetFit:
 
     @property
     def model_dispersion(self) -> float:
-        known = self.sample.loss.known_dispersion
-        return _nominal_dispersion(self.sample) if known else self.pearson_dispersion
+        if self.sample.loss.known_dispersion:
+            return _nominal_dispersion(self.sample)
+        if self.all_rows and not self.is_noiseless:
+            return self.all_rows.dispersion * self.count / (self.count - self.all_rows.fit.dof)
+        return self.pearson_dispersion
+
+    @cached_property
+    def _thin(self) -> FloatArray:
+        """The directions whose errors the drawn rows can't tell."""
+        if self.share == 1:
+            return np.empty((len(self.fit.coef), 0))
+        thin = thinly_drawn(self.problem.regressors.matrix(self.sample.x), self.scaling)
+        return np.hstack([thin, self.fit.aliased])
+
+    def _for_all_rows(self, errors: Errors) -> Errors:
+        own = self.all_rows.resized(errors.covariance) if self.all_rows else errors.covariance
+        unknown = np.hstack([own.inestimable, self._thin])
+        return errors._replace(covariance=replace(own, inestimable=unknown))
+
+    def _reported(self, fit: Refit) -> Refit:
+        return self.all_rows.fit if self.all_rows else fit
 
     @cached_property
     def robust(self) -> tuple[list[Errors], str]:
-        share = self.sample.count / self.count
-        return robust_errors(self.sample, self.fit, self.expected, self.pearson_dispersion, share)
+        found, units = robust_errors(
+            self.sample, self.fit, self.expected, self.pearson_dispersion, self.share
+        )
+        return list(map(self._for_all_rows, found)), units
 
     @cached_property
     def estimate(self) -> Estimate:
-        sample, fit, size = self.sample, self.fit, len(self.fit.coef)
+        sample, fit, size = self.sample, self._reported(self.fit), len(self.fit.coef)
         dof = np.full(size, np.inf if sample.loss.known_dispersion else self.residual_dof)
-        scale = float(self.model_dispersion * sample.count / self.count)
-        model = Covariance(self.expected.influence.inverse, dof, np.empty((size, 0)), scale)
+        scale = float(self.model_dispersion * self.share)
+        unknown = np.empty((size, 0)) if self.all_rows else self._thin
+        model = Covariance(self._reported(self.expected).influence.inverse, dof, unknown, scale)
         robust = tuple(
             replace(one.covariance, scale=float(not self.is_noiseless)) for one in self.robust[0]
         )
@@ -136,17 +164,19 @@ class _TargetFit:
         if self.is_noiseless:
             return ""
         nominal = _nominal_dispersion(self.sample) if self.sample.loss.known_dispersion else None
-        return misspecification(self.sample, self.expected, nominal, targets)
+        return misspecification(self.sample, self.expected, nominal, targets, self.share)
 
     def tests(self, robust: bool) -> list[tuple[str, Test]]:
         errors = [] if self.is_noiseless else self.robust[0]
-        wald = Wald(self.estimate, self.fit, errors, self.pearson_dispersion)
+        wald = Wald(self.estimate, self._reported(self.fit), errors, self.pearson_dispersion)
         if not robust:
             guard, errors = (
                 None if self.sample.loss.quadratic else wald,
                 [Errors(self.estimate.model)],
             )
-            wald = Wald(self.estimate, self.expected, errors, self.model_dispersion, guard)
+            wald = Wald(
+                self.estimate, self._reported(self.expected), errors, self.model_dispersion, guard
+            )
         return list(wald.of_terms(self.problem, self.sample.layout))
 
     def notes(self) -> Iterator[str]:
@@ -175,12 +205,12 @@ def _target_fits(
         problem.penalty.any() or problem.random or problem.solved
     )
     last = None
-    for own, start in _targets(sample, links):
+    for target, (own, start) in enumerate(_targets(sample, links)):
         if last and shares:
             fit = last.fit.of_target(own.y * np.sqrt(own.weights))
             yield _TargetFit(own, problem, count, last.scaling, fit, fit)
         else:
-            yield (last := _fit(own, problem, start, count))
+            yield (last := _fit(own, problem, start, count, target))
 
 
 def _targets(sample: Sample, links: FloatArray) -> Iterator[tuple[Sample, FloatArray]]:
@@ -200,7 +230,9 @@ def _targets(sample: Sample, links: FloatArray) -> Iterator[tuple[Sample, FloatA
         yield replace(sample, y=own, offset=None, loss=loss), link
 
 
-def _fit(sample: Sample, problem: Unshrunk, links: FloatArray, count: int) -> _TargetFit:
+def _fit(
+    sample: Sample, problem: Unshrunk, links: FloatArray, count: int, target: int
+) -> _TargetFit:
     loss, z = sample.loss, problem.regressors.matrix(sample.x)
     likelihood = likelihood_type(loss)(sample, z, problem.random)
     information = likelihood.usual_information()
@@ -224,7 +256,7 @@ def _fit(sample: Sample, problem: Unshrunk, links: FloatArray, count: int) -> _T
         )
     if sample.count - expected.dof < 1 - 1e-6:
         raise too_few_rows(sample)
-    return _TargetFit(sample, problem, count, (centre, spread), observed, expected)
+    return _TargetFit(sample, problem, count, (centre, spread), observed, expected, target)
 
 
 def _nominal_dispersion(sample: Sample) -> float:

@@ -13,7 +13,7 @@ from tikhon.plain import FloatArray
 T = TypeVar("T")
 
 # A direction with this share of the largest variance is rounding: its columns repeat others.
-_ALIASED = 1e-12
+ALIASED = 1e-12
 # One that has kept this share of its information is on its way to infinity.
 _COLLAPSED = 1e-6
 _MAX_STEPS, _MAX_HALVINGS = 100, 40
@@ -90,7 +90,7 @@ class Newton:
         z, weights = likelihood.z, likelihood.sample.weights
         self.weighted = z.T * (weights * information / len(z))
         values, axes = np.linalg.eigh(self.weighted @ z + np.diag(lambdas))
-        seen, each = values > _ALIASED * values[-1], np.eye(likelihood.outputs)
+        seen, each = values > ALIASED * values[-1], np.eye(likelihood.outputs)
         self.whitening = np.kron(each, axes[:, seen] / np.sqrt(values[seen]))
         self.aliased = np.kron(each, axes[:, ~seen])
         self.intercepts = np.zeros(likelihood.random.codes.max() + 1 if likelihood.random else 0)
@@ -104,7 +104,7 @@ class Newton:
         local = self.likelihood.at(coef, self.intercepts, expected)
         hessian = self.whitening.T @ (local.information + self.penalty) @ self.whitening
         values, axes = np.linalg.eigh(hessian)
-        kept = values > (_COLLAPSED if self.likelihood.can_separate else _ALIASED * values[-1])
+        kept = values > (_COLLAPSED if self.likelihood.can_separate else ALIASED * values[-1])
         axes = self.whitening @ axes
         root, separated = axes[:, kept] / np.sqrt(values[kept]), axes[:, ~kept]
         influence = Influence(local.directions, root)

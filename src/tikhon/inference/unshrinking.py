@@ -13,7 +13,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 
 from tikhon.contracts import Choice, Family, Model
-from tikhon.contracts.regressors import Unshrunk
+from tikhon.contracts.regressors import Totals, Unshrunk
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
 from tikhon.errors import InputError, require_memory
@@ -44,7 +44,7 @@ class DeferredInference:
         drawn: Drawn,
         model: Model,
         choice: Choice,
-        unpenalized: Callable[[], Model] | None = None,
+        unpenalized: Callable[[], tuple[Model, Totals | None]] | None = None,
         notes: Sequence[str] = (),
     ) -> None:
         self.family, self.model, self.choice, self.count = family, model, choice, drawn.count
@@ -142,8 +142,10 @@ class DeferredInference:
             return problem
         if self.unpenalized is None or problem.random:
             raise InputError("These intervals need all rows at once. Fit without streaming.")
+        model, totals = self.unpenalized()
         return problem._replace(
-            start=self.unpenalized().predict,
+            start=model.predict,
+            totals=totals,
             penalty=0 * problem.penalty,
             undersmoothing=None,
             solved=True,

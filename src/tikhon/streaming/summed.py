@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tikhon.contracts import Selected, SummedPath
+from tikhon.contracts import Model, Selected, SummedPath
+from tikhon.contracts.regressors import Totals
 from tikhon.data.drawn import Drawn
 from tikhon.data.encoding import Encoder
 from tikhon.dominance import is_dominated
@@ -15,7 +16,7 @@ from tikhon.errors import InputError
 from tikhon.fitting import Prepared, Recipe
 from tikhon.inference.decisions import class_costs, event_code
 from tikhon.inference.fitted import Fitted
-from tikhon.plain import FloatArray, IntArray
+from tikhon.plain import FloatArray, IntArray, Knobs
 from tikhon.risk.estimates import criterion_of
 from tikhon.selection import Selection
 from tikhon.streaming.cells import Cells
@@ -36,6 +37,10 @@ _REPEATS = (
 class Chosen(NamedTuple):
     path: SummedPath
     selected: Selected
+
+
+def _unpenalized(path: SummedPath, knob: Knobs) -> tuple[Model, Totals | None]:
+    return path.unpenalized(knob), path.totals(knob)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +145,7 @@ class Summed:
         if numbers is None:
             more = *self.cautions, *[_REPEATS] * self.rows.repeats
             choice = replace(choice, cautions=(*choice.cautions, *more))
-        unpenalized = partial(path.unpenalized, np.zeros_like(choice.chosen))
+        unpenalized = partial(_unpenalized, path, np.zeros_like(choice.chosen))
         recipe = replace(self.recipe, forecasts=numbers is None)
         drawn = replace(self.drawn, sample=prepared.sample, count=path.count)
         return recipe.fitted(prepared, selected._replace(choice=choice), drawn, unpenalized), path

@@ -10,8 +10,10 @@ import numpy as np
 from tikhon.bases.coded import Coded
 from tikhon.bases.design import Design
 from tikhon.contracts import BasePath, Family, KnobValues, Path
+from tikhon.contracts.regressors import Totals
 from tikhon.data.sample import Sample
 from tikhon.families.linear.levels import Levels
+from tikhon.families.linear.model import LinearModel
 from tikhon.families.linear.solvers.bounds import Bounds
 from tikhon.families.linear.solvers.standardized import column_units, shifts
 from tikhon.families.linear.solvers.warm_starts import GroupPenalty
@@ -21,7 +23,7 @@ from tikhon.losses import Loss, Squared
 from tikhon.numerics.moments import Moments, moments
 from tikhon.numerics.scaling import mean_and_spread, reciprocal
 from tikhon.penalties import Penalty, Ridge
-from tikhon.plain import BoolArray, FloatArray, Matrix, Rows
+from tikhon.plain import BoolArray, FloatArray, Knobs, Matrix, Rows
 
 _RIDGE = Ridge()
 
@@ -142,6 +144,17 @@ class SummedLinear(LinearBase, SummedLeastSquares):
     @cached_property
     def moments(self) -> Moments:
         return self.sums
+
+    def totals(self, knob: Knobs) -> Totals:
+        sums, width = self.sums, len(self.terms.factors)
+        model = self.model(knob)
+        assert isinstance(model, LinearModel)
+        coef, intercept = model.coef.reshape(width, -1), np.reshape(model.intercept, (1, -1))
+        errors = self.root[:, :width] @ coef - self.root[:, width:]
+        bias = sums.mean[:width] @ coef + intercept[0] - sums.mean[width:]
+        stacked, noise = np.vstack([intercept, coef]), np.sum(errors**2, axis=0) + bias**2
+        cross = sums.cross[:width, :width] / sums.weight
+        return Totals(stacked, noise, 1.0, sums.mean[:width], cross)
 
 
 class LinearPath(LinearBase, Path):

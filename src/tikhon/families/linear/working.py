@@ -8,6 +8,7 @@ import numpy as np
 from tikhon.bases.design import Design
 from tikhon.contracts import Axis, Choice, Family, Selector, grid, shortcuts
 from tikhon.contracts.expanding import Expansion, Tangent, Working, WorkingPath
+from tikhon.contracts.regressors import Totals
 from tikhon.data.sample import Sample
 from tikhon.families.linear.glm import GlmPath
 from tikhon.families.linear.lasso import SummedLasso
@@ -79,6 +80,18 @@ class WorkingLinear(WorkingPath):
             noise = self.dispersion(self.dof(knob).item()) * self.ratio / self.count
             model = model.scaled_variance(np.asarray(noise / known.base))
         return replace(model, odds=self.loss.link.odds)
+
+    def totals(self, knob: Knobs) -> Totals:
+        own = self.near.totals(self._scaled(knob)[0])
+        if self.loss.robust and not self.loss.classes:
+            # A rare level may have no curvature at all. All rows expect the same.
+            plain = self.plain.sums
+            own = own._replace(mean=plain.mean[:-1], cross=plain.cross[:-1, :-1] / plain.weight)
+        return own._replace(
+            dispersions=np.array([self.dispersion()]),
+            weight=own.weight / self.ratio,
+            cross=own.cross / self.ratio,
+        )
 
     def minimum(self, knob: Knobs) -> FloatArray:
         model = self.near.model(self._scaled(knob)[0])
