@@ -438,7 +438,7 @@ def test_the_automatic_verdict_names_columns_and_gives_plain_measures():
 def test_printed_coefficients_are_headed_by_their_classes():
     frame = PEOPLE.drop(columns="y").rename(columns={"city": "y"})
     out = tikhon("fit", saved(frame), "--target", "y", "--model", "ridge").out
-    assert "coefficient Oslo" in out
+    assert re.search(r"term +class +coefficient.*\n", out) and re.search(r"change +Zürich ", out)
 
 
 def test_csv_is_not_written_under_another_format_s_name():

@@ -1,7 +1,6 @@
 """Python says what the command line says: once, and naming the column."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -67,13 +66,7 @@ def test_many_ignored_columns_share_a_short_warning():
 
 
 def test_the_encoders_cautions_are_passed_on(monkeypatch):
-    learn = fitting.learn_encoding
-
-    def cautious(*arguments):
-        encoder, x = learn(*arguments)
-        return replace(encoder, cautions=("Look at 'town'.",)), x
-
-    monkeypatch.setattr(fitting, "learn_encoding", cautious)
+    monkeypatch.setattr(fitting, "check_target", lambda *_: ["Look at 'town'."])
     assert said(tk.LinearRegressor().fit, X, Y) == ["Look at 'town'."]
 
 
