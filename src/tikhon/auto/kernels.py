@@ -34,7 +34,8 @@ _WIDTH_ROWS = 2000, 12_000  # The fewest and the most that widths are learned fr
 _CROSS_FOLDS, _ROWS_PER_WIDTH = 4, 100
 # Patches overlap, so on up to this many rows a single one is cheaper.
 ONE_PATCH_ROWS = 2400
-_PATCH_ROWS = 1400
+# A row costs the square of its patch's rows, so a very large table gets smaller patches.
+_PATCH_ROWS, _FULL_PATCHES_ROWS = 1400, 150_000
 # Near rows often share a class, and with less noise the likelihood would drop columns to join them.
 _LEAST_CLASS_NOISE = 0.01
 # Keeps a row that the base model is sure of, and wrong about, from becoming a huge residual.
@@ -180,7 +181,8 @@ class PatchKernelPath(ClosedFormLeaveOneOut, Path):
 
     def _patching(self, widths: Widths, folds: IntArray | None = None) -> Patching:
         count, likelihood = len(self.sample), self.likelihood
-        reach = count if count <= ONE_PATCH_ROWS else _PATCH_ROWS
+        reach = int(_PATCH_ROWS * min(_FULL_PATCHES_ROWS / count, 1) ** 0.25)
+        reach = count if count <= ONE_PATCH_ROWS else max(reach, _PATCH_ROWS // 2)
         return Patching(
             likelihood.kernel,
             widths.metric,

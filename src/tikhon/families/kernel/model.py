@@ -1,6 +1,6 @@
 """Weighted sums of kernels: one for all rows, or one for each patch of a large table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -179,19 +179,25 @@ class Patches(Model):
     patches: dict[int, Patch]
 
     def predict(self, x: FloatArray) -> FloatArray:
-        whole = self.expansion
-        whole.metric.expect(x.size * max(len(patch.coef) for patch in self.patches.values()))
+        whole, most = self.expansion, max(len(patch.coef) for patch in self.patches.values())
+        whole.metric.expect(x.size * most)
         predictions = np.empty((len(x), next(iter(self.patches.values())).coef.shape[1]))
-        pending, along = [(1, np.arange(len(x)))], whole.metric.along_widths(x)
-        while pending:
-            node, rows = pending.pop()
-            if not len(rows):
-                continue
-            if node in self.cuts:
-                above = self.cuts[node].above(along, rows)
-                pending += [(2 * node, rows[~above]), (2 * node + 1, rows[above])]
-                continue
-            patch = self.patches[node]
+
+        def predict(cell: tuple[Patch, IntArray]) -> None:
+            patch, rows = cell
             local = replace(whole, centres=whole.centres.T.take(patch.centres, 1).T)
             predictions[rows] = local.times(x[rows], patch.coef) + patch.intercept
+
+        map_threads(predict, self._cells(x), len(x) * most * (20 + x.shape[1]))
         return predictions[:, 0] if predictions.shape[1] == 1 else predictions
+
+    def _cells(self, x: FloatArray) -> Iterator[tuple[Patch, IntArray]]:
+        """Each patch that has rows of x in its cell, with those rows."""
+        pending, along = [(1, np.arange(len(x)))], self.expansion.metric.along_widths(x)
+        while pending:
+            node, rows = pending.pop()
+            if len(rows) and node in self.cuts:
+                above = self.cuts[node].above(along, rows)
+                pending += [(2 * node, rows[~above]), (2 * node + 1, rows[above])]
+            elif len(rows):
+                yield self.patches[node], rows
