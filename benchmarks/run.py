@@ -63,14 +63,21 @@ def main():
         all_agree &= agrees
         print(line := f"| {' | '.join(cells)} |", flush=True)
         if options.write:
-            write(name, line)
+            write(name, without_goal(line))
     sys.exit(0 if all_agree else 1)
+
+
+def without_goal(line):
+    """The page gives what was measured, and leaves the goals to this script."""
+    *first, _, answers, end = line.split("|")
+    return "|".join([*first, answers, end])
 
 
 def write(name, line):
     before, table, after = re.split(r"<!-- /?workloads -->", PAGE.read_text())
     lines = {old.split(" | ")[0][2:]: old for old in table.strip().splitlines()[2:]} | {name: line}
-    table = "\n".join([HEADING, *(lines[known] for known in WORKLOADS if known in lines)])
+    heading = map(without_goal, HEADING.splitlines())
+    table = "\n".join([*heading, *(lines[known] for known in WORKLOADS if known in lines)])
     PAGE.write_text(f"{before}<!-- workloads -->\n{table}\n<!-- /workloads -->{after}")
 
 

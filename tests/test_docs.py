@@ -29,6 +29,11 @@ def links_of(page):
     return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in links]
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -43,6 +48,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = links_of(page)
     assert [path for path, _ in links if not path.exists()] == []
+    assert [anchor for path, anchor in links if anchor and anchor not in anchors_of(path)] == []
 
 
 def test_every_page_and_public_name_is_listed():
