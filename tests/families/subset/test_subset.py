@@ -125,6 +125,24 @@ def test_a_category_is_one_unit(keep):
     assert_allclose(other.predict(relabelled), model.predict(frame))
 
 
+@pytest.mark.parametrize("keep", [(), ("street",), ("b",)])
+def test_categories_of_many_levels_equal_brute_force(keep):
+    x, y = tangled(1500, 2, 0)
+    rng = np.random.default_rng(0)
+    street, shop = rng.integers(200, size=1500), rng.integers(60, size=1500)
+    codes = {"street": street, "district": street // 4, "shop": shop}
+    frame = pd.DataFrame(x, columns=list("ab")).assign(
+        **{name: pd.Categorical(values) for name, values in codes.items()}
+    )
+    y = y + rng.normal(size=50)[street // 4] + rng.normal(size=60)[shop]
+    units = {name: pd.get_dummies(frame[[name]]).to_numpy(float) for name in frame}
+    model, sums = every_size(frame, y, range(1, 6), keep=list(keep) or None)
+    assert_allclose(sums, brute_force(units, y, range(1, 6), keep), rtol=1e-8)
+    assert model.proven_.all()
+    chosen = unit_sum(units, model.subsets_[model.size_], y)
+    assert_allclose(np.sum((y - model.predict(frame)) ** 2), chosen, rtol=1e-8)
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("categories", [False, True])
 def test_no_single_exchange_improves_on_the_swap_search(seed, categories):

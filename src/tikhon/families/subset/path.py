@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from tikhon.bases.coded import Coded
 from tikhon.bases.design import Design
 from tikhon.contracts import Axis, Choice, HeldOut, KnobValues
 from tikhon.contracts.path import BasePath, Family, Path, Split, Validation
@@ -24,8 +25,8 @@ from tikhon.plain import BoolArray, FloatArray, IntArray, Knobs, Matrix, Rows
 from tikhon.risk import KFold
 from tikhon.risk.estimates import ENOUGH_RESIDUALS
 
-# With more columns, only the products that the swap search asks for are computed.
-_HELD_COLUMNS = 1000
+# With more of either, only the products that the swap search asks for are computed.
+_HELD_GROUPS, _HELD_COLUMNS = 1000, 3000
 # Up to this many groups, every size is a candidate from the start; else the first few are.
 _ALL_SIZES, _FIRST_SIZES = 50, 21
 # With more splits than this, their searches together could outgrow the memory.
@@ -33,8 +34,8 @@ _KEPT_FOLDS = 32
 _FEWEST_RESIDUALS = 100
 # Squared errors below this share of the target's mean square are rounding, and must tie.
 _ROUNDING = 1e-27
-# With fewer groups and rows than these, a fold's search is over before a thread starts.
-_THREADED_GROUPS, _THREADED_ROWS = 28, 10_000
+# With fewer columns and rows than these, a fold's search is over before a thread starts.
+_THREADED_COLUMNS, _THREADED_ROWS = 28, 10_000
 
 Root = Callable[[IntArray, FloatArray], FloatArray]
 """A root of the covariance of some columns and then the target, given their means."""
@@ -46,9 +47,14 @@ class SubsetTerms:
     def __init__(self, design: Design, kept: BoolArray, sizes: KnobValues, effort: float) -> None:
         self.group_ptr = np.flatnonzero(np.diff(design.groups, prepend=-1, append=-1))
         self.design, self.kept, self.sizes = design, kept[self.group_ptr[:-1]], sizes
-        self.held = self.group_ptr[-1] <= _HELD_COLUMNS
+        self.held = len(self.kept) <= _HELD_GROUPS and self.group_ptr[-1] <= _HELD_COLUMNS
         # Effort buys proofs, which are out of reach among so many columns.
         self.effort = effort if self.held else 0
+        self.coded = Coded.of(design)
+
+    def matrix(self, x: Matrix) -> Matrix:
+        """The design, which is sparse if there are many levels."""
+        return self.coded.sparse(x) if self.coded else self.design.matrix(x)
 
     def search(self, products: CrossProducts) -> Subsets:
         return Subsets(products, self.group_ptr, self.kept, self.effort)
@@ -109,7 +115,7 @@ class SubsetBase(BasePath):
 
     def predict(self, knobs: Knobs, x: Matrix) -> FloatArray:
         used, coef, intercept = _least_squares(self.subsets, self.fits(knobs), self.root_of)
-        return self.terms.design.matrix(x)[:, used] @ coef + intercept
+        return self.terms.matrix(x)[:, used] @ coef + intercept
 
     def train(self, knobs: Knobs) -> FloatArray:
         shares = np.array([fit.error for fit in self.fits(knobs)])
@@ -181,7 +187,7 @@ class SubsetPath(SubsetBase, Path):
     @property
     def z(self) -> Matrix:
         if self._z is None:
-            self._z = self.terms.design.matrix(self.sample.x)
+            self._z = self.terms.matrix(self.sample.x)
         return self._z
 
     def forget_design(self) -> None:
@@ -250,7 +256,8 @@ class _Searches(Validation):
         return np.maximum(super().losses(knobs), self.path.rounding * self.test_weights[:, None])
 
     def work(self, knobs: Knobs) -> float:
-        small = len(self.path.terms.kept) < _THREADED_GROUPS and len(self.sample) < _THREADED_ROWS
+        columns = self.path.terms.group_ptr[-1]
+        small = columns < _THREADED_COLUMNS and len(self.sample) < _THREADED_ROWS
         return 0 if small else np.inf
 
     def _search(self, split: int) -> Subsets | SubsetPath:

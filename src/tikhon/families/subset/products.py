@@ -38,6 +38,19 @@ class HeldProducts(CrossProducts):
     def among(self, columns: IntArray) -> FloatArray:
         return self.matrix[columns[:, None], columns]
 
+    def net_of(self, columns: IntArray, absorbed: IntArray, dependent: float) -> "HeldProducts":
+        """Of what some columns leave of others. Less variance than ``dependent`` counts as none."""
+        from scipy.linalg import lapack, solve_triangular
+
+        net = self.among(columns)
+        if len(absorbed):
+            upper, order, rank, _ = lapack.dpstrf(self.among(absorbed), tol=dependent)
+            cross = self.matrix[absorbed[order[:rank] - 1, None], columns]
+            explained = solve_triangular(upper[:rank, :rank], cross, trans="T") if rank else cross
+            net -= explained.T @ explained
+        left = net.diagonal() > dependent
+        return HeldProducts(Moments(1.0, np.zeros(len(net)), net * np.outer(left, left)))
+
 
 class LazyProducts(CrossProducts):
     """For very many columns. Rows of zero weight are left out, so that a fold needs no copy."""

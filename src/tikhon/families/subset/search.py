@@ -18,6 +18,9 @@ _ALL_AT_ONCE = 72  # Up to this many groups, one tree for all sizes may finish, 
 _TREE_VALUES = 2**24  # Limits a tree's matrices to 128 MB.
 # Of the budget: for all sizes at once, from the smallest up, and from the largest down.
 _TOGETHER, _UPWARD, _DOWNWARD = 0.5, 0.45, 0.05
+# Each group of so many columns doubles the searches that are spared them, so there may be few.
+_WIDE, _MOST_WIDE = 50, 4
+_WELL_CONDITIONED = 1e-3  # With no smaller pivot, a Cholesky factor tells the rank safely.
 
 
 class SubsetFit(NamedTuple):
@@ -40,7 +43,7 @@ class Subsets:
     def __init__(
         self, products: CrossProducts, group_ptr: IntArray, kept: BoolArray, effort: float
     ) -> None:
-        self.products, self.group_ptr, self.kept = products, group_ptr, kept
+        self.products, self.group_ptr, self.kept, self.effort = products, group_ptr, kept, effort
         self.n_kept, self._widths = int(kept.sum()), np.diff(group_ptr)
         fraction = min(_FULL_GROUPS / max(len(kept) - self.n_kept, 1), 1) ** 5
         self._budget = effort * max(_MAX_FLOPS * fraction, _MIN_FLOPS)
@@ -53,13 +56,48 @@ class Subsets:
         new = sorted(set(sizes.tolist()) - self._fits.keys())
         for size in {self.n_kept, len(self.kept)}.intersection(new):
             self._fits[size] = self._fit(self.kept | (size > self.n_kept))
-        if new := [size for size in new if size not in self._fits]:
+        new = [size for size in new if size not in self._fits]
+        if new and self._halves:
+            self._search_halves(np.array(new))
+        elif new:
             self._search(new)
         return [self._fits[size] for size in sizes.tolist()]
 
     def unstandardize(self, fit: SubsetFit) -> FloatArray:
         """A fit's coefficients for its columns as they were given."""
         return fit.coef * self.products.scale[fit.columns] * self.products.spread[-1]
+
+    @cached_property
+    def _halves(self) -> dict[bool, "Subsets"]:
+        """Where a few categories make up most columns: the searches among the other groups, with
+        the widest one in and with it out. Neither has to sweep its levels."""
+        widths, products, wide = self._widths, self.products, self._widths >= _WIDE
+        pays = 0 < wide.sum() <= _MOST_WIDE and widths[wide].mean() >= widths[~wide].sum()
+        if not (pays and isinstance(products, HeldProducts)):
+            return {}
+        others = np.arange(len(widths)) != (widest := widths.argmax())
+        rest = np.append(np.repeat(others, widths), True)
+        terms = np.append(0, np.cumsum(widths[others])), self.kept[others], self.effort / 2
+        return {
+            taken: Subsets(
+                products.net_of(np.flatnonzero(rest), np.flatnonzero(~rest & taken), DEPENDENT),
+                *terms,
+            )
+            for taken in ([True] if self.kept[widest] else [False, True])
+        }
+
+    def _search_halves(self, sizes: IntArray) -> None:
+        best, proven = dict[int, tuple[float, BoolArray]](), set(sizes.tolist())
+        for taken, half in self._halves.items():
+            own = sizes[(half.n_kept <= sizes - taken) & (sizes - taken <= len(half.kept))]
+            for size, fit in zip(own.tolist(), half.fits(own - taken), strict=True):
+                error = fit.error * half.products.spread[-1] ** 2
+                if size not in best or error < best[size][0] - TIE:
+                    best[size] = error, np.insert(fit.members, self._widths.argmax(), taken)
+                if size - taken not in half.proven:
+                    proven.discard(size)
+        self._fits |= {size: self._fit(members) for size, (_, members) in best.items()}
+        self.proven |= proven
 
     def _search(self, sizes: list[int]) -> None:
         if len(self.kept) - self.n_kept <= _ALL_AT_ONCE:
@@ -130,17 +168,27 @@ class Subsets:
         columns = np.flatnonzero(varying)
         products = self.products.among(np.append(columns, len(varying)))
         gram, xty = products[:-1, :-1], products[-1, :-1]
-        try:
-            least = np.linalg.cholesky(gram).diagonal().min(initial=1) ** 2
-        except np.linalg.LinAlgError:
-            least = 0
-        if least > 1e-3:  # Far from singular, so the quick way is safe.
-            coef, rank = np.linalg.solve(gram, xty), len(gram)
-        else:
-            values, axes = np.linalg.eigh(gram)
-            clear = values > 1e-14 * len(gram)
-            coef = axes[:, clear] @ (xty @ axes[:, clear] / values[clear])
-            least, rank = values[clear][0], int(clear.sum())
+        coef, least, rank = _least_norm(gram, xty) if len(gram) else (xty, 1.0, 0)
         error = max(float(products[-1, -1] - xty @ coef), 0.0)
         accurate = min(least, error) * GRAM_CONDITION > 1
         return SubsetFit(members, columns, coef, error, rank, accurate)
+
+
+def _least_norm(gram: FloatArray, xty: FloatArray) -> tuple[FloatArray, float, int]:
+    """The solution, about the least variance of any direction that counts, and their number."""
+    from scipy.linalg import lapack
+
+    rounding = 1e-14 * len(gram)
+    upper, order, rank, _ = lapack.dpstrf(gram, tol=rounding)
+    if (least := upper[rank - 1, rank - 1] ** 2) <= _WELL_CONDITIONED:
+        values, axes = np.linalg.eigh(gram)
+        clear = values > rounding
+        coef = axes[:, clear] @ (xty @ axes[:, clear] / values[clear])
+        return coef, values[clear][0], int(clear.sum())
+    first, coef = np.asfortranarray(upper[:rank, :rank]), np.zeros(len(gram))
+    coef[:rank] = lapack.dpotrs(first, xty[order[:rank] - 1])[0]
+    if rank < len(gram):
+        copied = lapack.dtrtrs(first, upper[:rank, rank:])[0]
+        null = np.linalg.qr(np.vstack([copied, -np.eye(len(gram) - rank)])).Q
+        coef -= null @ (coef @ null)
+    return coef[np.argsort(order)], least, rank
