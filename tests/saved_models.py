@@ -249,6 +249,7 @@ CASES = {
     "spline_adaptive": Case(tk.SplineRegressor(adaptive=True), "x"),
     "spline_monotone": Case(tk.SplineRegressor([1, 1e-5], monotone=-1), "x", rows=12),
     "additive_monotone": Case(additive(monotone={"x": -1, "flag": 1}), "x flag"),
+    "additive_uneven_noise": Case(additive(), "x z", "skewed", rows=150),
     "additive_by_level": Case(additive(effects={("x", "level"): "smooth"}), MIXED),
     "additive_groupings": Case(
         "--model additive --group groups --group level --features x", MIXED, roles="groups"

@@ -1,7 +1,7 @@
 """What fitting leaves behind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -52,6 +52,17 @@ class Model(Plain, ABC):
     def with_error_root(self, root: FloatArray) -> "Model":
         """This model, with ``root`` times standard normal variables in place of those."""
         raise NotImplementedError
+
+    def influences(self, at: FloatArray, x: FloatArray) -> FloatArray | None:
+        """How far the link at each row of ``at`` follows each training row of ``x``, up to a
+        factor. None if that is unknown, or if ``variance`` is a sandwich already."""
+        return None
+
+    def map_effect_influences(
+        self, function: Callable[[FloatArray], FloatArray], x: FloatArray
+    ) -> dict[str, FloatArray]:
+        """A function of each row of the same, for each of the ``effects`` on its grid."""
+        return {}
 
     def interacting(self, width: int) -> list[Sequence[int]]:
         """The sets of columns in which the model is local, and knows only where rows have been."""

@@ -29,7 +29,7 @@ class AdditiveEstimator(WithCoefficients):
         ``"se"`` have a column for each.
         """
         check_is_fitted(self)
-        return cast(AdditiveModel, self.fitted_.model).effects()
+        return self.fitted_.effects()
 
     def contributions(self, X: Any, offset: Any = None, by: str = "term") -> dict[str, FloatArray]:
         """Each term's effect in these rows. With ``intercept_`` they sum to the link.

@@ -1,6 +1,6 @@
 """What held-out rows teach about new ones. It is kept as quantiles and means, never as rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -12,10 +12,20 @@ from tikhon.data.drawn import Drawn
 from tikhon.data.row_keys import row_keys
 from tikhon.inference.cover import Cover, learn_cover
 from tikhon.inference.quantiles import at_level, residual_ends
-from tikhon.inference.scale import FIT, OFFSET, STRETCH, TRIALS, WEIGHT, Covariates, Source
+from tikhon.inference.scale import (
+    FIT,
+    OFFSET,
+    STRETCH,
+    TRIALS,
+    WEIGHT,
+    Covariates,
+    Source,
+    mean_squares,
+)
 from tikhon.inference.serial_errors import dependent_blocks
 from tikhon.inference.shares import ShareSpread, learn_share_spread
 from tikhon.inference.spread import Residuals, Spread, learn_spread
+from tikhon.inference.uneven_noise import MOST_ROWS, NoisyRows, UnevenNoise, learn_uneven_noise
 from tikhon.losses import Loss
 from tikhon.numerics.scaling import reciprocal
 from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Plain, Rows, dense
@@ -70,6 +80,7 @@ class Target(Plain):
     masses: dict[int, FloatArray]
     slack: float
     by_trials: ShareSpread | None = None
+    uneven: UnevenNoise | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +98,23 @@ class Calibration(Plain):
     @property
     def follows_trials(self) -> bool:
         return any(target and target.by_trials for target in self.targets)
+
+    @property
+    def is_uneven(self) -> bool:
+        return any(target and target.uneven for target in self.targets)
+
+    @property
+    def effect_factors(self) -> dict[str, FloatArray]:
+        first = self.targets[0]
+        return first.uneven.effects if first and first.uneven else {}
+
+    def band_factors(self, x: FloatArray, link: FloatArray) -> FloatArray:
+        """What uneven noise multiplies the variances of these links by. They have no offset."""
+        factors = np.ones((len(x), len(self.targets)))
+        for k, target in enumerate(self.targets):
+            if target and target.uneven:
+                factors[:, k] = target.uneven.at(x, link.reshape(factors.shape)[:, k])
+        return factors
 
     def interval(self, loss: Loss, rows: NewRows, level: float) -> FloatArray:
         """The two ends, along a first axis."""
@@ -154,22 +182,27 @@ class Deferred:
         self.trials = None if sample.trials is None else sample.trials[rows]
         self.sizes = sample.pieces.sizes[rows] if sample.pieces else None
         self.y, self.link = y[rows], link if self.offset is None else link + self.offset
-        self.columns = self._likely_columns(sample.x, rows)
+        # Of a wide table, only some rows are kept in all their columns. Among more columns than
+        # rows, none can be shown to matter.
+        self.wide: tuple[IntArray, FloatArray] | None = None
+        if not (self.whole or self.loss.classes or self.layout.width > len(rows)):
+            some = np.random.default_rng(0).permutation(len(rows))[:_LEAST_ROWS]
+            self.wide = some, dense(sample.x[rows[some]])
+        self.columns = self._likely_columns()
         self.x = dense(sample.x[rows] if self.whole else sample.x[np.ix_(rows, self.columns)])
 
     @property
     def whole(self) -> bool:
         return self.layout.width <= _MOST_COLUMNS
 
-    def _likely_columns(self, x: Matrix, rows: IntArray) -> IntArray:
+    def _likely_columns(self) -> IntArray:
         if self.whole:
             return np.arange(self.layout.width)
-        # Among more columns than rows, none can be shown to matter.
-        if self.loss.classes or self.layout.width > len(rows):
+        if self.wide is None:
             return np.empty(0, np.intp)
-        errors = np.abs(self.y[:, 0] - self.loss.mean(self.link).reshape(len(rows), -1)[:, 0])
-        ranks = np.argsort(np.argsort(errors[:_LEAST_ROWS]))
-        some = dense(x[rows[:_LEAST_ROWS]])
+        rows, some = self.wide
+        means = self.loss.mean(self.link[rows]).reshape(len(rows), -1)
+        ranks = np.argsort(np.argsort(np.abs(self.y[rows, 0] - means[:, 0])))
         products = np.einsum("i,ij->j", ranks - ranks.mean(), some)
         strength = np.abs(products) * reciprocal(np.ptp(some, axis=0))
         strength[list(self.layout.categories)] = np.inf
@@ -194,11 +227,47 @@ class Deferred:
             if not self.loss.classes:
                 variance = self.model.variance(self.x[order[:_VARIANCE_ROWS]])
         targets = range(0 if self.loss.classes or self.loss.levels else self.y.shape[1])
-        return Calibration(
-            self.columns,
-            tuple(self._target(k, order, variance) for k in targets),
-            tuple(filter(None, covers)),
-        )
+        found = [self._target(k, order, variance) for k in targets]
+        spanning = tuple(filter(None, covers))
+        if self.trials is None:
+            found = [
+                one and replace(one, uneven=self._uneven(k, one, order, spanning))
+                for k, one in enumerate(found)
+            ]
+        return Calibration(self.columns, tuple(found), spanning)
+
+    def _uneven(
+        self, k: int, target: Target, order: IntArray, covers: tuple[Cover, ...]
+    ) -> UnevenNoise | None:
+        loss, spread = self.loss, target.by_weight or target.spread
+        if not (self.model and spread.terms and (self.whole or self.wide)):
+            return None
+        rows, x = self.wide or (order, self.x[order])
+        if self.model.variance(x[:1]) is None:
+            return None
+        link = self.link.reshape(len(self.y), -1)[:, k]
+        known = np.abs(link[rows]) < WILD_LINK
+        rows, x = rows[known], x[known][:MOST_ROWS]
+        mean = loss.mean(link[rows])
+        assumed = loss.relative_variance(mean, spread.unit)
+        covariates = self._covariates(rows) | {FIT: mean}
+        weights = covariates.get(WEIGHT, np.ones(len(rows)))
+        residuals = (self.y[rows, k] - mean) / np.sqrt(assumed)
+        dispersions = weights * mean_squares(residuals, covariates, spread.terms)
+        dispersions /= np.average(dispersions, weights=weights)
+        slopes = loss.link.inverse_derivative(link[rows])
+        information = weights * (slopes / np.abs(slopes).max()) ** 2 / assumed
+        fitted = self.model.predict(x).reshape(len(x), -1)[:, k]
+        noisy = NoisyRows(x, fitted, information[: len(x)], dispersions[: len(x)])
+        return learn_uneven_noise(self.model, noisy, self._sources(), covers, self.dof[k])
+
+    def _covariates(self, rows: IntArray) -> Covariates:
+        covariates = _covariates(self.columns, self.x, self.offset, self.weights, self.stretch)
+        return {name: values[rows] for name, values in covariates.items()}
+
+    def _sources(self) -> list[Source]:
+        columns = [j for j in self.columns.tolist() if j != self.clock]
+        return [Source(j, levels=j in self.layout.categories) for j in columns]
 
     def _target(self, k: int, order: IntArray, variance: FloatArray | None) -> Target | None:
         link = self.link.reshape(len(self.y), -1)[:, k]
@@ -210,10 +279,7 @@ class Deferred:
         rows, layout = order[used], self.layout
         if variance is not None:
             variance = variance.reshape(len(variance), -1)[used[: len(variance)], k]
-        covariates = _covariates(self.columns, self.x, self.offset, self.weights, self.stretch)
-        covariates = {name: values[rows] for name, values in covariates.items()}
-        columns = [j for j in self.columns.tolist() if j != self.clock]
-        sources = [Source(j, levels=j in layout.categories) for j in columns]
+        covariates, sources = self._covariates(rows), self._sources()
         held = Residuals(
             self.y[rows, k],
             covariates | {FIT: self.loss.mean(link[rows])},

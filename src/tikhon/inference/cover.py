@@ -53,14 +53,14 @@ class Cover(Plain):
 
     def farthest_columns(self, x: Matrix) -> IntArray:
         """In which column each row lies furthest from its nearest centre."""
-        points = self._points(x)
+        points = self.points(x)
         gaps = points - self.centres[_nearest(points, self.centres)[0]]
         return self.columns[np.abs(gaps).argmax(axis=1)]
 
     def _distance(self, x: Matrix) -> FloatArray:
-        return _nearest(self._points(x), self.centres)[1]
+        return _nearest(self.points(x), self.centres)[1]
 
-    def _points(self, x: Matrix) -> FloatArray:
+    def points(self, x: Matrix) -> FloatArray:
         return np.clip((dense(x[:, self.columns]) - self.origin) * self.slopes, -1e100, 1e100)
 
 

@@ -25,7 +25,7 @@ from tikhon.inference.support import Support
 from tikhon.inference.synthetic import DeferredRows, SyntheticRows, from_marginals, summarized
 from tikhon.losses import Loss
 from tikhon.losses.classes import decide
-from tikhon.plain import BoolArray, FloatArray, Matrix, Plain, dense
+from tikhon.plain import BoolArray, Columns, FloatArray, Matrix, Plain, dense
 
 _LEVEL, _CLEARLY_WIDER = 0.9, 1.1
 
@@ -208,11 +208,31 @@ class Predictor(Plain):
         """
         dof = self.band_dof or (np.inf if self.loss.classes else self.rows - self.dof)
         multiple = student(dof, (1 - level) / 2)
-        reaches = np.array([multiple * np.sqrt(self.band_factor * variance)] * 2)
+        variance = self.band_factor * self._unevenness(x, weights, variance.shape) * variance
+        reaches = np.array([multiple * np.sqrt(variance)] * 2)
         if (unshrunk := self.unshrunk_reaches(x, level, weights)) is not None:
             unshrunk = unshrunk.reshape(reaches.shape)
             reaches = np.where(np.isnan(unshrunk), reaches, unshrunk)
         return np.sqrt(reaches**2 + multiple**2 * drift)
+
+    def effects(self) -> dict[str, Columns]:
+        """The model's partial effects, with errors that follow the noise."""
+        effects = self.model.effects()
+        if effects and self.calibrated and self.calibrated.is_uneven:
+            for name, factors in self.calibrated.effect_factors.items():
+                effects[name]["se"] = effects[name]["se"] * np.sqrt(factors)
+        return effects
+
+    def _unevenness(
+        self, x: Matrix, weights: FloatArray | None, shape: tuple[int, ...]
+    ) -> FloatArray | float:
+        if not (self.calibrated and self.calibrated.is_uneven):
+            return 1.0
+        rows = dense(x).reshape(-1, x.shape[-1])
+        factors = self.calibrated.band_factors(rows, self.model.predict(rows))
+        if weights is not None:
+            factors = np.vecdot(weights, factors.reshape(weights.shape))
+        return factors.reshape(shape)
 
     def unshrunk_reaches(
         self, x: Matrix, level: float, weights: FloatArray | None = None

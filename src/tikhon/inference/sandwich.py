@@ -27,7 +27,7 @@ from tikhon.plain import FloatArray, IntArray
 from tikhon.risk.serial import with_autocorrelation, with_none_found
 
 # A variance that is wrong by less than this factor still gives a 95% band that covers 91%.
-_TOLERATED = 1.35
+TOLERATED = 1.35
 # The contradiction must also be this many standard errors.
 _DEVIATIONS = 3
 # Beyond this many directions, one factor serves them all.
@@ -187,7 +187,7 @@ def _contradict(sample: Sample, scores: _Scores, dof: float) -> bool:
         error = np.std(squares / assumed) * np.std(assumed)
     ratio = squares.sum() / assumed.sum()
     clear = abs(ratio - 1) * assumed.mean() > _DEVIATIONS * error / np.sqrt(len(squares))
-    return bool(clear and not 1 / _TOLERATED < ratio < _TOLERATED)
+    return bool(clear and not 1 / TOLERATED < ratio < TOLERATED)
 
 
 def _factor_along_fit(drawn: Drawn, scores: _Scores, dof: float) -> float:

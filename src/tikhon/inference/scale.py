@@ -122,6 +122,16 @@ def learn_scale(
         offers = [offer for offer in offers if offer[0] is not best]
 
 
+def mean_squares(
+    residuals: FloatArray, covariates: Covariates, terms: tuple[ScaleTerm, ...]
+) -> FloatArray:
+    """Each residual's variance along these terms, up to a factor. Their values, which are for
+    sizes, would not do: the variance is not their square where the residuals' shape changes."""
+    squares = (residuals / np.abs(residuals).max()) ** 2
+    fitted, _ = _fitted(list(terms), covariates, squares / squares.mean(), _LARGEST**2)
+    return scale_at(fitted, covariates)
+
+
 def parameters(terms: tuple[ScaleTerm, ...]) -> int:
     return sum(len(term.knots) - 1 for term in terms)
 
@@ -153,7 +163,7 @@ def _span(basis: FloatArray) -> FloatArray:
 
 
 def _fitted(
-    terms: list[ScaleTerm], covariates: Covariates, sizes: FloatArray
+    terms: list[ScaleTerm], covariates: Covariates, sizes: FloatArray, largest: float = _LARGEST
 ) -> tuple[tuple[ScaleTerm, ...], FloatArray]:
     """Gamma regression with a log link and bounded scores; and each size over its fit."""
     basis = np.column_stack([np.ones(len(sizes)), *(term.basis(covariates) for term in terms)])
@@ -161,7 +171,7 @@ def _fitted(
     inverse = np.linalg.inv(basis.T @ basis + np.diag(prior))
     coef = inverse @ (np.log(np.maximum(sizes, _SMALLEST * np.median(sizes[sizes > 0]))) @ basis)
     for _ in range(_SCORING_STEPS):
-        ratios = np.minimum(sizes * np.exp(-basis @ coef), _LARGEST)
+        ratios = np.minimum(sizes * np.exp(-basis @ coef), largest)
         step = inverse @ ((ratios - 1) @ basis - prior * coef)
         coef += step / max(2 * np.abs(basis @ step).max(), 1)
     values = np.split(coef, np.cumsum([1, *(len(term.knots) for term in terms)]))[1:]

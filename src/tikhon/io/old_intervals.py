@@ -34,7 +34,7 @@ class ResidualQuantiles(Plain):
     noise: FloatArray
 
     covers = ()
-    follows_weight = False
+    follows_weight = follows_trials = is_uneven = False
 
     @cached_property
     def _targets(self) -> list["_Residuals | None"]:

@@ -27,6 +27,7 @@ HOMES = {
     "spread": "inference.spread.Spread",
     "share-spread": "inference.shares.ShareSpread",
     "scale-term": "inference.scale.ScaleTerm",
+    "uneven-noise": "inference.uneven_noise.UnevenNoise",
     "cover": "inference.cover.Cover",
     "forward-check": "contracts.model.ForwardCheck",
     "forecast": "inference.forecast.Forecast",

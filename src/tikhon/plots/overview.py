@@ -122,7 +122,7 @@ def effect_panels(
 
 def own_effects(fitted: Fitted) -> dict[str, Columns]:
     """The terms of a model that sums them. With several outputs, profiles are easier to read."""
-    return fitted.model.effects() if fitted.loss.outputs == 1 else {}
+    return fitted.effects() if fitted.loss.outputs == 1 else {}
 
 
 def _strongest(measures: FloatArray | None, count: int) -> list[int]:

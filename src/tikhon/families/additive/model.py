@@ -63,6 +63,15 @@ class Effect(Plain):
         own = np.where(seen, self.own_variance[output, place], self.unseen_variance)
         return root[place] * seen[:, None], own
 
+    def own_covariances(
+        self, at: Sequence[FloatArray], x: Sequence[FloatArray]
+    ) -> FloatArray | float:
+        """Between two sets of rows, of the errors that are not shared."""
+        if not isinstance(self.term, Levels):
+            return 0.0
+        places, others = (self.term.runs(*cells)[0][0] for cells in (at, x))
+        return (places[:, None] == others) * self.own_variance[0, others]
+
     def table(self, mean_variance: FloatArray) -> Columns:
         """The effect on a grid, measured from its mean over the training rows.
 
@@ -127,21 +136,47 @@ class AdditiveModel(Model):
     def variance(self, x: Matrix) -> FloatArray | None:
         if len(self.intercept) > 1 or not self.intercept_root.size:
             return None
-        dense = [part for part in self.parts if not isinstance(part.term, Levels)]
-        root = np.concatenate([self.intercept_root, *(part.root[0] for part in dense)])
 
         def of_block(block: Matrix) -> FloatArray:
-            matrices = [part.term.matrix(*part.term.select(block)) for part in dense]
-            shared = np.column_stack([np.ones(len(block)), *matrices]) @ root
-            variance = np.zeros(len(block))
-            for part in self.parts:
-                if isinstance(part.term, Levels):
-                    more, own = part.errors(0, *part.term.select(block))
-                    shared += more
-                    variance += own
-            return variance + np.einsum("ij,ij->i", shared, shared)
+            shared, own = self._errors(block)
+            return own + np.einsum("ij,ij->i", shared, shared)
 
         return _in_blocks(of_block, x, 2048)
+
+    def _errors(self, x: Matrix) -> tuple[FloatArray, FloatArray]:
+        """As ``Effect.errors``, for the link."""
+        dense = [part for part in self.parts if not isinstance(part.term, Levels)]
+        root = np.concatenate([self.intercept_root, *(part.root[0] for part in dense)])
+        matrices = [part.term.matrix(*part.term.select(x)) for part in dense]
+        shared, variance = np.column_stack([np.ones(len(x)), *matrices]) @ root, np.zeros(len(x))
+        for part in self.parts:
+            if isinstance(part.term, Levels):
+                more, own = part.errors(0, *part.term.select(x))
+                shared += more
+                variance += own
+        return shared, variance
+
+    def influences(self, at: FloatArray, x: FloatArray) -> FloatArray:
+        covariances = self._errors(at)[0] @ self._errors(x)[0].T
+        for part in self.parts:
+            covariances += part.own_covariances(part.term.select(at), part.term.select(x))
+        return covariances
+
+    def map_effect_influences(
+        self, function: Callable[[FloatArray], FloatArray], x: FloatArray
+    ) -> dict[str, FloatArray]:
+        shared = self._errors(x)[0]
+
+        def along(part: Effect, grid: list[FloatArray]) -> FloatArray:
+            centred = part.errors(0, *grid)[0] - part.basis_means @ part.root[0]
+            return function(centred @ shared.T + part.own_covariances(grid, part.term.select(x)))
+
+        found = {}
+        for part in self.parts:
+            grid = part.term.grid()[1]
+            blocks = ([one[rows] for one in grid] for rows in row_blocks(len(grid[0]), len(x)))
+            found[part.term.name] = np.concatenate([along(part, block) for block in blocks])
+        return found
 
     def shifted(self, shifts: FloatArray) -> "AdditiveModel":
         return replace(self, intercept=self.intercept + shifts)

@@ -36,6 +36,12 @@ class Uncertainty(Plain):
     def at(self, z: Matrix) -> FloatArray:
         return self.base + (self.shift + (z - self.centre) @ self.directions) ** 2 @ self.variances
 
+    def covariances(self, z: Matrix, other: Matrix) -> FloatArray:
+        """Between two sets of rows, for the first target and without a ``shift``."""
+        left, right = ((one - self.centre) @ self.directions for one in (z, other))
+        variances = self.variances.reshape(len(self.variances), np.size(self.base))[:, 0]
+        return np.ravel(self.base)[0] + left * variances @ right.T
+
     def scaled(self, factors: FloatArray) -> "Uncertainty":
         factors = factors.reshape(np.shape(self.base))
         return replace(self, variances=self.variances * factors, base=self.base * factors)
@@ -129,6 +135,11 @@ class LinearModel(Model):
             return None
         slopes = (self.matrix(x) - known.centre) @ known.directions
         return np.insert(slopes, 0, 1, axis=1) * np.sqrt(np.append(known.base, known.variances))
+
+    def influences(self, at: FloatArray, x: FloatArray) -> FloatArray | None:
+        if (known := self.uncertainty) is None or np.ndim(known.shift):
+            return None
+        return known.covariances(self.matrix(at), self.matrix(x))
 
     def with_error_root(self, root: FloatArray) -> "LinearModel":
         known = self.uncertainty
