@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import tikhon as tk
 from tikhon.contracts import Curve, grid
 from tikhon.inference.importance import influence
-from tikhon.plots import style
+from tikhon.plots import coefficients, held_out, style
 from tikhon.plots.curve import draw_curve
 
 X, Y = linear_data(80, 4)
@@ -110,6 +110,38 @@ def test_coefficient_paths_pass_through_the_chosen_model():
     model = tk.LinearRegressor().fit(X, Y)
     alpha, effect = titled(model.plot())["Coefficient paths"].lines[0].get_data()
     assert_allclose(effect[alpha == model.alpha_], model.coef_[0] * np.ptp(X[:, 0]))
+
+
+def test_a_series_path_is_scaled_to_the_chosen_model():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=40)
+    model = tk.SeriesRegressor().fit(x, np.sin(6 * x) + rng.normal(0, 0.3, 40))
+    (ax,) = style.figure_of([coefficients.paths(model.fitted_)]).axes
+    largest = np.abs(model.coef_).max()
+    assert np.nanmax(np.abs(model.coef_path_)) > 1000 * largest
+    assert largest < np.abs(ax.get_ylim()).max() < 5 * largest
+
+
+@pytest.mark.parametrize(
+    ("always", "names"), [(2, ["x0", "x1", "unsure"]), (30, ["30 columns", "unsure"])]
+)
+def test_columns_that_are_always_selected_are_shown_beside_the_others(always, names):
+    shares = {"unsure": 0.4, "never": 0} | {f"x{j}": 1 for j in range(always)}
+    figure = style.figure_of([held_out.of_selection(shares)])
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == names
+    assert f"No fit used 1 of the {always + 2} columns." in as_svg(figure)
+
+
+def test_a_column_of_any_two_values_is_drawn_as_points():
+    frame = pd.DataFrame({"a": X[:, 0], "sex": 1.0 + (X[:, 1] > np.median(X[:, 1]))})
+    model = tk.LinearRegressor().fit(frame, Y + frame["sex"])
+    labels = titled(model.plot(frame))["sex"].get_yticklabels()
+    assert [label.get_text() for label in labels] == ["1", "2"]
+
+
+def test_an_assessment_names_its_target():
+    figure = tk.assess(tk.LinearRegressor(), X, pd.Series(Y, name="price")).plot()
+    assert figure.axes[0].get_xlabel() == "predicted price"
 
 
 @pytest.mark.parametrize("model", [tk.LinearRegressor(), tk.KernelRegressor()])

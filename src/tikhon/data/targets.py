@@ -18,6 +18,12 @@ _LARGEST = 1e120
 MOST_OBSERVATIONS = 1e15
 
 
+def name_of(y: Any) -> str:
+    """What a plot calls the target: a series' own name, or "y"."""
+    name = getattr(y, "name", None)
+    return name if isinstance(name, str) and name else "y"
+
+
 def numbers(name: str, values: Any, rows: int, *, many: bool = False) -> FloatArray:
     """One finite number per row, or with ``many`` a row of them."""
     array = unmasked(values)

@@ -25,35 +25,45 @@ def paths(fitted: Fitted) -> Panel | None:
     index = int(np.ravel(fitted.choice.index)[0])
     rows, scales = line_through(knobs, along, index), coefficient_scales(fitted)
     names = design.terms if (design := fitted.model.design_weights()) else ()
+    # The path of a series goes on past the terms that the chosen model can name.
     if len(names) != path.shape[-1]:
-        # The path of a series has more terms than the chosen model can name.
-        names, scales = (), None
+        scales = None
     output = "target 0" if fitted.classes is None else f"class {fitted.classes[0]}"
     first = "" if path.ndim == 2 else f", {output}"
     values = np.nan_to_num((path if path.ndim == 2 else path[:, 0])[rows])
     values = values if scales is None else values * scales
     chosen = np.abs(values[np.argmax(rows == index)])
-    order = np.lexsort((-np.abs(values).max(axis=0), -chosen))[:_MAX_PATHS]
+    order = np.lexsort((-np.abs(values).max(axis=0), -chosen))[:_MAX_PATHS].tolist()
+    named = [j for j in order[:_NAMED_PATHS] if j < len(names)]
+    limit = _limit(values, chosen, stepwise=knobs[along].dtype.kind in "iu")
 
     def draw(ax: Axes) -> None:
-        x, named = knobs[along][rows].astype(np.float64), order[:_NAMED_PATHS].tolist()
-        rest = [np.column_stack([x, values[:, j]]) for j in order[_NAMED_PATHS:]]
+        x = knobs[along][rows].astype(np.float64)
+        rest = [np.column_stack([x, values[:, j]]) for j in order if j not in named]
         ax.add_collection(LineCollection(rest, color=style.GREY, linewidth=0.6, alpha=0.4))
         lines = [ax.plot(x, values[:, j], lw=1.3)[0] for j in named]
         # A basis function's formula says nothing once it is shortened.
-        if scales is not None or (names and all(len(names[j]) <= 20 for j in named)):
+        if named and (scales is not None or all(len(names[j]) <= 20 for j in named)):
             style.add_legend(ax, handles=lines, labels=[style.literal(names[j], 20) for j in named])
+        ax.autoscale_view()
         ax.axvline(knobs[along][index], color=style.RED, lw=0.8, linestyle=":")
         knob_axis(ax, knobs, along)
         ax.set_ylabel("coefficient" if scales is None else "effect over its usual range")
-        # Unpenalized coefficients can dwarf the chosen ones.
-        if (limit := 4 * chosen.max()) > 0.01 * np.median(np.abs(values).max(axis=1)):
-            ax.set_ylim(*np.clip(ax.get_ylim(), -limit, limit))
+        ax.set_ylim(*np.clip(ax.get_ylim(), -limit, limit))
 
     caption = "Each line follows one term's weight. The dotted line marks the choice."
-    if len(order) < values.shape[1]:
-        caption += f" These are the largest {len(order)} of {values.shape[1]:,}."
-    return Panel(f"Coefficient paths{first}", draw, caption)
+    note = style.some(len(order), values.shape[1], "largest", "terms")
+    return Panel(f"Coefficient paths{first}", draw, caption, note=note)
+
+
+def _limit(values: FloatArray, chosen: FloatArray, stepwise: bool) -> float:
+    """How far the vertical axis may reach, since overfitted coefficients can dwarf the chosen."""
+    sizes = np.abs(values).max(axis=1)
+    if stepwise and sizes.any():
+        # With each added term they can grow many times over, so the whole path is no guide.
+        return float(4 * (chosen.max() or sizes[sizes > 0][0]))
+    # A fit that is shrunk to almost nothing gives no scale.
+    return float(limit) if (limit := 4 * chosen.max()) > 0.01 * np.median(sizes) else np.inf
 
 
 def importance(fitted: Fitted, measures: FloatArray) -> Panel | None:
@@ -72,6 +82,5 @@ def importance(fitted: Fitted, measures: FloatArray) -> Panel | None:
     caption = (
         "The longer the bar, the more predictions depend on that column. The strongest is 100%."
     )
-    if len(order) < (count := np.count_nonzero(measures > least)):
-        caption += f" These are the first {len(order)} of {count:,}."
-    return Panel("Columns that matter", draw, caption, shares)
+    note = style.some(len(order), int(np.sum(measures > least)), "strongest", "columns")
+    return Panel("Columns that matter", draw, caption, shares, note)

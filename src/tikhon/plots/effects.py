@@ -22,7 +22,6 @@ from tikhon.summary import show
 
 _MAX_LEVELS = 12
 _FIT_POINTS, _PROFILE_POINTS, _RUG_MARKS = 400, 30, 120
-_ZERO_AND_ONE = np.array(["0 (false)", "1 (true)"], object)
 _TICKS = {
     " weekly cycle": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
     " yearly cycle": tuple("JFMAMJJASOND"),
@@ -71,9 +70,9 @@ def fit(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
     caption = "The prediction for each value of the column."
     caption += " The darker band shows how sure that line is." * bool(effect.band and numeric)
     caption += " About 95% of new rows should fall in the pale band." * bool(spread)
-    if numeric and shown and _far(fitted, shown.x[:, 0]).any():
-        caption += " Rows far beyond the rest are not drawn."
-    return Panel("The fit", draw, caption + effect.note)
+    cut = bool(numeric and shown and _far(fitted, shown.x[:, 0]).any())
+    note = " Rows far beyond the rest are not drawn." * cut + effect.note
+    return Panel("The fit", draw, caption, note=note)
 
 
 def profiles(fitted: Fitted, columns: list[int], shown: Shown | None, target: str) -> list[Panel]:
@@ -173,12 +172,11 @@ def _term(fitted: Fitted, name: str, table: Columns, shown: Shown | None, label:
     column = layout.names.index(name)
     if category := layout.categories.get(column):
         codes = np.argsort(-np.abs(values), kind="stable")[:_MAX_LEVELS]
-        whole = replace(whole, note=_some_levels(len(values), "strongest"), rug=category.shares)
+        note = style.some(len(codes), len(values), "strongest", "levels")
+        whole = replace(whole, note=note, rug=category.shares)
         return whole.take(codes[_reading_order(category, codes, values[codes])])
-    if _is_zero_or_one(fitted, column, shown):
-        levels = np.array(["no", "yes"], object) if column in layout.flags else _ZERO_AND_ONE
-        ends = whole.take(np.array([0, -1]))
-        return replace(ends, grid=levels, rug=_shares_of_zero_and_one(fitted, column))
+    if _has_two_values(fitted, column, shown):
+        return _as_two_levels(fitted, column, whole.take(np.array([0, -1])))
     # One point past each end of the usual range lets the line reach it.
     first, last = np.searchsorted(grid, [end[column] for end in usual_range(fitted)])
     part = whole.take(np.arange(max(first - 1, 0), min(last + 1, len(values))))
@@ -194,8 +192,7 @@ def _by_level(
     order, grid = np.argsort(-np.ptp(curves, axis=0))[:MAX_OUTPUTS], table["x"][: len(curves)]
     owners = [j for j, column in enumerate(names) if name.startswith(f"{column} by ")]
     note = " How each level departs from the common curve."
-    if len(levels) > MAX_OUTPUTS:
-        note += f" The {MAX_OUTPUTS} strongest of {len(levels):,} levels."
+    note += style.some(len(order), len(levels), "strongest", "levels")
     axis = on_axis(fitted, owners[0], grid) if owners else grid
     outputs = tuple(style.literal(levels[k], 16) for k in order)
     rug = _rug(fitted, owners[0], grid, shown) if owners else None
@@ -269,9 +266,9 @@ def _outputs(fitted: Fitted, count: int) -> tuple[str, ...]:
 def _grid(fitted: Fitted, column: int, shown: Shown | None, points: int) -> FloatArray:
     if category := fitted.encoder.layout.categories.get(column):
         return np.argsort(-category.shares, kind="stable")[:_MAX_LEVELS] * 1.0
-    # Nothing lies between true and false, so a line would be an invention.
-    if _is_zero_or_one(fitted, column, shown):
-        return np.array([0.0, 1.0])
+    # Nothing lies between two values, so a line would be an invention.
+    if _has_two_values(fitted, column, shown):
+        return np.array(_ends(fitted, column))
     low, high = (end[column] for end in usual_range(fitted))
     return np.linspace(low, high, points)
 
@@ -291,11 +288,12 @@ def _profile(
         absent = partial_dependence(fitted, rows, column, np.array([np.nan])).means
         effect = replace(effect, missing=absent.item())
     if category := layout.categories.get(column):
-        codes, note = grid.astype(np.intp), _some_levels(len(category.levels), "commonest") + note
+        codes = grid.astype(np.intp)
+        note = style.some(len(codes), len(category.levels), "commonest", "levels") + note
         effect = replace(effect, note=note, rug=category.shares[codes])
         return effect.take(_reading_order(category, codes, values[:, 0]))
-    if _is_zero_or_one(fitted, column, shown):
-        return replace(effect, grid=_ZERO_AND_ONE, rug=_shares_of_zero_and_one(fitted, column))
+    if _has_two_values(fitted, column, shown):
+        return _as_two_levels(fitted, column, effect)
     return replace(effect, rug=_rug(fitted, column, grid, shown))
 
 
@@ -305,19 +303,29 @@ def _reading_order(category: Category, codes: IntArray, effects: FloatArray) -> 
     return np.argsort(keys, kind="stable")
 
 
-def _is_zero_or_one(fitted: Fitted, column: int, shown: Shown | None) -> bool:
+def _ends(fitted: Fitted, column: int) -> tuple[float, float]:
+    if column in fitted.encoder.layout.flags:
+        return 0.0, 1.0
+    return float(fitted.support.lowest[column]), float(fitted.support.highest[column])
+
+
+def _has_two_values(fitted: Fitted, column: int, shown: Shown | None) -> bool:
     support, encoder = fitted.support, fitted.encoder
     if column in encoder.layout.flags:
         return True
     seen = [rows[:, column] for rows in (support.quantiles, shown and shown.x) if rows is not None]
-    ends = support.lowest[column], support.highest[column]
-    values = 0, 1, encoder.fills[column]
-    return ends == (0, 1) and bool(seen) and bool(np.isin(np.concatenate(seen), values).all())
+    low, high = _ends(fitted, column)
+    if low == high or not seen or column in encoder.layout.dates:
+        return False
+    return bool(np.isin(np.concatenate(seen), (low, high, encoder.fills[column])).all())
 
 
-def _shares_of_zero_and_one(fitted: Fitted, column: int) -> FloatArray:
-    ones = fitted.synthetic_rows.means[column]
-    return np.array([1 - ones, ones])
+def _as_two_levels(fitted: Fitted, column: int, effect: Profile) -> Profile:
+    low, high = _ends(fitted, column)
+    names = ["0 (false)", "1 (true)"] if (low, high) == (0, 1) else [f"{low:.8g}", f"{high:.8g}"]
+    names = ["no", "yes"] if column in fitted.encoder.layout.flags else names
+    upper = (fitted.synthetic_rows.means[column] - low) / (high - low)
+    return replace(effect, grid=np.array(names, object), rug=np.array([1 - upper, upper]))
 
 
 def _rug(
@@ -339,10 +347,6 @@ def on_axis(fitted: Fitted, column: int, values: FloatArray) -> np.ndarray[Any, 
     if category := layout.categories.get(column):
         return np.array([category.levels[int(code)] for code in values], dtype=object)
     return (values * 86_400e3).astype("datetime64[ms]") if column in layout.dates else values
-
-
-def _some_levels(count: int, which: str) -> str:
-    return f" The {_MAX_LEVELS} {which} of {count:,} levels." if count > _MAX_LEVELS else ""
 
 
 def _draw_surface(ax: Axes, columns: Columns, values: FloatArray, label: str) -> None:

@@ -128,7 +128,7 @@ def of_rates(bands: Columns, target: str) -> Panel:
 def _unit_square(ax: Axes, top: float) -> None:
     ax.plot([0, top], [0, top], "--", color=style.GREY, lw=1, zorder=1)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.6g}%")
 
 
 def confusion(y: IntArray, predicted: IntArray, weights: FloatArray, classes: Any) -> Panel:
@@ -154,9 +154,8 @@ def confusion(y: IntArray, predicted: IntArray, weights: FloatArray, classes: An
         ax.set(xlabel="predicted", ylabel="actual")
 
     caption = "Each row shows what was predicted for one actual class. The diagonal is right."
-    if len(shown) < count:
-        caption += f" These are the {len(shown)} commonest of {count:,} classes."
-    return Panel("Right and wrong classes", draw, caption)
+    note = style.some(len(shown), count, "commonest", "classes")
+    return Panel("Right and wrong classes", draw, caption, note=note)
 
 
 def of_folds(risks: FloatArray, baselines: FloatArray, label: str) -> Panel:
@@ -179,15 +178,18 @@ def of_folds(risks: FloatArray, baselines: FloatArray, label: str) -> Panel:
 
 
 def of_selection(shares: dict[str, float]) -> Panel:
-    names = sorted(shares, key=shares.__getitem__, reverse=True)[:_MAX_COLUMNS]
+    """Where bars are short of room, the columns that every fit used share one."""
+    used = sorted((item for item in shares.items() if item[1]), key=lambda item: -item[1])
+    if len(used) > _MAX_COLUMNS and (always := sum(share == 1 for _, share in used)) > 1:
+        used[:always] = [(f"{always:,} columns", 1)]
+    never, hidden = sum(not share for share in shares.values()), len(used) - _MAX_COLUMNS
+    note = f" Some fits used {hidden:,} more." * (hidden > 0)
+    note += f" No fit used {never:,} of the {len(shares):,} columns." * (never > 0)
 
     def draw(ax: Axes) -> None:
-        style.bars(ax, names, [shares[name] for name in names])
+        style.bars(ax, *zip(*used[:_MAX_COLUMNS], strict=True))
         ax.set(xlim=(0, 1), xlabel="share of the folds' fits that used it")
         ax.xaxis.set_major_formatter(PercentFormatter(1))
 
-    caption = (
-        "These columns were used by only some fits. Each may be there by luck, or stand in for a "
-        "similar one."
-    )
-    return Panel("How often columns were selected", draw, caption)
+    caption = "A column that only some fits used may be there by luck, or stand in for another."
+    return Panel("How often columns were selected", draw, caption, note=note)

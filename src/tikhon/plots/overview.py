@@ -30,8 +30,7 @@ def overview(
     """The risk curve and the fit, with the rows of ``table`` and ``y`` if they are given."""
     if table is None and y is not None:
         raise InputError("To show y, plot needs its rows too: plot(X, y).")
-    name = getattr(y, "name", None)
-    target = name if isinstance(name, str) and name else "y"
+    target = targets.name_of(y)
     shown = None if table is None else shown_rows(fitted, table, y)
     panels = choice_panels(fitted) + effect_panels(fitted, shown, target, wanted)
     if table is not None and (timeline := along_time(fitted, table, y, None, target)):

@@ -69,7 +69,7 @@ def on_one_scale(effects: list[Profile]) -> list[Panel]:
     margin = 0.06 * (high - low)
     limits = (low - margin, high + margin) if margin > 1e-12 * abs(high) else None
     return [
-        Panel(one.name, partial(draw_profile, effect=one, limits=limits), one.note.strip())
+        Panel(one.name, partial(draw_profile, effect=one, limits=limits), note=one.note)
         for one in effects
     ]
 

@@ -1,6 +1,7 @@
 """The look that all figures share. It never changes Matplotlib's global settings."""
 
 from collections.abc import Callable, Sequence
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -25,12 +26,14 @@ class Panel(NamedTuple):
     """One chart, not yet drawn. ``caption`` tells a non-specialist how to read it.
 
     A chart that is only bars gives their shares by name, which a page can show without drawing.
+    ``note`` says what the chart leaves out or assumes, so it is shown even where captions are not.
     """
 
     title: str
     draw: Callable[[Axes], None]
     caption: str = ""
     bars: dict[str, float] | None = None
+    note: str = ""
 
 
 class _ShownOnce(Figure):
@@ -58,6 +61,10 @@ def figure_of(panels: Sequence[Panel]) -> Figure:
     for ax, panel in zip(axes, panels, strict=True):
         panel.draw(ax)
         set_title(ax, panel.title)
+        if note := panel.note.strip():
+            look: Any = {"color": GREY, "fontsize": 8, "ha": "center", "va": "top"}
+            below: Any = {"xycoords": ax.xaxis.label, "textcoords": "offset points"}
+            ax.annotate(fill(note, 48), (0.5, 0), (0, -3), **below, **look)
     return figure
 
 
@@ -80,6 +87,11 @@ def literal(name: object, longest: int = 40) -> str:
         tail = longest // 3
         text = f"{text[: longest - tail - 1]}…{text[-tail:]}"
     return text.replace("$", r"\$")
+
+
+def some(shown: int, count: int, which: str, things: str) -> str:
+    """The note of a chart that has no room for all."""
+    return f" The {shown} {which} of {count:,} {things}." if shown < count else ""
 
 
 def outcome(target: str, value: object) -> str:

@@ -43,7 +43,8 @@ def by_risk(
                 shares = sets.kaplan_meier(weights * own, times)
                 ax.step(times, shares, where="post", color=colour, label=f"{name} risk")
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-        ax.set(xlabel=style.literal(target, 28), ylabel="share with no event yet", ylim=(0, 1.02))
+        name = "time" if target == "y" else style.literal(target, 28)
+        ax.set(xlabel=name, ylabel="share with no event yet", ylim=(0, 1.02))
         style.add_legend(ax)
 
     caption = (

@@ -37,10 +37,11 @@ def charts(section: str, panels: Iterable[Panel]) -> list[Chart]:
 
 def _chart(panel: Panel, key: str) -> Chart:
     """A chart that fails, as one of dates past the year 9999 does, must not cost the others."""
+    caption = f"{panel.caption} {panel.note.strip()}".strip()
     if panel.bars:
-        return Chart(panel.title, Markup(), panel.caption, panel.bars)
+        return Chart(panel.title, Markup(), caption, panel.bars)
     try:
-        return Chart(panel.title, _svg(panel, key), panel.caption)
+        return Chart(panel.title, _svg(panel, key), caption)
     except Exception as error:
         return Chart(panel.title, Markup(), f"This chart could not be drawn: {error}")
 

@@ -74,6 +74,8 @@ class Assessment:
     """How much of the spread of the predictions is the luck of rows that were also held out."""
     costs: FloatArray | None = None
     positive: int = 1
+    target: str = "y"
+    """What plots call the target."""
 
     @property
     def risk(self) -> Any:
@@ -268,14 +270,14 @@ class Assessment:
             tables["Selected columns"] = {"column": names, "share of fits": shares}
         return Summary(f"Assessment by {self.method}", facts, tables, [self.verdict(), *self.notes])
 
-    def panels(self, target: str = "y") -> list["Panel"]:
+    def panels(self) -> list["Panel"]:
         from tikhon.plots import held_out
 
-        panels = self.prediction_panels(target)
+        panels = self.prediction_panels(self.target)
         if len(self.folds) > 1:
             panels.append(held_out.of_folds(self.folds, self.baseline_folds, self.loss.risk_name))
-            if unsure := {name: share for name, share in self.selected.items() if 0 < share < 1}:
-                panels.append(held_out.of_selection(unsure))
+            if any(0 < share < 1 for share in self.selected.values()):
+                panels.append(held_out.of_selection(self.selected))
         return panels
 
     def plot(self) -> "Figure":

@@ -126,13 +126,14 @@ def assess(
     require_order(counts=counts, y_test=y_test, test_weight=test_weight, test_offset=test_offset)
     require_order(trials=trials, test_trials=test_trials)
     require_order(event=event, entry=entry, strata=strata)
-    y = survival_target(y, event, entry, strata)
+    target, y = targets.name_of(y), survival_target(y, event, entry, strata)
     data = Dataset(
         procedure.read(X), flat_target(y), sample_weight, groups, time, offset, counts, trials
     )
     scorers = Scorers.of(estimator, scoring, X if X_test is None else X_test)
     if X_test is None:
-        return _cross_validate(procedure, judge, data, cv, n_jobs, horizon, scorers)
+        found = _cross_validate(procedure, judge, data, cv, n_jobs, horizon, scorers)
+        return replace(found, target=target)
     y_test = survival_target(y_test, test_event, test_entry, test_strata)
     test = Dataset(
         procedure.read(X_test),
@@ -141,7 +142,7 @@ def assess(
         offset=test_offset,
         trials=test_trials,
     )
-    return _on_test_set(procedure, judge, data, test, horizon, scorers)
+    return replace(_on_test_set(procedure, judge, data, test, horizon, scorers), target=target)
 
 
 def assess_recipe(recipe: Recipe, dataset: Dataset) -> Assessment:
