@@ -12,7 +12,7 @@ from sklearn.preprocessing import KBinsDiscretizer, PolynomialFeatures, SplineTr
 
 import tikhon as tk
 from tikhon.studies.capacity import largest_deviation
-from tikhon.studies.learning import power_law
+from tikhon.studies.learning import PowerLaw, power_law
 from tikhon.studies.spectrum import frequencies
 
 
@@ -22,7 +22,22 @@ def wave(x):
 
 def test_a_power_law_is_recovered():
     rows = np.array([20, 40, 80, 160, 320])
-    assert_allclose(power_law(rows, 2 + 30 * rows**-0.8), [2, 30, 0.8])
+    risk = 2 + 30 * rows**-0.8
+    available = (30 / 2 * 9) ** (1 / 0.8)  # A tenth of the risk is above the floor there.
+    law, gain_se = power_law(rows, np.outer(risk, [0.9, 1.1]), available)
+    assert_allclose(law, [2, 30, 0.8])
+    assert gain_se < 1e-6
+
+
+def test_the_gain_is_within_its_error_on_noisy_curves():
+    rng, rows = np.random.default_rng(0), np.array([20, 30, 45, 70, 100, 160])
+    truth = PowerLaw(1, 40, 1)
+    gain, covered = 1 - truth(400) / truth(200), []
+    for _ in range(40):
+        noise = rng.normal(size=(6, 5)) * 2 / np.sqrt(rows)[:, None]
+        law, gain_se = power_law(rows, truth(rows)[:, None] * np.exp(noise), 200)
+        covered.append(abs(1 - law(400) / law(200) - gain) < 2 * gain_se < 0.3)
+    assert np.mean(covered) >= 0.9
 
 
 def test_least_squares_learns_as_theory_says():

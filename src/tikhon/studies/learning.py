@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Parametric models have the rate 1, or more just past interpolation; smoothers have less.
 _RATES = np.linspace(0.05, 3, 296)
+# The splits' scatter is the prior of the noise, with this weight. Their shared rows shrink it.
+_NOISE_DOF, _NESTING = 4, 2
 _WORTH_HAVING = 0.02
 
 
@@ -29,17 +31,40 @@ class PowerLaw(NamedTuple):
         return self.floor + self.scale * np.asarray(rows, dtype=np.float64) ** -self.rate
 
 
-def power_law(rows: IntArray, risk: FloatArray) -> PowerLaw:
-    """The least-squares fit, in which a risk's variance goes as its square over the rows."""
-    from scipy.optimize import nnls
+def power_law(rows: IntArray, folds: FloatArray, available: int) -> tuple[PowerLaw, float]:
+    """The law for the risks of these splits, and the standard error of its gain at ``available``.
 
-    weights = np.sqrt(rows) / np.maximum(risk, 1e-12 * risk.max() or 1)
-    fits = []
-    for rate in _RATES:
-        design = np.column_stack([np.ones(len(rows)), (rows / rows[-1]) ** -rate])
-        (floor, scale), misfit = nnls(design * weights[:, None], risk * weights)
-        fits.append((misfit, PowerLaw(floor, scale * float(rows[-1]) ** rate, float(rate))))
-    return min(fits)[1]
+    Laws with very different gains fit a short curve almost equally, so the best fit alone is wild.
+    The gain is the posterior median, under a flat prior on the rate and on the share of the risk
+    that is above the floor. The law is the best fit with that gain.
+    """
+    risk = np.maximum(folds.mean(axis=1), 1e-12 * folds.max() or 1e-300)
+    weights = rows / rows.sum()  # The variance of a log risk falls with the rows.
+
+    def scatter(logs: FloatArray) -> FloatArray:
+        return (logs - (logs @ weights)[..., None]) ** 2 @ weights
+
+    def log_levels(shares: FloatArray) -> FloatArray:
+        """For each share, rate and size, the log risk at ``available`` that it implies."""
+        falls = (rows / available) ** -_RATES[:, None]
+        return np.log(risk / (1 + shares[..., None] * (falls - 1)))
+
+    # What the splits have in common at every size moves the whole curve, and no gain.
+    splits, degrees = folds.shape[1], len(rows) - 1
+    noise = scatter(folds.T / risk).sum() / max(splits * (splits - 1) * degrees, 1)
+    shares, reach = np.linspace(0, 1, 401)[:, None], 1 - 2**-_RATES
+    misfits = scatter(log_levels(shares)) + _NOISE_DOF * _NESTING * noise + 1e-30
+    chances = (misfits.min() / misfits) ** ((degrees + _NOISE_DOF) / 2)
+    gains = shares * reach
+    gain = np.quantile(gains, 0.5, weights=chances, method="inverted_cdf")
+    gain_se = np.sqrt(np.average((gains - gain) ** 2, weights=chances))
+
+    shares = np.minimum(gain / reach, 1)
+    levels = log_levels(shares)
+    best = np.argmin(np.where(gain <= reach, scatter(levels), np.inf))
+    level, share, rate = np.exp(levels[best] @ weights), shares[best], _RATES[best]
+    law = PowerLaw(*map(float, (level * (1 - share), level * share * available**rate, rate)))
+    return law, float(gain_se)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +83,7 @@ class LearningCurve:
         Risk falls as ``rows ** -rate`` towards ``floor``. The rate is NaN if it does not fall.
     gain, gain_se : float
         The share of the risk that twice the ``available`` rows would remove, and its standard
-        error from leaving each split out.
+        error.
     """
 
     rows: IntArray
@@ -82,13 +107,8 @@ class LearningCurve:
         notes = [f"At {n:,} rows: {one.notes[0]}" for n, one in sized if one.notes]
         # Until a model has learned something, its risk follows no power law.
         start = min(int(np.argmax(risk < 0.9 * baseline)), max(len(rows) - 4, 0))
-        parts = np.array_split(np.arange(folds.shape[1]), min(folds.shape[1], 10))
-        gain_se = np.nan
-        if len(parts) > 2:
-            without = (np.delete(folds[start:], part, axis=1).mean(axis=1) for part in parts)
-            gains = [_gain(power_law(rows[start:], risks), available) for risks in without]
-            gain_se = float(np.std(gains) * np.sqrt(len(gains) - 1))
-        law, last = power_law(rows[start:], risk[start:]), found[-1]
+        law, gain_se = power_law(rows[start:], folds[start:], available)
+        last = found[-1]
         names = last.loss.risk_name, last.method
         return cls(rows, risk, se, folds, baseline, available, law, gain_se, *names, notes)
 
