@@ -18,6 +18,7 @@ _MONTHS = {name[:size]: k + 1 for k, name in enumerate(_NAMES.split()) for size 
 _WORDS = _MONTHS | {"am": 0, "pm": 12, "+": 1, "-": -1, "": np.nan, "z": 0, "utc": 0, "gmt": 0}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _YEAR, _NTH = r"(?:(?P<year>\d{4})|(?P<short>\d\d))", "(?:st|nd|rd|th)?"
+_RECENT = r"(?P<year>(?:1[6-9]|2[01])\d\d)"
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
 _ZONE = r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
 _SECOND = r"(?P<second>\d\d(?:[.,]\d+)?)"
@@ -34,14 +35,17 @@ _DAYS = (
 )
 _SPELLINGS = (
     *(rf"{day}(?:(?:[t:]|,? | at ){_CLOCK})?" for day in _DAYS),
-    r"(?P<year>(?:1[6-9]|2[01])\d\d)[-/](?P<month>\d\d)",
+    rf"{_WEEKDAY}{_NAME} +(?P<day>\d\d?) {_CLOCK} {_RECENT}",
+    rf"{_RECENT}[-/m](?P<month>\d\d)",
+    rf"{_RECENT}[- ]?q(?P<quarter>[1-4])",
+    rf"q(?P<quarter>[1-4])[-/ ]{_RECENT}",
     rf"{_NAME}[- ](?P<year>\d{{4}})",
     rf"{_NAME}-(?P<short>\d\d)",
     _CLOCK,
     r"(?P<year>\d{4})-?(?P<month>\d\d)-?(?P<day>\d\d)"
     rf"(?:[t ](?P<hour>\d\d)(?P<minute>\d\d)?{_SECOND}?{_ZONE})?",
 )
-_MAY_BE_DATE = rf"\d[-/.:年w] ?[\dw]|^\d{{8}}|({'|'.join(_MONTHS)})\W*\d\d?"
+_MAY_BE_DATE = rf"\d[-/.:年wm] ?[\dw]|^\d{{8}}|q[1-4]|({'|'.join(_MONTHS)})\W*\d\d?"
 COMPACT = 1900_00_00, 2100_00_00
 """The range in which a number may be a date."""
 _MICROSECONDS = 86_400e6
@@ -70,6 +74,7 @@ class Moments:
         day, month = ("first", "next") if order == DAY_FIRST else ("next", "first")
         days, months = np.fmax(parts["day"], parts[day]), np.fmax(parts["month"], parts[month])
         years = np.fmax(parts["year"], first_year + (parts["short"] - first_year) % 100)
+        months = np.fmax(months, 3 * parts["quarter"] - 2)
         days, months = np.nan_to_num(days, nan=1), np.nan_to_num(months, nan=1)
         whole = _day(years, months, days)
         # The first week of a year is the one with 4 January, and 1970 began on a Thursday.
