@@ -6,8 +6,9 @@ Koenker (1981), A note on studentizing a test for heteroscedasticity, J. Econome
 MacKinnon, Nielsen and Webb (2024), Jackknife inference with two-way clustering.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -127,23 +128,22 @@ def misspecification(
     weights = np.log(sample.weights / sizes / (1 if sample.trials is None else sample.trials))
     if errors is None or not loss.has_dispersion(sample.y):
         return "the weights are uneven" if np.ptp(weights) > 1e-9 else ""
-    whitened, chance = fit.influence.whitened[:, 0], _CHANCE_OF_TREND / targets
+    influence, chance = fit.influence, _CHANCE_OF_TREND / targets
     # A row counts for the degrees of freedom that the fit leaves it.
-    dofs = np.maximum(sizes - share * np.vecdot(whitened, whitened), 1e-6 * sizes)
+    dofs = np.maximum(sizes - share * influence.leverages, 1e-6 * sizes)
     squares = errors**2 / dofs
-    if dispersion and _is_overdispersed(sizes @ squares / dispersion, sample.count):
+    if dispersion and _is_overdispersed(float(sizes @ squares) / dispersion, sample.count):
         return "the rows vary more than the likelihood allows"
-    if np.ptp(weights) > 1e-9 and _follows(
-        np.sqrt(squares), _standardized(weights[:, None], dofs), dofs, chance
-    ):
+    if np.ptp(weights) > 1e-9 and _follows(np.sqrt(squares), _Columns.of(weights, dofs), chance):
         return "the weights are not the rows' precisions"
-    influences = fit.influence.once(
-        "standardized variances",
-        lambda: _standardized(
-            fit.influence.variances[:, fit.penalty.diagonal() == 0] / sizes[:, None], dofs
-        ),
-    )
-    if _follows(squares, influences, dofs, chance):
+
+    def variances() -> Iterable[tuple[slice, FloatArray]]:
+        free, blocks = fit.penalty.diagonal() == 0, influence.blocks
+        for rows, block in zip(blocks, influence.variances(blocks), strict=True):
+            yield rows, block.compress(free, axis=1) / sizes[rows, None]
+
+    columns = partial(_Columns, partial(influence.by_block, "variances", variances), dofs)
+    if _follows(squares, influence.once("columns", columns), chance):
         return "the noise's size changes with the columns"
     return ""
 
@@ -154,34 +154,51 @@ def _is_overdispersed(pearson: float, count: int) -> bool:
     return bool(pearson > chdtri(count, _CHANCE_OF_LEVEL))
 
 
-def _standardized(columns: FloatArray, sizes: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Those that vary, with a mean of 0 and a variance of 1, and their skewness."""
-    shares, largest = sizes / sizes.sum(), np.abs(columns).max(axis=0)
-    columns = columns / np.where(largest > 0, largest, 1)
-    columns -= (means := shares @ columns)
-    spreads = np.sqrt(np.einsum("i,ij,ij->j", shares, columns, columns))
-    varying = spreads > 1e-6 * np.abs(means)
-    columns = columns[:, varying] / spreads[varying]
-    return columns, np.einsum("i,ij,ij,ij->j", shares, columns, columns, columns)
+class _Columns:
+    """The moments of columns that come in ``blocks`` of rows. Only those that vary have a
+    skewness and correlations."""
+
+    def __init__(
+        self, blocks: Callable[[], Iterable[tuple[slice, FloatArray]]], sizes: FloatArray
+    ) -> None:
+        self.blocks, self.sizes, self.shares = blocks, sizes, sizes / sizes.sum()
+        firsts = [(self.shares[rows] @ one, np.abs(one).max(axis=0)) for rows, one in blocks()]
+        sums, largest = np.swapaxes(firsts, 0, 1)
+        self.units = np.where(largest.any(axis=0), largest.max(axis=0), 1)
+        self.means = sums.sum(axis=0) / self.units
+        squares, cubes = np.zeros((2, len(self.means)))
+        for rows, block in blocks():
+            centred = block / self.units - self.means
+            squares += self.shares[rows] @ (power := centred * centred)
+            cubes += self.shares[rows] @ (power * centred)
+        self.varying = np.sqrt(squares) > 1e-6 * np.abs(self.means)
+        self.spreads = np.sqrt(squares[self.varying])
+        self.skewness = cubes[self.varying] / self.spreads**3
+
+    @classmethod
+    def of(cls, values: FloatArray, sizes: FloatArray) -> "_Columns":
+        return cls(lambda: [(slice(None), values[:, None])], sizes)
+
+    def correlations(self, standardized: FloatArray) -> FloatArray:
+        weights = self.shares * standardized
+        products = sum(weights[rows] @ block for rows, block in self.blocks()) / self.units
+        return (products - weights.sum() * self.means)[self.varying] / self.spreads
 
 
-def _follows(
-    values: FloatArray, columns: tuple[FloatArray, FloatArray], sizes: FloatArray, chance: float
-) -> bool:
-    """Whether the values are correlated with any of the standardized columns.
+def _follows(values: FloatArray, columns: _Columns, chance: float) -> bool:
+    """Whether the values are correlated with any of the columns.
 
     A rare level's score is a sum of a few squares, and far from normal. So each is referred to the
     gamma distribution that has its skewness under permutation.
     """
     from scipy.special import gammainc, ndtr
 
-    (own, own_skewness), (others, skewness) = _standardized(values[:, None], sizes), columns
-    if not (own.size and others.size):
+    own, root = _Columns.of(values, columns.sizes), np.sqrt(columns.sizes.sum())
+    if not (own.skewness.size and columns.skewness.size):
         return False
-    root = np.sqrt(sizes.sum())
-    scores = (sizes * own[:, 0]) @ others / root
+    scores = root * columns.correlations((values / own.units - own.means) / own.spreads)
     # Squares that are more skewed than normal noise's are a sign themselves, and no excuse.
-    skewness = np.minimum(own_skewness, np.sqrt(8)) * skewness / root
+    skewness = np.minimum(own.skewness, np.sqrt(8)) * columns.skewness / root
     shape = 4 / np.maximum(skewness**2, 1e-6)
     quantile = shape + np.copysign(np.sqrt(shape), skewness) * scores
     # The gamma's short tail ends too soon, so there the normal's must be passed as well.

@@ -13,14 +13,17 @@ from tikhon.inference.all_rows import AllRows, thinly_drawn
 from tikhon.inference.dependence import Errors, misspecification, robust_errors
 from tikhon.inference.estimates import Covariance, Estimate, Inference
 from tikhon.inference.likelihoods import PinballWithDensity, likelihood_type
-from tikhon.inference.refit import Newton, Refit
+from tikhon.inference.refit import BLOCK_VALUES, Newton, Refit, require_room
 from tikhon.inference.term_tests import Test, Wald
+from tikhon.numerics.factored import Factored
 from tikhon.numerics.scaling import mean_and_spread
-from tikhon.plain import Columns, FloatArray
+from tikhon.numerics.threads import row_blocks
+from tikhon.plain import Columns, FloatArray, Matrix, dense, is_sparse
 
 # With fewer of the rarest outcome to a coefficient, maximum likelihood overstates effects.
 _OUTCOMES_PER_COEFFICIENT = 5
 _ROUNDING = 1e-13  # Residuals below this share of the fitted values are no noise.
+_SPARSE_SHARE = 0.1  # With fewer cells filled, sparse products are the quicker.
 _MARGINAL = "Ratios compare averages over all groups. Within one group they are further from 1."
 _SHRUNKEN = "{!r} has too many levels to be freed. They stay shrunken, without intervals."
 
@@ -106,7 +109,7 @@ class _TargetFit:
         if local.errors is None or not loss.has_dispersion(self.sample.y):
             return False
         # Under a log link, the rounding of a mean is that of a link of 1.
-        fitted = np.abs(local.directions[:, 0] @ self.expected.coef).max() + (not loss.quadratic)
+        fitted = np.abs(local.directions @ self.expected.coef).max() + (not loss.quadratic)
         return bool(np.abs(local.errors).max() <= _ROUNDING * fitted)
 
     @cached_property
@@ -233,13 +236,11 @@ def _targets(sample: Sample, links: FloatArray) -> Iterator[tuple[Sample, FloatA
 def _fit(
     sample: Sample, problem: Unshrunk, links: FloatArray, count: int, target: int
 ) -> _TargetFit:
-    loss, z = sample.loss, problem.regressors.matrix(sample.x)
-    likelihood = likelihood_type(loss)(sample, z, problem.random)
+    loss, z = sample.loss, _regressors(sample, problem)
+    likelihood = likelihood_type(loss)(sample, Factored(z), problem.random)
     information = likelihood.usual_information()
     centre, spread = _scaling(z, sample, problem, information)
-    z[:, 0] = problem.intercept
-    z -= centre
-    z /= spread
+    likelihood = replace(likelihood, z=_standardized(z, centre, spread, problem.intercept))
     newton = Newton(likelihood, problem.penalty / spread**2, information)
     free = newton.whitening.shape[1] - np.count_nonzero(problem.penalty)
     if free >= sample.count * likelihood.outputs:
@@ -264,15 +265,48 @@ def _nominal_dispersion(sample: Sample) -> float:
     return sample.loss.dispersion * len(sample) / sample.count
 
 
+def _regressors(sample: Sample, problem: Unshrunk) -> Matrix:
+    """They are sparse if a first block of rows is mostly empty, and is not all there is."""
+    from scipy import sparse
+
+    x, regressors = sample.x, problem.regressors
+    blocks = row_blocks(len(sample), regressors.width, BLOCK_VALUES)
+    first = regressors.matrix(x[blocks[0]])
+    if len(blocks) == 1:
+        return first
+    # A partial likelihood mixes the rows.
+    if sample.loss.censored or np.count_nonzero(first) > _SPARSE_SHARE * first.size:
+        require_room(len(sample) * regressors.width)
+        return regressors.matrix(x)
+    return sparse.vstack([sparse.csr_array(regressors.matrix(x[rows])) for rows in blocks], "csr")
+
+
+def _standardized(z: Matrix, centre: FloatArray, spread: FloatArray, intercept: bool) -> Factored:
+    """A dense ``z`` is overwritten."""
+    from scipy import sparse
+
+    if not is_sparse(z):
+        z[:, 0] = intercept
+        z -= centre
+        z /= spread
+        return Factored(z)
+    # A column that is over half full can lie far from zero, and must be centred before any product.
+    early = centre * (np.bincount(z.indices, minlength=len(centre)) > z.shape[0] / 2)
+    z = z - sparse.csr_array(np.ones((z.shape[0], 1))) @ sparse.csr_array(early[None])
+    later = sparse.lil_array(sparse.diags_array(1 / spread))
+    later[0] = np.append(intercept, (early - centre)[1:]) / spread
+    return Factored(z, (later.tocsr(),))
+
+
 def _scaling(
-    z: FloatArray, sample: Sample, problem: Unshrunk, information: float
+    z: Matrix, sample: Sample, problem: Unshrunk, information: float
 ) -> tuple[FloatArray, FloatArray]:
     """A centre and a spread that leave each regressor with about as much information."""
-    mean, spread = mean_and_spread(z, sample.weights)
+    (mean, spread), first = mean_and_spread(z, sample.weights), dense(z[:1])[0]
     centre = np.append(0, mean[1:]) * problem.intercept
     # A constant column must come out as exactly zero.
-    centre = np.where(spread > 0, centre, np.append(0, z[0, 1:]) * problem.intercept)
-    spread = np.hypot(spread, np.where(spread > 0, mean, z[0]) - centre)
+    centre = np.where(spread > 0, centre, np.append(0, first[1:]) * problem.intercept)
+    spread = np.hypot(spread, np.where(spread > 0, mean, first) - centre)
     spread = np.hypot(spread, np.sqrt(problem.penalty / information))
     return centre, np.where(spread > 0, spread, 1)
 

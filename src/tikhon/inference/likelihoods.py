@@ -17,7 +17,8 @@ import numpy as np
 from tikhon.contracts.regressors import RandomEffect
 from tikhon.data.sample import Sample
 from tikhon.losses import Loss, Quantile
-from tikhon.plain import FloatArray, IntArray
+from tikhon.numerics.factored import Factored, RowProducts
+from tikhon.plain import FloatArray
 
 _TINY = 1e-200
 
@@ -31,11 +32,11 @@ class Local(NamedTuple):
     """
 
     information: FloatArray
-    directions: FloatArray
-    scores: FloatArray
+    directions: RowProducts
+    scores: RowProducts
     errors: FloatArray | None = None
     intercepts: FloatArray = np.zeros(0)
-    slopes: FloatArray | None = None
+    slopes: Factored | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Likelihood:
     """That of a link ``z @ coef`` for each row, plus its ``random`` intercept."""
 
     sample: Sample
-    z: FloatArray
+    z: Factored
     random: RandomEffect | None = None
 
     @property
@@ -85,18 +86,22 @@ class Likelihood:
             codes = self.random.codes
             residuals = residuals + intercepts[codes]
             totals = np.maximum(np.bincount(codes, weights), _TINY)
-            means = sums_by(codes, np.column_stack([residuals, z]), weights) / totals[:, None]
-            shrinkage = self.random.penalty / (self.random.penalty + totals[:, None])
-            after, slopes = np.hsplit(means * (1 - shrinkage), [1])
-            taken = (means * (1 - np.sqrt(shrinkage)))[codes]
-            residuals, z = residuals - taken[:, 0], z - taken[:, 1:]
-        directions, errors = z * np.sqrt(weights)[:, None], residuals * np.sqrt(weights)
-        rows = directions[:, None], directions * errors[:, None], errors
-        return Local(directions.T @ directions, *rows, after.ravel(), slopes)
+            shrinkage = self.random.penalty / (self.random.penalty + totals)
+            kept, taken = (
+                weights * (share / totals)[codes] for share in (1 - shrinkage, 1 - shrinkage**0.5)
+            )
+            after = np.bincount(codes, kept * residuals).astype(np.float64)
+            slopes = z.sums_by(codes, kept)
+            residuals = residuals - np.bincount(codes, taken * residuals)[codes]
+            z = z.less(codes, z.sums_by(codes, taken))
+        roots = np.sqrt(weights)
+        directions, errors = RowProducts(roots[:, None, None], z), residuals * roots
+        return Local(directions.gram, directions, directions.scaled(errors), errors, after, slopes)
 
     def bias_score(self, coef: FloatArray, leverages: FloatArray) -> FloatArray:
         """The information times the first-order bias of log odds."""
-        return (leverages * (self.sample.loss.mean(self._link(coef, np.zeros(0))) - 0.5)) @ self.z
+        chances = self.sample.loss.mean(self._link(coef, np.zeros(0)))
+        return self.z.summed(leverages * (chances - 0.5))
 
     def _link(self, coef: FloatArray, intercepts: FloatArray) -> FloatArray:
         own = intercepts[self.random.codes] if self.random else 0.0
@@ -121,14 +126,13 @@ class MultinomialLikelihood(Likelihood):
         return np.kron(np.eye(self.outputs) - 1 / (self.outputs + 1), np.diag(lambdas))
 
     def at(self, coef: FloatArray, intercepts: FloatArray, expected: bool) -> Local:
-        sample, rows = self.sample, len(self.sample)
+        sample = self.sample
         gradient, chances = sample.loss.joint_derivatives(sample.y, self._link(coef, intercepts))
         roots = np.eye(self.outputs + 1)[:, 1:] - chances[:, None, 1:]
         roots *= np.sqrt(sample.weights[:, None] * chances)[..., None]
-        directions = np.einsum("ika,ij->ikaj", roots, self.z).reshape(rows, -1, len(coef))
-        scores = np.einsum("i,ia,ij->iaj", -sample.weights, gradient[:, 1:], self.z)
-        flat = directions.reshape(-1, len(coef))
-        return Local(flat.T @ flat, directions, scores.reshape(rows, -1))
+        directions = RowProducts(roots, self.z)
+        scores = RowProducts(gradient[:, None, 1:], self.z).scaled(-sample.weights)
+        return Local(directions.gram, directions, scores)
 
     def _link(self, coef: FloatArray, intercepts: FloatArray) -> FloatArray:
         links = self.z @ coef.reshape(self.outputs, -1).T
@@ -150,10 +154,11 @@ class PartialLikelihood(Likelihood):
 
     def at(self, coef: FloatArray, intercepts: FloatArray, expected: bool) -> Local:
         local = self.sample.risk_sets.at(self.sample.weights, self._link(coef, intercepts)[None])
-        columns = np.ascontiguousarray(self.z.T)
+        columns = np.ascontiguousarray(self.z.first.T)
         products = local.times_hessian(columns)
-        directions = (products / np.sqrt(np.maximum(local.expected, _TINY))).T[:, None]
-        return Local(products @ self.z, directions, local.score_residuals(columns).T)
+        roots = np.maximum(local.expected, _TINY).reshape(-1, 1, 1) ** -0.5
+        scores = RowProducts(np.ones_like(roots), Factored(local.score_residuals(columns).T))
+        return Local(self.z.summed(products), RowProducts(roots, Factored(products.T)), scores)
 
 
 def likelihood_type(loss: Loss) -> type[Likelihood]:
@@ -195,11 +200,3 @@ class PinballWithDensity(Loss):
         )
         density = np.exp(-(np.minimum(sizes, 6) ** 2) / 2) / (np.sqrt(2 * np.pi) * self.bandwidth)
         return gradient, np.where(through, density[~through].mean(), density)
-
-
-def sums_by(codes: IntArray, values: FloatArray, weights: FloatArray | None = None) -> FloatArray:
-    """The weighted sum of the rows of ``values`` that have each code."""
-    from scipy.sparse import csr_array
-
-    weights = np.ones(len(codes)) if weights is None else weights
-    return csr_array((weights, (codes, np.arange(len(codes))))) @ values

@@ -1,14 +1,16 @@
 """Newton's method for a fit without shrinkage, which tells what the rows leave undetermined."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from tikhon.errors import InputError
+from tikhon.errors import InputError, require_memory
 from tikhon.inference.likelihoods import Likelihood, Local
-from tikhon.plain import FloatArray
+from tikhon.numerics.factored import RowProducts
+from tikhon.numerics.threads import row_blocks
+from tikhon.plain import FloatArray, Rows
 
 T = TypeVar("T")
 
@@ -18,18 +20,24 @@ ALIASED = 1e-12
 _COLLAPSED = 1e-6
 _MAX_STEPS, _MAX_HALVINGS = 100, 40
 _LONGER = 2, 4, 8
+BLOCK_VALUES, _KEPT_VALUES = 2**19, 2**23
 
 
-def by_row(directions: FloatArray, matrix: FloatArray) -> FloatArray:
-    """``directions @ matrix`` as one product."""
-    return (directions.reshape(-1, len(matrix)) @ matrix).reshape(*directions.shape[:2], -1)
+def require_room(values: int) -> None:
+    """For an array of so many values, and the copies that work on it takes."""
+    require_memory(6 * values, "Working out intervals", "Fit a sample of the rows.")
 
 
 class Influence:
-    """What follows from the rows' ``directions`` and the ``root`` alone, whatever the target."""
+    """What follows from the rows' ``directions`` and the ``root`` alone, whatever the target.
 
-    def __init__(self, directions: FloatArray, root: FloatArray) -> None:
+    It goes through blocks of rows, since a value for each row and coefficient can be too many.
+    """
+
+    def __init__(self, directions: RowProducts, root: FloatArray) -> None:
         self.directions, self.root, self._kept = directions, root, dict[Hashable, Any]()
+        self.row_size = directions.roots.shape[1] * len(root)
+        self.blocks = row_blocks(len(directions), self.row_size, BLOCK_VALUES)
 
     @cached_property
     def inverse(self) -> FloatArray:
@@ -37,13 +45,24 @@ class Influence:
 
     @cached_property
     def whitened(self) -> FloatArray:
-        return by_row(self.directions, self.root)
+        """For all rows at once."""
+        require_room(len(self.directions) * self.row_size)
+        return self.directions @ self.root
 
     @cached_property
-    def variances(self) -> FloatArray:
+    def leverages(self) -> FloatArray:
+        blocks = self.directions.times(self.root, self.blocks)
+        return np.concatenate([np.einsum("ikj,ikj->i", block, block) for block in blocks])
+
+    def variances(self, blocks: Iterable[Rows]) -> Iterator[FloatArray]:
         """Each row's part in each coefficient's variance."""
-        influences = by_row(self.directions, self.inverse)
-        return np.einsum("ikj,ikj->ij", influences, influences)
+        for influences in self.directions.times(self.inverse, blocks):
+            yield np.einsum("ikj,ikj->ij", influences, influences)
+
+    def by_block(self, key: Hashable, make: Callable[[], Iterable[T]]) -> Iterable[T]:
+        """Made once if all blocks together are small, and else afresh."""
+        small = len(self.directions) * self.row_size <= _KEPT_VALUES
+        return self.once(key, lambda: list(make())) if small else make()
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -74,11 +93,11 @@ class Refit(NamedTuple):
 
     def of_target(self, y: FloatArray) -> "Refit":
         """Unpenalized least squares for another target, given times its weights' roots."""
-        directions, coef, errors = self.local.directions[:, 0], np.zeros_like(self.coef), y
+        directions, coef, errors = self.local.directions, np.zeros_like(self.coef), y
         for _ in range(2):  # The second step wins back the digits that normal equations lose.
-            coef = coef + self.root @ (errors @ directions @ self.root)
-            errors = y - directions @ coef
-        local = self.local._replace(scores=directions * errors[:, None], errors=errors)
+            coef = coef + self.root @ (directions.scaled(errors).total() @ self.root)
+            errors = y - (directions @ coef)[:, 0]
+        local = self.local._replace(scores=directions.scaled(errors), errors=errors)
         return self._replace(coef=coef, local=local)
 
 
@@ -88,8 +107,8 @@ class Newton:
     def __init__(self, likelihood: Likelihood, lambdas: FloatArray, information: float) -> None:
         self.likelihood, self.penalty = likelihood, likelihood.penalty(lambdas)
         z, weights = likelihood.z, likelihood.sample.weights
-        self.weighted = z.T * (weights * information / len(z))
-        values, axes = np.linalg.eigh(self.weighted @ z + np.diag(lambdas))
+        self.weights = weights * information / len(z)
+        values, axes = np.linalg.eigh(z.gram(self.weights) + np.diag(lambdas))
         seen, each = values > ALIASED * values[-1], np.eye(likelihood.outputs)
         self.whitening = np.kron(each, axes[:, seen] / np.sqrt(values[seen]))
         self.aliased = np.kron(each, axes[:, ~seen])
@@ -97,8 +116,8 @@ class Newton:
 
     def projected(self, links: FloatArray) -> FloatArray:
         """The coefficients whose links are nearest to a model's."""
-        moments = (self.weighted @ self.likelihood.free_links(links)).T.ravel()
-        return self.whitening @ (self.whitening.T @ moments)
+        moments = self.likelihood.z.summed(self.likelihood.free_links(links).T * self.weights)
+        return self.whitening @ (self.whitening.T @ moments.ravel())
 
     def at(self, coef: FloatArray, expected: bool) -> Refit:
         local = self.likelihood.at(coef, self.intercepts, expected)
@@ -115,7 +134,7 @@ class Newton:
         value = start = self._objective(coef, self.intercepts)
         for _ in range(_MAX_STEPS):
             fit = self.at(coef, expected=False)
-            score = fit.local.scores.sum(axis=0) - self.penalty @ coef
+            score = fit.local.scores.total() - self.penalty @ coef
             step, shifts = fit.root @ (fit.root.T @ score), np.zeros(0)
             if fit.local.slopes is not None:
                 shifts = fit.local.intercepts - fit.local.slopes @ step - self.intercepts
@@ -124,7 +143,7 @@ class Newton:
                 trial = coef + length * step, self.intercepts + length * shifts
                 if (lower := self._objective(*trial)) < value - rounding:
                     break
-                if max(step @ score, abs(lower - value)) < 100 * rounding:
+                if max(float(step @ score), abs(lower - value)) < 100 * rounding:
                     return fit._replace(coef=trial[0])
             else:
                 return fit
@@ -139,8 +158,7 @@ class Newton:
 
     def debiased(self, fit: Refit, dispersion: float) -> Refit:
         """A logistic fit, less what maximum likelihood overstates."""
-        leverages = np.sum(fit.influence.whitened[:, 0] ** 2, axis=1)
-        score = self.likelihood.bias_score(fit.coef, dispersion * leverages)
+        score = self.likelihood.bias_score(fit.coef, dispersion * fit.influence.leverages)
         return self.at(fit.coef - fit.root @ (fit.root.T @ score), expected=False)
 
     def _objective(self, coef: FloatArray, intercepts: FloatArray) -> float:

@@ -16,9 +16,10 @@ from tikhon.contracts import Choice, Family, Model
 from tikhon.contracts.regressors import Totals, Unshrunk
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
-from tikhon.errors import InputError, require_memory
+from tikhon.errors import InputError
 from tikhon.inference.estimates import Inference
 from tikhon.inference.estimating import infer, too_few_rows
+from tikhon.inference.refit import require_room
 from tikhon.plain import FloatArray, Matrix, is_sparse
 
 # A unit of work takes a few seconds: so many operations in a step, or values in its design.
@@ -106,8 +107,7 @@ class DeferredInference:
             dispersion, problem = self.dispersion, self._problem
             if _cost(self.sample, problem) > budget:
                 return Inference(dispersion, TOO_LONG)
-            rows, width = _size(self.sample, problem)
-            require_memory(8 * rows * width, "Working out intervals", "Fit a sample of the rows.")
+            require_room(len(self.sample) * self.sample.loss.outputs**2)
             found = infer(self.sample, self._on_all_rows(problem), self.count)
             notes = *self.notes, *found.notes
             found = replace(found, notes=notes, gives_bands=self.gives_bands)
