@@ -52,8 +52,14 @@ class TrainedPath(Path):
     def train(self, knobs: Knobs) -> FloatArray:
         for position, key in enumerate(knobs.tolist()):
             if key not in self._train:
-                self._train[key] = super().train(knobs[[position]])[0]
+                self.seen_losses(knobs[[position]], [])
         return np.array([self._train[key] for key in knobs.tolist()])
+
+    def seen_losses(self, knob: Knobs, splits: Sequence[Split]) -> list[float]:
+        """The losses of one candidate's fit to all rows, in the rows that each split holds out."""
+        sample, links = self.sample, self.predict(knob, self.sample.x)
+        self._train[knob.item()] = sample.total_loss(slice(None), links)[0] / len(sample)
+        return [sample.total_loss(test, links[test])[0] for _, test in splits]
 
     def validation(self, splits: Sequence[Split]) -> Validation:
         return TrainedValidation(self, splits)
@@ -78,20 +84,22 @@ class TrainedValidation(KeptFolds):
         )
         paths = cast(list[TrainedPath], [path, *map(self.fold, range(count))])
         map_threads(lambda each: each.arranged, paths, 50 * cells * count)
-        losses = np.empty((count, len(knobs)))
+        losses, seen = np.empty((2, count, len(knobs)))
 
         def advance(job: tuple[int, list[int]]) -> None:
             split, run = job
             if split < count:
                 losses[split, run] = self.split_loss(split, knobs[run])
             else:
-                # The curve needs the fits to all rows too, and here they fill idle cores.
-                path.train(knobs[run])
+                for position in run:
+                    seen[:, position] = path.seen_losses(knobs[[position]], self.splits)
 
         # The largest go first, so that the threads end together.
         jobs = [(split, run) for run in runs[::-1] for split in range(count, -1, -1)]
         map_threads(advance, jobs, count * path.work(ends))
-        return losses
+        # The fit to all rows is the one that is kept. If it does worse on rows that it saw than the
+        # folds do on unseen ones, it is in a poorer minimum, and their risk is not its own.
+        return np.where(seen.sum(axis=0) > losses.sum(axis=0), seen, losses)
 
 
 def runs_of(knobs: Knobs) -> list[list[int]]:
