@@ -93,6 +93,45 @@ def test_ridge_is_the_same(both, given):
     assert_allclose(sparse.leverage_, dense.leverage_, atol=1e-6)
 
 
+@pytest.mark.parametrize("loss", ["squared", "gamma"])
+@pytest.mark.parametrize("alias", ["nested", "copy", "number"])
+def test_aliased_columns_leave_a_new_level_its_interval(both, alias, loss):
+    x, y = table(600)
+    codes = x["c30"].str[1:].astype(int)
+    x["alias"] = {"nested": (codes % 3).astype(str) + "r", "copy": x["c30"] + "z"}.get(alias, codes)
+    dense, sparse = both(tk.LinearRegressor(0, loss=loss), x, np.exp(y / 3))
+    assert_allclose(sparse.dof_, dense.dof_, atol=1e-2)
+    assert_allclose(sparse.predict(x), dense.predict(x), 1e-5)
+    new = x.iloc[:5].assign(c30="new")
+    seen, unseen = (np.ptp(sparse.predict_interval(rows), axis=0) for rows in (x.iloc[:5], new))
+    assert (unseen / sparse.predict(new) < 5 * seen / sparse.predict(x.iloc[:5])).all()
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e-6, 1e-7])
+def test_least_squares_keeps_a_nearly_collinear_column(both, gap):
+    (x, y), duration = table(), np.random.default_rng(1).normal(size=240)
+    x.insert(0, "end", x["x"] + gap * duration)
+    x.insert(0, "region", x["c30"].str[-1] + "r")
+    dense, sparse = both(tk.LinearRegressor(0, risk="gcv"), x, y + duration)
+    assert_allclose([sparse.dof_, sparse.risk_], [dense.dof_, dense.risk_], 1e-4)
+    assert_allclose(sparse.predict(x), dense.predict(x), atol=1e-3)
+    assert_allclose(sparse.leverage_, dense.leverage_, atol=1e-3)
+
+
+def test_least_squares_does_not_shrink_a_level_of_tiny_weight(both):
+    x, y = table()
+    dense, sparse = both(tk.LinearRegressor(0), x, y, np.where(x["c30"] == "L1", 1e-11, 1))
+    assert_allclose(sparse.predict(x), dense.predict(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1, 1e9])
+def test_the_automatic_ladder_reaches_the_levels_whatever_a_columns_unit(both, unit):
+    x, y = table()
+    plain = tk.LinearRegressor(standardize=False).fit(x, y)
+    for model in both(tk.LinearRegressor(standardize=False), x.assign(x=x["x"] * unit), y):
+        assert_allclose(model.risk_, plain.risk_, 0.01)
+
+
 def test_weighted_targets_each_keep_their_alpha(both):
     (x, y), rng = table(), np.random.default_rng(1)
     y = np.column_stack([y, rng.normal(size=len(y))])

@@ -77,7 +77,8 @@ class IterativeBase(LinearBase):
         """A decade at a time across the columns' own curvatures, and then closer."""
         ridges = self.terms.factors * self.scales()[1:] ** 2
         own = curvature / ridges[ridges > 0]
-        weakest = np.clip(np.median(own) / own.max(), 1e-5, 1e-3)
+        # Learned factors are meant to hold levels back. The columns' own units mean nothing.
+        weakest = np.clip(np.median(own) / own.max(), 1e-5 * (self.terms.scale is None), 1e-3)
         values = ladder(1e5 * own.max(), 1e-10 * np.median(own), _RIDGE_PER_DECADE)
         decades = np.arange(4, 6 + np.round(-np.log10(weakest)), dtype=np.intp)
         return Axis("alpha", values, (decades * _RIDGE_PER_DECADE).tolist())

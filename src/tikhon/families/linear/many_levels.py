@@ -49,6 +49,8 @@ class _ManyLevels(IterativePath):
             # Constant columns are in no Hessian.
             places_in_others, root = np.searchsorted(others, one.rest), np.zeros((len(others),) * 2)
             root[np.ix_(places_in_others, places_in_others)] = one.root
+            # Only the least ridge bounds an aliased direction, which a dense fit leaves out too.
+            root[places_in_others[one.aliased]] = 0
             parts = pull.data, places_in_others[pull.indices].astype(np.int32), pull.indptr
             posteriors.append(
                 LevelPosterior(one.inverse.diagonal() * units[one.own] ** 2, *parts, root)
@@ -152,7 +154,7 @@ class LevelsRidgePath(_ManyLevels, ClosedFormLeaveOneOut):
         spread, groups = self.scaling[1], self.terms.design.groups
         pooled = np.bincount(groups, spread**2)[groups] * reciprocal(spread**2)
         # Like any ridge, it spares the intercept, and so leaves the levels a sum of zero.
-        least = LEAST_RIDGE * np.append(1e-9, np.maximum(pooled * (self.terms.factors > 0), 1))
+        least = LEAST_RIDGE * np.append(1e-9, np.clip(pooled * (self.terms.factors > 0), 1, 1e6))
         return np.append(0, self.terms.factors) * self.scales() ** 2, least
 
     @cached_property
@@ -162,16 +164,22 @@ class LevelsRidgePath(_ManyLevels, ClosedFormLeaveOneOut):
     def _inverse(self, alpha: float) -> Eliminated:
         if (last := self._last) is None or last[0] != alpha:
             ridges, least = self._ridges
-            inverse = Eliminated(self._equations[2], np.maximum(alpha * ridges, least))
+            inverse = Eliminated(self._equations[2], alpha * ridges, least)
+            inverse.resolve(self._rows, self.shares)
             last = self._last = alpha, inverse
         return last[1]
 
     def _solve(self, alpha: float, with_slack: bool) -> _Solved:
         (gram, products, _), inverse = self._equations, self._inverse(alpha)
         beta, ridges = inverse.solve(products), alpha * self._ridges[0][:, None]
-        # These take back what the least ridge added, and at alpha = 0 end at the least norm.
+        # These take back what the least ridge added.
         for _ in range(_REFINEMENTS):
-            beta += inverse.solve(products - gram @ beta - ridges * beta)
+            if inverse.root[inverse.restored].size:
+                errors = self._targets[1] - self._rows @ beta
+                descent = self._columns @ (self.shares[:, None] * errors)
+            else:
+                descent = products - gram @ beta
+            beta += inverse.solve(descent - ridges * beta)
         self._balance(beta, inverse.ridge)
         solved = _Solved(beta, inverse.dof(), inverse.log_determinant())
         if not with_slack:

@@ -58,6 +58,15 @@ class RidgeBase(SpectralBase, LinearBase):
         alpha = self.terms.alpha
         return [self.automatic_alphas() if alpha is None else Axis.given("alpha", alpha)]
 
+    @property
+    def weakest_column(self) -> float:
+        if self.terms.scale is None:
+            return np.inf
+        multipliers, free = self.terms.as_ridge(spread := self.scaling[1])
+        return float(
+            np.min((spread * multipliers) ** 2, initial=np.inf, where=~free & (spread > 0))
+        )
+
     def solve(self, knobs: Knobs) -> tuple[FloatArray, FloatArray]:
         coef = self.spectrum_for(knobs["alpha"]).solve(knobs["alpha"])
         intercept = self.target_mean - np.tensordot(self.scaling[0], coef, 1)

@@ -45,9 +45,14 @@ class SpectralBase(BasePath):
     def spectrum_for(self, alphas: FloatArray) -> Spectrum:
         """A factorization that is accurate at these alphas."""
 
+    @property
+    def weakest_column(self) -> float:
+        """The alpha at which it is half shrunk, if that may be too far below the others' to see."""
+        return np.inf
+
     def automatic_alphas(self) -> Axis:
         """From flattening the strongest component to sparing the weakest."""
-        spectrum, count = self.spectrum_for(np.array([np.inf])), self.count
+        spectrum, count = self.spectrum_for(np.array([self.weakest_column])), self.count
         roughness = spectrum.roughness
         if not roughness.any():
             return Axis("alpha", np.ones(1))

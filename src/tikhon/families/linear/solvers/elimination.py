@@ -22,6 +22,9 @@ from tikhon.plain import FloatArray, IntArray, Matrix
 
 LEAST_RIDGE = 1e-10
 """A category's indicators add up to the intercept, and this share of a ridge tells them apart."""
+# A direction is looked up in the rows if the least ridge is this share of its curvature, and is
+# aliased if the rows then give it less than the second share.
+_HELD_BACK, _ALIASED = 1e-4, 1e-7
 
 
 class Partitioned:
@@ -42,13 +45,15 @@ class Partitioned:
 
 
 class Eliminated:
-    """The inverse of a Gram matrix plus a positive diagonal ``ridge``.
+    """The inverse of a Gram matrix plus a diagonal ``ridge``, which is raised to a positive ``least``.
 
     It is ``inverse`` in the levels, plus the square of ``root @ [-pull.T, identity]``.
     """
 
-    def __init__(self, parts: Partitioned, ridge: FloatArray) -> None:
-        self.own, self.rest, self.ridge = parts.own, parts.rest, ridge
+    def __init__(self, parts: Partitioned, ridge: FloatArray, least: FloatArray) -> None:
+        self.own, self.rest, self.added = parts.own, parts.rest, np.maximum(least - ridge, 0)
+        self.ridge = ridge = np.maximum(ridge, least)
+        self.restored = self.aliased = slice(0)  # Rows of the root.
         levels, size, _ = parts.blocks.shape
         self.blocks = parts.blocks + ridge[self.own].reshape(levels, size, 1) * np.eye(size)
         inverses = 1 / self.blocks if size == 1 else np.linalg.inv(self.blocks)
@@ -58,6 +63,40 @@ class Eliminated:
         self.pull = self.inverse @ parts.cross
         remainder = parts.corner + np.diag(ridge[self.rest]) - (parts.cross.T @ self.pull).toarray()
         self.root = inverse_root(remainder, 1e-6 * LEAST_RIDGE)
+        self._pivots = self.root.diagonal() ** 2
+
+    def resolve(self, rows: Matrix, weights: FloatArray) -> None:
+        """Tell aliased columns from nearly collinear ones, and take the least ridge off those.
+
+        The Gram matrix has too few digits for that, and the ``rows`` that it came from have twice
+        as many.
+        """
+        if np.sum(self.root**2 @ self.added[self.rest]) < _HELD_BACK**1.5:
+            return
+        shares, axes = np.linalg.eigh(self._through_root(self.added))
+        self.root, first = axes.T @ self.root, int(np.searchsorted(shares, _HELD_BACK))
+        held = self.root[first:]
+        directions = np.zeros((len(self.ridge), len(held)))
+        directions[self.own], directions[self.rest] = -self.pull @ held.T, held.T
+        self.aliased = slice(first, None)
+        # The least ridge is in the pull too, so even an aliased direction moves the rows a little.
+        slips = directions[self.own] * self.added[self.own, None]
+        doubt = slips.T @ (self.inverse @ slips)
+        # One mixture of them shows if all are aliased, as those of nested categories are.
+        mix = np.cos(np.arange(len(held)))
+        if weights @ (rows @ (directions @ mix)) ** 2 < _ALIASED + 1.01 * mix @ doubt @ mix:
+            return
+        gram = np.zeros((len(held),) * 2)
+        for part in row_blocks(len(weights), len(held), 2**19):
+            links = rows[part] @ directions
+            gram += links.T * weights[part] @ links
+        curvatures, axes = np.linalg.eigh(gram - 4 * doubt)
+        middle = first + int(np.searchsorted(curvatures, _ALIASED))
+        self.root[first:], seen = axes.T @ held, axes[:, middle - first :]
+        self.aliased, self.restored = slice(first, middle), slice(middle, None)
+        ridge = directions.T * (self.ridge - self.added) @ directions
+        hessian = seen.T @ (gram + ridge) @ seen
+        self.root[middle:] = inverse_root(hessian, 0) @ self.root[middle:]
 
     def solve(self, vectors: FloatArray) -> FloatArray:
         """The inverse times some columns."""
@@ -69,7 +108,7 @@ class Eliminated:
     def log_determinant(self) -> float:
         """Over the ridge's own."""
         own = np.linalg.slogdet(self.blocks)[1].sum() - np.log(self.ridge[self.own]).sum()
-        return float(own - np.log(self.root.diagonal() ** 2 * self.ridge[self.rest]).sum())
+        return float(own - np.log(self._pivots * self.ridge[self.rest]).sum())
 
     def dof(self, squared: bool = False) -> float:
         """The trace of the inverse times the Gram matrix, or of that product's square."""
@@ -84,11 +123,15 @@ class Eliminated:
     @cached_property
     def _shrinkage(self) -> tuple[Matrix, FloatArray]:
         """The ridge, seen through each of the two parts of the inverse."""
-        own = self.ridge[self.own]
-        ridge = (self.pull.T @ (self.pull * own[:, None])).toarray() + np.diag(
-            self.ridge[self.rest]
-        )
-        return self.inverse * own, self.root @ ridge @ self.root.T
+        rest, restored = self._through_root(self.ridge), self.restored
+        if rest[restored].size:
+            rest[restored] = self._through_root(self.ridge - self.added)[restored]
+            rest[:, restored] = rest[restored].T
+        return self.inverse * self.ridge[self.own], rest
+
+    def _through_root(self, ridge: FloatArray) -> FloatArray:
+        pulled = (self.pull.T @ (self.pull * ridge[self.own, None])).toarray()
+        return self.root @ (pulled + np.diag(ridge[self.rest])) @ self.root.T
 
     def variances(self, designs: list[Matrix]) -> FloatArray:
         """Shaped (rows, outputs, outputs), given each output's sparse rows in all coefficients."""

@@ -36,15 +36,17 @@ class LevelInfluence(Influence):
         assert isinstance(design, Stored)
         used, ridge, radial, bends = _curvature(penalty, scales, self.beta)
         self.active, self.used = np.flatnonzero(used), used.reshape(outputs, -1)
-        self.gram = design.sparse_gram(self.used, *self._row_hessians())
+        hessian, coupling = self._row_hessians()
+        self.gram = design.sparse_gram(self.used, hessian, coupling)
         owns = [np.add.outer(span, design.width * np.arange(outputs)) for span in self.spans]
         # Under a ridge, the model's bands rely on its being the first.
         own = owns[0] if penalty.is_ridge else max(owns, key=lambda own: used[own].sum())
         diagonal = self.gram.diagonal()
-        ridge = np.where(diagonal > 0, np.maximum(alpha * ridge, LEAST_RIDGE * diagonal), 1)
-        self.inverse = Eliminated(
-            Partitioned(self.gram, own, np.setdiff1d(self.active, own)), ridge
-        )
+        parts = Partitioned(self.gram, own, np.setdiff1d(self.active, own))
+        ridge = np.where(diagonal > 0, alpha * ridge, 1)
+        self.inverse = Eliminated(parts, ridge, LEAST_RIDGE * diagonal)
+        if outputs == 1:
+            self.inverse.resolve(design.by_row, hessian[0])
         bent = np.flatnonzero(alpha * bends)
         radial = radial[:, bent].toarray()
         self.bent = self.inverse.solve(radial)
@@ -68,7 +70,7 @@ class LevelInfluence(Influence):
 
     def _variances(self) -> FloatArray:
         design = self.problem.design(np.float64)
-        rows, outputs = design.take(np.arange(design.width)).matrix.T, np.eye(len(self.used))
+        rows, outputs = design.take(np.arange(design.width)).by_row, np.eye(len(self.used))
         designs = [
             sparse.kron(output[None], rows * used, format="csr")
             for output, used in zip(outputs, self.used, strict=True)

@@ -86,6 +86,11 @@ class Stored(Standardized):
         return self.matrix[columns, rows]
 
     @cached_property
+    def by_row(self) -> Matrix:
+        """Of a sparse one: the transpose, in CSR form."""
+        return self.matrix.T.tocsr()
+
+    @cached_property
     def squares(self) -> Matrix:
         return self.matrix**2
 
