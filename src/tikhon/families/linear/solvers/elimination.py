@@ -45,7 +45,7 @@ class Partitioned:
 
 
 class Eliminated:
-    """The inverse of a Gram matrix plus a diagonal ``ridge``, which is raised to a positive ``least``.
+    """The inverse of a Gram matrix plus a diagonal ``ridge``, raised to a positive ``least``.
 
     It is ``inverse`` in the levels, plus the square of ``root @ [-pull.T, identity]``.
     """
