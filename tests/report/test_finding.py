@@ -95,6 +95,12 @@ def test_rates_are_per_unit_of_exposure_which_earns_no_credit():
     assert abs(flat.metrics["gini"]) < 0.1
 
 
+def test_the_overall_rate_has_the_margin_of_its_count():
+    told = found(regressor("poisson"), CLAIMS, offset=np.log(EXPOSURE))[0]
+    margin = float(re.search(r"give or take ([\d.]+),", told.sentences[0])[1])
+    assert_allclose(margin, 2 * np.sqrt(CLAIMS.sum()) / EXPOSURE.sum(), rtol=0.1)
+
+
 @pytest.mark.parametrize(
     ("estimator", "y", "roles", "said"),
     [
@@ -106,6 +112,7 @@ def test_rates_are_per_unit_of_exposure_which_earns_no_credit():
         ),
         (regressor("squared"), X[:, 0] + X[::-1, 1], {"time": np.arange(1000)}, "^Forecasts of y"),
         (regressor("gamma"), np.exp(X[:, 0] + X[::-1, 1] / 9), {}, r"on average, \d\d% less"),
+        (regressor("poisson"), CLAIMS, {}, "^The mean of y runs from"),
         (regressor("binomial"), RNG.binomial(9, expit(X[:, 0])), {"trials": 9}, "y per trial"),
         (regressor(tk.losses.Quantile([0.1, 0.9])), X[:, 0] + X[::-1, 1], {}, "wide on average"),
         (

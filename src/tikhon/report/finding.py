@@ -9,7 +9,7 @@ import numpy as np
 from tikhon.inference.fitted import Fitted
 from tikhon.plain import Columns
 from tikhon.report import flagging
-from tikhon.report.rates import rate_bands
+from tikhon.report.rates import error_of_total, rate_bands
 from tikhon.report.wording import Finding, less, part, percent, rough
 from tikhon.studies.assessed import Assessment
 from tikhon.studies.metrics import of_numbers
@@ -82,16 +82,20 @@ def _of_rates(assessment: Assessment, target: str, bands: Columns, has_offset: b
     whole = "trials" if trials else "exposure" if has_offset else "rows"
     unit = "per trial" if trials else "per unit of exposure" if has_offset else "per row"
     low, high, share = observed[0], observed[-1], bands["share"]
+    subject = f"The rate of {target} {unit}" if trials or has_offset else f"The mean of {target}"
     headline = (
-        f"The rate of {target} {unit} runs from {rough(low)} in the {part(share[0])} rated lowest "
+        f"{subject} runs from {rough(low)} in the {part(share[0])} rated lowest "
         f"to {rough(high)} in the {part(share[-1])} rated highest."
     )
     only = "only " * bool(high < _SLIGHT_RATIO * low)
     ratio = f"That is {only}{high / low:.2g} times as much. " if high > 1.05 * low > 0 else ""
+    predicted = share @ bands["predicted"]
+    # The bands of a streamed table hold only a sample of its held-out rows.
     sentence = (
-        f"{ratio}Over all held-out rows it was {rough(share @ observed)}, and the model predicted "
-        f"{rough(share @ bands['predicted'])}. A single row is mostly luck, so judge the model by "
-        "bands of like rows."
+        f"{ratio}In all bands together it was {rough(share @ observed)}, give or take "
+        f"{_margin(predicted * error_of_total(assessment))}, and the model predicted "
+        f"{rough(predicted)}. A single row is mostly luck, so judge the model by bands of "
+        "like rows."
     )
     ends = {0: "lowest", len(share) - 1: "highest"}
     table = {
@@ -99,11 +103,15 @@ def _of_rates(assessment: Assessment, target: str, bands: Columns, has_offset: b
         f"share of {whole}": list(map(percent, share)),
         "predicted": list(map(rough, bands["predicted"])),
         "actual": list(map(rough, observed)),
-        "give or take": [f"{2 * se:.2g}" if se < 5 else rough(2 * se) for se in bands["se"]],
+        "give or take": list(map(_margin, bands["se"])),
     }
     note = "Luck alone moves an actual rate by up to the last column (two standard errors)."
     title = f"Held-out {target} {unit}, by predicted rate"
     return Finding(headline, [sentence], title, table, note, bands=bands)
+
+
+def _margin(se: float) -> str:
+    return f"{2 * se:.2g}" if se < 5 else rough(2 * se)
 
 
 def _of_quantiles(assessment: Assessment, target: str) -> Finding:

@@ -38,3 +38,12 @@ def rate_bands(assessment: Assessment, offset: Any) -> Columns | None:
     spreads = [np.linalg.norm(np.bincount(units, gaps * (bands == k))) for k in range(len(totals))]
     shares = totals / totals.sum()
     return {"share": shares, "predicted": predicted, "observed": observed, "se": spreads / totals}
+
+
+def error_of_total(assessment: Assessment) -> float:
+    """The standard error of the held-out targets' total over that of their predictions."""
+    held = assessment.held_out
+    observed, predicted = held.weights * held.y, held.weights * held.model
+    gaps = observed - predicted * observed.sum() / predicted.sum()
+    units = np.unique(held.units, return_inverse=True)[1]
+    return float(np.linalg.norm(np.bincount(units, gaps)) / predicted.sum())
