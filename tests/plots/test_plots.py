@@ -119,7 +119,9 @@ def test_a_series_path_is_scaled_to_the_chosen_model():
     (ax,) = style.figure_of([coefficients.paths(model.fitted_)]).axes
     largest = np.abs(model.coef_).max()
     assert np.nanmax(np.abs(model.coef_path_)) > 1000 * largest
-    assert largest < np.abs(ax.get_ylim()).max() < 5 * largest
+    limit = np.abs(ax.get_ylim()).max()
+    assert largest < limit < 5 * largest
+    assert max(np.sum(np.abs(line.get_ydata()) > limit) for line in ax.lines) == 1
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,12 @@ def paths(fitted: Fitted) -> Panel | None:
     chosen = np.abs(values[np.argmax(rows == index)])
     order = np.lexsort((-np.abs(values).max(axis=0), -chosen))[:_MAX_PATHS].tolist()
     named = [j for j in order[:_NAMED_PATHS] if j < len(names)]
-    limit = _limit(values, chosen, stepwise=knobs[along].dtype.kind in "iu")
+    stepwise = knobs[along].dtype.kind in "iu"
+    limit = _limit(values, chosen, stepwise)
+    if stepwise:
+        # Once off the scale, a line would come back only as strokes from top to bottom.
+        left = (np.abs(values) > limit) & (knobs[along][rows] > knobs[along][index])[:, None]
+        values = np.where(np.cumsum(left, axis=0) > left, np.nan, values)
 
     def draw(ax: Axes) -> None:
         x = knobs[along][rows].astype(np.float64)

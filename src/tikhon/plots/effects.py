@@ -119,7 +119,7 @@ def terms(
         outside = fitted.outside(varying(fitted, dict(zip(places, columns.values(), strict=True))))
         values = _masked(scaled(name, table["effect"]), outside)
         draw = partial(_draw_surface, columns=columns, values=values, label=label)
-        surfaces.append(Panel(name, draw, "The joint effect of two columns."))
+        surfaces.append(Panel(name, draw, "The joint effect of two columns.", note=_blanks(values)))
     names = [name for name in names if "x2" not in tables[name]]
     names.sort(key=lambda name: ranked.index(name) if name in ranked else len(ranked))
     names = list(dict.fromkeys([*names[: most - len(surfaces)], *wanted]))
@@ -217,7 +217,11 @@ def surface(fitted: Fitted, shown: Shown | None, target: str) -> Panel:
             ax.plot(*shown.x[:300, :2].T, ".", color="white", markersize=3, alpha=0.7, mew=0)
 
     dots = " White dots are rows." * bool(shown)
-    return Panel("The fit", draw, f"The colour is the prediction, where rows are near.{dots}")
+    return Panel("The fit", draw, f"The colour is the prediction.{dots}", note=_blanks(heights))
+
+
+def _blanks(heights: FloatArray) -> str:
+    return " Blank where no training row is near." * bool(np.isnan(heights).any())
 
 
 def _masked(values: FloatArray, outside: BoolArray) -> FloatArray:
