@@ -99,12 +99,15 @@ def assess(
         For ``loss="cox"``, as in ``fit``. The estimator must predict log relative hazards.
     horizon : float, optional
         The time at which a Cox model's calibration is measured; by default the median event's.
-    X_test, y_test, test_weight, test_offset, test_trials, test_event, ... : optional
+    X_test, y_test, test_weight, test_offset, test_trials : optional
         A test set, in place of ``cv``. The estimator is fitted once, to all of X.
+    test_event, test_entry, test_strata : array, optional
+        The test set's, for ``loss="cox"``.
     loss : str or object of ``tk.losses``, optional
-        What to judge by: any loss for numbers; for classes "logistic", or "hinge" for
-        the error rate. By default a tikhon estimator's own loss, and otherwise squared error or,
-        for a classifier that gives probabilities, their deviance.
+        What to judge by: "squared", "huber", "poisson", "negative-binomial", "gamma", "tweedie",
+        "binomial", "quantile" or "cox"; for classes "logistic", or "hinge" for the error rate. By
+        default a tikhon estimator's own loss, and otherwise squared error or, for a classifier that
+        gives probabilities, their deviance.
     scoring : str, callable, list or dict, optional
         scikit-learn's scorers, as ``cross_validate`` takes them. Each fold's score is in the
         result's ``scores``, and their mean in ``metrics``. They leave ``risk`` as it is.
