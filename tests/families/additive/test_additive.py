@@ -363,6 +363,17 @@ def test_rare_events_keep_their_dispersion(size):
         assert model.predict(rng.normal(size=(1000, 3))).max() < 3 * np.mean(unit), seed
 
 
+@pytest.mark.parametrize("events", [1, 2])
+def test_a_few_counts_at_the_edge_are_not_singled_out(events):
+    rng = np.random.default_rng(0)
+    x, y = rng.lognormal(size=(200, 4)), np.zeros(200)
+    y[np.argsort(-x.sum(axis=1))[:events]] = 3
+    model = tk.AdditiveRegressor(loss="poisson").fit(x, y)
+    assert model.dof_ < events + 0.5
+    if events == 1:
+        assert model.predict(np.vstack([x, rng.lognormal(size=(1000, 4))])).max() < 10 * y.mean()
+
+
 def test_a_surface_is_bounded_far_from_its_rows():
     rng = np.random.default_rng(0)
     along, across = rng.random(500), rng.uniform(-0.1, 0.1, 500)

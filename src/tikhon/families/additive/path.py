@@ -1,5 +1,6 @@
 """Additive models. Each term's alphas are learned, and the knob ``alpha`` multiplies them all."""
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -208,7 +209,18 @@ class AdditivePath(Path):
         return self.sample.groups is not None and bool(self.sample.groups.any())
 
     def axes(self) -> list[Axis]:
-        return self.family.axes()
+        """A fit with more degrees of freedom than events can single out each of those rows, and
+        the zeros around them don't hold it back. If the learned fit has, only stiffer ones run."""
+        [axis], events = self.family.axes(), self.problem.events
+
+        def spent(alpha: float) -> float:
+            return float(total_dof([self._fit(alpha).posterior])[0])
+
+        if axis.start is None or not events or spent(1) <= events:
+            return [axis]
+        # The intercept takes one event. Terms that the user keeps are not counted.
+        stiffer, most = axis.values[axis.values >= 1], spent(axis.values[0]) + (events - 1)
+        return [replace(axis, values=stiffer[: bisect(stiffer, most, key=spent)])]
 
     def model(self, knob: Knobs) -> AdditiveModel:
         fit, problem = self._fit(float(knob["alpha"])), self.problem
