@@ -45,6 +45,32 @@ def multiply_transposed(
 
 
 @jit
+def multiply_matrix_transposed(
+    starts: IntArray, values: FloatArray, slots: IntArray, matrix: FloatArray, out: FloatArray
+) -> None:
+    """Add ``Z.T @ matrix`` to ``out``. The matrix's columns fill the SIMD lanes."""
+    for i in range(len(matrix)):
+        for a in range(len(starts)):
+            for k in range(slots[a + 1] - slots[a]):
+                value, row, target = values[slots[a] + k, i], matrix[i], out[starts[a, i] + k]
+                for lane in range(len(row)):
+                    target[lane] += value * row[lane]
+
+
+@jit
+def fill_columns(
+    starts: IntArray, values: FloatArray, slots: IntArray, first: int, out: FloatArray
+) -> None:
+    """Add the columns of Z from ``first`` on to the rows of ``out``."""
+    for a in range(len(starts)):
+        for k in range(slots[a + 1] - slots[a]):
+            for i in range(out.shape[1]):
+                at = starts[a, i] + k - first
+                if 0 <= at < len(out):
+                    out[at, i] += values[slots[a] + k, i]
+
+
+@jit
 def add_products(
     starts: IntArray,
     values: FloatArray,

@@ -21,7 +21,7 @@ from tikhon.families.additive.rows import TermBasis
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray
 
-_BLOCK_VALUES = 2**20
+_AT_ONCE = 32  # Basis functions: enough to fill SIMD lanes, in about the design's own memory.
 
 
 class CoxProblem(AdditiveProblem):
@@ -49,13 +49,12 @@ class CoxProblem(AdditiveProblem):
         """``coef`` are the basis's coefficients that give this link, if it is not zero."""
         working, design, basis = super()._linearize(link), self.design, self.design.basis
         local = self.sample.risk_sets.at(self.sample.weights, self.sample.with_offset(link))
-        sums, step = working.sums[0], _BLOCK_VALUES // len(self.sample) + 1
+        sums = working.sums[0]
         # The likelihood is flat along the intercept, which keeps Poisson's curvature.
         gram = np.outer(sums.gram[:, 0], sums.gram[: basis.dense, 0]) / sums.gram[0, 0]
-        for start in range(1, basis.dense, step):
-            count = min(step, basis.dense - start)
-            products = local.times_hessian(design.multiply(np.eye(count, basis.size, start)))
-            gram[:, start : start + count] += design.multiply_transposed(products).T
+        for start in range(1, basis.dense, _AT_ONCE):
+            columns = slice(start, min(start + _AT_ONCE, basis.dense))
+            gram[:, columns] += design.sandwich(local.times_hessian, columns)
         moment, change = sums.moment.copy(), gram - sums.gram
         if coef is not None:
             moment += change @ coef[: basis.dense]

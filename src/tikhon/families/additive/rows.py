@@ -118,6 +118,21 @@ class TermMatrix:
 
         return np.sum(self._in_batches(of_batch, len(columns)), axis=0)
 
+    def sandwich(self, apply: Callable[[FloatArray], FloatArray], columns: slice) -> FloatArray:
+        """``Z.T @ A @ Z[:, columns]``, where ``apply`` multiplies each row of a matrix by A."""
+        chosen = np.zeros((columns.stop - columns.start, len(self.x)))
+        for rows in self.blocks:
+            loops.fill_columns(*self._block(rows), columns.start, chosen[:, rows])
+        products = apply(chosen)
+
+        def of_batch(blocks: Iterator[tuple[slice, RowBlock]]) -> FloatArray:
+            out = np.zeros((self.basis.size, len(products)))
+            for rows, block in blocks:
+                loops.multiply_matrix_transposed(*block, products[:, rows].T.copy(), out)
+            return out
+
+        return np.sum(self._in_batches(of_batch, len(products) // 8), axis=0)
+
     def variances(self, root: FloatArray, own: FloatArray | float = 0.0) -> FloatArray:
         """Each row's variance under the covariance ``root @ root.T``, plus the eliminated
         levels' ``own`` variances."""
