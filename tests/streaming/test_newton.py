@@ -19,8 +19,10 @@ from tikhon.cli import streamed
 from tikhon.data.table import as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
+from tikhon.inference.coefficients import CoefficientTables
 from tikhon.inference.unshrinking import ASKED
 from tikhon.io.tables import delimited, parquet
+from tikhon.risk.hashed import PERIOD_ROWS, periods
 from tikhon.streaming import survey
 from tikhon.streaming.assessment import assess_summed
 
@@ -117,6 +119,53 @@ def test_tuning_gives_the_risk_and_bands_of_all_rows(name):
         assert np.median(found.model.variance(x) / variance) == pytest.approx(1, abs=0.05)
 
 
+def uneven(name):
+    """A table whose folds' fits are more than a Newton step apart, its counts and other columns."""
+    rng, x, columns = np.random.default_rng(0), X[["a", "c"]], {}
+    if name == "rare levels":
+        codes = np.minimum(rng.zipf(1.5, ROWS), 40)
+        x, link = x.assign(shop=[f"s{k}" for k in codes]), rng.normal(size=41)[codes] - 2
+    elif name == "few groups":
+        codes = columns["groups"] = rng.integers(0, 12, ROWS)
+        x, link = x.assign(shop=[f"s{k}" for k in codes]), rng.normal(size=12)[codes]
+    elif name == "drift":
+        time = columns["time"] = np.arange(ROWS) / ROWS
+        x, link = x.assign(t=time), 4 * time**2
+    else:
+        link = rng.normal(0, 0.45, ROWS)
+        x = x.assign(size=np.exp(link / 0.3))
+    return x, rng.poisson(np.exp(X.a.to_numpy() + link)), columns
+
+
+@pytest.mark.parametrize("name", ["rare levels", "few groups", "drift", "long tail"])
+def test_folds_whose_fits_differ_are_refitted(name, monkeypatch):
+    monkeypatch.setattr(survey, "DRAWN_ROWS", PERIOD_ROWS)
+    x, y, columns = uneven(name)
+    estimator = tk.LinearRegressor(np.logspace(1, -6, 8), loss="poisson")
+    found, expected, passes = both(estimator, y, x, **columns)
+    assert passes < 15
+    assert found.choice.risk == pytest.approx(expected.choice.risk, rel=3e-4)
+    assert_allclose(*(one.link(as_table(x)) for one in (found, expected)), atol=0.01)
+
+
+def test_a_drifting_table_is_assessed_against_each_periods_own_constant():
+    x, y, columns = uneven("drift")
+    sums = in_chunks(tk.LinearRegressor(0, loss="poisson", risk=FOLDS), x, y, 2500, **columns)[0]
+    cells, loss = periods(columns["time"], sums.rows.dealer.cuts), sums.rows.loss
+    expected = [loss.risk(y[cells == k], np.log(y[cells < k].mean())).mean() for k in (3, 4, 5)]
+    assert_allclose(assess_summed(sums).baseline_folds, expected, rtol=1e-6)
+
+
+def test_a_rare_levels_estimate_keeps_none_of_its_shrinkage():
+    x, y, _ = uneven("rare levels")
+    fits = both(tk.LinearRegressor(loss="poisson"), y, x)[:2]
+    tables = (CoefficientTables(one, one.inference.learned(ASKED), 0.95, "model") for one in fits)
+    found, expected = (one.coefficients().to_frame() for one in tables)
+    finite = expected.se.notna()
+    assert_allclose(found.estimate[finite], expected.estimate[finite], atol=0.01)
+    assert_allclose(found.se[finite], expected.se[finite], rtol=0.02)
+
+
 @pytest.mark.parametrize("name", ["weights", "gamma"])
 def test_standard_errors_are_those_of_all_rows(name):
     estimator, y, _ = case(name)
@@ -155,7 +204,7 @@ def test_assessment_equals_nested_cross_validation():
     found = assess_summed(in_chunks(estimator.set_params(risk=FOLDS), X, y, 2500, **columns)[0])
     expected = tk.assess(estimator.set_params(risk=splits), X, y, cv=splits, **columns)
     assert_allclose(found.folds, expected.folds, rtol=1e-3)
-    assert_allclose(found.baseline_folds, expected.baseline_folds, rtol=1e-4)
+    assert_allclose(found.baseline_folds, expected.baseline_folds, rtol=1e-5)
     assert found.se == pytest.approx(expected.se, rel=0.2)
 
 
@@ -178,8 +227,8 @@ def test_rows_that_would_decide_the_fit_are_treated_as_in_memory(fault):
         estimator, y = tk.LinearRegressor(loss="poisson"), rng.poisson(np.exp(LINK))
         y[700] = 54321
     elif fault == "vast classes":
-        # So few rows' worth leaves a whole path's curve too flat to tell its alphas apart.
-        estimator = tk.LinearClassifier(alpha=[100, 0.03])
+        # The automatic ladder starts from the drawn rows, and so has other rungs.
+        estimator = tk.LinearClassifier(np.logspace(1, -4, 6))
         y, columns = events(LINK), {"weights": weights}
     else:
         y = X.a.to_numpy() + rng.normal(size=ROWS) / weights ** (0.5 * (fault == "precise"))
@@ -188,9 +237,7 @@ def test_rows_that_would_decide_the_fit_are_treated_as_in_memory(fault):
     se = expected.choice.curve.se[expected.choice.index]
     assert found.choice.cautions == expected.choice.cautions
     assert len(found.choice.cautions) == (fault != "precise")
-    # Capped rows are worth about a hundred, for which one step stands less well for a refit.
-    share = 0.25 if fault == "vast classes" else 0.05
-    assert found.choice.risk == pytest.approx(expected.choice.risk, abs=share * se)
+    assert found.choice.risk == pytest.approx(expected.choice.risk, abs=se / 20)
     assert np.median(np.abs(links(found) - links(expected))) < 0.01
 
 

@@ -65,7 +65,8 @@ class Tangent:
             missed = self._risk(some, links) - self._risk(some, centre) - guess
             sums += weights[block] @ np.array([guess, missed, guess * missed, guess**2])
         guess, missed, product, square = sums
-        slope = np.clip(product / np.maximum(square, 1e-300), -1, 0)
+        spread = np.maximum(square - guess**2, 1e-12 * square + 1e-300)
+        slope = np.clip((product - guess * missed) / spread, -1, 0)
         return expected + missed + slope * (expected - guess)
 
     def shortfall(self, rows: IntArray, weights: FloatArray, links: FloatArray) -> FloatArray:
@@ -149,10 +150,11 @@ class WorkingPath(SummedPath):
             return self.loss.dispersion
         return self.sums.pearson / self.sums.weight * self.count / max(self.count - dof, 1)
 
-    def distance(self, one: FloatArray, other: FloatArray) -> float:
-        """The squared difference of two fits' links, summed under the working weights."""
+    def distance(self, one: FloatArray, other: FloatArray, sums: Working | None = None) -> float:
+        """The squared difference of two fits' links, summed under the working weights: of this
+        path's rows, or of those behind other ``sums``."""
         ends = np.column_stack([one, other, (one + other) / 2])
-        return float(self.squares(ends, self.sums.products) @ [2, 2, -4])
+        return float(self.squares(ends, (sums or self.sums).products) @ [2, 2, -4])
 
     def unpenalized(self, knob: Knobs) -> Model:
         coef, rows, sample = self.minimum(knob), self.sums.drawn, self.tangent.sample

@@ -9,7 +9,6 @@ import numpy as np
 from tikhon.contracts import Split
 from tikhon.errors import InputError
 from tikhon.inference.importance import columns_in_use
-from tikhon.plain import IntArray
 from tikhon.risk.hashed import turns
 from tikhon.streaming.cells import Cells
 from tikhon.streaming.summed import Summed
@@ -50,15 +49,15 @@ def assess_summed(summed: Summed) -> Assessment:
 
 def _fold(summed: Summed, train: list[int], held: int) -> Fold:
     """The losses cover all rows of the cell. The predictions to show are of its drawn rows."""
-    (fitted, path), cell = summed.fit(train), summed.cells[held]
+    (fitted, path), cell = summed.fit(train, held), summed.sums(held).cells[held]
     (raw, sample, shares), encoder = summed.rows.enriched, summed.encoder
     labels = summed.rows.dealer.labels(raw)
     split = Split(np.flatnonzero(np.isin(labels, train)), test := np.flatnonzero(labels == held))
     loss = path.loss_on(fitted.choice.curve.knob[[fitted.choice.index]], cell.sums)[0]
-    constant, baseline = (summed.baseline or partial(_mean, summed.cells))(train, held, test)
+    constant, baseline = (summed.baseline or partial(_mean, summed.cells))(train, held)
     if summed.gross:
         loss += summed.excess(fitted.model.predict(encoder.encode(summed.gross.rows.table)), [held])
-        baseline += summed.excess(constant, [held])
+        baseline += summed.excess(np.asarray(constant), [held])
     link, classes = raw.take(test).with_offset(fitted.model.predict(sample.x[test])), fitted.classes
     means = sample.loss.mean(link) if classes is None else fitted.probabilities(link)
     selected = columns_in_use(fitted, raw.table)
@@ -67,6 +66,6 @@ def _fold(summed: Summed, train: list[int], held: int) -> Fold:
     return Fold(loss, baseline, cell.target.weight, predicted, selected, shares=shares[test])
 
 
-def _mean(cells: Cells, train: list[int], held: int, _: IntArray) -> tuple[Any, Any]:
+def _mean(cells: Cells, train: list[int], held: int) -> tuple[Any, Any]:
     mean, own = cells.union(train).target.mean, cells[held].target
     return mean, own.cross.item() + own.weight * (own.mean - mean).item() ** 2

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tikhon.contracts import SummedPath
 from tikhon.data.encoding import Encoder
 from tikhon.numerics.moments import Moments, moments
 from tikhon.numerics.threads import map_threads, row_blocks
-from tikhon.plain import FloatArray, IntArray, Matrix
+from tikhon.plain import FloatArray, IntArray, Matrix, Rows
 from tikhon.risk.hashed import HashedFolds, periods
 from tikhon.streaming.stream import Chunk, merged
 
@@ -35,6 +36,17 @@ class Cells(dict[int, Cell]):
 
     def union(self, numbers: Iterable[int]) -> Cell:
         return merged(*(self[number] for number in numbers))
+
+
+class Sums(NamedTuple):
+    """Cells, and the ``path`` that gives the fits to merged ones."""
+
+    path: Callable[[Any, int], SummedPath]
+    cells: Cells
+
+    def fits(self, numbers: Iterable[int]) -> SummedPath:
+        union = self.cells.union(numbers)
+        return self.path(union.sums, union.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +78,17 @@ class Dealer:
             slab = chunk.take(rows)
             yield np.ascontiguousarray(encoder.encode(slab.table)), slab
 
-    def dealt(self, add_up: Callable[[IntArray], Any], slab: Chunk) -> Cells:
-        """``add_up`` gives the sums of some of the slab's rows."""
-        labels, none = self.labels(slab), np.empty((len(slab), 0))
+    def dealt(
+        self, add_up: Callable[[IntArray], Any], slab: Chunk, among: Rows = slice(None)
+    ) -> Cells:
+        """``add_up`` gives the sums of some of the slab's rows. Only those ``among`` are dealt."""
+        labels, none = self.labels(slab)[among], np.empty((len(slab), 0))
+        places = np.arange(len(slab))[among]
 
         def cell(number: int) -> Cell:
-            rows = np.flatnonzero(labels == number)
+            rows = places[labels == number]
             return Cell(add_up(rows), moments(none, slab.y, slab.weights, rows), len(rows))
 
         present = np.flatnonzero(np.bincount(labels)).tolist()
-        work = 50 * slab.table.values.size
+        work = 50 * len(places) * slab.table.values.shape[1]
         return Cells(zip(present, map_threads(cell, present, work), strict=True))

@@ -1,7 +1,7 @@
 """Risk from cells: every training set is a sum of cells, and every held-out set is one."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -11,41 +11,41 @@ from tikhon.data.sample import Sample
 from tikhon.plain import FloatArray, IntArray, Knobs
 from tikhon.risk import Criterion, HashedFolds, estimates
 from tikhon.risk.hashed import turns
-from tikhon.streaming.cells import Cells
+from tikhon.streaming.cells import Cell, Sums
 
 
 class CellFolds(estimates.BaseEstimate):
     """Cross-validation over all rows. Only the residuals for intervals are those of drawn rows.
 
+    ``sums(held)`` are those of the split that holds out a cell, of those with these ``numbers``.
     ``labels`` are the cells of the ``drawn`` rows.
     """
 
     def __init__(
-        self, path: Callable[[Any, int], SummedPath], cells: Cells, drawn: Sample, labels: IntArray
+        self, sums: Callable[[int], Sums], numbers: list[int], drawn: Sample, labels: IntArray
     ) -> None:
-        self.path, self.cells, self.drawn = path, cells, drawn
-        self.turns = list(turns(list(cells), forward=drawn.time is not None))
+        self.sums, self.drawn = sums, drawn
+        self.turns = list(turns(numbers, forward=drawn.time is not None))
         self.tests = [np.flatnonzero(labels == held) for _, held in self.turns]
         self.name = estimates.described(HashedFolds(), len(self.turns), drawn)
         self.has_se = len(self.turns) > 1
-        self._paths: dict[int, SummedPath] = {}
+
+    @cached_property
+    def splits(self) -> list[tuple[SummedPath, Cell]]:
+        """Each one's fits, and the cell that it holds out."""
+        each = ((self.sums(held), train, held) for train, held in self.turns)
+        return [(sums.fits(train), sums.cells[held]) for sums, train, held in each]
 
     def score(self, knobs: Knobs) -> estimates.Scores:
-        held = [self.cells[number] for _, number in self.turns]
-        losses = [self._path(split).loss_on(knobs, cell.sums) for split, cell in enumerate(held)]
-        return estimates.pool(np.stack(losses), np.array([cell.target.weight for cell in held]))
+        losses = [path.loss_on(knobs, cell.sums) for path, cell in self.splits]
+        weights = [cell.target.weight for _, cell in self.splits]
+        return estimates.pool(np.stack(losses), np.array(weights))
 
     def held_out(self, knob: Knobs) -> HeldOut:
         return gather_held_out(self._predict, self.tests, knob, estimates.ENOUGH_RESIDUALS)
 
     def _predict(self, split: int, knobs: Knobs) -> FloatArray:
-        return self._path(split).predict(knobs, self.drawn.x[self.tests[split]])
-
-    def _path(self, split: int) -> SummedPath:
-        if split not in self._paths:
-            trained = self.cells.union(self.turns[split][0])
-            self._paths[split] = self.path(trained.sums, trained.rows)
-        return self._paths[split]
+        return self.splits[split][0].predict(knobs, self.drawn.x[self.tests[split]])
 
 
 class CellCriterion(estimates.BaseEstimate):

@@ -118,7 +118,8 @@ def _summed(recipe: Recipe, stream: Stream, rows: Surveyed) -> Summed:
         if rows.loss.learns:
             rows = replace(rows, loss=rows.tried(recipe).sample.loss)
         expansion = family.expansion(rows.drawn, rows.pilot, Selection(criterion or PILOT_RISK))
-        _require_room(rows, expansion.size)
+        # Moving rows have a cell for each fold about each split's fit.
+        _require_room(rows, expansion.size, _COPIES + rows.dealer.folds.folds // 2)
         return settled(Summed(recipe, rows), expansion, stream)
     assert isinstance(family, Summable)
     summing, plain = family.summing(rows.drawn, Selection(criterion or "auto")), rows.found.plain
@@ -130,10 +131,10 @@ def _summed(recipe: Recipe, stream: Stream, rows: Surveyed) -> Summed:
     return found
 
 
-def _require_room(rows: Surveyed, size: int) -> None:
+def _require_room(rows: Surveyed, size: int, copies: int = _COPIES) -> None:
     folds = rows.dealer.folds.folds
     require_memory(
-        _COPIES * folds * size,
+        copies * folds * size,
         f"Keeping {size:,} sums for each of {folds} folds",
         "Use fewer columns, levels or folds.",
     )

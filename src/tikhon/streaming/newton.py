@@ -1,25 +1,29 @@
 """Newton's method over a stream: each pass sums the loss's expansion about the last fit.
 
-The complexity is chosen again as the fit settles, so it is that which suits all rows.
+Each split's fit takes its own steps alongside. The complexity is chosen again as they settle, so it
+is that which suits all rows.
 """
 
 import warnings
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 
-from tikhon.contracts import shortcuts
-from tikhon.contracts.expanding import Expansion, Tangent, WorkingPath
-from tikhon.errors import ConvergenceWarning
-from tikhon.plain import FloatArray, IntArray, Knobs
-from tikhon.streaming.cells import Cells
+from tikhon.contracts import Choice, Selected, shortcuts
+from tikhon.contracts.expanding import Expansion, WorkingPath
+from tikhon.errors import ConvergenceWarning, InputError
+from tikhon.plain import FloatArray, Knobs
+from tikhon.streaming.baseline import Baseline
+from tikhon.streaming.cells import Cells, Sums
 from tikhon.streaming.stream import Stream
-from tikhon.streaming.summed import Summed
+from tikhon.streaming.summed import Chosen, Summed
 from tikhon.streaming.sweep import LENGTHS, Flat, Sweep, Swept
 
 _MOST_PASSES = 40
+# So many steps free a level of its shrinkage. One that has no events would take any number.
+_FREEING_STEPS = 3
 # A step is measured by its squared length in standard errors. What is left after one this short is
 # of second order.
 _SETTLED = 0.1
@@ -30,100 +34,163 @@ _ROUNDING = 1e-12
 def settled(begun: Summed, expansion: Expansion, stream: Stream) -> Summed:
     """``begun``, with the cells of an expansion about the very fit that they lead to."""
     newton = _Newton(begun, expansion, stream)
-    found, length, noise = _search(newton)
-    if not length < noise:
+    fits, chosen = _search(newton)
+    if not fits.is_near(chosen.selected.choice.chosen):
         warnings.warn(
             f"The streamed fit had not settled after {newton.passes} passes. Try a larger alpha, "
             "or merge the rarest levels.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    sample, flat = begun.rows.enriched.sample, newton.sweep.flat
-    tangent = flat.tangent(sample, np.full(len(sample), flat.constant))
-    return found.noting(baseline=partial(_baseline, tangent, newton.first))
+    baseline = Baseline(newton.sweep.flat, begun.rows.enriched.sample, newton.labels, newton.first)
+    freed = _freed(newton, chosen) if newton.swept.moving[0] else None
+    return replace(fits.found, settled=chosen, freed=freed, baseline=baseline)
 
 
-class _Reached(NamedTuple):
-    """Cells, the ``length`` of the step to their chosen fit, and that of the fit's own error."""
+def _freed(newton: "_Newton", chosen: Chosen) -> WorkingPath | None:
+    """The fits about that of no penalty, if intervals will rest on it. One step would leave a rare
+    level with some of its shrinkage, and too small an error."""
+    begun, (model, choice, _) = newton.begun, chosen.selected
+    try:
+        problem = begun.recipe.family.unshrunk(begun.drawn.sample, model, choice)
+    except InputError:
+        return None
+    if problem.random or not problem.regressors.entries():
+        return None
+    free = np.zeros_like(choice.chosen)
+    return newton.settle(newton.fits(alone=True), free, _FREEING_STEPS).paths[0]
 
-    found: Summed
-    length: float
-    noise: float
 
-
-def _search(newton: "_Newton") -> _Reached:
-    best, seen = None, list[Knobs]()
+def _search(newton: "_Newton") -> tuple["_Fits", Chosen]:
+    seen = list[Knobs]()
     while True:
-        (found, path), last = newton.summed(), newton.passes >= _MOST_PASSES
+        fits = newton.fits()
         # Far from the fit, the expansion would mislead the choice.
-        if last or not seen or newton.length(path, seen[-1]) < _noise(path, seen[-1]):
-            knob = found.chosen.selected.choice.chosen
-            reached = _Reached(found, newton.length(path, knob), _noise(path, knob))
-            best = reached if best is None or reached.length < best.length else best
+        if newton.is_spent or not seen or fits.is_near(seen[-1]):
+            knob = (chosen := fits.choose()).selected.choice.chosen
+            if newton.is_spent or fits.length(knob) < _SETTLED:
+                return fits, chosen
             # Choices that the noise can't tell apart may each lead to another.
-            circling = knob in seen[1:-1] and knob != seen[-1] and best.length < best.noise
-            if last or circling or best.length < _SETTLED:
-                return best
+            if knob in seen[1:-1] and knob != seen[-1]:
+                break
             seen.append(knob)
-        newton.step(path, seen[-1])
+        newton.step(fits, seen[-1])
+    fits = newton.settle(fits, knob)
+    return fits, fits.keep(chosen.selected.choice)
 
 
-def _noise(path: WorkingPath, knob: Knobs) -> float:
-    return float(np.fmax(shortcuts.dof(path, np.atleast_1d(knob))[0], 1))
+class _Fits:
+    """The paths that a pass leads to: that of all rows, ``alone`` or with each split's."""
+
+    def __init__(self, found: Summed, newton: "_Newton", alone: bool) -> None:
+        self.sweep, self.swept, self.rounding = newton.sweep, newton.swept, newton.rounding
+        self.found, self.folds, self.alone = found, found.folds(found.cells), alone
+        self.splits = [] if alone else self.folds.turns
+        self._minima: dict[bytes, FloatArray] = {}
+
+    @cached_property
+    def paths(self) -> list[WorkingPath]:
+        others = [] if self.alone else [path for path, _ in self.folds.splits]
+        return cast(list[WorkingPath], [self.found.whole, *others])
+
+    def choose(self) -> Chosen:
+        return self.found.choose(self.paths[0], self.folds)
+
+    def keep(self, choice: Choice) -> Chosen:
+        """An earlier pass's choice, with this pass's fit and risk."""
+        path, knob = self.paths[0], choice.chosen
+        risk = self.found.method(path, self.folds).score(np.atleast_1d(knob)).risk.item()
+        choice = path.describe(replace(choice, risk=risk, dof=self._dof(knob)))
+        return Chosen(path, Selected(path.model(knob), choice, self.folds.held_out(knob)))
+
+    def minima(self, knob: Knobs) -> FloatArray:
+        if (key := knob.tobytes()) not in self._minima:
+            self._minima[key] = np.column_stack([path.minimum(knob) for path in self.paths])
+        return self._minima[key]
+
+    def is_near(self, knob: Knobs) -> bool:
+        """Whether the next step is shorter than the fit's own error."""
+        return bool(self.length(knob) < np.fmax(self._dof(knob), 1))
+
+    def _dof(self, knob: Knobs) -> float:
+        return float(shortcuts.dof(self.paths[0], np.atleast_1d(knob))[0])
+
+    def length(self, knob: Knobs) -> float:
+        """That of the longest next step. A split's counts only in the rows that move."""
+        if self.splits and not self.sweep.splits:
+            return np.inf
+        whole, ends, centres = self.paths[0], self.minima(knob).T, self.sweep.centres.T
+        gains = [whole.distance(ends[0], centres[0])]
+        for k, (train, _) in enumerate(self.splits, 1):
+            if present := [number for number in train if number in self.swept.moving[k]]:
+                sums = self.swept.moving[k].union(present).sums
+                gains.append(whole.distance(ends[k], centres[k], sums))
+        unit = whole.dispersion() * whole.sums.weight / whole.count or 1
+        return (float(np.max(gains)) - self.rounding) / unit
 
 
 class _Newton:
-    """The ``first`` pass, and the last, which was ``swept`` about the coefficients ``centre``."""
+    """The ``first`` pass, and the last: what its ``sweep`` has ``swept``."""
 
     def __init__(self, begun: Summed, expansion: Expansion, stream: Stream) -> None:
         self.begun, self.expansion, self.stream, self.passes = begun, expansion, stream, 0
         rows, (links, add_up, add_plain, size, start, _) = begun.rows, expansion
         parts = Flat.of(rows.enriched.sample), size, links, add_up, add_plain, start[:, None]
-        self.sweep = Sweep(rows.dealer, rows.encoder, *parts)
-        self.first = self._expand(start)
-        self.sweep = replace(self.sweep, add_plain=None)
+        self.first = self._expand(Sweep(rows.dealer, rows.encoder, *parts))
+        self.labels = rows.dealer.labels(rows.enriched.raw)
         self.rounding = _ROUNDING * abs(self.first.flat[0].sum())
 
-    def summed(self) -> tuple[Summed, WorkingPath]:
-        """The last pass's cells, and their fits to all rows."""
-        raw, sample, _ = self.begun.rows.enriched
-        labels, cells = self.begun.rows.dealer.labels(raw), Cells()
-        for k, cell in self.swept.cells.items():
-            own = {"plain": self.first.cells[k].sums.plain, "drawn": np.flatnonzero(labels == k)}
-            cells[k] = replace(cell, sums=replace(cell.sums, **own))
-        link = self.expansion.links(self.centre[:, None], sample.x)[:, 0]
-        path = partial(self.expansion.path, self.sweep.flat.tangent(sample, link))
-        found = replace(self.begun, path=path, cells=cells)
-        assert isinstance(found.whole, WorkingPath)
-        return found, found.whole
+    @property
+    def is_spent(self) -> bool:
+        return self.passes >= _MOST_PASSES
 
-    def length(self, path: WorkingPath, knob: Knobs) -> float:
-        """That of the next step."""
-        gain = path.distance(path.minimum(knob), self.centre) - self.rounding
-        return gain / (path.dispersion() * path.sums.weight / path.count or 1)
+    def fits(self, alone: bool = False) -> _Fits:
+        sweep, swept = self.sweep, self.swept
+        tangents = list(sweep.tangents(self.begun.rows.enriched.sample))
+        places = {held: k for k, (_, held) in enumerate(sweep.splits, 1)}
+        fixed = {
+            k: {"plain": cell.sums.plain, "drawn": np.flatnonzero(self.labels == k)}
+            for k, cell in self.first.steady.items()
+        }
 
-    def step(self, path: WorkingPath, knob: Knobs) -> None:
+        def sums(held: int | None) -> Sums:
+            place = 0 if held is None else places.get(held, 0)
+            cells = swept.steady + swept.moving[place]
+            for k, cell in cells.items():
+                cells[k] = replace(cell, sums=replace(cell.sums, **fixed[k]))
+            return Sums(partial(self.expansion.path, tangents[place]), cells)
+
+        path, cells = sums(None)
+        found = replace(self.begun, path=path, cells=cells, by_split=sums)
+        return _Fits(found, self, alone)
+
+    def settle(self, fits: _Fits, knob: Knobs, steps: int = _MOST_PASSES) -> _Fits:
+        for _ in range(steps):
+            if self.is_spent or fits.length(knob) < _SETTLED:
+                break
+            self.step(fits, knob)
+            fits = self.fits(fits.alone)
+        return fits
+
+    def step(self, fits: _Fits, knob: Knobs) -> None:
         """A whole step is taken unless a shorter one is sure to gain twice as much."""
-        start, end = self.centre, path.minimum(knob)
-        gains = path.distance(end, start) * LENGTHS * (2 - LENGTHS) + self.rounding
-        gains = np.nan_to_num(gains - self._expand(end, start).missed, nan=-np.inf)
-        if not 2 * gains[0] >= gains.max() > 0:
-            self._expand(start + LENGTHS[gains.argmax()] * (end - start))
+        ends = fits.minima(knob)
+        starts = np.broadcast_to(self.sweep.centres[:, : ends.shape[1]], ends.shape)
+        sweep = replace(self.sweep, add_plain=None, splits=fits.splits)
+        distances = list(map(WorkingPath.distance, fits.paths, ends.T, starts.T))
+        gains = np.outer(distances, LENGTHS * (2 - LENGTHS)) + self.rounding
+        gains -= self._expand(replace(sweep, centres=ends, starts=starts)).missed
+        gains = np.nan_to_num(gains, nan=-np.inf)
+        whole = (2 * gains[:, 0] >= gains.max(axis=1)) & (gains[:, 0] > 0)
+        if not whole.all():
+            # A split's step has been checked on the moving rows alone.
+            lengths = np.where(whole, 1, LENGTHS[gains.argmax(axis=1)])
+            centres = starts + np.minimum(lengths, lengths[0]) * (ends - starts)
+            self._expand(replace(sweep, centres=centres, starts=None))
 
-    def _expand(self, *fits: FloatArray) -> Swept:
-        swept = self.stream.total(replace(self.sweep, fits=np.column_stack(fits)))
-        self.begun.check(swept.cells if swept else Cells())
+    def _expand(self, sweep: Sweep) -> Swept:
+        swept = self.stream.total(sweep)
+        self.begun.check(swept.steady + swept.moving[0] if swept else Cells())
         assert swept is not None
-        self.centre, self.swept, self.passes = fits[0], swept, self.passes + 1
+        self.sweep, self.swept, self.passes = sweep, swept, self.passes + 1
         return swept
-
-
-def _baseline(
-    tangent: Tangent, first: Swept, train: list[int], held: int, rows: IntArray
-) -> tuple[float, float]:
-    """The constant of some cells, and its loss on another, of which ``rows`` were drawn."""
-    (_, slope, curvature), own = first.flat[:, train].sum(axis=1), first.flat[:, held]
-    link = tangent.centre[0] + (step := -slope / curvature)
-    weight, expected = first.cells[held].target.weight, own[1:] @ [2 * step, step**2]
-    rise = tangent.rise(rows, lambda x: np.full((len(x), 1), link), np.array([expected / weight]))
-    return link, own[0] + weight * rise[0]

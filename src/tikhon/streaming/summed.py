@@ -17,16 +17,13 @@ from tikhon.fitting import Prepared, Recipe
 from tikhon.inference.decisions import class_costs, event_code
 from tikhon.inference.fitted import Fitted
 from tikhon.plain import FloatArray, IntArray, Knobs
-from tikhon.risk.estimates import criterion_of
+from tikhon.risk.estimates import BaseEstimate, criterion_of
 from tikhon.selection import Selection
-from tikhon.streaming.cells import Cells
+from tikhon.streaming.baseline import Baseline
+from tikhon.streaming.cells import Cells, Sums
 from tikhon.streaming.estimates import CellCriterion, CellFolds
 from tikhon.streaming.gross import Gross
 from tikhon.streaming.surveyed import Surveyed
-
-Baseline = Callable[[list[int], int, IntArray], tuple[Any, Any]]
-"""``baseline(train, held, rows)`` gives the best constant of some cells, and its loss on another,
-which has these enriched rows."""
 
 _REPEATS = (
     "Some rows are copies of others, or lines of a table of counts. A streamed fit takes each for "
@@ -47,13 +44,18 @@ def _unpenalized(path: SummedPath, knob: Knobs) -> tuple[Model, Totals | None]:
 class Summed:
     """All that is kept of a table: some ``rows``, and its cells, unless it ``needs_rows``.
 
-    ``path`` gives the fits to merged sums. ``gross`` are any rows whose targets were capped.
+    ``path`` gives the fits to merged sums. If sums depend on a fit, ``by_split(held)`` gives those
+    of the split that holds out a cell, and the choice was ``settled`` along with them. Any
+    ``freed`` fits are about that of no penalty. ``gross`` are any rows whose targets were capped.
     """
 
     recipe: Recipe
     rows: Surveyed
     path: Callable[[Any, int], SummedPath] | None = None
     cells: Cells = field(default_factory=Cells)
+    by_split: Callable[[int], Sums] | None = None
+    settled: Chosen | None = None
+    freed: SummedPath | None = None
     baseline: Baseline | None = None
     gross: Gross | None = None
     cautions: tuple[str, ...] = ()
@@ -94,27 +96,33 @@ class Summed:
         vars(changed).update({name: one for name, one in vars(self).items() if name == "chosen"})
         return changed
 
+    def sums(self, held: int | None = None) -> Sums:
+        """For a fit that holds out a cell, or none."""
+        assert self.path is not None
+        if held is None or self.by_split is None:
+            return Sums(self.path, self.cells)
+        return self.by_split(held)
+
     @cached_property
     def whole(self) -> SummedPath:
         """The fits to all rows."""
-        return self._path(self.cells)
+        return self.sums().fits(self.cells)
 
     @cached_property
     def chosen(self) -> Chosen:
-        return self._choose(self.cells, self.whole)
+        return self.settled or self.choose(self.whole, self.folds(self.cells))
 
-    def _path(self, cells: Cells) -> SummedPath:
-        assert self.path is not None
-        whole = cells.union(cells)
-        return self.path(whole.sums, whole.rows)
+    def folds(self, cells: Cells) -> CellFolds:
+        labels = self.labels[np.isin(self.labels, list(cells))]
+        return CellFolds(self.sums, list(cells), self._drawn(cells).sample, labels)
 
-    def _choose(self, cells: Cells, path: SummedPath) -> Chosen:
-        assert self.path is not None
-        recipe, rows = self.recipe, np.flatnonzero(np.isin(self.labels, list(cells)))
-        folds = CellFolds(self.path, cells, self._drawn(cells).sample, self.labels[rows])
-        criterion = criterion_of(recipe.risk)
-        method = CellCriterion(path, criterion, folds) if criterion else folds
-        return Chosen(path, Selection(recipe.risk, recipe.rule).select_by(path, method))
+    def method(self, path: SummedPath, folds: CellFolds) -> BaseEstimate:
+        criterion = criterion_of(self.recipe.risk)
+        return CellCriterion(path, criterion, folds) if criterion else folds
+
+    def choose(self, path: SummedPath, folds: CellFolds) -> Chosen:
+        selection = Selection(self.recipe.risk, self.recipe.rule)
+        return Chosen(path, selection.select_by(path, self.method(path, folds)))
 
     def _drawn(self, cells: Cells) -> Drawn:
         if len(cells) == len(self.cells):
@@ -131,10 +139,16 @@ class Summed:
         costs = class_costs(self.recipe.costs, rows.classes)
         return Prepared(sample, rows.encoder, rows.classes, units, costs, positive)
 
-    def fit(self, numbers: list[int] | None = None) -> tuple[Fitted, SummedPath]:
-        """Choose and fit a model on some of the cells, by default all. Its path comes too."""
+    def fit(
+        self, numbers: list[int] | None = None, held: int | None = None
+    ) -> tuple[Fitted, SummedPath]:
+        """Choose and fit a model on all cells, or on the ``numbers`` that predict a ``held`` one.
+        Its path comes too."""
         cells = Cells({k: self.cells[k] for k in numbers or self.cells})
-        path, selected = self.chosen if numbers is None else self._choose(cells, self._path(cells))
+        if numbers is None:
+            path, selected = self.chosen
+        else:
+            path, selected = self.choose(self.sums(held).fits(numbers), self.folds(cells))
         choice, prepared = selected.choice, self.prepared(cells)
         if self.gross:
             # New rows may be as gross, so the risk counts these in full.
@@ -145,7 +159,8 @@ class Summed:
         if numbers is None:
             more = *self.cautions, *[_REPEATS] * self.rows.repeats
             choice = replace(choice, cautions=(*choice.cautions, *more))
-        unpenalized = partial(_unpenalized, path, np.zeros_like(choice.chosen))
+        freed = self.freed if self.freed and numbers is None else path
+        unpenalized = partial(_unpenalized, freed, np.zeros_like(choice.chosen))
         recipe = replace(self.recipe, forecasts=numbers is None)
         drawn = replace(self.drawn, sample=prepared.sample, count=path.count)
         return recipe.fitted(prepared, selected._replace(choice=choice), drawn, unpenalized), path
