@@ -148,6 +148,15 @@ def test_folds_whose_fits_differ_are_refitted(name, monkeypatch):
     assert_allclose(*(one.link(as_table(x)) for one in (found, expected)), atol=0.01)
 
 
+def test_one_far_row_that_is_not_drawn_decides_the_choice():
+    rng = np.random.default_rng(0)
+    x = X[["a"]].assign(balance=rng.pareto(0.8, ROWS))
+    y = rng.poisson(np.exp(x.a + 0.3 * np.log1p(x.balance)))
+    found, expected, _ = both(tk.LinearRegressor(np.logspace(3, -3, 7), loss="poisson"), y, x)
+    assert found.choice.knob == expected.choice.knob
+    assert found.choice.risk == pytest.approx(expected.choice.risk, rel=1e-3)
+
+
 def test_a_drifting_table_is_assessed_against_each_periods_own_constant():
     x, y, columns = uneven("drift")
     sums = in_chunks(tk.LinearRegressor(0, loss="poisson", risk=FOLDS), x, y, 2500, **columns)[0]

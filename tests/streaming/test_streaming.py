@@ -79,6 +79,22 @@ def test_copies_are_warned_of():
     assert "copies of others" in str(sums.fit()[0].summary())
 
 
+@pytest.mark.parametrize("counted", [False, True])
+def test_copies_are_held_out_together(few_drawn, counted):
+    """The target is noise, which a row's twins would seem to predict."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(300, 100)), rng.normal(size=300)
+    if counted:
+        sums, _ = in_chunks(LINEAR["ridge"], x, y, counts=np.full(300, 8))
+    else:
+        sums, _ = in_chunks(LINEAR["ridge"], np.tile(x, (8, 1)), np.tile(y, 8))
+    choice = sums.fit()[0].choice
+    assert not sums.rows.is_whole
+    assert choice.risk == pytest.approx(y.var(), rel=0.03)
+    assert choice.dof < 20
+    assert "copies of others" in choice.cautions[0]
+
+
 @pytest.mark.parametrize("risk", [FOLDS, "gcv"])
 def test_an_elastic_net_on_raw_weights_agrees_with_memory(risk):
     agree(tk.LinearRegressor(penalty="elastic-net", standardize=False), *numbers(), risk)

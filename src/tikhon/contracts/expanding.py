@@ -59,15 +59,22 @@ class Tangent:
         sums = np.zeros((4, len(expected)))
         weights = self.sample.weights[rows] / self.sample.weights[rows].sum()
         for block in row_blocks(len(rows), len(expected)) if len(rows) else ():
-            some, links = rows[block], predict(self.sample.x[rows[block]])
-            step = links - (centre := self.centre[some, None])
-            guess = step * (2 * self.gradient[some, None] + self.hessian[some, None] * step)
-            missed = self._risk(some, links) - self._risk(some, centre) - guess
+            guess, true = self.rises(rows[block], predict)
+            missed = true - guess
             sums += weights[block] @ np.array([guess, missed, guess * missed, guess**2])
         guess, missed, product, square = sums
         spread = np.maximum(square - guess**2, 1e-12 * square + 1e-300)
         slope = np.clip((product - guess * missed) / spread, -1, 0)
         return expected + missed + slope * (expected - guess)
+
+    def rises(
+        self, rows: IntArray, predict: Callable[[Matrix], FloatArray]
+    ) -> tuple[FloatArray, FloatArray]:
+        """Each row's rise in risk from the centre: by the expansion, and in truth."""
+        links = predict(self.sample.x[rows])
+        step = links - (centre := self.centre[rows, None])
+        guess = step * (2 * self.gradient[rows, None] + self.hessian[rows, None] * step)
+        return guess, self._risk(rows, links) - self._risk(rows, centre)
 
     def shortfall(self, rows: IntArray, weights: FloatArray, links: FloatArray) -> FloatArray:
         """The most mean deviance that one more Newton step could gain on the expansion's fits."""
@@ -89,7 +96,8 @@ class Working:
 
     ``products`` are the family's sums under the working weights, and ``plain`` under the rows' own.
     The others are weighted totals at the centre: ``squares`` of the working residuals, and
-    ``pearson`` of Pearson's.
+    ``pearson`` of Pearson's. ``strays`` are rows that no drawn ones could stand for, each with its
+    place in a tangent that has their own weights.
     """
 
     products: Any
@@ -99,6 +107,7 @@ class Working:
     squares: float
     pearson: float
     drawn: IntArray = field(default_factory=lambda: np.empty(0, np.intp))
+    strays: tuple[tuple[Tangent, IntArray], ...] = ()
 
     def __add__(self, other: "Working") -> "Working":
         return Working(
@@ -109,6 +118,7 @@ class Working:
             self.squares + other.squares,
             self.pearson + other.pearson,
             np.append(self.drawn, other.drawn),
+            self.strays + other.strays,
         )
 
 
@@ -141,9 +151,16 @@ class WorkingPath(SummedPath):
 
     def loss_on(self, knobs: Knobs, sums: Working) -> FloatArray:
         coef = self.coefficients(knobs)
-        expected = (self.squares(coef, sums.products) - sums.squares) / sums.weight
-        rise = self.tangent.rise(sums.drawn, partial(self.links, coef), expected)
-        return sums.risk + sums.weight * rise
+        expected = self.squares(coef, sums.products) - sums.squares
+        predict, weight = partial(self.links, coef), sums.weight
+        loss = np.full(len(knobs), sums.risk)
+        for tangent, rows in sums.strays:
+            weights, (guess, true) = tangent.sample.weights[rows], tangent.rises(rows, predict)
+            loss, expected = loss + weights @ true, expected - weights @ guess
+            weight -= weights.sum()
+        if not len(sums.drawn):
+            return loss + expected
+        return loss + weight * self.tangent.rise(sums.drawn, predict, expected / weight)
 
     def dispersion(self, dof: float = 0.0) -> float:
         if self.loss.known_dispersion:
@@ -178,7 +195,7 @@ class Expansion(NamedTuple):
     """The same, for two responses: the stabilized target, and the residual of a constant."""
     size: int
     start: FloatArray
-    """Coefficients that suit the drawn rows."""
+    """Coefficients that suit the drawn rows. The first is the intercept."""
     path: Callable[[Tangent, Working, int], WorkingPath]
 
 

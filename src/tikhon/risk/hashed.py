@@ -12,7 +12,7 @@ from tikhon.data import targets
 from tikhon.data.sample import Sample
 from tikhon.data.table import label
 from tikhon.errors import InputError
-from tikhon.plain import BoolArray, IntArray, Plain
+from tikhon.plain import BoolArray, FloatArray, IntArray, Plain
 from tikhon.risk.splits import KFold, Resampling, refuse_crossed
 
 PERIOD_ROWS = 2000
@@ -80,6 +80,15 @@ def group_keys(groups: Any, rows: int) -> IntArray:
     labels, codes = targets.labels("groups", groups, rows)
     texts = (str(label(one)).encode(errors="backslashreplace") for one in labels.tolist())
     return np.fromiter(map(crc32, texts), np.int64, len(labels))[codes]
+
+
+def content_keys(values: FloatArray) -> IntArray:
+    """A number for each row that follows from its values alone."""
+    keys = np.zeros(len(values), np.uint64)
+    for column in np.asarray(values + 0.0, np.float64).view(np.uint64).T:
+        # The last bits of a filled gap depend on the order in which its mean was summed.
+        keys = _scrambled(keys ^ (column >> 20), 0)
+    return keys
 
 
 def refuse_both(groups: Any, time: Any) -> None:

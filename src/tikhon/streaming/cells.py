@@ -12,7 +12,7 @@ from tikhon.data.encoding import Encoder
 from tikhon.numerics.moments import Moments, moments
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Matrix, Rows
-from tikhon.risk.hashed import HashedFolds, periods
+from tikhon.risk.hashed import HashedFolds, content_keys, periods
 from tikhon.streaming.stream import Chunk, merged
 
 
@@ -51,15 +51,22 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dealer:
-    """Deals rows into cells: by the periods that begin at ``cuts``, or else by hash."""
+    """Deals rows into cells: by the periods that begin at ``cuts``, or else by hash.
+
+    Given an encoder of their ``contents``, those are hashed, and so copies share a cell.
+    """
 
     folds: HashedFolds
     seed: int
     cuts: FloatArray | None = None
+    contents: Encoder | None = None
 
     def labels(self, chunk: Chunk) -> IntArray:
         if self.cuts is not None:
             return periods(chunk.time, self.cuts)
+        if self.contents is not None:
+            values = np.column_stack([self.contents.encode(chunk.table), chunk.y])
+            return self.folds.cells(content_keys(values), self.seed)
         return self.folds.cells(chunk.numbers if chunk.groups is None else chunk.groups, self.seed)
 
     def cells(self, add_up: Callable[..., Any], size: int, encoder: Encoder, chunk: Chunk) -> Cells:

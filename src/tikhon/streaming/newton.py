@@ -12,9 +12,9 @@ from typing import cast
 import numpy as np
 
 from tikhon.contracts import Choice, Selected, shortcuts
-from tikhon.contracts.expanding import Expansion, WorkingPath
+from tikhon.contracts.expanding import Expansion, Tangent, WorkingPath
 from tikhon.errors import ConvergenceWarning, InputError
-from tikhon.plain import FloatArray, Knobs
+from tikhon.plain import FloatArray, IntArray, Knobs
 from tikhon.streaming.baseline import Baseline
 from tikhon.streaming.cells import Cells, Sums
 from tikhon.streaming.stream import Stream
@@ -137,32 +137,49 @@ class _Newton:
         rows, (links, add_up, add_plain, size, start, _) = begun.rows, expansion
         parts = Flat.of(rows.enriched.sample), size, links, add_up, add_plain, start[:, None]
         self.first = self._expand(Sweep(rows.dealer, rows.encoder, *parts))
+        flat = self.first.flat[0].sum()
+        reached = sum(cell.sums.risk for cell in self.first.steady.values())
+        # A fit to the drawn rows can explode on a long tail, and each step would regain but little.
+        if not reached - flat <= abs(flat):
+            constant = np.zeros_like(self.sweep.centres)
+            constant[0] = self.sweep.flat.constant
+            self.first = self._expand(replace(self.sweep, centres=constant))
         self.labels = rows.dealer.labels(rows.enriched.raw)
-        self.rounding = _ROUNDING * abs(self.first.flat[0].sum())
+        self.rounding = _ROUNDING * abs(flat)
 
     @property
     def is_spent(self) -> bool:
         return self.passes >= _MOST_PASSES
 
     def fits(self, alone: bool = False) -> _Fits:
-        sweep, swept = self.sweep, self.swept
-        tangents = list(sweep.tangents(self.begun.rows.enriched.sample))
-        places = {held: k for k, (_, held) in enumerate(sweep.splits, 1)}
-        fixed = {
-            k: {"plain": cell.sums.plain, "drawn": np.flatnonzero(self.labels == k)}
-            for k, cell in self.first.steady.items()
-        }
+        first, swept, (raw, sample, _) = self.first, self.swept, self.begun.rows.enriched
+        tangents, labels = list(self.sweep.tangents(sample)), self.labels
+        at_fits, in_cells = self._strays()
+        places = {held: k for k, (_, held) in enumerate(self.sweep.splits, 1)}
+        if swept.strays:
+            labels = np.where(np.isin(raw.numbers, swept.strays.rows.numbers), -1, labels)
 
         def sums(held: int | None) -> Sums:
             place = 0 if held is None else places.get(held, 0)
             cells = swept.steady + swept.moving[place]
             for k, cell in cells.items():
-                cells[k] = replace(cell, sums=replace(cell.sums, **fixed[k]))
+                own = {"plain": first.steady[k].sums.plain, "drawn": np.flatnonzero(labels == k)}
+                own["strays"] = ((at_fits[place], in_cells[k]),) if k in in_cells else ()
+                cells[k] = replace(cell, sums=replace(cell.sums, **own))
             return Sums(partial(self.expansion.path, tangents[place]), cells)
 
         path, cells = sums(None)
-        found = replace(self.begun, path=path, cells=cells, by_split=sums)
-        return _Fits(found, self, alone)
+        return _Fits(replace(self.begun, path=path, cells=cells, by_split=sums), self, alone)
+
+    def _strays(self) -> tuple[list[Tangent], dict[int, IntArray]]:
+        """Their tangent at each fit, and their places in it by cell."""
+        if self.swept.strays is None:
+            return [], {}
+        rows, raw = self.begun.rows, self.swept.strays.rows
+        sample = replace(rows.encoded(raw, raw.weights), weights=raw.weights)
+        labels = rows.dealer.labels(raw)
+        tangents, cells = list(self.sweep.tangents(sample)), np.unique(labels).tolist()
+        return tangents, {k: np.flatnonzero(labels == k) for k in cells}
 
     def settle(self, fits: _Fits, knob: Knobs, steps: int = _MOST_PASSES) -> _Fits:
         for _ in range(steps):

@@ -27,7 +27,7 @@ from tikhon.streaming.surveyed import Surveyed
 
 _REPEATS = (
     "Some rows are copies of others, or lines of a table of counts. A streamed fit takes each for "
-    "one observation, so its errors are off. Delete any copies, or fit the table in memory."
+    "one observation, so its intervals are off. Delete any copies, or fit the table in memory."
 )
 
 
@@ -78,7 +78,7 @@ class Summed:
         """Whether the drawn rows are all the rows, and would give a truer fit than sums."""
         rows = self.rows
         return rows.is_whole and (
-            rows.expands or rows.counted or rows.repeats or is_dominated(self.drawn.sample)
+            rows.expands or rows.counted or bool(rows.shown) or is_dominated(self.drawn.sample)
         )
 
     def check(self, cells: Cells) -> None:
@@ -157,7 +157,7 @@ class Summed:
             risk = choice.risk + self.excess(links, list(cells)) / weight
             choice = replace(choice, risk=risk if np.ndim(risk) else float(risk))
         if numbers is None:
-            more = *self.cautions, *[_REPEATS] * self.rows.repeats
+            more = *self.cautions, *[_REPEATS] * bool(self.rows.shown)
             choice = replace(choice, cautions=(*choice.cautions, *more))
         freed = self.freed if self.freed and numbers is None else path
         unpenalized = partial(_unpenalized, freed, np.zeros_like(choice.chosen))

@@ -66,7 +66,7 @@ class Surveyed:
     @cached_property
     def drawn(self) -> Drawn:
         found, encoder, layout = self.found, self.encoder, self.encoder.layout
-        sample = self._encoded(self.raw, self.raw.weights)
+        sample = self.encoded(self.raw, self.raw.weights)
         if self.is_whole:
             return Drawn.whole(sample)
         ends, flags = np.array([found.low, found.high]), np.tile([[0], [1]], len(layout.flags))
@@ -83,7 +83,7 @@ class Surveyed:
             return Enriched(raw, self.drawn.sample, shares)
         weights = raw.weights * shares
         if len(raw) > len(self.raw):
-            return Enriched(raw, self._encoded(raw, weights), shares)
+            return Enriched(raw, self.encoded(raw, weights), shares)
         sample = replace(self.drawn.sample, weights=weights / weights.mean())
         return Enriched(self.raw, sample, shares)
 
@@ -92,10 +92,20 @@ class Surveyed:
         return self.enriched.sample.absorbing_offset()
 
     @cached_property
-    def repeats(self) -> bool:
-        """Whether the drawn rows show that a row is not one observation."""
+    def shown(self) -> Units | None:
+        """The units that the drawn rows show, if a row is not one observation."""
         units = self.units(np.arange(len(self.raw)))
-        return not self.counted and settled_units(units, self.drawn.sample) is not units
+        settled = settled_units(units, self.drawn.sample)
+        return None if settled is units or (self.counted and not settled.copied) else settled
+
+    def with_copies_together(self) -> "Surveyed":
+        """Held out apart, each would be predicted by its twins, and the fit would be too rough."""
+        if self.is_whole or self.raw.groups is not None or self.raw.time is not None:
+            return self
+        if not (self.shown and self.shown.copied):
+            return self
+        dealer = replace(self.dealer, contents=self.encoder)
+        return replace(self, dealer=dealer, found=replace(self.found, plain=None))
 
     def units(self, rows: IntArray) -> Units:
         raw = self.raw
@@ -119,7 +129,7 @@ class Surveyed:
 
         return choose_learning(choose, self.pilot, Selection(PILOT_RISK))
 
-    def _encoded(self, raw: Chunk, weights: FloatArray) -> Sample:
+    def encoded(self, raw: Chunk, weights: FloatArray) -> Sample:
         groups, time = (
             None if one is None else np.unique(one, return_inverse=True)[1]
             for one in (raw.groups, raw.time)
@@ -154,7 +164,8 @@ def surveyed(recipe: Recipe, stream: Stream, folds: HashedFolds, linear: bool) -
     if classes is not None and np.count_nonzero(found.outcomes) < 2:
         only = classes.tolist()[found.outcomes.argmax()]
         raise InputError(f"y has only one class, {only!r}, so there is nothing to tell apart.")
-    return Surveyed(found, encoder, dealer, _checked(loss, found, width), classes, stream.counted)
+    rows = Surveyed(found, encoder, dealer, _checked(loss, found, width), classes, stream.counted)
+    return rows.with_copies_together()
 
 
 def _checked(loss: Loss, found: Survey, width: int) -> Loss:

@@ -16,7 +16,7 @@ from tikhon.data.sample import Sample
 from tikhon.losses import Loss
 from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, Rows
 from tikhon.streaming.cells import Cells, Dealer
-from tikhon.streaming.stream import Chunk
+from tikhon.streaming.stream import Chunk, joined, merged
 
 LENGTHS = np.append(2 ** -np.arange(0, 12, 0.5), 2.0 ** -np.arange(12, 60, 2))
 """The shares of a step that are tried."""
@@ -27,6 +27,7 @@ _FLOOR, _TINY = 1e-4, 1e-30
 _SLIGHT, _ROUNDING = 0.2, 1e-12
 # A row moves if some split's fit changes its hessian by this share.
 _MOVES = 0.1
+_MOST_STRAYS = 500
 
 
 class Flat(NamedTuple):
@@ -63,6 +64,23 @@ class Flat(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Strays:
+    """The ``rows`` whose links have the widest ``spreads`` over the fits, as in a long tail. One of
+    them can decide a candidate's held-out loss, and is unlikely to be drawn."""
+
+    rows: Chunk
+    spreads: FloatArray
+
+    @classmethod
+    def among(cls, rows: Chunk, spreads: FloatArray) -> "Strays":
+        kept = np.sort(np.argsort(-spreads, kind="stable")[:_MOST_STRAYS])
+        return cls(rows.take(kept), spreads[kept])
+
+    def __add__(self, other: "Strays") -> "Strays":
+        return Strays.among(joined([self.rows, other.rows]), np.append(self.spreads, other.spreads))
+
+
+@dataclass(frozen=True, eq=False)
 class Swept:
     """A pass's cells of ``steady`` rows. For each fit, it has those of the ``moving`` rows, and the
     deviance that the last expansion ``missed`` at each length.
@@ -74,11 +92,12 @@ class Swept:
     moving: list[Cells]
     missed: FloatArray
     flat: FloatArray
+    strays: Strays | None
 
     def __add__(self, other: "Swept") -> "Swept":
         moving = list(map(Cells.__add__, self.moving, other.moving))
         totals = self.missed + other.missed, self.flat + other.flat
-        return Swept(self.steady + other.steady, moving, *totals)
+        return Swept(self.steady + other.steady, moving, *totals, merged(self.strays, other.strays))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +138,13 @@ class Sweep:
         if self.starts is not None:
             missed[0] = self._missed(slab, self.links(self.starts[:, :1], x)[:, 0], links[:, 0])
         steady: Rows = slice(None)
+        strays = None
         if self.splits and (moves := self.flat.moves(slab.y, slab.with_offset(links.T).T)).any():
             rows, steady = np.flatnonzero(moves), np.flatnonzero(~moves)
-            moving, missed[1:] = self._by_fit(x[rows], slab.take(rows), links[rows])
-        return Swept(self._cells(x, slab, links[:, 0], steady, responses), moving, missed, flat)
+            moving, missed[1:] = self._by_fit(x[rows], some := slab.take(rows), links[rows])
+            strays = Strays.among(some, np.ptp(links[rows], axis=1))
+        cells = self._cells(x, slab, links[:, 0], steady, responses)
+        return Swept(cells, moving, missed, flat, strays)
 
     def _by_fit(self, x: Matrix, slab: Chunk, links: FloatArray) -> tuple[list[Cells], FloatArray]:
         """Moving rows' cells for each fit, and what each split's step missed of them."""
