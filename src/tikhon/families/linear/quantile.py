@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tikhon.contracts import Axis, shortcuts
+from tikhon.contracts import shortcuts
 from tikhon.families.linear.glm import GlmPath
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
 from tikhon.families.linear.solvers.newton import Datafit
@@ -23,14 +23,13 @@ from tikhon.plain import FloatArray, Knobs
 
 T = TypeVar("T")
 
-_STRIDE = 8  # The search first scores every so many alphas, and then halves the gaps.
-
 
 class QuantilePath(GlmPath):
     """One level. The target is divided by its typical size, so that alpha has no units."""
 
     solver_type = QuantilePaths
     default_risk: Any = 10
+    starts_coarsely = True
 
     @cached_property
     def problem(self) -> GlmProblem:
@@ -42,12 +41,6 @@ class QuantilePath(GlmPath):
         penalty = self.group_penalty.standardized(plain.spread / unit).with_intercept()
         datafit = Datafit(sample.loss, (y - origin) / unit, None)
         return replace(plain, datafit=datafit, origin=origin, penalty=penalty, unit=unit)
-
-    def automatic_alphas(self) -> Axis:
-        axis = super().automatic_alphas()
-        if self.group_penalty.is_ridge or not self.terms.penalty.convex or axis.start is None:
-            return axis
-        return replace(axis, start=axis.start[::_STRIDE], margin=2)
 
     def shortcut(self, protocol: type[T]) -> T | None:
         """The others need a Hessian."""

@@ -26,6 +26,7 @@ from tikhon.plain import FloatArray, IntArray, Knobs
 T = TypeVar("T")
 
 _PER_DECADE = 24
+_STRIDE = 8  # A coarse search first scores every so many alphas, and then halves the gaps.
 # Up to this many weights, a fit or a Hessian at one more alpha costs little.
 FEW_WEIGHTS = 64
 # What a curve's degrees of freedom may cost, and what Python adds to each exact count.
@@ -88,7 +89,15 @@ class SmoothBase(IterativeBase):
             tail = 12 if self.loss.quadratic else 4
             values = np.append(values, values[-1] * 10 ** -(np.arange(1, tail + 1) / 2))
         decades = idle + (1 if columns > FEW_WEIGHTS else 2 if self.known_hessian is None else 4)
-        return Axis("alpha", values, range(decades * _PER_DECADE + 1), margin=_PER_DECADE // 3)
+        start = range(decades * _PER_DECADE + 1)
+        if self.starts_coarsely:
+            return Axis("alpha", values, start[::_STRIDE], margin=2)
+        return Axis("alpha", values, start, margin=_PER_DECADE // 3)
+
+    @property
+    def starts_coarsely(self) -> bool:
+        """Without an L1 part the risk has no kinks, and every weight moves at every alpha."""
+        return not self.group_penalty.l1_strength
 
     def fit_at(self, alpha: float) -> Fits:
         """The final fit if it has been made, and else the one to score."""

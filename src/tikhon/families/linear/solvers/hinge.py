@@ -20,8 +20,12 @@ from tikhon.families.linear.solvers.precision import unconverged
 from tikhon.numerics.jit import jit
 from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, is_sparse
 
-_CHEAP_NEWTON = 300  # With no more rows or columns than this, Newton steps alone are quicker.
-_PATIENCE, _PASSES = 6, 20  # Ascent goes on while so many rounds, of so many passes, halve the gap.
+_CHEAP_NEWTON = 300  # On tall data with no more columns than this, Newton steps alone are quicker.
+_PATIENCE, _PASSES = (
+    12,
+    10,
+)  # Ascent goes on while so many rounds, of so many passes, halve the gap.
+_USEFUL_GAP = 0.3  # An ascent that ends with a wider one is no start for Newton steps.
 _SHRINKING = 0.2  # A row at a bound and this far from the margin is left alone for a round.
 _MAX_STEPS = 2000  # A backstop, with a warning.
 _MAX_FACTORIZED = 1500  # Beyond this, conjugate gradients are quicker.
@@ -69,11 +73,13 @@ class SvmProblem:
         """Go on from ``start`` until the duality gap is this fraction of the objective."""
         # The nearer the start is to the answer, the stronger the augmentation can be.
         sigma = 2.0 if tol > 1e-8 else 50.0
-        if min(self.x.shape) > _CHEAP_NEWTON:
-            start, gap = self._by_dual(y, alpha, start, tol)
+        if self.x.shape[1] > min(_CHEAP_NEWTON, len(y) / 2):
+            ascended, gap = self._by_dual(y, alpha, start, tol)
             if gap <= tol:
-                return start
-            sigma = float(np.clip(0.3 / np.sqrt(gap), 2, 100))
+                return ascended
+            # Under a weak penalty, multipliers that are a little off give weights that are far off.
+            if gap < _USEFUL_GAP:
+                start, sigma = ascended, float(np.clip(0.3 / np.sqrt(gap), 2, 100))
         return self._by_lagrangian(y, alpha, start, sigma, tol)
 
     def _by_dual(
