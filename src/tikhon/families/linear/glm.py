@@ -18,7 +18,7 @@ from tikhon.families.linear.solvers.ridge_steps import MAX_FACTORIZED
 from tikhon.families.linear.solvers.warm_starts import Fits
 from tikhon.families.shared.few_events import has_few_events
 from tikhon.numerics.scaling import reciprocal
-from tikhon.numerics.threads import cores, map_threads, row_blocks
+from tikhon.numerics.threads import cores, map_threads
 from tikhon.plain import FloatArray, IntArray, Knobs, is_sparse
 
 T = TypeVar("T")
@@ -92,12 +92,11 @@ class GlmPath(SmoothBase, IterativePath):
 
     def approximate_leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         self.fits(knobs["alpha"])
-        links = []
-        for alpha in knobs["alpha"].tolist():
-            link, self._dofs[alpha] = self.hessian(alpha).leave_one_out()
-            links.append(self.per_link(link))
-        blocks = row_blocks(len(self.sample), len(links))
-        return [digest(rows, np.stack([link[rows] for link in links], axis=1)) for rows in blocks]
+        return self.digested(knobs, self.newton_left_out, digest)
+
+    def newton_left_out(self, alpha: float) -> FloatArray:
+        link, self._dofs[alpha] = self.hessian(alpha).leave_one_out()
+        return self.per_link(link)
 
     def leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         def of_block(rows: IntArray) -> T:

@@ -1,21 +1,26 @@
 """What the linear paths that are solved alpha by alpha share."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from tikhon.contracts import Axis, Choice, Split, Validation, ladder
+from tikhon.contracts.shortcuts import Digest
 from tikhon.families.linear.level_uncertainty import LevelUncertainty
 from tikhon.families.linear.model import LinearModel, Uncertainty
 from tikhon.families.linear.path import LinearBase, LinearPath, PenalizedDesign
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
+from tikhon.families.linear.solvers.lone_events import further_fall, indicators
 from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.numerics.threads import row_blocks
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix, Rows
+
+T = TypeVar("T")
 
 # The folds' own paths are kept between rounds of a search up to this many numbers.
 _KEPT_VALUES = 2**26
@@ -129,6 +134,30 @@ class IterativePath(IterativeBase, LinearPath):
     @cached_property
     def shares(self) -> FloatArray:
         return self.sample.weights / len(self.sample)
+
+    @cached_property
+    def _indicators(self) -> Matrix:
+        return indicators(self.z)
+
+    def digested(
+        self, knobs: Knobs, newton_left_out: Callable[[float], FloatArray], digest: Digest[T]
+    ) -> list[T]:
+        """Approximate leave-one-out, from the links that one Newton step leads to."""
+        alphas = knobs["alpha"].tolist()
+        links = [self._beyond_newton(newton_left_out(alpha), alpha) for alpha in alphas]
+        blocks = row_blocks(len(self.sample), len(links))
+        return [digest(rows, np.stack([link[rows] for link in links], axis=1)) for rows in blocks]
+
+    def _beyond_newton(self, link: FloatArray, alpha: float) -> FloatArray:
+        loss = self.loss
+        suits = self.group_penalty.is_ridge and loss.outputs == 1 and not self.terms.bounds
+        if not (suits and loss.link.ratio and self._indicators.nnz):
+            return link
+        ridges = alpha * self.terms.factors * (self.scales()[1:] * self.scaling[1]) ** 2
+        fitted = self.fits(np.array([alpha])).link(self.z).ravel()
+        return link + further_fall(
+            self.problem.datafit, fitted, self.shares, self._indicators, ridges
+        )
 
     def total_loss(self, fits: Fits, rows: IntArray | None = None) -> FloatArray:
         """Each fit's weighted loss, summed over some rows (by default all)."""

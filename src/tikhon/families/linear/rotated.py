@@ -78,7 +78,8 @@ class RotatedPath(IterativePath):
 
     def approximate_leave_one_out(self, knobs: Knobs, digest: Digest[T]) -> list[T]:
         assert isinstance(self.inner, GlmPath)
-        return self.inner.approximate_leave_one_out(knobs, digest)
+        self.inner.fits(knobs["alpha"])
+        return self.digested(knobs, self.inner.newton_left_out, digest)
 
     def _in_columns(self, fits: Fits) -> Fits:
         spectrum, shape = self.rotation[0], fits.intercept.shape
