@@ -12,6 +12,7 @@ import tikhon as tk
 from tikhon.contracts import grid
 from tikhon.contracts.shortcuts import refit_each_row
 from tikhon.data.table import as_table
+from tikhon.families.local import sampled
 from tikhon.families.local.clouds import GridCloud, PairCloud
 from tikhon.families.local.fits import refits
 from tikhon.families.local.windows import WINDOWS
@@ -275,3 +276,16 @@ def test_predictions_stay_near_the_targets_range():
     x = np.linspace(0, 1, 50)[:, None]
     model = tk.LocalRegressor(1.0).fit(x, x[:, 0])
     assert_allclose(model.predict([[-2], [1.2], [3]]), [-0.5, 1.2, 1.5])
+
+
+def test_a_search_on_some_rows_finds_a_bandwidth_as_good_as_on_all(monkeypatch):
+    monkeypatch.setattr(sampled, "_SCORED_ROWS", 400)
+    rng = np.random.default_rng(0)
+    x, weights = rng.uniform(size=(1200, 3)), rng.uniform(1, 3, 1200)
+    y = np.sin(5 * x[:, 0]) + 4 * x[:, 1] * x[:, 2] + 0.3 * rng.normal(size=1200)
+    quick, full = (tk.LocalRegressor(risk=risk).fit(x, y, weights) for risk in ("auto", "loo"))
+    given = tk.LocalRegressor(quick.bandwidth_).fit(x, y, weights)
+    assert not np.isin(quick.curve_.dof, full.curve_.dof).all()
+    assert quick.risk_ == pytest.approx(full.risk_, rel=0.02)
+    assert_allclose([quick.risk_, quick.dof_], [given.risk_, given.dof_])
+    assert quick.curve_.risk.min() == pytest.approx(quick.risk_)
