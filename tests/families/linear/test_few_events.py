@@ -45,3 +45,19 @@ def test_levels_without_events_do_not_lift_the_penalty(rows, levels):
     assert "approximate" in str(model.summary())
     flat = log_loss(y[rows:], np.full(19 * rows, y[:rows].mean()))
     assert log_loss(y[rows:], model.predict_proba(x[rows:])) < 1.01 * flat
+
+
+@pytest.mark.filterwarnings("ignore::tikhon.DataWarning")
+@pytest.mark.parametrize("case", ["tweedie", "scaled dummies", "three classes"])
+def test_a_vanishing_penalty_is_not_flattered(case):
+    x, y = rare_events(480, 40)
+    model = tk.LinearClassifier([1e-2, 1e-7], risk="alo")
+    if case == "tweedie":
+        model, y = tk.LinearRegressor([1e-2, 1e-7], loss="tweedie", risk="alo"), 50.0 * y
+    elif case == "three classes":
+        y = y * (1 + np.arange(len(y)) % 2)
+    else:
+        x = pd.get_dummies(x).to_numpy(float)
+        x = (x - x.mean(axis=0)) / x.std(axis=0)
+    strong, weak = model.fit(x, y).curve_.risk
+    assert weak > 1.5 * strong

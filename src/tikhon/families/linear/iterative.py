@@ -13,7 +13,7 @@ from tikhon.families.linear.level_uncertainty import LevelUncertainty
 from tikhon.families.linear.model import LinearModel, Uncertainty
 from tikhon.families.linear.path import LinearBase, LinearPath, PenalizedDesign
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
-from tikhon.families.linear.solvers.lone_events import further_fall, indicators
+from tikhon.families.linear.solvers.lone_events import Indicators, further_moves
 from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.families.shared.kept_folds import KeptFolds
@@ -136,8 +136,8 @@ class IterativePath(IterativeBase, LinearPath):
         return self.sample.weights / len(self.sample)
 
     @cached_property
-    def _indicators(self) -> Matrix:
-        return indicators(self.z)
+    def _indicators(self) -> Indicators:
+        return Indicators.of(self.z)
 
     def digested(
         self, knobs: Knobs, newton_left_out: Callable[[float], FloatArray], digest: Digest[T]
@@ -149,15 +149,13 @@ class IterativePath(IterativeBase, LinearPath):
         return [digest(rows, np.stack([link[rows] for link in links], axis=1)) for rows in blocks]
 
     def _beyond_newton(self, link: FloatArray, alpha: float) -> FloatArray:
-        loss = self.loss
-        suits = self.group_penalty.is_ridge and loss.outputs == 1 and not self.terms.bounds
-        if not (suits and loss.link.ratio and self._indicators.nnz):
+        suits = self.group_penalty.is_ridge and not self.terms.bounds and self.loss.link.ratio
+        if not (suits and self._indicators.members.nnz):
             return link
         ridges = alpha * self.terms.factors * (self.scales()[1:] * self.scaling[1]) ** 2
-        fitted = self.fits(np.array([alpha])).link(self.z).ravel()
-        return link + further_fall(
-            self.problem.datafit, fitted, self.shares, self._indicators, ridges
-        )
+        datafit, fitted = self.problem.datafit, self.fits(np.array([alpha])).link(self.z)[:, 0]
+        moves = further_moves(datafit, fitted, self.shares, self._indicators, ridges)
+        return link + self.per_link(moves)
 
     def total_loss(self, fits: Fits, rows: IntArray | None = None) -> FloatArray:
         """Each fit's weighted loss, summed over some rows (by default all)."""
