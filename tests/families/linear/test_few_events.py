@@ -48,7 +48,7 @@ def test_levels_without_events_do_not_lift_the_penalty(rows, levels):
 
 
 @pytest.mark.filterwarnings("ignore::tikhon.DataWarning")
-@pytest.mark.parametrize("case", ["tweedie", "scaled dummies", "three classes"])
+@pytest.mark.parametrize("case", ["tweedie", "scaled dummies", "amounts", "three classes"])
 def test_a_vanishing_penalty_is_not_flattered(case):
     x, y = rare_events(480, 40)
     model = tk.LinearClassifier([1e-2, 1e-7], risk="alo")
@@ -56,6 +56,8 @@ def test_a_vanishing_penalty_is_not_flattered(case):
         model, y = tk.LinearRegressor([1e-2, 1e-7], loss="tweedie", risk="alo"), 50.0 * y
     elif case == "three classes":
         y = y * (1 + np.arange(len(y)) % 2)
+    elif case == "amounts":
+        x = pd.get_dummies(x).to_numpy(float) * np.linspace(0.5, 2, len(y))[:, None]
     else:
         x = pd.get_dummies(x).to_numpy(float)
         x = (x - x.mean(axis=0)) / x.std(axis=0)

@@ -13,7 +13,7 @@ from tikhon.families.linear.level_uncertainty import LevelUncertainty
 from tikhon.families.linear.model import LinearModel, Uncertainty
 from tikhon.families.linear.path import LinearBase, LinearPath, PenalizedDesign
 from tikhon.families.linear.solvers.glm_problem import GlmProblem
-from tikhon.families.linear.solvers.lone_events import Indicators, further_moves
+from tikhon.families.linear.solvers.lone_events import departures, further_moves
 from tikhon.families.linear.solvers.newton import Datafit
 from tikhon.families.linear.solvers.warm_starts import Fits, GroupPenalty
 from tikhon.families.shared.kept_folds import KeptFolds
@@ -136,8 +136,8 @@ class IterativePath(IterativeBase, LinearPath):
         return self.sample.weights / len(self.sample)
 
     @cached_property
-    def _indicators(self) -> Indicators:
-        return Indicators.of(self.z)
+    def _departures(self) -> Matrix:
+        return departures(self.z)
 
     def digested(
         self, knobs: Knobs, newton_left_out: Callable[[float], FloatArray], digest: Digest[T]
@@ -150,11 +150,11 @@ class IterativePath(IterativeBase, LinearPath):
 
     def _beyond_newton(self, link: FloatArray, alpha: float) -> FloatArray:
         suits = self.group_penalty.is_ridge and not self.terms.bounds and self.loss.link.ratio
-        if not (suits and self._indicators.members.nnz):
+        if not (suits and self._departures.nnz):
             return link
         ridges = alpha * self.terms.factors * (self.scales()[1:] * self.scaling[1]) ** 2
         datafit, fitted = self.problem.datafit, self.fits(np.array([alpha])).link(self.z)[:, 0]
-        moves = further_moves(datafit, fitted, self.shares, self._indicators, ridges)
+        moves = further_moves(datafit, fitted, self.shares, self._departures, ridges)
         return link + self.per_link(moves)
 
     def total_loss(self, fits: Fits, rows: IntArray | None = None) -> FloatArray:

@@ -21,10 +21,8 @@ from tikhon.numerics.jit import jit
 from tikhon.plain import BoolArray, FloatArray, IntArray, Matrix, is_sparse
 
 _CHEAP_NEWTON = 300  # On tall data with no more columns than this, Newton steps alone are quicker.
-_PATIENCE, _PASSES = (
-    12,
-    10,
-)  # Ascent goes on while so many rounds, of so many passes, halve the gap.
+# Ascent goes on while so many rounds, of so many passes, halve the gap.
+_PATIENCE, _PASSES = 12, 10
 _USEFUL_GAP = 0.3  # An ascent that ends with a wider one is no start for Newton steps.
 _SHRINKING = 0.2  # A row at a bound and this far from the margin is left alone for a round.
 _MAX_STEPS = 2000  # A backstop, with a warning.
