@@ -182,6 +182,17 @@ def test_standard_errors_are_those_of_all_rows(name):
     assert_allclose(found.model.standard_errors(), expected.model.standard_errors(), rtol=0.1)
 
 
+def test_an_additive_models_intervals_keep_its_curves_smooth():
+    """Curves without a penalty would widen the other terms' errors."""
+    estimator, y, columns = case("additive counts")
+    fits = both(estimator, y, **columns)[:2]
+    tables = (CoefficientTables(one, one.inference.learned(ASKED), 0.95, "model") for one in fits)
+    found, expected = (one.coefficients().to_frame() for one in tables)
+    known = found.se.notna()
+    assert known.sum() >= 4
+    assert_allclose(found.se[known], expected.se[known], rtol=0.03)
+
+
 def test_coefficients_rest_on_all_rows_or_are_refused():
     x, y = X[["a", "c", "d"]], events(3 * X.a.to_numpy())
     found, expected, _ = both(tk.LinearClassifier(), y, x)

@@ -121,7 +121,9 @@ def _streamed(source: Source, plan: Plan, sums: Summed, named: dict[str, Recipe]
     (drawn, _, shares), count = sums.rows.enriched, sums.drawn.count
     with_alike_levels(source, drawn.table, merge=False)
     note_lone_codes(source, drawn.table)
-    source.note(f"Streamed {count:,} rows. Plots and intervals use {len(sums.rows.raw):,}.")
+    source.note(
+        f"Streamed {count:,} rows. Plots and prediction intervals use {len(sums.rows.raw):,}."
+    )
     model = next(name for name, recipe in named.items() if recipe is sums.recipe)
     if len(named) > 1:
         source.note(f"Of the models that stream, {model} did best on those. --model picks another.")

@@ -4,6 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
+
 from tikhon.contracts.model import Model
 from tikhon.contracts.path import BasePath, Selector
 from tikhon.contracts.regressors import Totals
@@ -18,8 +20,12 @@ class SummedPath(BasePath):
     def loss_on(self, knobs: Knobs, sums: Any) -> FloatArray:
         """The weighted sum of each candidate's loss on the rows behind other sums."""
 
+    def lifted(self, chosen: Knobs) -> Knobs:
+        """The candidate on which intervals rest: the penalties of listed coefficients are gone."""
+        return np.zeros_like(chosen)
+
     def unpenalized(self, knob: Knobs) -> Model:
-        """``model`` at a candidate of no penalty, on which intervals will rest."""
+        """``model`` at a ``lifted`` candidate."""
         return self.model(knob)
 
     def totals(self, knob: Knobs) -> Totals | None:

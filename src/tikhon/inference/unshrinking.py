@@ -146,7 +146,6 @@ class DeferredInference:
         return problem._replace(
             start=model.predict,
             totals=totals,
-            penalty=0 * problem.penalty,
             undersmoothing=None,
             solved=True,
         )

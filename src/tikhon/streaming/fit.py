@@ -118,8 +118,9 @@ def _summed(recipe: Recipe, stream: Stream, rows: Surveyed) -> Summed:
         if rows.loss.learns:
             rows = replace(rows, loss=rows.tried(recipe).sample.loss)
         expansion = family.expansion(rows.drawn, rows.pilot, Selection(criterion or PILOT_RISK))
-        # Moving rows have a cell for each fold about each split's fit.
-        _require_room(rows, expansion.size, _COPIES + rows.dealer.folds.folds // 2)
+        # Moving rows have a cell of half the size for each fold about each split's fit. Those of
+        # the last pass, of this one and of the chunks being merged are held about six times over.
+        _require_room(rows, expansion.size, _COPIES + 3 * rows.dealer.folds.folds)
         return settled(Summed(recipe, rows), expansion, stream)
     assert isinstance(family, Summable)
     summing, plain = family.summing(rows.drawn, Selection(criterion or "auto")), rows.found.plain

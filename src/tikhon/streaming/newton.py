@@ -57,7 +57,7 @@ def _freed(newton: "_Newton", chosen: Chosen) -> WorkingPath | None:
         return None
     if problem.random or not problem.regressors.entries():
         return None
-    free = np.zeros_like(choice.chosen)
+    free = chosen.path.lifted(choice.chosen)
     return newton.settle(newton.fits(alone=True), free, _FREEING_STEPS).paths[0]
 
 

@@ -160,7 +160,7 @@ class Summed:
             more = *self.cautions, *[_REPEATS] * bool(self.rows.shown)
             choice = replace(choice, cautions=(*choice.cautions, *more))
         freed = self.freed if self.freed and numbers is None else path
-        unpenalized = partial(_unpenalized, freed, np.zeros_like(choice.chosen))
+        unpenalized = partial(_unpenalized, freed, freed.lifted(choice.chosen))
         recipe = replace(self.recipe, forecasts=numbers is None)
         drawn = replace(self.drawn, sample=prepared.sample, count=path.count)
         return recipe.fitted(prepared, selected._replace(choice=choice), drawn, unpenalized), path

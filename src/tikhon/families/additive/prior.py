@@ -150,6 +150,17 @@ class Prior:
         with single_threaded():
             return fit.at(np.where(self.kept, fit.rho, rho))
 
+    def lifted(self, fit: Posterior) -> Posterior:
+        """The fit with lines and levels free, and with each curve free in its gentlest bends."""
+        free = self.scaled(fit, 0).rho.copy()
+        informations = np.split(fit.equations[0].gram.diagonal(), self.edges[1:-1])
+        for k, part in enumerate(self.parts, 1):
+            if part.kind == "curve" or isinstance(part.term, Varying):
+                most = max(part.most_lambda(informations[k]), np.exp(free[k]))
+                free[k] = min(fit.rho[k], np.log(most))
+        with single_threaded():
+            return fit.at(free)
+
     def start(
         self,
         equations: Sequence[Equations],

@@ -125,15 +125,25 @@ class SummedAdditive(SummedPath):
     def loss_on(self, knobs: Knobs, sums: Equations) -> FloatArray:
         return _squares(self.basis_weights(knobs), sums)
 
+    def lifted(self, chosen: Knobs) -> Knobs:
+        """A negative alpha stands for that fit, with only its curves still penalized."""
+        lifted = chosen.copy()
+        lifted["alpha"] *= -1
+        return lifted
+
+    def _at(self, alpha: float) -> Posterior:
+        fit = self.prior.scaled(self.learned, abs(alpha))
+        return self.prior.lifted(fit) if alpha < 0 else fit
+
     def _posterior(self, alpha: float) -> Posterior:
         if alpha not in self._posteriors:
-            self._posteriors[alpha] = self.prior.scaled(self.learned, alpha)
+            self._posteriors[alpha] = self._at(alpha)
         return self._posteriors[alpha]
 
     def basis_weights(self, knobs: Knobs) -> FloatArray:
         """A column for each candidate. Every fold's factorizations would outgrow the sums."""
         for alpha in set(knobs["alpha"]) - self._coefs.keys():
-            self._coefs[alpha] = self.prior.scaled(self.learned, alpha).coef[0]
+            self._coefs[alpha] = self._at(alpha).coef[0]
         return self.prior.to_basis(np.array([self._coefs[alpha] for alpha in knobs["alpha"]]).T)
 
 
@@ -150,6 +160,9 @@ class WorkingAdditive(WorkingPath):
 
     def dof(self, knobs: Knobs, squared: bool = False) -> FloatArray:
         return self.near.dof(knobs, squared)
+
+    def lifted(self, chosen: Knobs) -> Knobs:
+        return self.near.lifted(chosen)
 
     def coefficients(self, knobs: Knobs) -> FloatArray:
         return self.near.basis_weights(knobs)
