@@ -162,6 +162,14 @@ def many_shops(frame):
     return frame.assign(shop=shops.where(frame["shop"] != "new", "new"))
 
 
+def shops_and_goods(frame):
+    """Two categories that tell ``x``, and so the target, only together."""
+    shops = np.arange(len(frame)) % 13
+    goods = (shops + (frame["x"].fillna(0) * 13).astype(int)) % 13
+    named = frame.assign(shop=[f"s{k}" for k in shops], x=[f"g{k}" for k in goods])
+    return named.assign(shop=named["shop"].where(frame["shop"] != "new", "new"))
+
+
 def sparse(frame):
     return csr_array(frame.where(frame > 0.3, 0).to_numpy())
 
@@ -265,6 +273,7 @@ CASES = {
     # A kernel is cut into patches only above 3,600 rows.
     "trees": Case(tk.Regressor(["trees"]), rows=80),
     "trees_classes": Case(tk.Classifier(["trees"]), MIXED, "classes"),
+    "trees_pairs": Case(tk.Regressor(["trees"]), "x shop gaps", rows=600, form=shops_and_goods),
     "auto_cox": Case(tk.Regressor(loss="cox"), MIXED, "skewed", "event entry strata"),
     "auto_offset": Case(tk.Regressor(loss="poisson", keep_rows=False), MIXED, "count", "offset"),
     "auto_monotone": Case(

@@ -133,15 +133,21 @@ def test_shares_and_calibration_minimize_their_objectives(classes):
     constant = loss.constant(y, sample.weights)
     unit = 1 if classes else loss.deviance(y[:, None], links).mean(axis=0).min()
 
-    def objective(shares):
+    def objective(shares, noise=0):
         link = constant + np.tensordot(links - constant, shares, (1, 0))
         return (
-            loss.deviance(y, link).sum() / unit
+            loss.deviance(y, link).sum() / unit * (1 - noise * min(shares[1], 1) ** 2)
             + 10 * shares @ shares
             + 100 * (shares.sum() - 1) ** 2
         )
 
     assert_allclose(blend_shares(sample, links), minimize(objective, [0.5, 0.5]).x, atol=1e-5)
+    # Half of what the second member's noise costs is credited to it.
+    own = loss.deviance(y, links[:, 1]).mean()
+    excess = [0, (own - loss.deviance(y, truth).mean()) / 2]
+    # The credit is not in Newton's hessian, so the last step leaves more.
+    credited = minimize(objective, [0.5, 0.5], args=(excess[1] / own,)).x
+    assert_allclose(blend_shares(sample, links, excess), credited, atol=1e-4)
     if classes:
         slopes = loss.derivatives(y, calibrate(sample, truth).apply(truth))[0]
         assert np.abs([np.mean(slopes * truth), *np.atleast_1d(slopes.mean(axis=0))]).max() < 1e-3

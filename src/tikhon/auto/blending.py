@@ -31,9 +31,21 @@ def unexplained(held: Sample, links: FloatArray) -> float:
     return held.deviance(links) if held.follow_up is None else float(held.weights @ held.y)
 
 
-def credited(excess: FloatArray, shares: FloatArray) -> FloatArray:
-    """What members' own noise adds at these shares. It stops at 1, or a share could run away."""
-    return np.minimum(shares, 1) ** 2 @ excess
+def noise_fractions(held: Sample, links: FloatArray, excess: ArrayLike) -> FloatArray:
+    """Each member's ``excess`` as a fraction of its mean deviance, and at most a half."""
+    fractions = np.full(links.shape[1], excess, dtype=float)
+    for k in np.flatnonzero(fractions):
+        fractions[k] /= max(held.deviance(links[:, k]) / len(held), 2 * fractions[k])
+    return fractions
+
+
+def credited(fractions: FloatArray, shares: FloatArray) -> FloatArray:
+    """The fraction of a blend's deviance that its members' own noise adds at these shares.
+
+    Noise costs less where a blend is surer than its member, so a fixed credit would be too much.
+    It stops at a share of 1, or that could run away.
+    """
+    return np.minimum(shares, 1) ** 2 @ fractions
 
 
 def mixed(shares: FloatArray, links: FloatArray, constant: FloatArray) -> FloatArray:
@@ -51,7 +63,7 @@ def blend_shares(
     """
     deviances = np.array([held.deviance(own) for own in np.moveaxis(links, 1, 0)]) / len(held)
     unit = 1.0 if held.loss.known_dispersion else max(float(deviances.min()), 1e-300)
-    credit, columns = len(held) * np.broadcast_to(excess, deviances.shape), links - held.constant
+    credit, columns = noise_fractions(held, links, excess), links - held.constant
 
     def among(used: IntArray) -> FloatArray:
         shares = np.zeros(len(deviances))
@@ -68,9 +80,8 @@ def blend_shares(
         return shares
 
     def deviance(shares: FloatArray) -> float:
-        return held.deviance(mixed(shares[None], links, held.constant)[:, 0]) - float(
-            credited(credit, shares)
-        )
+        noisy = held.deviance(mixed(shares[None], links, held.constant)[:, 0])
+        return noisy * float(1 - credited(credit, shares))
 
     # A member with a vastly greater error has nothing to add but rounding.
     shares = among(np.flatnonzero(deviances <= 1e6 * unit))
@@ -137,9 +148,14 @@ def _minimize(
     def linked(weights: FloatArray) -> FloatArray:
         return start + (flat @ weights).reshape(design.shape[:-1])
 
+    def kept(weights: FloatArray) -> float:
+        return float(1 - credited(credit, weights))
+
+    def penalty(weights: FloatArray) -> float:
+        return float((weights - centre) @ prior @ (weights - centre))
+
     def objective(weights: FloatArray) -> float:
-        penalty = (weights - centre) @ prior @ (weights - centre) - credited(credit, weights)
-        return sample.deviance(linked(weights)) + float(penalty)
+        return kept(weights) * sample.deviance(linked(weights)) + penalty(weights)
 
     weights, value = centre, objective(centre)
     for _ in range(50):
@@ -158,9 +174,9 @@ def _minimize(
             break
         # The credit is left out of the hessian, which so stays positive definite.
         root = np.linalg.cholesky(hessian / size + 1e-13 * np.eye(count)).T
-        slope = (
-            gradient.ravel() @ flat + prior @ (weights - centre) - credit * weights * (weights < 1)
-        )
+        deviance = (value - penalty(weights)) / kept(weights)
+        slope = kept(weights) * (gradient.ravel() @ flat) + prior @ (weights - centre)
+        slope -= deviance * credit * weights * (weights < 1)
         target = -np.linalg.solve(root.T, slope / size)
         step = lsq_linear(root, target, (lower - weights, np.inf), method="bvls", tol=1e-15).x
         while not (trial := objective(weights + step)) <= value and np.abs(step).max() > _SETTLED:

@@ -158,7 +158,8 @@ def candidates(sample: Sample, demands: Demands) -> list[Candidate]:
         elif name == "trees":
             view = View(replace(views.raw.inputs, calendar=_free(views.raw, signs)), sample)
             # A leaf of one row would show its class.
-            limits = Limits(signs, 1 if sample.loss.classes and demands.keep_rows else LEAST_ROWS)
+            least_rows = 1 if sample.loss.classes and demands.keep_rows else LEAST_ROWS
+            limits = Limits(signs, least_rows, paired=demands.keep_rows)
             found.append(TreesCandidate(name, family, view, demands.models is None, limits=limits))
         elif name == "additive":
             by_name = {names[j]: sign for j, sign in signs.items()}

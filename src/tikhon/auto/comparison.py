@@ -112,15 +112,16 @@ class Comparison:
         links = np.full((len(sample), 1, *sample.constant.shape), sample.constant)
         return sample.charged(slice(None), links, 1)[self.rows, 0]
 
-    def scores(self, links: FloatArray, excess: FloatArray) -> Scores:
-        """Of links shaped (held-out rows, candidates[, outputs]), less each one's ``excess``."""
+    def scores(self, links: FloatArray, noise: FloatArray) -> Scores:
+        """Of links shaped (held-out rows, candidates[, outputs]), less the fraction of each one's
+        deviance that is ``noise`` of the links alone."""
         held, weights = self.held, self.held.weights
         if held.follow_up is None:
             losses: FloatArray = held.row_losses(slice(None), links) * weights[:, None]
         else:
             losses = self._partial_losses(links)
-        # A quantile's risk is half its deviance.
-        losses -= np.outer(weights, excess / (2 if held.loss.levels else 1))
+        for k in np.flatnonzero(noise):
+            losses[:, k] -= weights * (noise[k] * held.deviance(links[:, k]) / len(held))
         if not self.splits:
             return Scores.without_folds(*pool(losses, weights)[:2])
         starts = np.cumsum([0, *(len(test) for _, test in self.splits[:-1])])

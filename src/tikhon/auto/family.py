@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.auto.baselines import auto_baselines
-from tikhon.auto.blending import blend_shares, credited, mixed
+from tikhon.auto.blending import blend_shares, credited, mixed, noise_fractions
 from tikhon.auto.candidates import MAX_ADDITIVE_COLUMNS, Demands, candidates
 from tikhon.auto.columns import importance, some, varying
 from tikhon.auto.comparison import Comparison
@@ -68,10 +68,9 @@ class Automatic(FamilyWithLoss):
         bare = replace(_bare_blend(sample), columns=columns, signs=self._signs(sample))
         links = np.stack([result.links for result in results], axis=1)
         names, shares = self._options(results, comparison.held, links)
+        noise = noise_fractions(comparison.held, links, [result.excess for result in results])
         links = bare.finished(mixed(shares, links, bare.constant))
-        scores = comparison.scores(
-            links, credited(np.array([one.excess for one in results]), shares)
-        )
+        scores = comparison.scores(links, credited(noise, shares))
         index = int(rule(scores.risk, scores.se))
         # Picking one member by a small lead is riskier than a blend that a prior holds back.
         alone = (

@@ -34,10 +34,12 @@ _ROWS_PER_THREAD = 50_000
 
 
 class Limits(NamedTuple):
-    """The directions of monotone columns, and the fewest rows of a leaf."""
+    """The directions of monotone columns, the fewest rows of a leaf, and whether the model may list
+    the pairs of levels that its rows have."""
 
     signs: Mapping[int, int]
     least_rows: int = LEAST_ROWS
+    paired: bool = False
 
 
 def has_bounded_gradient(loss: Loss) -> bool:
@@ -63,7 +65,7 @@ class Booster:
     ) -> None:
         # Bins stand for x from here on, so a large table is not copied.
         train, self.held = (sample.without_columns().take(rows) for rows in split)
-        learned = list(target_features(train, sample, split.train))
+        learned = list(target_features(train, sample, split.train, limits.paired))
         self.features = features + [feature for feature, _ in learned]
         self.bins = np.vstack([bins[:, split.train], *(own for _, own in learned)]).T.copy("F")
         held = (feature.bins(sample.x, split.test) for feature, _ in learned)
@@ -78,7 +80,7 @@ class Booster:
         self.links, self.held_links = (
             np.tile(self.intercept.reshape(-1, 1), len(rows)) for rows in split
         )
-        signs, self.least_rows = limits
+        signs, self.least_rows = limits.signs, limits.least_rows
         self.signs = np.array([signs.get(feature.column, 0) for feature in self.features], np.int8)
         self.pace = pace(sample)
         self.rate = _LEARNING_RATE * self.pace**0.5

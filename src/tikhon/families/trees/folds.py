@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from tikhon.contracts import Split
 from tikhon.data.sample import Sample
@@ -18,7 +19,7 @@ from tikhon.families.trees.boosting import Booster, Limits, has_bounded_gradient
 from tikhon.families.trees.features import fixed_features
 from tikhon.families.trees.model import Bins, BoostedTrees, Feature, Trees
 from tikhon.numerics.threads import map_threads
-from tikhon.plain import FloatArray
+from tikhon.plain import FloatArray, IntArray
 
 _ROUNDS_AT_ONCE, _MOST_ROUNDS, _PREVIEW_ROUNDS = 8, 176, 64
 # Boosting goes on while so many rounds lower the risk by this share.
@@ -70,24 +71,21 @@ class Boosting:
     def ambiguity(self) -> float:
         """By how much the mean deviance of one split's fit is above that of the average.
 
-        It is measured among the fits that trained on a row, which agree more than on a new one.
-        A loss that is far from quadratic gets no credit, and none gets over half of its deviance.
+        Fits agree on rows that they have learned by heart, so it is measured on made-up ones: each
+        takes half its cells from a row and half from the nearest other. A loss that is far from
+        quadratic gets no credit.
         """
         if not self.averaged or len(self.splits) < 3 or has_bounded_gradient(self.sample.loss):
             return 0.0
         rows = self.order[:_AMBIGUITY_ROWS]
-        some = self.sample.take(rows)
-        links = np.stack([_mean_model([b], self.rounds, 0).predict(some.x) for b in self._all])
-        trained = np.stack([~np.isin(rows, split.test) for split in self.splits])
-        shares = trained / trained.sum(axis=0)
-        mean = np.einsum("ki,ki...->i...", shares, links)
-        variance = np.einsum("ki,ki...->i...", shares, (links - mean) ** 2)
-        count = len(links)
-        # From the variance among all but one of the fits, to that of one about the mean of all.
-        factor = (count - 1) ** 2 / (count * (count - 2))
-        excess = factor * float(np.sum(some.newton_terms(mean)[1] * variance)) / len(rows)
-        held_out = sum(booster.risks[self.rounds] for booster in self._all) / len(self.sample)
-        return min(excess, float(held_out) / 2)
+        nearest = rows[_nearest(self.sample.x[rows], self._booster(0).features)]
+        some = self.sample.take(np.resize(rows, _AMBIGUITY_ROWS))
+        crossed = np.random.default_rng(some.seed).random(some.x.shape) < 0.5
+        x = np.where(crossed, self.sample.x[np.resize(nearest, len(some))], some.x)
+        links = [_mean_model([booster], self.rounds, 0).predict(x) for booster in self._all]
+        # Under a canonical link the targets cancel, so it is no matter that these rows have none.
+        gap = np.mean([some.deviance(own) for own in links]) - some.deviance(np.mean(links, axis=0))
+        return max(float(gap), 0.0) / len(some)
 
     def rough_dof(self) -> float:
         """The leaves of one split's fit, each counted by the share of its step that is taken."""
@@ -96,7 +94,7 @@ class Boosting:
 
     @cached_property
     def _fixed(self) -> tuple[list[Feature], Bins]:
-        features = fixed_features(self.sample, self.order)
+        features = fixed_features(self.sample, self.order, self.limits.signs)
         bins = np.empty((len(features), len(self.sample)), np.uint8)
         for own, feature in zip(bins, features, strict=True):
             own[:] = feature.bins(self.sample.x)
@@ -113,6 +111,13 @@ class Boosting:
 
     def _held_out(self, booster: Booster, rounds: int) -> FloatArray:
         return _mean_model([booster], rounds, 0).predict(self.sample.x[booster.test])
+
+
+def _nearest(x: FloatArray, features: list[Feature]) -> IntArray:
+    """For each row, the one whose bins differ least from its own without being the same."""
+    bins = np.column_stack([feature.bins(x) for feature in features])
+    distances = squareform(pdist(bins / np.maximum(bins.max(axis=0), 1), "cityblock"))
+    return np.where(distances > 0, distances, np.inf).argmin(axis=1)
 
 
 def _boost(boosters: list[Booster], most: int) -> int:

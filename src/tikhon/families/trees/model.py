@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import Model
+from tikhon.data.layout import UNSEEN
 from tikhon.numerics.threads import map_threads, row_blocks
 from tikhon.plain import FloatArray, IntArray, Plain, Rows
 
@@ -22,18 +23,39 @@ _TREES, _ROWS = 64, 2048
 @dataclass(frozen=True, eq=False)
 class Feature(Plain):
     """A column in ordered bins: a number by its ``edges``, or else a category by ``levels``, which
-    has each level's bin and then an unseen level's."""
+    has each level's bin and then an unseen level's.
+
+    A number whose ``flag`` column marks it as missing comes first, or last with ``missing_last``.
+    With a ``partner`` category, the levels are the sorted ``pairs`` of ``pair_keys``.
+    """
 
     column: int
     edges: FloatArray | None = None
-    levels: IntArray | None = None
+    levels: IntArray | Bins | None = None
+    flag: int | None = None
+    missing_last: bool = False
+    partner: int | None = None
+    pairs: IntArray | None = None
 
     def bins(self, x: FloatArray, rows: Rows = slice(None)) -> Bins:
         values = x[rows, self.column]
+        if self.pairs is not None:
+            keys = pair_keys(values, x[rows, self.partner])
+            places = np.searchsorted(self.pairs[:-1], keys)
+            values = np.where(self.pairs[places] == keys, places, UNSEEN)
         if self.levels is not None:
             return self.levels[values.astype(np.intp)].astype(np.uint8)
         assert self.edges is not None
-        return np.searchsorted(self.edges, values).astype(np.uint8)
+        bins = np.searchsorted(self.edges, values)
+        if self.flag is not None:
+            own = len(self.edges) + 2 if self.missing_last else 0
+            bins = np.where(x[rows, self.flag] > 0, own, bins + 1)
+        return bins.astype(np.uint8)
+
+
+def pair_keys(first: FloatArray | IntArray, second: FloatArray | IntArray) -> IntArray:
+    """One number for each pair of level codes. It is negative if either level is unseen."""
+    return first.astype(np.int64) << 32 | second.astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +121,11 @@ class BoostedTrees(Model):
     features: tuple[Feature, ...]
     trees: Trees
     intercept: FloatArray
+
+    @property
+    def keeps_rows(self) -> bool:  # type: ignore[override]
+        """A pair of levels is often one row's, and its bin then shows that row's target."""
+        return any(feature.pairs is not None for feature in self.features)
 
     def predict(self, x: FloatArray) -> FloatArray:
         trees, outputs = self.trees, np.arange(self.intercept.size)[:, None]
