@@ -128,13 +128,14 @@ def crossed(rows, joint):
     return "level " + frame, truth + rng.normal(size=rows) / 2
 
 
+@pytest.mark.parametrize("unit", [1e-90, 1, 1e90])
 @pytest.mark.parametrize("joint", [0, 1])
-def test_only_categories_with_a_joint_effect_are_paired(joint):
+def test_only_categories_with_a_joint_effect_are_paired(joint, unit):
     frame, y = crossed(4000, joint)
     x = np.column_stack([pd.factorize(frame[name])[0] for name in frame]).astype(float)
     category = Category(tuple(map(str, range(25))), np.full(25, 1 / 25))
     layout = Layout(3, categories=dict.fromkeys(range(3), category))
-    sample = Sample(x, y, np.ones(4000), layout, loss_named(None, 0))
+    sample = Sample(x, unit * y, np.ones(4000), layout, loss_named(None, 0))
     found = target_features(sample.without_columns(), sample, np.arange(4000), paired=True)
     pairs = [(one.column, one.partner) for one, _ in found if one.pairs is not None]
     assert pairs == [(0, 1)] * joint

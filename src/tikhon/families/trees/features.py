@@ -113,6 +113,8 @@ def _interactions(codes: dict[int, IntArray], target: _Target) -> list[tuple[int
     if len(codes) < 2:
         return []
     target = _Target._make(part[:_EDGE_ROWS] for part in target)
+    # The squares of products would overflow in huge units.
+    target = target._replace(values=target.values / (np.abs(target.values).max() or 1.0))
     codes = {j: own[:_EDGE_ROWS] for j, own in codes.items()}
     singles = {j: target.cross_fitted(own) for j, own in codes.items()}
     ranked = sorted(singles, key=lambda j: -singles[j] @ (target.weights * target.values))
