@@ -51,6 +51,12 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture
+def even_noise(monkeypatch):
+    """For a formula that takes one dispersion for all rows. A small table can look uneven."""
+    monkeypatch.setattr("tikhon.inference.calibration.learn_uneven_noise", lambda *_: None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def compile_once(tmp_path_factory):
     """A worker waits for a function that another is compiling, and then finds it in the cache."""

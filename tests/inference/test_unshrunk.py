@@ -61,6 +61,7 @@ def test_a_contrast_has_the_predictions_values_and_no_interval_where_they_leave_
 
 
 @pytest.mark.parametrize("case", ["squared", "targets", "origin", "poisson", "cox"])
+@pytest.mark.usefixtures("even_noise")
 def test_a_ridges_band_is_the_unpenalized_one_stretched_to_its_prediction(case, tmp_path):
     x, rng = table()
     link, roles = 0.5 * x[:, 0], {}

@@ -53,6 +53,7 @@ def bordered(products, plane, penalty):
 
 
 @pytest.mark.parametrize(("kernel", "products"), INDEPENDENT)
+@pytest.mark.usefixtures("even_noise")
 def test_fit_and_band_are_universal_krigings(kernel, products):
     (x, y, w), new = surface(60), 1.5 * surface(9, seed=1)[0]
     model = tk.KernelRegressor(1e-3, width=0.7, kernel=kernel).fit(x, y, w)
