@@ -4,6 +4,7 @@ import datetime as dt
 import json
 import os
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import openpyxl
@@ -207,11 +208,16 @@ MARGINS = {
 }
 
 
+@cache
+def clean_fit(*options):
+    return fit(saved(HEADER, *LINES), *options)
+
+
 @pytest.mark.parametrize("stream", ["--stream", "--no-stream"])
 @pytest.mark.parametrize("kind", MARGINS)
 def test_margins_are_left_out_whether_streamed_or_not(kind, stream, blocks):
     options = stream, "--risk=gcv", "--features", ",".join(PEOPLE.columns[:-1])
-    expected = fit(saved(HEADER, *LINES), *options)
+    expected = clean_fit(*options)
     record = fit(saved(HEADER + ",note" * ("omitted" in kind), *MARGINS[kind]), *options)
     assert record["rows"] == 240 and record["risk"] == pytest.approx(expected["risk"], rel=1e-9)
     assert any(note.startswith(("Skipped line", "Took the absent")) for note in record["notes"])

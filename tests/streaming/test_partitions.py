@@ -20,16 +20,19 @@ TABLE["y"] = 3 * TABLE.x + TABLE.w + rng.normal(size=ROWS)
 RIDGE = tk.LinearRegressor(risk=FOLDS)
 
 
-@pytest.fixture(scope="module", params=["threads", "cluster"])
+@pytest.fixture(scope="module")
+def cluster():
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as workers:
+        yield workers
+
+
+@pytest.fixture(params=["threads", "cluster"])
 def scheduler(request):
     if request.param == "threads":
         yield
         return
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as workers,
-        distributed.Client(workers),
-    ):
+    with distributed.Client(request.getfixturevalue("cluster")):
         yield
 
 
@@ -70,12 +73,12 @@ GRAPHS = SHUFFLED | {
 ON_CLUSTER = ["merge", "sort with ties", "shuffle"]
 
 
-@pytest.mark.parametrize(
-    ("graph", "scheduler"),
-    [*((graph, "threads") for graph in GRAPHS), *((graph, "cluster") for graph in ON_CLUSTER)],
-    indirect=["scheduler"],
-    scope="module",
-)
+def each_of(graphs):
+    pairs = [*((one, "threads") for one in graphs), *((one, "cluster") for one in ON_CLUSTER)]
+    return pytest.mark.parametrize(("graph", "scheduler"), pairs, indirect=["scheduler"])
+
+
+@each_of(GRAPHS)
 def test_rows_stay_paired(graph, scheduler):
     frame = GRAPHS[graph]()
     rows = frame.compute()
@@ -119,7 +122,7 @@ def test_a_file_whose_partitions_depend_on_the_columns_read(tmp_path):
     assert tk.LinearRegressor(0.01).fit(x, frame.y).coef_[0] == pytest.approx(3, abs=0.2)
 
 
-@pytest.mark.parametrize("graph", SHUFFLED)
+@each_of(SHUFFLED)
 def test_what_cannot_be_paired_is_refused(graph, scheduler):
     frame = SHUFFLED[graph]()
     x, y, model = frame[["x"]], frame.y, clone(RIDGE).fit(TABLE[["x"]], TABLE.y)
@@ -155,7 +158,7 @@ def test_partitions_that_change_are_refused():
         clone(RIDGE).fit(frame[["x"]], frame.y)
 
 
-@pytest.mark.parametrize("graph", SHUFFLED)
+@each_of(SHUFFLED)
 def test_lazy_predictions_stay_beside_their_rows(graph, scheduler):
     frame, model = SHUFFLED[graph](), clone(RIDGE).fit(TABLE[["x"]], TABLE.y)
     with pytest.warns(tk.DataWarning, match="computed together"):
