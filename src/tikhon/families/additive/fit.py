@@ -79,6 +79,7 @@ class AdditiveProblem:
         initial, flat = loss.initial_link(), np.zeros((len(self.base), len(sample)))
         self._first = self._linearize(flat if initial is None else initial[None] - self.base)
         self.prior = prior or Prior(basis, self._first.sums[0], kept)
+        self._last_link: tuple[FloatArray, FloatArray] | None = None
 
     @cached_property
     def first(self) -> WorkingProblem:
@@ -93,6 +94,12 @@ class AdditiveProblem:
     def link(self, coef: FloatArray) -> FloatArray:
         """What the terms add to the base."""
         return self.design.multiply(self.prior.to_basis(coef.T).T)
+
+    def fitted_link(self, coef: FloatArray) -> FloatArray:
+        """``link`` for a finished fit, whose checks and scores then share one pass."""
+        if (last := self._last_link) is None or last[0] is not coef:
+            last = self._last_link = coef, self.link(coef)
+        return last[1]
 
     def objective(self, coef: FloatArray, link: FloatArray, posterior: Posterior) -> float:
         """The deviance plus the posterior's penalty."""

@@ -87,7 +87,7 @@ def _studied(sample: Sample, serial: bool) -> IntArray:
 
 
 def _aic(problem: AdditiveProblem, fit: AdditiveFit, scale: float) -> float:
-    penalized = problem.objective(fit.coef, problem.link(fit.coef), fit.posterior)
+    penalized = problem.objective(fit.coef, problem.fitted_link(fit.coef), fit.posterior)
     return penalized / scale + float(fit.posterior.dof.sum())
 
 

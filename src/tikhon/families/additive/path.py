@@ -399,7 +399,7 @@ class AdditivePath(Path):
 
     def _link(self, alpha: float) -> FloatArray:
         if alpha not in self._links:
-            self._links[alpha] = self.problem.link(self._coef(alpha))
+            self._links[alpha] = self.problem.fitted_link(self._coef(alpha))
         return self._links[alpha]
 
     def _fit(self, alpha: float) -> AdditiveFit:

@@ -20,7 +20,7 @@ class Residuals:
     def __init__(self, problem: AdditiveProblem, fit: AdditiveFit, rows: IntArray) -> None:
         self.problem, self.fit, self.rows = problem, fit, rows
         self.sample = problem.sample.take(rows)
-        gradient = problem.derivatives(problem.link(fit.coef))[0][:, rows]
+        gradient = problem.derivatives(problem.fitted_link(fit.coef))[0][:, rows]
         self.roots = np.sqrt(fit.working.weights[:, rows])
         self.errors = -gradient / self.roots
         self.output = int(np.argmax(np.sum(self.roots**2, axis=1)))
