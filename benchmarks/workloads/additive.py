@@ -54,7 +54,7 @@ def race(rows, columns, classes=False, draws=6):
     return Race(lambda: np.mean([error(*tables[0]), *untimed]), {"bam": bam}, "error", 0.05)
 
 
-@workload("additive", "additive, 200,000 x 8 smooth terms, fit and predict", goal=4)
+@workload("additive", "additive, 200,000 x 8 smooth terms, fit and predict", goal=6)
 def gaussian():
     return race(200_000, 8)
 

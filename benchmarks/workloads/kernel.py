@@ -14,7 +14,7 @@ def friedman(rows, columns):
     return x, y, lambda predict: np.mean((predict(test_x) - test_y) ** 2)
 
 
-@workload("kernel", "kernel ridge, 2,000 x 5 (Friedman 1), widths and alpha", goal=15)
+@workload("kernel", "kernel ridge, 2,000 x 5 (Friedman 1), widths and alpha", goal=80)
 def exact():
     x, y, error = friedman(2000, 5)
 

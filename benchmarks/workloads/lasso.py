@@ -51,7 +51,7 @@ def small():
     return race(*datasets.linear(442, 10), 1e-4)
 
 
-@workload("lasso-tall", "lasso, 50,000 x 300, to 1e-4", goal=8)
+@workload("lasso-tall", "lasso, 50,000 x 300, to 1e-4", goal=20)
 def tall():
     return race(*datasets.linear(50_000, 300), 1e-4)
 
@@ -61,12 +61,12 @@ def square():
     return race(*datasets.linear(2000, 1000), 1e-3)
 
 
-@workload("lasso-wide", "lasso, 500 x 10,000, to 1e-2", goal=3)
+@workload("lasso-wide", "lasso, 500 x 10,000, to 1e-2", goal=10)
 def wide():
     return race(*datasets.linear(500, 10_000), 1e-2)
 
 
-@workload("lasso-sparse", "lasso, sparse 10,000 x 20,000, 0.2% filled, to 0.05", goal=2)
+@workload("lasso-sparse", "lasso, sparse 10,000 x 20,000, 0.2% filled, to 0.05", goal=6)
 def mostly_empty():
     rng = np.random.default_rng(0)
     x = sparse.random_array((10_000, 20_000), density=0.002, rng=rng, data_sampler=rng.normal)

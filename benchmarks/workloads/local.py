@@ -29,7 +29,7 @@ def race(rows):
     return Race(ours, {"KernelReg": kernel_reg} if rows <= 2000 else {})
 
 
-@workload("local", "local linear, 2,000 points, leave-one-out bandwidth, fit and predict", goal=100)
+@workload("local", "local linear, 2,000 points, leave-one-out bandwidth, fit and predict", goal=300)
 def small():
     return race(2000)
 

@@ -22,18 +22,18 @@ def race(x, y, alphas, penalty):
     return Race(lambda: model.fit(x, y).risk_, cv_glmnet(x, y, alphas, labels, options))
 
 
-@workload("logistic-tall", "logistic lasso, 5,000 x 200, to 1e-3", goal=4)
+@workload("logistic-tall", "logistic lasso, 5,000 x 200, to 1e-3", goal=8)
 def tall():
     x, y = classes(5000, 200)
     return race(x, y, alphas_for(x, y, 1e-3), "lasso")
 
 
-@workload("logistic-wide", "logistic lasso, 300 x 5,000, to 1e-2", goal=2)
+@workload("logistic-wide", "logistic lasso, 300 x 5,000, to 1e-2", goal=6)
 def wide():
     x, y = classes(300, 5000)
     return race(x, y, alphas_for(x, y, 1e-2), "lasso")
 
 
-@workload("logistic-ridge", "logistic ridge, 5,000 x 200, alpha from 10 to 1e-5", goal=5)
+@workload("logistic-ridge", "logistic ridge, 5,000 x 200, alpha from 10 to 1e-5", goal=10)
 def ridge():
     return race(*classes(5000, 200), np.geomspace(10, 1e-5, 100), "ridge")

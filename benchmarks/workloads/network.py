@@ -55,12 +55,12 @@ def regression_race(estimator):
     )
 
 
-@workload("network", "network, 2,000 x 10, 4, 8, 16 units x 8 alphas, 5-fold", goal=4)
+@workload("network", "network, 2,000 x 10, 4, 8, 16 units x 8 alphas, 5-fold", goal=20)
 def regression():
     return regression_race(tk.NetworkRegressor(ALPHAS, units=UNITS))
 
 
-@workload("network-default", "network, 2,000 x 10, our own search beside that grid", goal=4)
+@workload("network-default", "network, 2,000 x 10, our own search beside that grid", goal=20)
 def default():
     return regression_race(tk.NetworkRegressor())
 

@@ -29,7 +29,7 @@ def tall():
     return race(*datasets.linear(100_000, 200), np.geomspace(1e2, 1e-6, 100))
 
 
-@workload("ridge-wide", "ridge, 1,000 x 20,000, leave-one-out, 100 alphas", goal=2)
+@workload("ridge-wide", "ridge, 1,000 x 20,000, leave-one-out, 100 alphas", goal=3)
 def wide():
     return race(*datasets.linear(1000, 20_000), np.geomspace(1e4, 1e-2, 100))
 

@@ -26,7 +26,7 @@ def race(rows, risk):
     return Race(ours, {"smooth.spline": smooth_spline}, measure="GCV")
 
 
-@workload("spline", "smoothing spline, 1,000,000 points, GCV, fit and predict", goal=5)
+@workload("spline", "smoothing spline, 1,000,000 points, GCV, fit and predict", goal=12)
 def by_gcv():
     return race(1_000_000, "gcv")
 

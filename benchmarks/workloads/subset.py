@@ -7,7 +7,7 @@ from harness import Race, Timed, clock, in_r, workload
 import tikhon as tk
 
 
-@workload("subset-exact", "exact best subset of every size, 500 x 40, 8 true", goal=20)
+@workload("subset-exact", "exact best subset of every size, 500 x 40, 8 true", goal=300)
 def exact():
     x, y = datasets.linear(500, 40, true=8)
 
