@@ -19,7 +19,7 @@ from tikhon.cli import streamed
 from tikhon.data.table import as_table
 from tikhon.errors import InputError
 from tikhon.fitting import Dataset
-from tikhon.inference.coefficients import CoefficientTables
+from tikhon.inference.coefficient_tables import CoefficientTables
 from tikhon.inference.unshrinking import ASKED
 from tikhon.io.tables import delimited, parquet
 from tikhon.risk.hashed import PERIOD_ROWS, periods

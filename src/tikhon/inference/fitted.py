@@ -8,7 +8,8 @@ import numpy as np
 from tikhon.contracts import Choice
 from tikhon.data.calendar import duration
 from tikhon.data.zones import guess_note
-from tikhon.inference.coefficients import Coefficients, CoefficientTables
+from tikhon.inference.coefficient_tables import CoefficientTables
+from tikhon.inference.coefficients import Coefficients
 from tikhon.inference.estimates import Inference
 from tikhon.inference.event_coefficients import for_event
 from tikhon.inference.former_summary import former_parts

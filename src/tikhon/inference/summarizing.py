@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tikhon.contracts import Choice
-from tikhon.inference.coefficients import INTERCEPT, Coefficients, modelled_class
+from tikhon.inference.coefficient_tables import INTERCEPT, modelled_class
+from tikhon.inference.coefficients import Coefficients
 from tikhon.inference.predictor import Predictor
 from tikhon.plain import Columns
 

@@ -14,8 +14,9 @@ from tikhon.errors import InputError
 from tikhon.families.additive.baseline import additive_baseline
 from tikhon.families.additive.cox import AdditiveCoxPath
 from tikhon.families.additive.model import AdditiveModel
-from tikhon.families.additive.path import AdditivePath, AdditiveSettings
+from tikhon.families.additive.path import AdditivePath
 from tikhon.families.additive.quantile import about_centre, quantile_path
+from tikhon.families.additive.settings import AdditiveSettings
 from tikhon.families.additive.sums import additive_expansion, additive_summing
 from tikhon.families.additive.unshrunk import unshrunk
 from tikhon.risk.along_x import is_one_curve, noise_along_x

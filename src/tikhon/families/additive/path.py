@@ -1,10 +1,9 @@
 """Additive models. Each term's alphas are learned, and the knob ``alpha`` multiplies them all."""
 
 from bisect import bisect
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,8 +11,6 @@ import numpy as np
 from tikhon.contracts import (
     Axis,
     Choice,
-    FamilyWithLoss,
-    KnobValues,
     Path,
     Split,
     Validation,
@@ -23,7 +20,7 @@ from tikhon.contracts import (
 from tikhon.contracts.shortcuts import Digest
 from tikhon.data.drawn import Drawn
 from tikhon.data.sample import Sample
-from tikhon.errors import InputError, look_up
+from tikhon.errors import InputError
 from tikhon.families.additive import groupings, new_groups
 from tikhon.families.additive.block_ridge import Factor
 from tikhon.families.additive.cox_fit import problem_type
@@ -32,11 +29,11 @@ from tikhon.families.additive.growth import fit_with_enough_knots
 from tikhon.families.additive.model import AdditiveModel
 from tikhon.families.additive.planning import plan_terms
 from tikhon.families.additive.precisions import Reweighted, reweighted, under_precisions
-from tikhon.families.additive.prior import Prior, choose_lambdas
+from tikhon.families.additive.prior import choose_lambdas
 from tikhon.families.additive.reml import Posterior
 from tikhon.families.additive.rows import TermMatrix
 from tikhon.families.additive.serial import SerialFit, under_serial_noise
-from tikhon.families.additive.spec import TermSpec, read_spec
+from tikhon.families.additive.settings import AdditiveSettings
 from tikhon.families.additive.terms import Surface, Term
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.numerics.threads import single_threaded
@@ -55,45 +52,6 @@ _LEAST_RESIDUAL_SHARE = 0.7
 # How far a surface may pass its range over the training rows, as a share of that range.
 _SURFACE_MARGIN = 0.5
 _RESOLVED_RSS = 1e-4  # Below this share of y'y, cross-products have lost the digits.
-
-
-@dataclass(frozen=True, eq=False)
-class AdditiveSettings(FamilyWithLoss):
-    """The arguments of ``Additive``, which is a layer above."""
-
-    alpha: KnobValues = None
-    effects: Any = None
-    keep: Any = None
-    term_alpha: Any = None
-    monotone: Any = None
-
-    def spec(self, sample: Sample) -> TermSpec:
-        spec = read_spec(sample.layout, self.effects, self.keep, self.monotone)
-        if spec.signs and sample.loss.classes > 2:
-            raise InputError(
-                f"monotone needs a number or two classes, and y has {sample.loss.classes} classes, "
-                "whose chances can't all rise together. Fit one class against the rest."
-            )
-        return spec
-
-    def axes(self) -> list[Axis]:
-        if self.alpha is not None:
-            return [Axis.given("alpha", self.alpha)]
-        return [Axis("alpha", 2.0 ** np.arange(24, -13, -1), [18, 21, 23, 24, 25, 27])]
-
-    def given_alphas(self, prior: Prior) -> dict[int, float]:
-        """``term_alpha`` by the position of each part that it fixes."""
-        places: dict[str, dict[str, int]] = {term.name: {} for term in prior.basis.terms}
-        for k, part in enumerate(prior.parts):
-            places[part.term.name][part.name] = k
-        alphas = {}
-        for name, value in _by_name(self.term_alpha, places).items():
-            parts = look_up("term called", name, places)
-            for part_name, alpha in _by_name(value, parts).items():
-                if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
-                    raise InputError(f"term_alpha must be a number from 0 up, not {alpha!r}.")
-                alphas[look_up(f"part of {name!r} called", part_name, parts)] = float(alpha)
-        return {k: alpha for k, alpha in alphas.items() if not prior.parts[k].kept}
 
 
 class AdditivePath(Path):
@@ -422,10 +380,3 @@ def total_dof(fits: Sequence[Posterior], squared: bool = False) -> FloatArray:
             faces = (fit.face for fit in fits)
             dof += [face.pair_traces.sum() - face.penalty_traces.sum() for face in faces]
     return dof
-
-
-def _by_name(given: Any, names: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A dict as it is, or else the one value under every name."""
-    if isinstance(given, Mapping):
-        return given
-    return {} if given is None else dict.fromkeys(names, given)

@@ -20,8 +20,9 @@ import numpy as np
 from tikhon.contracts import Axis, Choice, Path, Split, Validation, grid, shortcuts
 from tikhon.data.sample import Sample
 from tikhon.families.additive.model import AdditiveModel
-from tikhon.families.additive.path import AdditivePath, AdditiveSettings
+from tikhon.families.additive.path import AdditivePath
 from tikhon.families.additive.quantile_model import AdditiveQuantiles, in_units
+from tikhon.families.additive.settings import AdditiveSettings
 from tikhon.families.shared.kept_folds import KeptFolds
 from tikhon.families.shared.levels import LevelsPath
 from tikhon.losses import Huber, Logit, Loss, Squared

@@ -14,11 +14,12 @@ from tikhon.families.additive.block_ridge import Equations
 from tikhon.families.additive.fit import AdditiveFit, AdditiveProblem
 from tikhon.families.additive.growth import fit_with_enough_knots
 from tikhon.families.additive.model import AdditiveModel
-from tikhon.families.additive.path import AdditiveSettings, total_dof
+from tikhon.families.additive.path import total_dof
 from tikhon.families.additive.planning import plan_terms
 from tikhon.families.additive.prior import Prior, choose_lambdas
 from tikhon.families.additive.reml import PenaltyBlocks, Posterior
 from tikhon.families.additive.rows import TermBasis, TermMatrix
+from tikhon.families.additive.settings import AdditiveSettings
 from tikhon.numerics.threads import single_threaded
 from tikhon.plain import FloatArray, IntArray, Knobs, Matrix
 from tikhon.risk.along_x import may_be_serial
