@@ -38,6 +38,7 @@ def blocks(request, monkeypatch):
     if request.param == "many blocks":
         monkeypatch.setattr(delimited, "HEAD_CHARACTERS", 100)
         monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2000)
+    return request.param
 
 
 def saved(*lines, name="data.csv"):
@@ -209,7 +210,8 @@ MARGINS = {
 
 
 @cache
-def clean_fit(*options):
+def clean_fit(blocks, *options):
+    """``blocks`` is only a key of the cache: its fixture has set the reader."""
     return fit(saved(HEADER, *LINES), *options)
 
 
@@ -217,7 +219,7 @@ def clean_fit(*options):
 @pytest.mark.parametrize("kind", MARGINS)
 def test_margins_are_left_out_whether_streamed_or_not(kind, stream, blocks):
     options = stream, "--risk=gcv", "--features", ",".join(PEOPLE.columns[:-1])
-    expected = clean_fit(*options)
+    expected = clean_fit(blocks, *options)
     record = fit(saved(HEADER + ",note" * ("omitted" in kind), *MARGINS[kind]), *options)
     assert record["rows"] == 240 and record["risk"] == pytest.approx(expected["risk"], rel=1e-9)
     assert any(note.startswith(("Skipped line", "Took the absent")) for note in record["notes"])

@@ -34,12 +34,8 @@ ESTIMATORS = {
 
 
 @pytest.fixture(scope="module")
-def client():
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+def client(cluster):
+    with distributed.Client(cluster) as client:
         yield client
 
 

@@ -20,13 +20,6 @@ TABLE["y"] = 3 * TABLE.x + TABLE.w + rng.normal(size=ROWS)
 RIDGE = tk.LinearRegressor(risk=FOLDS)
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as workers:
-        yield workers
-
-
 @pytest.fixture(params=["threads", "cluster"])
 def scheduler(request):
     if request.param == "threads":
