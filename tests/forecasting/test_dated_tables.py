@@ -375,3 +375,12 @@ def test_each_targets_band_counts_its_drift():
     alone = tk.LinearRegressor().fit(X[:300], y[:300])
     widths = (np.diff(m.predict_interval(X[-1:], kind="confidence"), axis=0) for m in (both, alone))
     assert_allclose(next(widths).ravel(), next(widths).item() * np.array([1, 10]), rtol=0.2)
+
+
+def test_a_backtest_that_runs_away_does_not_blow_up_the_next_interval():
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, 300)
+    y = np.sin(9 * x) + 0.3 * rng.normal(size=300)
+    model, just_after = tk.SeriesRegressor(terms=24).fit(x, y, time=x), np.array([1.001])
+    lower, upper = model.predict_interval(just_after)
+    assert not model.outside(just_after).any()
+    assert lower < np.sin(9 * just_after) < upper < lower + 100 * np.ptp(y)

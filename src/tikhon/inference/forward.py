@@ -101,6 +101,9 @@ def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> tuple
     """With the number of independent errors that it rests on."""
     line, (rows, origins, links) = tested.line, tested.trials
     sample, periods, loss = line.sample, line.periods, line.sample.loss
+    bounds = _bounds(sample) if tested.as_fitted else np.array([-np.inf, np.inf])
+    # A forecast that runs away is marked as outside. How far it ran says nothing of the others.
+    links = np.clip(links, *bounds)
     errors = _pearson(sample, rows, links)[0]
     # Many targets share one law, in the units of the first.
     usual = np.abs(errors).mean(axis=0) + 1e-300
@@ -122,7 +125,6 @@ def _forecast(tested: Backtest, noise: float, given: FloatArray | None) -> tuple
         calibration = Deferred(None, Drawn.whole(sample), HeldOut(rows, links), given, forecasts)
     noise = min(noise, float(widening.errors[0] ** 2))
     jump = _jump(line, tested.trials, errors / stretch, stretch / widening.errors[0])
-    bounds = _bounds(sample) if tested.as_fitted else np.array([-np.inf, np.inf])
     forecast = Forecast(
         line.clock,
         periods.end,
